@@ -1,0 +1,113 @@
+"""The JSON codec: how a typed value becomes stored text, and comes back as the same type."""
+
+import json
+from functools import cached_property
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from outlast.core.errors import OutlastError, UsageError, explain
+
+Json: TypeAlias = Any
+"""What `json.loads` returns."""
+
+T = TypeVar("T")
+
+MAX_VALUE_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+
+CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+
+
+class Record(BaseModel):
+    """Immutable data that crosses a layer, is stored, or is sent to a client."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def _plain(value: object) -> Json:
+    # Python mode, because Pydantic's JSON mode cannot spell a lone surrogate in a key.
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    return to_jsonable_python(value)
+
+
+dumps = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+"""JSON in ASCII, so that any Python string, NUL and lone surrogates too, fits any database."""
+
+loads = json.loads
+
+
+def dumps_strict(value: object) -> str:
+    """JSON for other programs, whose parsers know no NaN or Infinity: those become strings."""
+    text = dumps(value)
+    if "NaN" in text or "Infinity" in text:
+        return dumps(loads(text, parse_constant=str))
+    return text
+
+
+def is_json(value: object, what: str, depth: int = 0) -> bool:
+    """Whether a value is made of JSON's own types. Refuses one that nests too deeply."""
+    if depth > MAX_DEPTH:
+        raise OutlastError("value_too_large", f"{what} nests deeper than {MAX_DEPTH} levels.")
+    if type(value) is dict:
+        return all(type(k) is str and is_json(v, what, depth + 1) for k, v in value.items())
+    if type(value) is list:
+        return all(is_json(item, what, depth + 1) for item in value)
+    return value is None or type(value) in (str, int, float, bool)
+
+
+def check_depth(data: Json, what: str) -> None:
+    is_json(data, what)
+
+
+class Codec(Generic[T]):
+    """Converts values of one type hint. `what` names them in errors, as in "The result of x"."""
+
+    def __init__(self, hint: object, what: str) -> None:
+        self._hint = hint
+        self._what = what
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[list[T]]:
+        # A list of the type, because a bare model or dataclass would refuse our config.
+        try:
+            return TypeAdapter(list[self._hint], config=CONFIG)  # type: ignore[name-defined]
+        except PydanticUserError:
+            raise UsageError(
+                f"{self._what} has the type {self._hint}, which has no JSON form. Use JSON's own "
+                "types, a dataclass or a Pydantic model."
+            ) from None
+
+    def schema(self) -> dict[str, Json]:
+        outer = self._adapter.json_schema()
+        return {**outer["items"], **({"$defs": outer["$defs"]} if "$defs" in outer else {})}
+
+    def decode(self, data: Json) -> T:
+        try:
+            [value] = self._adapter.validate_python([data], strict=False, by_name=True)
+        except ValidationError as error:
+            problem = f"{self._what} is invalid: {explain(error, skip=1)}"
+            raise OutlastError("value_invalid", problem) from None
+        return value
+
+    def encode(self, value: object) -> Json:
+        """Validate a value, and give exactly what reading it back from storage will give."""
+        data: Json = self.decode(value)
+        try:
+            if not is_json(data, self._what):
+                [data] = self._adapter.dump_python(
+                    [data], mode="json", by_alias=True, round_trip=True
+                )
+                check_depth(data, self._what)
+            text = dumps(data)
+        except ValueError as error:
+            raise OutlastError("value_invalid", f"{self._what} has no JSON form: {error}") from None
+        if len(text) > MAX_VALUE_BYTES:
+            raise OutlastError(
+                "value_too_large",
+                f"{self._what} takes {len(text) / 2**20:.1f} MiB as JSON, and the limit is "
+                f"{MAX_VALUE_BYTES // 2**20} MiB. Store it elsewhere and pass a reference.",
+            )
+        return loads(text)

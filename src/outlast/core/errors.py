@@ -1,0 +1,55 @@
+"""The exceptions that Outlast raises, and those with which a step steers its retries."""
+
+from pydantic import ValidationError
+
+from outlast.core.catalogue import CATALOGUE, ErrorCode
+from outlast.core.durations import Duration, seconds
+
+
+class OutlastError(Exception):
+    """An expected failure, with a code from the catalogue."""
+
+    def __init__(self, code: ErrorCode, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.code: ErrorCode = code
+        self.message = message
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return CATALOGUE[self.code].transient
+
+
+class UsageError(OutlastError):
+    """The author's mistake, as opposed to a run's failure."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("usage_error", message)
+
+
+class OutcomeUnknown(OutlastError):
+    """A `once` step began and left no result: its effect may or may not have happened."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("outcome_unknown", message)
+
+
+class FatalError(Exception):
+    """Raise this in a step to fail it without another attempt."""
+
+
+class RetryableError(Exception):
+    """Raise this in a step to say that nothing happened, so that another attempt is safe."""
+
+    def __init__(self, message: str = "", *, retry_after: Duration | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = None if retry_after is None else seconds(retry_after)
+
+
+def explain(error: ValidationError, *, skip: int = 0) -> str:
+    """One line that names each invalid member, without repeating its value."""
+    problems = []
+    for problem in error.errors(include_url=False, include_input=False)[:10]:
+        where = ".".join(str(part) for part in problem["loc"][skip:])
+        problems.append(f"{where}: {problem['msg']}" if where else problem["msg"])
+    return "; ".join(problems)

@@ -1,0 +1,152 @@
+"""The one stream of events that every protocol translates."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from outlast.core.catalogue import ErrorCode
+from outlast.core.codec import Json
+from outlast.core.messages import Cost, Message, ToolCall
+from outlast.core.runs import RunError, RunKind, RunStatus, Wait
+
+
+class Stamped(BaseModel):
+    """The run's outbox fills these in."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    seq: int = 0
+    at: datetime | None = None
+
+
+class RunStarted(Stamped):
+    type: Literal["run_started"] = "run_started"
+    run_id: str
+    kind: RunKind
+    name: str
+
+
+class Text(Stamped):
+    """A piece of an assistant message that is still being written."""
+
+    type: Literal["text"] = "text"
+    message_id: str
+    attempt: int
+    delta: str
+
+
+class Reasoning(Stamped):
+    type: Literal["reasoning"] = "reasoning"
+    message_id: str
+    attempt: int
+    delta: str
+
+
+class TurnRestarted(Stamped):
+    """The model call begins again: whatever was streamed for this message is void."""
+
+    type: Literal["turn_restarted"] = "turn_restarted"
+    message_id: str
+
+
+class MessageAdded(Stamped):
+    type: Literal["message"] = "message"
+    message: Message
+
+
+class ToolCalled(Stamped):
+    type: Literal["tool_called"] = "tool_called"
+    call: ToolCall
+
+
+class ToolReturned(Stamped):
+    type: Literal["tool_returned"] = "tool_returned"
+    name: str
+    message: Message
+
+
+class StepStarted(Stamped):
+    type: Literal["step_started"] = "step_started"
+    step_id: str
+    name: str
+    attempt: int
+
+
+class StepEnded(Stamped):
+    type: Literal["step_ended"] = "step_ended"
+    step_id: str
+    name: str
+    attempt: int
+    status: Literal["completed", "retrying", "failed", "dropped"]
+    error: str | None = None
+
+
+class WaitOpened(Stamped):
+    type: Literal["wait_opened"] = "wait_opened"
+    wait: Wait
+
+
+class WaitClosed(Stamped):
+    type: Literal["wait_closed"] = "wait_closed"
+    wait: Wait
+
+
+class ChildStarted(Stamped):
+    type: Literal["child_started"] = "child_started"
+    run_id: str
+    kind: RunKind
+    name: str
+
+
+class ChildEnded(Stamped):
+    type: Literal["child_ended"] = "child_ended"
+    run_id: str
+    status: RunStatus
+
+
+class Usage(Stamped):
+    type: Literal["usage"] = "usage"
+    model: str
+    cost: Cost
+
+
+class Notice(Stamped):
+    """Something that an operator should read: a log line, or why the run is blocked."""
+
+    type: Literal["notice"] = "notice"
+    level: Literal["debug", "info", "warning", "error"]
+    message: str
+    code: ErrorCode | None = None
+    step_id: str | None = None
+
+
+class RunEnded(Stamped):
+    type: Literal["run_ended"] = "run_ended"
+    status: RunStatus
+    output: Json = None
+    error: RunError | None = None
+
+
+Event = (
+    RunStarted
+    | Text
+    | Reasoning
+    | TurnRestarted
+    | MessageAdded
+    | ToolCalled
+    | ToolReturned
+    | StepStarted
+    | StepEnded
+    | WaitOpened
+    | WaitClosed
+    | ChildStarted
+    | ChildEnded
+    | Usage
+    | Notice
+    | RunEnded
+)
+
+EVENTS: TypeAdapter[list[Event]] = TypeAdapter(
+    list[Annotated[Event, Field(discriminator="type")]], config=ConfigDict(defer_build=True)
+)

@@ -1,0 +1,105 @@
+"""A run's journal: everything that reached its body from outside, in the order it arrived.
+
+This is a stored format. A member may be added, with a default; none may change its meaning.
+"""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from outlast.core.codec import Json, Record
+from outlast.core.failures import Failure
+from outlast.core.runs import RunKind, WaitKind
+
+Effect = Literal["read", "idempotent", "once"]
+CallKind = Literal["step", "turn", "tool", "timeout"] | WaitKind
+
+
+class Call(Record):
+    """One thing that a body asked for."""
+
+    id: str
+    """`name:fingerprint:n`, for the nth call of that name with those arguments."""
+    kind: CallKind
+    name: str
+    input: Json = None
+    """For people to read, and cut short if it is long. Replay compares only the id."""
+
+
+class Started(Record):
+    """A `once` step is about to run, or a wait to open. Other calls need no such marker."""
+
+    type: Literal["started"] = "started"
+    at: datetime
+    call: Call
+
+
+class Completed(Record):
+    type: Literal["completed"] = "completed"
+    at: datetime
+    call: Call
+    value: Json = None
+    attempt: int = 1
+    started_at: datetime | None = None
+
+
+class Failed(Record):
+    type: Literal["failed"] = "failed"
+    at: datetime
+    call: Call
+    error: Failure
+    attempt: int = 1
+    started_at: datetime | None = None
+    retry_at: datetime | None = None
+    """When the next attempt is due. None makes the failure final, and the body sees it."""
+
+
+class Dropped(Record):
+    """The body stopped waiting for a call that had begun, as when it loses a race."""
+
+    type: Literal["dropped"] = "dropped"
+    at: datetime
+    call: Call
+
+
+class Cancelled(Record):
+    """Someone cancelled the run."""
+
+    type: Literal["cancelled"] = "cancelled"
+    at: datetime
+
+
+class Patched(Record):
+    """The run took the new side of a `patched` guard."""
+
+    type: Literal["patched"] = "patched"
+    at: datetime
+    id: str
+
+
+Entry = Started | Completed | Failed | Dropped | Cancelled | Patched
+Outcome = Completed | Failed
+
+_Tagged = Annotated[Entry, Field(discriminator="type")]
+ENTRIES: TypeAdapter[list[Entry]] = TypeAdapter(list[_Tagged], config=ConfigDict(defer_build=True))
+
+
+class Origin(Record):
+    """All that a body is given at its start."""
+
+    run_id: str
+    kind: RunKind
+    name: str
+    input: Json
+    session_id: str | None = None
+    seed: str
+    started_at: datetime
+
+
+class History(Record):
+    """A run, complete enough to be replayed without its database."""
+
+    format: Literal[1] = 1
+    origin: Origin
+    journal: list[_Tagged]

@@ -1,0 +1,108 @@
+"""Runs and waits, as operators and clients see them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import ConfigDict, Field
+
+from outlast.core.catalogue import ErrorCode
+from outlast.core.codec import Json, Record
+from outlast.core.errors import OutlastError
+from outlast.core.failures import MAX_TEXT, format_traceback
+
+T = TypeVar("T")
+
+RunKind = Literal["workflow", "agent"]
+RunStatus = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]
+Concurrency = Literal["concurrent", "serial", "exclusive"]
+WaitKind = Literal["approval", "question", "confirmation", "hook", "timer", "child"]
+WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
+
+UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting", "blocked")
+FOR_PEOPLE: tuple[WaitKind, ...] = ("approval", "question", "confirmation")
+
+
+class RunError(Record):
+    """Why a run failed or is blocked."""
+
+    code: ErrorCode
+    message: str
+    type: str | None = None
+    traceback: str | None = None
+    step_ids: list[str] = []
+    """The steps and waits whose failure ended the run. A retry does these again."""
+
+    @classmethod
+    def of(cls, error: BaseException, step_ids: Iterable[str] = ()) -> "RunError":
+        cause = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        return cls(
+            code=cause.code if isinstance(cause, OutlastError) else "run_failed",
+            message=str(cause)[:MAX_TEXT] or type(cause).__name__,
+            type=type(cause).__name__,
+            traceback=format_traceback(error),
+            step_ids=list(step_ids),
+        )
+
+
+class Run(Record):
+    id: str
+    kind: RunKind
+    name: str
+    status: RunStatus
+    input: Json
+    output: Json = None
+    error: RunError | None = None
+    session_id: str | None = None
+    parent_id: str | None = None
+    forked_from: str | None = None
+    created_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    wake_at: datetime | None = None
+    """When the run next needs a worker. None while only an answer can move it."""
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+    def result(self) -> Json:
+        """The output of a completed run. Any other status is raised as an error."""
+        if self.status == "completed":
+            return self.output
+        label = f"The {self.kind} '{self.name}' (run {self.id})"
+        if self.status == "cancelled":
+            raise OutlastError("run_cancelled", f"{label} was cancelled.")
+        if self.error is None:
+            raise OutlastError("run_state_conflict", f"{label} is still {self.status}.")
+        if self.status == "blocked":
+            raise OutlastError("run_blocked", f"{label} is blocked: {self.error.message}")
+        raise OutlastError("run_failed", f"{label} failed: {self.error.message}")
+
+
+class Wait(Record):
+    model_config = ConfigDict(validate_by_name=True)
+
+    id: str
+    run_id: str
+    kind: WaitKind
+    status: WaitStatus
+    title: str
+    topic: str | None = None
+    token: str | None = None
+    payload: Json = None
+    json_schema: Json = Field(default=None, alias="schema")
+    """The JSON Schema of a hook's value, or of a tool's edited arguments."""
+    answer: Json = None
+    answered_by: str | None = None
+    reason: str | None = None
+    created_at: datetime
+    expires_at: datetime | None = None
+    closed_at: datetime | None = None
+
+
+class Page(Record, Generic[T]):
+    data: list[T]
+    next_cursor: str | None = None

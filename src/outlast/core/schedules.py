@@ -1,0 +1,60 @@
+"""Schedules, and when a cron expression ticks."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from outlast.core.codec import Json, Record
+from outlast.core.errors import OutlastError
+
+
+class Schedule(Record):
+    name: str
+    workflow: str
+    input: Json
+    cron: str
+    timezone: str
+    declared: bool
+    """Whether `@workflow(cron=)` made it. A deploy changes only these."""
+    next_at: datetime
+    last_at: datetime | None = None
+    last_run_id: str | None = None
+    last_error: str | None = None
+    """Why the latest tick started no run."""
+
+    def latest_tick(self, now: datetime) -> datetime:
+        """The last of the ticks that are due, of which `next_at` is the first."""
+        window = timedelta(minutes=1)
+        while now - window > self.next_at and self._after(now - window) > now:
+            window *= 4
+        tick = self.next_at if now - window <= self.next_at else self._after(now - window)
+        while (following := self._after(tick)) <= now:
+            tick = following
+        return tick
+
+    def _after(self, moment: datetime) -> datetime:
+        return next_tick(self.cron, self.timezone, moment)
+
+
+def next_tick(cron: str, timezone: str, after: datetime) -> datetime:
+    """The first tick after a moment.
+
+    On a clock change, a tick at a fixed hour happens once, and one at every hour keeps real time.
+    """
+    try:
+        zone = ZoneInfo(timezone)
+    except (KeyError, ValueError, OSError):
+        problem = f"{timezone[:100]!r} is not a time zone. Use a name such as 'Europe/Paris'."
+        raise OutlastError("schedule_invalid", problem) from None
+    try:
+        if len(cron) > 200:
+            raise CronSimError("Over 200 characters")
+        ticks = (tick.astimezone(UTC) for tick in CronSim(cron, after.astimezone(zone)))
+        return next(tick for tick in ticks if tick > after)
+    except (CronSimError, StopIteration) as error:
+        raise OutlastError(
+            "schedule_invalid",
+            f"{cron[:200]!r} is not a cron expression that ever ticks ({error or 'No such date'}). "
+            "Write minute, hour, day, month and weekday, such as '30 9 * * MON-FRI'.",
+        ) from None

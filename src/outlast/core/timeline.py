@@ -1,0 +1,75 @@
+"""A journal as people read it: one row for each step or wait, with its attempts."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from outlast.core.codec import Json, Record
+from outlast.core.journal import CallKind, Completed, Dropped, Entry, Failed, Started
+
+
+class StepError(Record):
+    type: str
+    message: str
+    traceback: str
+
+
+class Attempt(Record):
+    number: int
+    started_at: datetime | None
+    ended_at: datetime
+    error: StepError | None = None
+
+
+class StepRow(BaseModel):
+    position: int
+    """Counted from 1, in the order in which the journal first mentions each."""
+    id: str
+    kind: CallKind
+    name: str
+    status: Literal["started", "retrying", "completed", "failed", "dropped"] = "started"
+    input: Json = None
+    output: Json = None
+    error: StepError | None = None
+    attempts: list[Attempt] = []
+    started_at: datetime
+    ended_at: datetime | None = None
+
+
+def timeline(journal: Iterable[Entry]) -> list[StepRow]:
+    rows: dict[str, StepRow] = {}
+    for entry in journal:
+        if not isinstance(entry, Started | Completed | Failed | Dropped):
+            continue
+        call = entry.call
+        if call.id not in rows:
+            began = getattr(entry, "started_at", None) or entry.at
+            rows[call.id] = StepRow(position=len(rows) + 1, started_at=began, **dict(call))
+        _update(rows[call.id], entry)
+    return list(rows.values())
+
+
+def _update(row: StepRow, entry: Started | Completed | Failed | Dropped) -> None:
+    row.status, row.ended_at, row.error = entry.type, entry.at, None
+    match entry:
+        case Started():
+            row.ended_at = None
+        case Completed():
+            row.output = entry.value
+        case Failed(error=failure):
+            row.error = StepError(
+                type=failure.type, message=failure.message, traceback=failure.traceback
+            )
+            if entry.retry_at:
+                row.status, row.ended_at = "retrying", None
+    if isinstance(entry, Completed | Failed):
+        row.attempts.append(
+            Attempt(
+                number=entry.attempt,
+                started_at=entry.started_at,
+                ended_at=entry.at,
+                error=row.error,
+            )
+        )
