@@ -1,0 +1,1 @@
+"""What a body sees. It only issues commands, so nothing here needs a database."""

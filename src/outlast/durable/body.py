@@ -1,0 +1,311 @@
+"""One run's body in memory: journal entries go in, and commands and events come out.
+
+A body never learns whether an entry is new or replayed. Entries name the call that they answer
+by its name and arguments, not by its position, so no branch can be given another's result.
+"""
+
+import asyncio
+import contextvars
+import functools
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+from outlast.core.codec import Json, dumps
+from outlast.core.durations import later
+from outlast.core.errors import OutlastError
+from outlast.core.events import Event, RunStarted, StepEnded
+from outlast.core.failures import causes
+from outlast.core.ids import digest
+from outlast.core.journal import (
+    Call,
+    Cancelled,
+    Completed,
+    Dropped,
+    Entry,
+    Failed,
+    Origin,
+    Outcome,
+    Patched,
+    Started,
+)
+from outlast.core.runs import Concurrency, RunError, RunKind
+from outlast.durable import scope
+from outlast.durable.commands import LINGER, Command, Pause, Timer, Work
+from outlast.durable.divergence import Diverged
+from outlast.durable.loop import BodyLoop
+
+MAX_CALLS = 50_000
+MAX_INPUT_SHOWN = 2_000
+
+
+class Program(Protocol):
+    """Anything that can be a run: a workflow, or an agent."""
+
+    @property
+    def kind(self) -> RunKind: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def concurrency(self) -> Concurrency: ...
+
+    def validate(self, input: object) -> Json:
+        """The input of a new run as it will be stored."""
+
+    def prepare(self, input: Json) -> Callable[[], Awaitable[Json]]:
+        """The body for a stored input. Raises OutlastError if the input no longer fits."""
+
+
+class Body:
+    def __init__(self, program: Program, origin: Origin) -> None:
+        self.origin = origin
+        self.now = origin.started_at
+        """When the latest entry arrived. Time stands still in between."""
+        self.pending: dict[str, Command] = {}
+        self.cancelled = False
+        self.unread = 0
+        """How many entries of the past are still to come."""
+        self.muted = False
+        """True while it repeats what it has already told: in a replay, and while closing."""
+
+        # For the driver to take.
+        self.dropped: list[Command] = []
+        self.events: list[Event] = []
+        self.patches: list[Patched] = []
+
+        self.loop = BodyLoop(self._start_timer)  # type: ignore[abstract]
+        self._program = program
+        self._main: asyncio.Task[Json] | None = None
+        self._history: Sequence[Entry] = ()
+        self._guards: dict[str, bool] = {}
+        self._raised: dict[int, tuple[BaseException, str]] = {}
+        self._counts: Counter[str] = Counter()
+        self._calls = 0
+        self._abandoned: set[str] = set()
+        self._closed = False
+
+    # What the driver calls, each from a plain callback of its own loop.
+
+    def replay(self, history: Sequence[Entry], *, muted: bool = True) -> None:
+        """Start, and catch up with a history. Raises Diverged unless it all matches the code."""
+        self._history, self.muted = history, muted
+        self._guards = {entry.id: True for entry in history if isinstance(entry, Patched)}
+        self.unread += len(history) - len(self._guards)
+        self._start()
+        for entry in history:
+            if not isinstance(entry, Patched):
+                self.unread -= 1
+                self.apply(entry)
+        self._history, self.muted = (), False
+        self.dropped.clear()
+
+    def apply(self, entry: Entry) -> None:
+        """Deliver one entry, and run until the body can go no further."""
+        if isinstance(entry, Patched):
+            return
+        if isinstance(entry, Cancelled):
+            self._deliver(entry, self._cancel)
+        elif (command := self.pending.get(entry.call.id)) is None:
+            # An outcome can arrive together with the one that makes the body abandon its call.
+            if entry.call.id not in self._abandoned:
+                raise self._diverged(entry.call)
+        elif isinstance(entry, Started):
+            command.started = True
+        elif isinstance(entry, Dropped):
+            if not self.finished:
+                raise self._diverged(entry.call)
+        else:
+            self._deliver(entry, functools.partial(self._settle, command, entry))
+
+    def close(self) -> None:
+        """Free the body's tasks. Whatever they ask for on their way out is refused."""
+        self._closed = self.muted = True
+        self.loop.close()
+
+    @property
+    def finished(self) -> bool:
+        return self._main is not None and (self._main.done() or self.loop.refusal is not None)
+
+    @property
+    def error(self) -> BaseException | None:
+        if self.loop.refusal or self._main is None or not self._main.done():
+            return self.loop.refusal
+        return asyncio.CancelledError() if self._main.cancelled() else self._main.exception()
+
+    @property
+    def output(self) -> Json:
+        return self._main.result() if self._main and self.finished and not self.error else None
+
+    def failure(self, error: BaseException) -> RunError:
+        """An error that left the body, traced to the calls that raised it."""
+        known = (self._raised.get(id(cause)) for cause in causes(error))
+        return RunError.of(error, [found[1] for found in known if found])
+
+    # What the body's own code calls.
+
+    def issue(self, command: Command) -> "asyncio.Future[Any]":
+        if asyncio.get_running_loop() is not self.loop:
+            self.loop.refuse("start another event loop or thread")
+        command.future = self.loop.create_future()
+        if self._closed:
+            command.future.cancel()
+            return command.future
+        self._count_call()
+        key = f"{command.name}:{command.fingerprint}"
+        self._counts[key] += 1
+        command.call = Call(
+            id=f"{key}:{self._counts[key]}",
+            kind=command.kind,
+            name=command.name,
+            input=_shortened(command.input),
+        )
+        command.future.add_done_callback(functools.partial(self._abandon, command))
+        self.pending[command.id] = command
+        return command.future
+
+    def emit(self, event: Event) -> None:
+        if not self.muted:
+            self.events.append(event)
+
+    def draw(self, stream: str) -> str:
+        """The next 64 hex digits of a random stream that every replay draws alike."""
+        self._counts[stream] += 1
+        return digest(self.origin.seed, stream, self._counts[stream])
+
+    def guard(self, patch: str) -> bool:
+        """Whether this run takes a patch: it does unless older code has already gone past here."""
+        if patch not in self._guards:
+            self._guards[patch] = self.unread == 0
+            if self._guards[patch]:
+                self.patches.append(Patched(at=self.now, id=patch))
+        return self._guards[patch]
+
+    # The rest is private.
+
+    def _start(self) -> None:
+        try:
+            main = self._program.prepare(self.origin.input)
+        except OutlastError as error:
+            raise Diverged.input_changed(error) from None
+        self.emit(
+            RunStarted(run_id=self.origin.run_id, kind=self.origin.kind, name=self.origin.name)
+        )
+        context = contextvars.Context()
+        context.run(scope.current.set, self)
+
+        async def run() -> Json:
+            return await main()
+
+        with self.loop.tick():
+            self._main = self.loop.create_task(run(), context=context)
+        self._check_progress()
+
+    def _deliver(self, entry: Entry, action: Callable[[], None]) -> None:
+        self.now = max(self.now, entry.at)
+        self.loop.elapsed = (self.now - self.origin.started_at).total_seconds()
+        if not self.finished:
+            with self.loop.tick():
+                action()
+            self._check_progress()
+
+    def _cancel(self) -> None:
+        assert self._main is not None
+        self.cancelled = True
+        self._main.cancel()
+
+    def _settle(self, command: Command, outcome: Outcome) -> None:
+        command.started = False
+        if isinstance(command, Work):
+            self.emit(_step_ended(outcome))
+        if isinstance(outcome, Completed):
+            try:
+                command.future.set_result(command.decode(outcome.value))
+            except OutlastError as error:
+                raise Diverged.result_changed(self._history, command.call, error) from None
+        elif outcome.retry_at and isinstance(command, Work):
+            command.attempt, command.not_before = outcome.attempt + 1, outcome.retry_at
+            return
+        else:
+            exception = outcome.error.exception()
+            self._raised[id(exception)] = exception, command.id
+            command.future.set_exception(exception)
+        del self.pending[command.id]
+
+    def _abandon(self, command: Command, future: "asyncio.Future[Any]") -> None:
+        if future.cancelled() and command.id in self.pending:
+            del self.pending[command.id]
+            self._abandoned.add(command.id)
+            self.dropped.append(command)
+
+    def _start_timer(self, delay: float, is_sleep: bool) -> "asyncio.Future[Any]":
+        # A sleep is known by its number alone, so that its length can be edited freely.
+        due = later(self.now, delay)
+        if not is_sleep:
+            return self.issue(
+                Timer(kind="timeout", name="timeout", fingerprint=f"{delay:.3f}", due=due)
+            )
+        if delay < LINGER:
+            return self.issue(Timer(kind="timer", name="sleep", due=due))
+        title = f"Sleep until {due:%Y-%m-%d %H:%M:%S} UTC"
+        return self.issue(Pause(kind="timer", name="sleep", title=title, due=due))
+
+    def _count_call(self) -> None:
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            self.loop.refusal = OutlastError(
+                "step_limit_exceeded",
+                f"A run may make {MAX_CALLS:,} steps and waits. Do more in each step, or hand "
+                "parts of the work to other runs.",
+            )
+            raise self.loop.refusal
+
+    def _check_progress(self) -> None:
+        if not self.finished and not self.pending:
+            self.loop.protest(
+                "The body waits for something that no step, wait or timer will provide, such as "
+                "a module-level lock or an event that nothing sets. Move this into a step."
+            )
+
+    def _diverged(self, expected: Call) -> Diverged:
+        asked = [command.call for command in self.pending.values()]
+        return Diverged.call_changed(
+            self._history, expected, [] if self.finished else asked, self.error
+        )
+
+
+def _step_ended(outcome: Outcome) -> StepEnded:
+    failed = outcome if isinstance(outcome, Failed) else None
+    return StepEnded(
+        step_id=outcome.call.id,
+        name=outcome.call.name,
+        attempt=outcome.attempt,
+        status="retrying" if failed and failed.retry_at else outcome.type,
+        error=failed.error.message if failed else None,
+    )
+
+
+def _shortened(value: Json) -> Json:
+    """Whole inputs would make a loop that passes on a growing list cost its square in storage."""
+    text = dumps(value)
+    return value if len(text) <= MAX_INPUT_SHOWN else f"{text[:MAX_INPUT_SHOWN]}..."
+
+
+async def between_tasks(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function from a plain callback of the running loop, where a body may tick."""
+    loop = asyncio.get_running_loop()
+    done: asyncio.Future[Any] = loop.create_future()
+
+    def call() -> None:
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            if not done.cancelled():
+                done.set_exception(error)
+        else:
+            if not done.cancelled():
+                done.set_result(result)
+
+    loop.call_soon(call, context=contextvars.Context())
+    return await done

@@ -1,0 +1,97 @@
+"""Starting other runs and waiting for them: from a body, from a step or from a script."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.events import ChildStarted
+from outlast.core.fingerprints import canonical, fingerprint
+from outlast.core.runs import RunKind
+from outlast.durable.commands import Pause, Work
+from outlast.durable.host import current_host
+from outlast.durable.scope import current_body
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class RunHandle(Generic[R]):
+    id: str
+    _name: str
+    _decode: Callable[[Json], R] = field(repr=False)
+
+    async def result(self) -> R:
+        """The run's output. Raises OutlastError with `run_failed` or `run_cancelled`."""
+        if (body := current_body()) is None:
+            return self._decode((await current_host().join(self.id)).result())
+        pause = Pause(
+            kind="child",
+            name=f"join {self._name}",
+            fingerprint=fingerprint(self.id),
+            input={"run_id": self.id},
+            title=f"Waiting for {self._name}",
+            token=self.id,
+            decode=self._decode,
+        )
+        output: R = await body.issue(pause)
+        return output
+
+    async def cancel(self) -> None:
+        """Cancel the run and its children, if it is unfinished."""
+
+        async def cancel() -> None:
+            try:
+                await current_host().cancel(self.id)
+            except OutlastError as error:
+                if error.code != "run_state_conflict":
+                    raise
+
+        await _once_per_run(f"cancel {self._name}", {"run_id": self.id}, cancel)
+
+
+async def start_run(kind: RunKind, name: str, input: object, run_id: str | None = None) -> str:
+    frozen = copy.deepcopy(input)
+
+    async def start() -> str:
+        return (await current_host().start(kind, name, frozen, id=run_id)).id
+
+    asked = {"input": input} if run_id is None else {"input": input, "id": run_id}
+    started: str = await _once_per_run(f"start {name}", asked, start)
+    if body := current_body():
+        body.emit(ChildStarted(run_id=started, kind=kind, name=name))
+    return started
+
+
+@dataclass(frozen=True)
+class AgentReply:
+    run_id: str
+    text: str
+
+
+async def call_agent(name: str, input: str | Sequence[Mapping[str, Any]]) -> AgentReply:
+    """Have an agent handle one message, in no session, and wait for its reply.
+
+    Args:
+        name: An agent of the workspace.
+        input: A non-empty string, or messages with `role` and `content` that end in the user's.
+    """
+    run_id = await start_run("agent", name, input)
+    return AgentReply(run_id, await RunHandle(run_id, name, str).result())
+
+
+async def _once_per_run(
+    name: str, arguments: Mapping[str, object], perform: Callable[[], Awaitable[Json]]
+) -> Json:
+    """Do something through the host. In a body, that takes a step."""
+    if (body := current_body()) is None:
+        return await perform()
+    try:
+        shown = canonical(arguments)
+    except ValueError as error:
+        raise OutlastError("value_invalid", f"Cannot {name} with this input: {error}.") from None
+    return await body.issue(
+        Work(name=name, fingerprint=fingerprint(shown), input=shown, perform=perform, retries=8)
+    )

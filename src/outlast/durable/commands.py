@@ -1,0 +1,76 @@
+"""What a body can ask for. The driver carries a command out, and journals its outcome."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from outlast.core.codec import Json
+from outlast.core.journal import Call, CallKind, Effect
+
+LINGER = 2.0
+"""A pause shorter than this many seconds is spent in memory: parking would cost more."""
+
+
+def _as_is(value: Json) -> Json:
+    return value
+
+
+@dataclass(kw_only=True, eq=False)
+class Command:
+    kind: CallKind
+    name: str
+    fingerprint: str = ""
+    input: Json = None
+    decode: Callable[[Json], Any] = _as_is
+    """Turns the journalled value into what the body gets, on the first run as on replay."""
+
+    call: Call = field(init=False)
+    future: "asyncio.Future[Any]" = field(init=False)
+    started: bool = field(init=False, default=False)
+    """Whether the journal has a marker for it, and no outcome since."""
+
+    @property
+    def id(self) -> str:
+        return self.call.id
+
+
+@dataclass(kw_only=True, eq=False)
+class Work(Command):
+    """Run a step."""
+
+    kind: CallKind = "step"
+    perform: Callable[[], Awaitable[Json]]
+    effect: Effect = "idempotent"
+    retries: int = 3
+    retry_any_error: bool = True
+    """If false, only an error that says so is retried."""
+    timeout: float | None = None
+
+    attempt: int = field(init=False, default=1)
+    not_before: datetime | None = field(init=False, default=None)
+
+
+@dataclass(kw_only=True, eq=False)
+class Pause(Command):
+    """Open a wait, and resume with how it closed."""
+
+    title: str
+    topic: str | None = None
+    token: str | None = None
+    payload: Json = None
+    schema: Json = None
+    timeout: float | None = None
+    """Seconds from when the wait opens."""
+    due: datetime | None = None
+    """A fixed deadline, in place of a timeout."""
+    check: Callable[[Json], Json] = _as_is
+    """Validates a value that someone offers, while the wait can still stay open."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Timer(Command):
+    """Resume at a time. Timeouts and short sleeps need no row in the waits table."""
+
+    due: datetime

@@ -1,0 +1,71 @@
+"""Saying how the code and a run's journal disagree, and what to do about it."""
+
+from collections.abc import Sequence
+
+from outlast.core.codec import dumps
+from outlast.core.errors import OutlastError
+from outlast.core.journal import Call, Entry
+from outlast.core.runs import RunKind
+from outlast.core.timeline import timeline
+
+_RESTORE = "The run is intact, and goes on once compatible code is back."
+
+
+class Diverged(OutlastError):
+    def __init__(self, message: str) -> None:
+        super().__init__("run_blocked", message)
+
+    @classmethod
+    def call_changed(
+        cls,
+        history: Sequence[Entry],
+        expected: Call,
+        asked: Sequence[Call],
+        error: BaseException | None,
+    ) -> "Diverged":
+        namesakes = [call for call in asked if call.name == expected.name]
+        if namesakes:
+            return cls(
+                f"Step {_position(history, expected)} changed: the journal has "
+                f"{_spelled(expected)}, but the code now asks for {_spelled(namesakes[0])}. If the "
+                "arguments come from a clock, a random number or a file, use outlast.now(), "
+                f"uuid(), random() or a step for them. {_RESTORE}"
+            )
+        if asked:
+            instead = "asks for " + ", ".join(_spelled(call) for call in asked[:3])
+        else:
+            instead = f"raises {error!r} before it" if error else "returns before it"
+        return cls(
+            f"Step {_position(history, expected)} changed: the journal has {_spelled(expected)}, "
+            f"but the code now {instead}. Restore the order, and guard a new step with "
+            f"`if patched(...)`. {_RESTORE}"
+        )
+
+    @classmethod
+    def result_changed(cls, history: Sequence[Entry], call: Call, error: Exception) -> "Diverged":
+        return cls(
+            f"Step {_position(history, call)} changed: what {_spelled(call)} returned no longer "
+            f"fits its type. {error}. Give new fields a default. {_RESTORE}"
+        )
+
+    @classmethod
+    def input_changed(cls, error: Exception) -> "Diverged":
+        return cls(
+            f"The run's input no longer fits. {error}. Give new parameters a default. {_RESTORE}"
+        )
+
+    @classmethod
+    def program_removed(cls, kind: RunKind, name: str) -> "Diverged":
+        return cls(f"The workspace no longer has the {kind} '{name}'. {_RESTORE}")
+
+
+def _position(history: Sequence[Entry], call: Call) -> int | str:
+    return next((row.position for row in timeline(history) if row.id == call.id), call.name)
+
+
+def _spelled(call: Call) -> str:
+    if isinstance(call.input, dict):
+        arguments = ", ".join(f"{name}={dumps(value)}" for name, value in call.input.items())
+    else:
+        arguments = call.input or ""
+    return f"{call.name}({arguments if len(arguments) <= 120 else arguments[:117] + '...'})"

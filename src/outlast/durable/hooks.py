@@ -1,0 +1,60 @@
+"""Pausing a body until another system posts a value."""
+
+from typing import Any, TypeVar, overload
+
+from outlast.core.codec import Codec, Json
+from outlast.core.durations import Duration, seconds
+from outlast.core.errors import UsageError
+from outlast.core.fingerprints import fingerprint
+from outlast.core.ids import checked_label
+from outlast.durable.commands import Pause
+from outlast.durable.host import current_host
+from outlast.durable.scope import current_body, require_body
+
+T = TypeVar("T")
+
+_EXPIRED = object()
+
+
+@overload
+async def wait_for_hook(token: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
+@overload
+async def wait_for_hook(token: str, type: Any = ..., *, timeout: Duration | None = None) -> Any: ...
+async def wait_for_hook(token: str, type: Any = Any, *, timeout: Duration | None = None) -> Any:
+    """The next value that is posted to `/api/hooks/{token}/resume`, even if it came early.
+
+    Raises TimeoutError when the time runs out.
+    """
+    body = require_body("wait_for_hook")
+    codec = Codec[Any](type, f"The value for the hook {checked_label('A token', token)!r}")
+
+    def decode(closed: Json) -> Any:
+        return _EXPIRED if closed["status"] == "expired" else codec.decode(closed["answer"])
+
+    value = await body.issue(
+        Pause(
+            kind="hook",
+            name="hook",
+            fingerprint=fingerprint(token),
+            input={"token": token},
+            title=f"Waiting for the hook {token}",
+            token=token,
+            schema=codec.schema(),
+            timeout=None if timeout is None else seconds(timeout),
+            check=codec.encode,
+            decode=decode,
+        )
+    )
+    if value is _EXPIRED:
+        raise TimeoutError(f"Nothing was posted to the hook {token!r} within {timeout}.")
+    return value
+
+
+def hook_url(token: str, *, expires_in: Duration = "7d") -> str:
+    """A signed URL at which someone who has no API key can post values to one hook."""
+    if current_body():
+        raise UsageError(
+            "hook_url depends on the time and on a secret, so a body cannot call it. Call it in "
+            "the step that hands the URL over."
+        )
+    return current_host().hook_url(checked_label("A token", token), seconds(expires_in))

@@ -1,0 +1,33 @@
+"""What code in a step or a script may ask of the runtime that it runs in."""
+
+from typing import Protocol
+
+from outlast.core.errors import UsageError
+from outlast.core.runs import Run, RunKind
+from outlast.durable.scope import current_step
+
+
+class Host(Protocol):
+    async def start(self, kind: RunKind, name: str, input: object, *, id: str | None) -> Run:
+        """Start a run. Inside a step it is a child, which another attempt finds again."""
+
+    async def cancel(self, run_id: str) -> Run: ...
+
+    async def join(self, run_id: str) -> Run:
+        """The run once it has finished. Inside a step this is a held wait."""
+
+    def hook_url(self, token: str, lifetime: float) -> str: ...
+
+
+open_hosts: list[Host] = []
+"""The runtimes that this process has open, for calls from outside any run."""
+
+
+def current_host() -> Host:
+    if step := current_step():
+        return step.host
+    if not open_hosts:
+        raise UsageError(
+            "No runtime is open. Do this inside `async with Runtime(folder):`, or in a run."
+        )
+    return open_hosts[-1]

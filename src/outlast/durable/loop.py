@@ -1,0 +1,235 @@
+"""The event loop that a body runs on: a ready queue and virtual timers, no sockets, no threads.
+
+Given the same deliveries in the same order, it runs the same callbacks in the same order. That
+is all it takes to make `gather`, `TaskGroup`, `timeout` and the rest of asyncio replayable.
+"""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import itertools
+import sys
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from contextvars import Context
+from typing import Any, NoReturn, TypeVar
+
+from outlast.core.errors import OutlastError
+
+T = TypeVar("T")
+
+MAX_CALLBACKS_PER_TICK = 500_000
+
+_GatheringFuture = asyncio.tasks._GatheringFuture  # type: ignore[attr-defined]
+if sys.version_info >= (3, 13):
+    _AS_COMPLETED = asyncio.tasks._AsCompletedIterator.__init__.__code__  # type: ignore[attr-defined]
+else:
+    _AS_COMPLETED = asyncio.as_completed.__code__
+
+StartTimer = Callable[[float, bool], "asyncio.Future[Any]"]
+"""Takes a delay, and whether it is a sleep rather than a timeout. The future fires the timer."""
+
+
+# asyncio keeps futures in sets, which iterate by hash. The default hash is a memory address.
+class _Future(asyncio.Future[T]):
+    serial: int
+
+    def __hash__(self) -> int:
+        return self.serial
+
+
+class _Task(asyncio.Task[T]):
+    serial: int
+
+    def __hash__(self) -> int:
+        return self.serial
+
+
+class _Gathering(_GatheringFuture):  # type: ignore[misc,valid-type]
+    serial: int
+
+    def __hash__(self) -> int:
+        return self.serial
+
+
+class _Timer(asyncio.TimerHandle):
+    future: "asyncio.Future[Any]"
+
+    def fire(self, future: "asyncio.Future[Any]") -> None:
+        if not future.cancelled() and not self.cancelled():
+            self._run()
+
+
+class BodyLoop(asyncio.AbstractEventLoop):
+    def __init__(self, start_timer: StartTimer) -> None:
+        self.elapsed = 0.0
+        """Virtual seconds since the body first ran."""
+        self.refusal: OutlastError | None = None
+        """The first thing that the body was refused. It stays, so no `except` can hide it."""
+        self._start_timer = start_timer
+        self._ready: deque[asyncio.Handle] = deque()
+        self._serials = itertools.count(1)
+        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._generators: dict[AsyncGenerator[Any, Any], None] = {}
+        self._ticking = False
+        self._closing = False
+
+    @contextlib.contextmanager
+    def tick(self) -> Iterator[None]:
+        """Be the running loop for the block, then run callbacks until none is ready.
+
+        Call it from a plain callback of the outer loop: asyncio allows one current task.
+        """
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(firstiter=self._generators.setdefault, finalizer=lambda _: None)
+        self._ticking = True
+        try:
+            yield
+            self._run_ready()
+        finally:
+            self._ticking = False
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(outer)
+
+    def _run_ready(self) -> None:
+        for _ in range(MAX_CALLBACKS_PER_TICK):
+            if not self._ready:
+                return
+            handle = self._ready.popleft()
+            if not handle.cancelled():
+                # A task re-raises SystemExit after storing it, and it must not end the worker.
+                try:  # noqa: SIM105
+                    handle._run()
+                except SystemExit:
+                    pass
+        self.protest("The body spins without waiting for anything. Await a step or a sleep in it.")
+
+    def protest(self, reason: str) -> OutlastError:
+        self.refusal = self.refusal or OutlastError("body_not_deterministic", reason)
+        return self.refusal
+
+    def refuse(self, what: str) -> NoReturn:
+        raise self.protest(
+            f"A body is replayed, so it cannot {what}. Move this into a step."
+        ).with_traceback(None)
+
+    def close(self) -> None:
+        """Unwind every task and async generator. Their `finally` blocks run, but reach nothing."""
+        self._closing = True
+        for _ in range(10):  # A `finally` may await, and must then be cancelled again.
+            if not self._tasks:
+                break
+            with self.tick():
+                for task in list(self._tasks):
+                    task.cancel()
+        with self.tick():
+            for generator in list(self._generators):
+                self.create_task(generator.aclose())
+        for task in self._tasks:
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
+        self._ready.clear()
+
+    # Scheduling.
+
+    def time(self) -> float:
+        return self.elapsed
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        if self._ticking:
+            self._ready.append(handle)
+        elif not self._closing:
+            self.protest(
+                "The body waits for something that is shared with other code, such as a "
+                "module-level lock or queue. Create it in the body, or move this into a step."
+            )
+        return handle
+
+    def call_later(  # type: ignore[override]
+        self, delay: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        timer = _Timer(self.elapsed + delay, callback, args, self, context)
+        is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+        timer.future = self._start_timer(max(delay, 0), is_sleep)
+        timer.future.add_done_callback(timer.fire)
+        return timer
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        return self.call_later(when - self.elapsed, callback, *args, context=context)
+
+    def _timer_handle_cancelled(self, timer: _Timer) -> None:
+        timer.future.cancel()
+
+    # Futures and tasks.
+
+    def create_future(self) -> "asyncio.Future[Any]":
+        if sys.version_info < (3, 12) and _called_from(asyncio.wait_for.__code__, within=1):
+            raise self.protest(
+                "asyncio.wait_for schedules differently from Python 3.12 on, so an upgrade would "
+                "strand this run. Use `async with asyncio.timeout(...)` instead."
+            )
+        future: _Future[Any] = _Future(loop=self)
+        future.serial = next(self._serials)
+        return future
+
+    def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":  # type: ignore[override]
+        if _called_from(_AS_COMPLETED, within=4):
+            coro.close()
+            raise self.protest(
+                "asyncio.as_completed starts bare coroutines in an order that differs on replay. "
+                "Wrap each in asyncio.create_task first."
+            )
+        options.pop("eager_start", None)
+        task: _Task[T] = _Task.__new__(_Task)
+        task.serial = next(self._serials)  # __init__ already hashes the task.
+        _Task.__init__(task, coro, loop=self, **options)
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
+        return task
+
+    def get_debug(self) -> bool:
+        # `gather` makes its future without create_future. This is the one call that its
+        # constructor makes on the loop, and so the one chance to give it a stable hash.
+        caller = sys._getframe(1)
+        if caller.f_code is _GatheringFuture.__init__.__code__:
+            future = caller.f_locals["self"]
+            future.__class__, future.serial = _Gathering, next(self._serials)
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def is_running(self) -> bool:
+        return self._ticking
+
+    def is_closed(self) -> bool:
+        return False
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """Stay quiet: a step's failure is in the journal, and every replay would repeat it."""
+
+
+def _called_from(code: object, *, within: int) -> bool:
+    frame = sys._getframe(1)
+    for _ in range(within):
+        if (frame := frame.f_back) is None:  # type: ignore[assignment]
+            return False
+        if frame.f_code is code:
+            return True
+    return False
+
+
+def _refuse(loop: BodyLoop, method: str, *args: object, **kwargs: object) -> NoReturn:
+    threads = method in ("run_in_executor", "call_soon_threadsafe", "set_default_executor")
+    loop.refuse(f"use threads ({method})" if threads else f"do I/O ({method})")
+
+
+for _name, _ in inspect.getmembers(asyncio.AbstractEventLoop, inspect.isfunction):
+    if _name not in vars(BodyLoop):
+        setattr(BodyLoop, _name, functools.partialmethod(_refuse, _name))

@@ -1,0 +1,116 @@
+"""Pausing a body to ask a person for answers, or for a yes or no."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, StrictBool
+
+from outlast.core.codec import Json, Record
+from outlast.core.durations import Duration, seconds
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.fingerprints import fingerprint
+from outlast.durable.commands import Pause
+from outlast.durable.scope import require_body
+
+MAX_QUESTIONS = 100
+
+Remark = Annotated[str, Field(max_length=10_000)]
+
+
+class Question(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str = Field(min_length=1, max_length=200)
+    question: str
+    options: list[str] = Field(default_factory=list)
+    """The allowed answers. Without any, the answer is free text."""
+    skippable: bool = False
+
+
+class Answers(Record):
+    """What a person sends for a list of questions. Null, or leaving one out, skips it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    answers: dict[str, Remark | None]
+    reason: Remark | None = None
+
+    def completed(self, questions: Sequence[Question]) -> "Answers":
+        """The same with every question present, or an error that names each fault."""
+        ids = [question.id for question in questions]
+        faults = [f"there is no question {id!r:.200}" for id in self.answers if id not in ids][:10]
+        given = {id: (self.answers.get(id) or "").strip() or None for id in ids}
+        for question in questions:
+            answer = given[question.id]
+            if answer is None and not question.skippable:
+                faults.append(f"{question.id!r} needs an answer")
+            elif answer is not None and question.options and answer not in question.options:
+                faults.append(f"{question.id!r} must be one of {question.options}")
+        if faults:
+            raise OutlastError("answer_invalid", f"The answers do not fit: {'; '.join(faults)}.")
+        return Answers(answers=given, reason=self.reason)
+
+
+class ConfirmationAnswer(Record):
+    """What a person sends for a confirmation."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    confirmed: StrictBool
+    feedback: Remark | None = None
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    confirmed: bool
+    feedback: str | None = None
+    timed_out: bool = False
+
+
+async def ask(
+    questions: Sequence[Question], *, title: str | None = None, timeout: Duration | None = None
+) -> dict[str, str | None]:
+    """Wait for a person's answers, by question id. A skipped one is None.
+
+    Raises TimeoutError when the time runs out.
+    """
+    body = require_body("ask")
+    if not 0 < len(questions) <= MAX_QUESTIONS or not all(type(q) is Question for q in questions):
+        raise UsageError(f"ask takes a list of 1 to {MAX_QUESTIONS} Question objects.")
+    if twice := [id for id, n in Counter(q.id for q in questions).items() if n > 1]:
+        raise UsageError(f"Two questions have the id {twice[0]!r}. Give each its own.")
+    ids = [question.id for question in questions]
+    closed: Json = await body.issue(
+        Pause(
+            kind="question",
+            name="ask",
+            fingerprint=fingerprint(ids),  # So that the wording can be edited while runs wait.
+            input={"questions": ids},
+            title=str(title or questions[0].question),
+            payload={"questions": [question.model_dump() for question in questions]},
+            timeout=None if timeout is None else seconds(timeout),
+        )
+    )
+    if closed["status"] == "expired":
+        raise TimeoutError(f"Nobody answered {', '.join(ids)} within {timeout}.")
+    return dict(closed["answer"]["answers"])
+
+
+async def confirm(text: str, *, timeout: Duration | None = None) -> Confirmation:
+    """Wait for a person's yes or no. When the time runs out, that is a no."""
+    body = require_body("confirm")
+    closed: Json = await body.issue(
+        Pause(
+            kind="confirmation",
+            name="confirm",
+            fingerprint=fingerprint(text),  # A yes to one text must never count for another.
+            input={"text": text},
+            title=str(text),
+            timeout=None if timeout is None else seconds(timeout),
+        )
+    )
+    if closed["status"] == "expired":
+        return Confirmation(confirmed=False, timed_out=True)
+    return Confirmation(**closed["answer"])

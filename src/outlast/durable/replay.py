@@ -1,0 +1,15 @@
+"""Replaying a history against today's code, with nothing executed and nothing written."""
+
+from outlast.core.journal import History
+from outlast.durable.body import Body, Program, between_tasks
+from outlast.durable.commands import Command
+
+
+async def replay(program: Program, history: History) -> list[Command]:
+    """What the run would be waiting for. Raises Diverged if this code would block it."""
+    body = Body(program, history.origin)
+    try:
+        await between_tasks(body.replay, history.journal)
+        return [] if body.finished else list(body.pending.values())
+    finally:
+        await between_tasks(body.close)

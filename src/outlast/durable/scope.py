@@ -1,0 +1,90 @@
+"""Where the current code is running: in a body, in a step, or outside any run."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from outlast.core.errors import UsageError
+from outlast.core.events import Event
+from outlast.core.journal import Origin
+
+if TYPE_CHECKING:
+    from outlast.durable.body import Body
+    from outlast.durable.host import Host
+
+
+@dataclass(frozen=True)
+class ActiveStep:
+    step_id: str
+    name: str
+    attempt: int
+    """Counted from 1."""
+    idempotency_key: str
+    """The same on every attempt of this step, and different for every other step."""
+
+
+@dataclass(frozen=True)
+class StepScope:
+    origin: Origin
+    step: ActiveStep
+    repeated: bool
+    """Whether this step may have begun before, in an earlier attempt or an earlier process."""
+    emit: Callable[[Event], None]
+    host: "Host"
+    counter: Iterator[int] = field(default_factory=itertools.count)
+    """Numbers what the step starts and waits for, so that its next attempt finds the same."""
+
+
+current: "ContextVar[Body | StepScope | None]" = ContextVar("outlast_scope", default=None)
+
+
+@dataclass(frozen=True)
+class InvocationContext:
+    run_id: str
+    session_id: str | None
+
+    @property
+    def active_step(self) -> ActiveStep | None:
+        """The step in which this is read, even if the context was obtained elsewhere."""
+        scope = current.get()
+        return scope.step if isinstance(scope, StepScope) else None
+
+
+def invocation_context() -> InvocationContext | None:
+    """The run that the calling code belongs to, or None outside any run."""
+    scope = current.get()
+    return InvocationContext(scope.origin.run_id, scope.origin.session_id) if scope else None
+
+
+def current_body() -> "Body | None":
+    scope = current.get()
+    return None if isinstance(scope, StepScope) else scope
+
+
+def require_body(what: str) -> "Body":
+    scope = current.get()
+    if isinstance(scope, StepScope):
+        raise UsageError(
+            f"{what} was called inside the step '{scope.step.name}', and a step cannot pause. "
+            "Call it in the workflow's body and pass its result to the step. To gate an "
+            "agent's tool, list the tool in interrupt_on."
+        )
+    if scope is None:
+        raise UsageError(
+            f"{what} was called outside a run. Start the workflow through a runtime; in a test, "
+            "use the `runtime` fixture of outlast.testing."
+        )
+    return scope
+
+
+def current_step() -> StepScope | None:
+    scope = current.get()
+    return scope if isinstance(scope, StepScope) else None
+
+
+def require_step() -> StepScope:
+    scope = current.get()
+    assert isinstance(scope, StepScope), "only a step's work calls this"
+    return scope

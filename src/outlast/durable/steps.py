@@ -1,0 +1,122 @@
+"""`@step`: a function whose result is journalled, so that once finished it never runs again."""
+
+import copy
+import functools
+import typing
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from outlast.core.codec import Json
+from outlast.core.durations import Duration, seconds
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.fingerprints import canonical, fingerprint
+from outlast.core.ids import checked_label
+from outlast.core.journal import Effect
+from outlast.core.signatures import Signature, invoke
+from outlast.durable.body import Body
+from outlast.durable.commands import Work
+from outlast.durable.scope import current_body
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Step(Generic[P, R]):
+    def __init__(
+        self,
+        function: Callable[P, Any],
+        *,
+        name: str | None,
+        retries: int,
+        timeout: Duration | None,
+        effect: Effect,
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.name = checked_label("A step's name", name or function.__name__)
+        self._signature = Signature(function, f"step '{self.name}'")
+        check_options(self._signature.label, effect, retries)
+        self._effect: Effect = effect
+        self._retries = retries
+        self._timeout = None if timeout is None else seconds(timeout)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        body = current_body()
+        if body is None:
+            return invoke(self._signature.function, *args, **kwargs)
+        return self._journalled(body, self._command(args, kwargs))
+
+    async def _journalled(self, body: Body, command: Work) -> R:
+        return typing.cast(R, await body.issue(command))
+
+    def _command(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Work:
+        signature = self._signature
+        arguments = signature.bind(args, kwargs)
+        output = signature.output
+        try:
+            shown = canonical(arguments)
+        except ValueError as error:
+            problem = f"An argument of the {signature.label} has no JSON form: {error}."
+            raise OutlastError("value_invalid", problem) from None
+        # The body may change an argument after the call, and so may each attempt.
+        frozen = copy.deepcopy(arguments)
+
+        async def perform() -> Json:
+            return output.encode(await signature.call(copy.deepcopy(frozen)))
+
+        return Work(
+            name=self.name,
+            fingerprint=fingerprint([args, kwargs]),
+            input=shown,
+            perform=perform,
+            decode=output.decode,
+            effect=self._effect,
+            retries=self._retries,
+            timeout=self._timeout,
+        )
+
+
+def check_options(label: str, effect: Effect, retries: int) -> None:
+    if effect not in typing.get_args(Effect):
+        raise UsageError(f"The {label} has the effect {effect!r}. Use read, idempotent or once.")
+    if not isinstance(retries, int) or retries < 0:
+        raise UsageError(f"The {label} has retries={retries!r}. Use a whole number from 0.")
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Step[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Step[P, R]: ...
+
+
+@overload
+def step(function: Callable[P, Coroutine[Any, Any, R]], /) -> Step[P, R]: ...
+@overload
+def step(function: Callable[P, R], /) -> Step[P, R]: ...
+@overload
+def step(
+    *,
+    name: str | None = None,
+    retries: int = 3,
+    timeout: Duration | None = None,
+    effect: Effect = "idempotent",
+) -> _Decorator: ...
+def step(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    retries: int = 3,
+    timeout: Duration | None = None,
+    effect: Effect = "idempotent",
+) -> object:
+    """Make a sync or async function a step. Either way, a call to it is awaited.
+
+    Args:
+        name: Its name in the journal. Give the old name here when you rename the function.
+        retries: How many more attempts may follow a failed first one.
+        timeout: The time that each attempt may take.
+        effect: `read`, `idempotent` (may be repeated after a crash) or `once` (never is).
+    """
+    make = functools.partial(Step, name=name, retries=retries, timeout=timeout, effect=effect)
+    return make(function) if function else make

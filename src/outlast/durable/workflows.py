@@ -1,0 +1,133 @@
+"""`@workflow`: an async function that runs as a body."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.ids import checked_name, checked_run_id
+from outlast.core.runs import Concurrency, RunKind
+from outlast.core.schedules import next_tick
+from outlast.core.signatures import Signature
+from outlast.durable.children import RunHandle, start_run
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Workflow(Generic[P, R]):
+    kind: RunKind = "workflow"
+
+    def __init__(
+        self,
+        function: Callable[P, Coroutine[Any, Any, R]],
+        *,
+        name: str | None,
+        concurrency: Concurrency,
+        cron: str | None,
+        timezone: str,
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.name = checked_name("a workflow", name or function.__name__)
+        if not inspect.iscoroutinefunction(function):
+            raise UsageError(f"The workflow '{self.name}' must be defined with `async def`.")
+        self.function = function
+        self.description = inspect.getdoc(function) or ""
+        self.signature = Signature(function, f"workflow '{self.name}'")
+        self.signature.require_named_parameters()
+        if concurrency not in typing.get_args(Concurrency):
+            raise UsageError(
+                f"The workflow '{self.name}' has the concurrency {concurrency!r}. Use concurrent, "
+                "serial or exclusive."
+            )
+        self.concurrency: Concurrency = concurrency
+        self.cron, self.timezone = cron, timezone
+        if cron is not None:
+            next_tick(cron, timezone, datetime.now(UTC))
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        """Run the function in place: as part of the calling body, or else as plain Python."""
+        return self.function(*args, **kwargs)
+
+    async def start(self, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]:
+        """Start it as a run of its own. From inside another run, that is a child."""
+        return await self.options().start(*args, **kwargs)
+
+    def options(self, *, id: str | None = None) -> "Starter[P, R]":
+        """Choose the run's id. Starting again with the same id and input gives the same run."""
+        return Starter(self, None if id is None else checked_run_id(id))
+
+    def validate(self, input: object) -> dict[str, Json]:
+        """The input of a new run as it will be stored."""
+        if not isinstance(input, dict):
+            problem = f"The input of the workflow '{self.name}' must be an object of arguments."
+            raise OutlastError("workflow_input_invalid", problem)
+        try:
+            return self.signature.encode(input)
+        except OutlastError as error:
+            if error.code != "value_invalid":
+                raise
+            raise OutlastError("workflow_input_invalid", error.message) from None
+
+    def prepare(self, input: Json) -> Callable[[], Awaitable[Json]]:
+        arguments = self.signature.decode(input)
+
+        async def main() -> Json:
+            function: Callable[..., Awaitable[R]] = self.function
+            return self.signature.output.encode(await function(**arguments))
+
+        return main
+
+
+@dataclass(frozen=True)
+class Starter(Generic[P, R]):
+    _workflow: Workflow[P, R]
+    _id: str | None
+
+    async def start(self, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]:
+        workflow = self._workflow
+        input = workflow.signature.bind(args, kwargs)
+        run_id = await start_run("workflow", workflow.name, input, self._id)
+        return RunHandle(run_id, workflow.name, workflow.signature.output.decode)
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
+
+
+@overload
+def workflow(function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
+@overload
+def workflow(
+    *,
+    name: str | None = None,
+    concurrency: Concurrency = "concurrent",
+    cron: str | None = None,
+    timezone: str = "UTC",
+) -> _Decorator: ...
+def workflow(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    concurrency: Concurrency = "concurrent",
+    cron: str | None = None,
+    timezone: str = "UTC",
+) -> object:
+    """Make an async function a workflow. Its type hints validate its input and output.
+
+    Args:
+        name: Its name in the API and in stored runs, if that is not the function's.
+        concurrency: `concurrent`, `serial` (its runs take turns) or `exclusive` (alone).
+        cron: When to start it by itself, with no arguments.
+        timezone: The zone in which `cron` is read.
+    """
+    make = functools.partial(
+        Workflow, name=name, concurrency=concurrency, cron=cron, timezone=timezone
+    )
+    return make(function) if function else make
