@@ -1,0 +1,64 @@
+"""What an operator can do to runs that have stopped: revive, fork and prune them."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.errors import OutlastError
+from outlast.core.journal import Entry
+from outlast.core.runs import Run
+from outlast.store import journal, lanes, runs, tables
+from outlast.store.database import Tx, lock
+
+PRUNE_BATCH = 200
+
+
+def revive(
+    tx: Tx, failed: Run, entries: Sequence[Entry], void_waits: Collection[str], now: datetime
+) -> Run:
+    """Queue a failed run again, on a journal from which its failure has been taken."""
+    lane = runs.row_of(tx, failed.id)["lane"]
+    lock(tx, [failed.id, *lanes.keys(failed.kind, failed.parent_id, lane)])
+    if runs.get(tx, failed.id, for_update=True).ended_at != failed.ended_at:
+        raise OutlastError("run_state_conflict", f"The run {failed.id} was just retried.")
+    behind = lanes.enter(tx, failed.kind, failed.name, failed.parent_id, lane)
+    journal.replace(tx, failed.id, entries)
+    tx.execute(tables.waits.delete().where(tables.waits.c.id.in_(void_waits)))
+    queued = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
+    cleared = dict.fromkeys(("error", "ended_at", "cancelled_at"))
+    tx.execute(tables.runs.update().where(tables.runs.c.id == failed.id).values(queued | cleared))
+    return runs.get(tx, failed.id)
+
+
+def fork(tx: Tx, new: runs.NewRun, entries: Sequence[Entry], now: datetime) -> Run:
+    run = runs.admit(tx, new, now)
+    journal.append(tx, run.id, 0, entries)
+    return run
+
+
+def prune(tx: Tx, before: datetime, after: int, dry_run: bool) -> tuple[int, int | None]:
+    """Delete some families whose runs all ended before a time.
+
+    Gives the number of runs, and the value of `after` with which to go on, if any.
+    """
+    table, waits, messages = tables.runs, tables.waits, tables.messages
+    old_roots = sa.select(table.c.number, table.c.id).where(
+        table.c.parent_id.is_(None), table.c.ended_at < before, table.c.number > after
+    )
+    roots = tx.execute(old_roots.order_by(table.c.number).limit(PRUNE_BATCH)).all()
+    count = 0
+    for root in roots:
+        family = sa.select(table.c.id, table.c.ended_at).where(table.c.id.in_(runs.family(root.id)))
+        members = tx.execute(family.with_for_update()).all()
+        needed = sa.select(waits.c.id).where(
+            waits.c.kind == "child", waits.c.awaited, waits.c.token.in_(runs.family(root.id))
+        )
+        if any(m.ended_at is None or m.ended_at >= before for m in members) or tx.scalar(needed):
+            continue
+        count += len(members)
+        if not dry_run:
+            own = messages.c.run_id.in_(runs.family(root.id)) & messages.c.session_id.is_(None)
+            tx.execute(messages.delete().where(own))
+            tx.execute(table.delete().where(table.c.id.in_(runs.family(root.id))))
+    return count, roots[-1].number if len(roots) == PRUNE_BATCH else None

@@ -1,0 +1,49 @@
+"""Column types that behave alike on both databases, whatever a Python string holds."""
+
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Json, dumps, loads
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+
+Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+"""SQLite counts up only in a column that is spelled INTEGER."""
+
+
+class JsonText(sa.TypeDecorator[Json]):
+    """JSON as ASCII text, because Postgres's own JSON types refuse NUL and lone surrogates."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Json, dialect: sa.Dialect) -> str | None:
+        return None if value is None else dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Json:
+        return None if value is None else loads(value)
+
+
+class Label(sa.TypeDecorator[str]):
+    """An id or a name. Looking up text that no database can hold finds nothing."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\1")
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """A time, in microseconds since 1970."""
+
+    impl = sa.BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> int | None:
+        return None if value is None else (value - _EPOCH) // _TICK
+
+    def process_result_value(self, value: int | None, dialect: sa.Dialect) -> datetime | None:
+        return None if value is None else _EPOCH + value * _TICK

@@ -1,0 +1,117 @@
+"""Connections and transactions. Each query runs in a thread, as one transaction."""
+
+import asyncio
+import functools
+import zlib
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from outlast.core.errors import OutlastError
+from outlast.store.columns import Moment
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Tx = sa.Connection
+
+THREADS = 5
+_DEADLOCK = "40P01"
+_LOCK_SPACE = 0x6F75746C
+_LOCKS = 1024
+"""Keys share this many advisory locks, so that no transaction can exhaust the server's."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = create_engine(url)
+        self.is_sqlite = self.engine.dialect.name == "sqlite"
+        self._readers = ThreadPoolExecutor(THREADS, "outlast-read")
+        # SQLite has one writer. Queueing for a thread is fairer than polling for its lock.
+        self._writers = ThreadPoolExecutor(1 if self.is_sqlite else THREADS, "outlast-write")
+
+    async def read(
+        self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), write=False)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
+
+    async def write(
+        self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), write=True)
+        return await asyncio.get_running_loop().run_in_executor(self._writers, work)
+
+    async def close(self) -> None:
+        for threads in (self._readers, self._writers):
+            await asyncio.to_thread(threads.shutdown)
+        self.engine.dispose()
+
+    def _transact(self, query: Callable[[Tx], T], *, write: bool) -> T:
+        while True:
+            try:
+                with self.engine.connect() as tx:
+                    if self.is_sqlite:
+                        tx.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                    result = query(tx)
+                    if write:
+                        tx.commit()
+                    return result
+            except (sa.exc.OperationalError, sa.exc.InterfaceError) as error:
+                if getattr(error.orig, "sqlstate", None) != _DEADLOCK:
+                    where = self.engine.url.render_as_string(hide_password=True).partition("?")[0]
+                    cause = str(error.orig).partition("\n")[0]
+                    problem = f"The database at {where} cannot be used: {cause}"
+                    raise OutlastError("database_unavailable", problem) from None
+
+
+def create_engine(url: str) -> sa.Engine:
+    scheme, _, rest = url.partition("://")
+    options: dict[str, Any] = {"pool_size": 2 * THREADS, "hide_parameters": True}
+    if scheme in ("postgres", "postgresql", "postgresql+psycopg"):
+        return sa.create_engine(
+            f"postgresql+psycopg://{rest}",
+            pool_pre_ping=True,
+            connect_args={"connect_timeout": 10},
+            **options,
+        )
+    if scheme != "sqlite" or rest in ("", "/", "/:memory:"):
+        raise OutlastError(
+            "configuration_invalid",
+            "OUTLAST_DATABASE_URL must be postgresql://user:password@host/name or "
+            "sqlite:///path/to/file.",
+        )
+    engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def lock(tx: Tx, keys: Iterable[str]) -> None:
+    """Keep out other transactions that lock any of these keys. SQLite's writer is alone already."""
+    if tx.dialect.name == "postgresql":
+        for number in sorted({zlib.crc32(key.encode()) % _LOCKS for key in keys}):
+            tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK_SPACE, number)))
+
+
+def insert(tx: Tx, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that can say what happens on a conflict."""
+    return sqlite.insert(table) if tx.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def database_time(tx: Tx) -> datetime:
+    """The database's own clock, on which all machines agree."""
+    if tx.dialect.name == "sqlite":
+        seconds = "(julianday('now') - 2440587.5) * 86400"
+    else:
+        seconds = "extract(epoch FROM clock_timestamp())"
+    micros = sa.literal_column(f"CAST({seconds} * 1000000 AS BIGINT)", Moment)
+    return tx.execute(sa.select(micros)).scalar_one()

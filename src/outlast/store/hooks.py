@@ -1,0 +1,79 @@
+"""Hook tokens: which run listens on each, and the values that arrived before it did."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.runs import Wait
+from outlast.store import runs, waits
+from outlast.store.database import Tx, insert, lock
+from outlast.store.tables import hook_owners, hook_values
+from outlast.store.tables import waits as table
+
+KEPT_FOR = timedelta(days=7)
+MAX_KEPT = 1_000
+
+
+def offer(tx: Tx, token: str, value: Json, by: str | None, now: datetime) -> Wait | None:
+    """The open wait that a value is for. If there is none, the value is kept for the next."""
+    lock(tx, [token])
+    in_time = table.c.expires_at.is_(None) | (table.c.expires_at > now)
+    listening = (table.c.kind == "hook") & (table.c.token == token)
+    if found := waits.where(tx, listening, waits.pending, in_time):
+        return found[0]
+    keep(tx, token, value, by, now)
+    return None
+
+
+def keep(tx: Tx, token: str, value: Json, by: str | None, now: datetime) -> None:
+    kept = sa.select(sa.func.count()).where(_kept(token, now))
+    if tx.execute(kept).scalar_one() >= MAX_KEPT:
+        problem = f"{MAX_KEPT:,} values already wait on the hook {token!r}, and no run reads them."
+        raise OutlastError("hook_backlog_full", problem)
+    row = {"token": token, "value": value, "sent_by": by, "expires_at": now + KEPT_FOR}
+    tx.execute(hook_values.insert(), row)
+
+
+def listen(tx: Tx, wait: Wait, check: Callable[[Json], Json], now: datetime) -> None:
+    """Give an open wait its token, and the oldest kept value that fits it.
+
+    The caller has locked the token. A value that does not fit is left to expire.
+    """
+    token = wait.token or ""
+    claim = {"token": token, "run_id": wait.run_id}
+    tx.execute(insert(tx, hook_owners).on_conflict_do_nothing(), claim)
+    owner = tx.scalar(sa.select(hook_owners.c.run_id).where(hook_owners.c.token == token))
+    if owner != wait.run_id:
+        reason = f"The run {owner} already listens on the hook {token!r}. Use a token of your own."
+        waits.refuse(tx, wait, OutlastError("hook_taken", reason))
+        return
+    oldest_first = hook_values.select().where(_kept(token, now)).order_by(hook_values.c.number)
+    for kept in tx.execute(oldest_first).all():
+        try:
+            value = check(kept.value)
+        except OutlastError:
+            continue
+        if waits.close(
+            tx, table.c.id == wait.id, "answered", now, answer=value, answered_by=kept.sent_by
+        ):
+            tx.execute(hook_values.delete().where(hook_values.c.number == kept.number))
+        runs.tell(tx, wait.run_id, now)
+        return
+
+
+def release(tx: Tx, run_id: str) -> None:
+    """Free the tokens of a run that has ended. Values that it never read end with it."""
+    owned = sa.select(hook_owners.c.token).where(hook_owners.c.run_id == run_id)
+    tx.execute(hook_values.delete().where(hook_values.c.token.in_(owned)))
+    tx.execute(hook_owners.delete().where(hook_owners.c.run_id == run_id))
+
+
+def expire(tx: Tx, now: datetime) -> None:
+    tx.execute(hook_values.delete().where(hook_values.c.expires_at <= now))
+
+
+def _kept(token: str, now: datetime) -> sa.ColumnElement[bool]:
+    return (hook_values.c.token == token) & (hook_values.c.expires_at > now)

@@ -1,0 +1,51 @@
+"""Reading and appending a run's journal and its stored events."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.events import EVENTS, Event
+from outlast.core.journal import ENTRIES, Entry, History, Origin
+from outlast.store import runs
+from outlast.store.database import Tx
+from outlast.store.tables import events, journal
+
+_APPEND_ENTRIES = journal.insert()
+_APPEND_EVENTS = events.insert()
+_BATCHES_PER_READ = 200
+
+
+def history(tx: Tx, run_id: str, now: datetime) -> History:
+    """A run's whole past. One that has not begun is given `now` as its beginning."""
+    run = runs.row_of(tx, run_id)
+    shared = {key: run[key] for key in ("kind", "name", "input", "session_id", "seed")}
+    rows = sa.select(journal.c.entry).where(journal.c.run_id == run_id).order_by(journal.c.position)
+    return History(
+        origin=Origin(run_id=run_id, started_at=run["epoch"] or now, **shared),
+        journal=ENTRIES.validate_python(tx.scalars(rows).all()),
+    )
+
+
+def append(tx: Tx, run_id: str, position: int, entries: Sequence[Entry]) -> None:
+    if entries:
+        numbered = enumerate(entries, position)
+        rows = [{"run_id": run_id, "position": n, "entry": entry} for n, entry in numbered]
+        tx.execute(_APPEND_ENTRIES, rows)
+
+
+def replace(tx: Tx, run_id: str, entries: Sequence[Entry]) -> None:
+    tx.execute(journal.delete().where(journal.c.run_id == run_id))
+    append(tx, run_id, 0, entries)
+
+
+def append_events(tx: Tx, run_id: str, batch: Sequence[Event]) -> None:
+    if batch:
+        tx.execute(_APPEND_EVENTS, {"run_id": run_id, "last_seq": batch[-1].seq, "batch": batch})
+
+
+def events_after(tx: Tx, run_id: str, seq: int) -> list[Event]:
+    """The next stored events, though perhaps not all of them."""
+    rows = sa.select(events.c.batch).where(events.c.run_id == run_id, events.c.last_seq > seq)
+    batches = tx.scalars(rows.order_by(events.c.last_seq).limit(_BATCHES_PER_READ))
+    return EVENTS.validate_python([e for batch in batches for e in batch if e["seq"] > seq])

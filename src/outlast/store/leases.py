@@ -1,0 +1,124 @@
+"""Who drives which run: workers, their heartbeats, and claiming and losing a run.
+
+A lease has a fence, a token that changes with every claim and every commit. Only the worker that
+knows the current one can write, so one that was frozen and replaced can do no harm.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from secrets import token_hex
+
+import sqlalchemy as sa
+
+from outlast.store.database import Tx, database_time, insert
+from outlast.store.runs import unfinished
+from outlast.store.tables import leases, runs, workers
+
+SEQ_GAP = 10_000
+"""How many events a worker may show before it has stored them. A crash skips that many ids."""
+
+SUSPECT = 2
+"""After this many crashes with no progress, a run is tried apart from other such runs."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    run_id: str
+    fence: str
+    seq: int
+    lane: str | None
+    behind: bool
+    begun: bool
+    crashes: int
+
+
+@dataclass(frozen=True)
+class Peer:
+    id: str
+    programs: list[str]
+    silent_for: timedelta
+
+
+@dataclass(frozen=True)
+class Due:
+    with_news: list[str]
+    """Runs that this worker holds."""
+    unclaimed: list[str]
+    next_at: datetime | None
+
+
+def due(
+    tx: Tx, worker_id: str, now: datetime, limit: int, foreign: Collection[str], suspects: bool
+) -> Due:
+    """What a worker should look at. `foreign` names programs that only its peers have."""
+    ripe = sa.select(runs.c.id, runs.c.crashes).where(runs.c.wake_at <= now)
+    holder = sa.select(leases.c.worker_id).where(leases.c.run_id == runs.c.id).scalar_subquery()
+    free = ripe.where(holder.is_(None), (runs.c.kind + ":" + runs.c.name).not_in(foreign))
+    if not suspects:
+        free = free.where(runs.c.crashes < SUSPECT)
+    found = tx.execute(free.order_by(runs.c.wake_at).limit(limit)).all()
+    trusted = [row.id for row in found if row.crashes < SUSPECT]
+    mine = sa.select(leases.c.run_id).where(leases.c.worker_id == worker_id)
+    news = sa.select(runs.c.wake_at).where(runs.c.id == leases.c.run_id).scalar_subquery()
+    return Due(
+        with_news=list(tx.scalars(mine.where(news.is_not(None)))),
+        unclaimed=trusted + [row.id for row in found if row.crashes >= SUSPECT][:1],
+        next_at=tx.scalar(sa.select(sa.func.min(runs.c.wake_at)).where(runs.c.wake_at > now)),
+    )
+
+
+def claim(tx: Tx, worker_id: str, run_ids: list[str], now: datetime) -> list[Claim]:
+    """Take those of the runs that are still due and that nobody else has taken."""
+    vacant = sa.select(leases.c.run_id, leases.c.seq).where(
+        leases.c.run_id.in_(run_ids), leases.c.worker_id.is_(None)
+    )
+    seqs = {row.run_id: row.seq for row in tx.execute(vacant.with_for_update(skip_locked=True))}
+    start = runs.update().where(runs.c.id.in_(seqs), runs.c.wake_at <= now, unfinished)
+    facts = (runs.c.id, runs.c.lane, runs.c.behind, runs.c.started_at, runs.c.crashes)
+    won = tx.execute(start.values(status="running", wake_at=None, error=None).returning(*facts))
+    fence = token_hex(8)
+    claims = [
+        Claim(r.id, fence, seqs[r.id], r.lane, r.behind, r.started_at is not None, r.crashes)
+        for r in won
+    ]
+    taken = leases.update().where(leases.c.run_id.in_([c.run_id for c in claims]))
+    tx.execute(taken.values(worker_id=worker_id, fence=fence))
+    return sorted(claims, key=lambda c: run_ids.index(c.run_id))
+
+
+def heartbeat(tx: Tx, worker_id: str, programs: list[str]) -> list[Peer]:
+    """Say that this worker lives, and learn of the others."""
+    now = database_time(tx)
+    alive = {"programs": programs, "seen_at": now}
+    row = insert(tx, workers).values(id=worker_id, **alive)
+    tx.execute(row.on_conflict_do_update(index_elements=["id"], set_=alive))
+    others = tx.execute(workers.select().where(workers.c.id != worker_id))
+    return [Peer(other.id, other.programs, now - other.seen_at) for other in others]
+
+
+def recover(
+    tx: Tx, worker_id: str, driven: Collection[str], dead: Collection[str], now: datetime
+) -> None:
+    """Queue the runs that nobody drives: those of dead workers, and any that this one dropped."""
+    if dead:
+        tx.execute(workers.delete().where(workers.c.id.in_(dead)))
+    orphaned = (leases.c.worker_id > "") & leases.c.worker_id.not_in(sa.select(workers.c.id))
+    dropped = (leases.c.worker_id == worker_id) & leases.c.run_id.not_in(driven)
+    _release(tx, orphaned, now, crashed=True)
+    _release(tx, dropped, now, crashed=True)
+
+
+def retire(tx: Tx, worker_id: str, now: datetime) -> None:
+    """Forget a worker that stops in good order, and queue the runs that it still held."""
+    tx.execute(workers.delete().where(workers.c.id == worker_id))
+    _release(tx, leases.c.worker_id == worker_id, now, crashed=False)
+
+
+def _release(tx: Tx, which: sa.ColumnElement[bool], now: datetime, *, crashed: bool) -> None:
+    freed = (
+        leases.update().where(which).values(worker_id=None, fence="", seq=leases.c.seq + SEQ_GAP)
+    )
+    if run_ids := tx.scalars(freed.returning(leases.c.run_id)).all():
+        again = {"status": "queued", "wake_at": now, "crashes": runs.c.crashes + int(crashed)}
+        tx.execute(runs.update().where(runs.c.id.in_(run_ids), unfinished).values(again))

@@ -1,0 +1,63 @@
+"""The messages of agent runs. They are only ever added, each pointing to the one before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.journal import Origin
+from outlast.core.messages import Message
+from outlast.store.database import Tx, insert
+from outlast.store.tables import messages, sessions
+
+
+@dataclass(frozen=True)
+class Stored:
+    run_id: str
+    message: Message
+
+
+def append(tx: Tx, origin: Origin, added: Sequence[Message], now: datetime) -> None:
+    if not added:
+        return
+    home = {"run_id": origin.run_id, "agent": origin.name, "session_id": origin.session_id}
+    rows = [
+        {**home, "id": m.id, "parent_id": m.parent_id, "message": m, "created_at": now}
+        for m in added
+    ]
+    tx.execute(insert(tx, messages).on_conflict_do_nothing(), rows)
+    if origin.session_id is not None:
+        moved = {"head_id": added[-1].id, "updated_at": now}
+        session = insert(tx, sessions).values(agent=origin.name, id=origin.session_id, **moved)
+        tx.execute(session.on_conflict_do_update(index_elements=["agent", "id"], set_=moved))
+
+
+def head(tx: Tx, agent: str, session_id: str) -> str | None:
+    """The latest message of a session, which is the tip of its current branch."""
+    session = (sessions.c.agent == agent) & (sessions.c.id == session_id)
+    found: str | None = tx.scalar(sa.select(sessions.c.head_id).where(session))
+    return found
+
+
+def branch(tx: Tx, tip: str | None) -> list[Message]:
+    """The conversation that ends in a message, oldest first."""
+    link = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
+    chain = link.where(messages.c.id == tip).cte(recursive=True)
+    chain = chain.union_all(link.where(messages.c.id == chain.c.parent_id))
+    rows = tx.scalars(sa.select(chain.c.message).order_by(chain.c.number))
+    return [Message.model_validate(row) for row in rows]
+
+
+def of_session(tx: Tx, agent: str, session_id: str) -> list[Stored]:
+    """Every branch of a session, oldest message first."""
+    return _stored(tx, (messages.c.agent == agent) & (messages.c.session_id == session_id))
+
+
+def of_run(tx: Tx, run_id: str) -> list[Message]:
+    return [stored.message for stored in _stored(tx, messages.c.run_id == run_id)]
+
+
+def _stored(tx: Tx, which: sa.ColumnElement[bool]) -> list[Stored]:
+    rows = sa.select(messages.c.run_id, messages.c.message).where(which).order_by(messages.c.number)
+    return [Stored(row.run_id, Message.model_validate(row.message)) for row in tx.execute(rows)]

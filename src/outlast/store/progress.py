@@ -1,0 +1,146 @@
+"""The driver's two transactions: hearing a run's news, and committing its progress.
+
+Journal entries, events, messages, waits and the run's status change together or not at all, so
+a crash at any moment leaves a run that can be replayed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from secrets import token_hex
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Json
+from outlast.core.events import Event, MessageAdded, ToolReturned
+from outlast.core.journal import Entry, Origin
+from outlast.core.runs import UNFINISHED, Run, RunError, RunStatus, Wait
+from outlast.store import hooks, journal, lanes, ledger, runs, tables, waits
+from outlast.store.database import Tx, lock
+from outlast.store.tables import leases
+
+_PASS_FENCE = leases.update().where(
+    leases.c.run_id == sa.bindparam("run"), leases.c.fence == sa.bindparam("known")
+)
+
+
+class LeaseLost(Exception):
+    """Another worker has the run now."""
+
+
+@dataclass(frozen=True)
+class Rest:
+    """How a run leaves its worker: parked, blocked, handed over or ended."""
+
+    status: RunStatus
+    wake_at: datetime | None = None
+    output: Json = None
+    error: RunError | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+@dataclass
+class Progress:
+    entries: list[Entry] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    opened: list[tuple[Wait, Callable[[Json], Json]]] = field(default_factory=list)
+    """New waits, each with the check for values that arrived early."""
+    settled: list[str] = field(default_factory=list)
+    """Waits that the body no longer awaits."""
+    facts: dict[str, object] = field(default_factory=dict)
+    """Columns of the run that change."""
+    rest: Rest | None = None
+    fence: str = field(default_factory=lambda: token_hex(8))
+
+    @property
+    def empty(self) -> bool:
+        changes = (self.entries, self.events, self.opened, self.settled, self.facts, self.rest)
+        return not any(changes)
+
+
+@dataclass(frozen=True)
+class Lease:
+    origin: Origin
+    lane: str | None
+    fence: str
+    position: int
+    seq: int
+
+
+@dataclass(frozen=True)
+class News:
+    waits: list[Wait]
+    children: dict[str, Run]
+    cancelled_at: datetime | None
+
+
+def hear(tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False) -> News:
+    """Expire overdue waits, and give those that have closed since the body last heard."""
+    run_id, table = lease.origin.run_id, tables.waits
+    if not _pass_fence(tx, lease, lease.fence):
+        raise LeaseLost
+    heard = tables.runs.update().where(tables.runs.c.id == run_id).values(wake_at=None)
+    cancelled_at = tx.scalar(heard.returning(tables.runs.c.cancelled_at))
+    awaited = (table.c.run_id == run_id) & table.c.awaited
+    waits.close(tx, awaited & (table.c.expires_at <= now), "expired", table.c.expires_at)
+    found = waits.where(tx, awaited if open_too else awaited & ~waits.pending)
+    ended = [w.token for w in found if w.kind == "child" and w.token and w.status == "answered"]
+    return News(found, {child: runs.get(tx, child) for child in ended}, cancelled_at)
+
+
+def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
+    """Store progress, and say whether the worker still holds the run. Safe to repeat."""
+    run_id, rest = lease.origin.run_id, progress.rest
+    keys = [wait.token for wait, _ in progress.opened if wait.token]
+    lock(tx, [*keys, run_id, lease.lane or run_id] if rest and rest.final else keys)
+    if not _pass_fence(tx, lease, progress.fence):
+        row = tx.execute(leases.select().where(leases.c.run_id == run_id)).first()
+        if row is None or row.fence != progress.fence:
+            raise LeaseLost
+        return row.worker_id is not None  # It was stored before, and only the reply was lost.
+    if progress.facts:
+        _update(tx, run_id, **progress.facts)
+    journal.append(tx, run_id, lease.position, progress.entries)
+    journal.append_events(tx, run_id, progress.events)
+    said = [e.message for e in progress.events if isinstance(e, MessageAdded | ToolReturned)]
+    ledger.append(tx, lease.origin, said, now)
+    waits.settle(tx, progress.settled, now)
+    for wait, check in progress.opened:
+        waits.add(tx, wait)
+        if wait.kind == "hook":
+            hooks.listen(tx, wait, check, now)
+    return rest is None or not _leave(tx, lease, rest, now)
+
+
+def _pass_fence(tx: Tx, lease: Lease, fence: str) -> bool:
+    values = {"run": lease.origin.run_id, "known": lease.fence, "fence": fence, "seq": lease.seq}
+    return tx.execute(_PASS_FENCE, values).rowcount == 1
+
+
+def _leave(tx: Tx, lease: Lease, rest: Rest, now: datetime) -> bool:
+    run_id = lease.origin.run_id
+    news = sa.select(tables.runs.c.wake_at).where(tables.runs.c.id == run_id)
+    news_at = tx.scalar(news.with_for_update(key_share=True))
+    if rest.status == "waiting" and news_at:
+        return False  # Parking now would only be followed by a replay.
+    tx.execute(leases.update().where(leases.c.run_id == run_id).values(worker_id=None))
+    result = {"status": rest.status, "output": rest.output, "error": rest.error, "crashes": 0}
+    if not rest.final:
+        _update(tx, run_id, wake_at=news_at or rest.wake_at, **result)
+        return True
+    _update(tx, run_id, wake_at=None, ended_at=now, **result)
+    waits.close(tx, tables.waits.c.run_id == run_id, "cancelled", now)
+    waits.close_on_child(tx, run_id, rest.status, now)
+    hooks.release(tx, run_id)
+    if rest.status == "cancelled":
+        runs.cancel_family(tx, run_id, now)
+    if lease.lane:
+        lanes.pass_on(tx, lease.lane, now)
+    return True
+
+
+def _update(tx: Tx, run_id: str, **values: object) -> None:
+    tx.execute(tables.runs.update().where(tables.runs.c.id == run_id).values(values))

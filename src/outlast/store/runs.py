@@ -1,0 +1,139 @@
+"""Runs: admitting one, finding them, and telling one that it has news."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from secrets import token_hex
+from typing import Any
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.runs import UNFINISHED, Page, Run, RunKind
+from outlast.store import lanes
+from outlast.store.database import Tx, lock
+from outlast.store.paging import matching, page
+from outlast.store.tables import leases, runs
+
+unfinished = runs.c.status.in_(UNFINISHED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewRun:
+    id: str
+    kind: RunKind
+    name: str
+    input: Json
+    request: str
+    session_id: str | None = None
+    parent_id: str | None = None
+    forked_from: str | None = None
+    lane: str | None = None
+    seed: str = field(default_factory=lambda: token_hex(16))
+    epoch: datetime | None = None
+
+
+def admit(tx: Tx, new: NewRun, now: datetime) -> Run:
+    """Queue a run. Asking again for the same id and request gives the run that is there."""
+    lock(tx, [new.id, *lanes.keys(new.kind, new.parent_id, new.lane)])
+    if earlier := repeated(tx, new.id, new.request):
+        return earlier
+    if new.parent_id and get(tx, new.parent_id, for_update=True).finished:
+        raise OutlastError("run_state_conflict", f"The run {new.parent_id} has already ended.")
+    behind = lanes.enter(tx, new.kind, new.name, new.parent_id, new.lane)
+    state = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
+    row = {**vars(new), **state, "created_at": now, "crashes": 0}
+    tx.execute(runs.insert(), row)
+    tx.execute(leases.insert(), {"run_id": new.id, "fence": "", "seq": 0})
+    return Run.model_validate(row)
+
+
+def repeated(tx: Tx, run_id: str, request: str) -> Run | None:
+    """The run that an earlier copy of this request made."""
+    row = tx.execute(runs.select().where(runs.c.id == run_id)).mappings().first()
+    if row and row["request"] != request:
+        raise OutlastError(
+            "idempotency_conflict",
+            f"That key or id already started the run {run_id} with another request. Use a new one.",
+        )
+    return None if row is None else Run.model_validate(row)
+
+
+def latest_for(tx: Tx, request: str, since: datetime) -> Run | None:
+    recent = runs.select().where(runs.c.request == request, runs.c.created_at >= since)
+    row = tx.execute(recent.order_by(runs.c.number.desc()).limit(1)).mappings().first()
+    return None if row is None else Run.model_validate(row)
+
+
+def row_of(tx: Tx, run_id: str, *, for_update: bool = False) -> sa.RowMapping:
+    query = runs.select().where(runs.c.id == run_id)
+    row = tx.execute(query.with_for_update(key_share=True) if for_update else query).first()
+    if row is None:
+        raise OutlastError("run_not_found", f"There is no run {run_id[:200]!r}.")
+    return row._mapping
+
+
+def get(tx: Tx, run_id: str, *, for_update: bool = False) -> Run:
+    return Run.model_validate(row_of(tx, run_id, for_update=for_update))
+
+
+def find(tx: Tx, run_id: str) -> Run | None:
+    row = tx.execute(runs.select().where(runs.c.id == run_id)).mappings().first()
+    return None if row is None else Run.model_validate(row)
+
+
+def search(
+    tx: Tx,
+    equal: Mapping[str, object],
+    since: datetime | None,
+    until: datetime | None,
+    cursor: str | None,
+    limit: int,
+) -> Page[Run]:
+    rows = matching(runs, equal)
+    if since:
+        rows = rows.where(runs.c.created_at >= since)
+    if until:
+        rows = rows.where(runs.c.created_at < until)
+    return page(tx, rows, Run.model_validate, cursor, limit)
+
+
+def unfinished_ids(tx: Tx) -> Sequence[str]:
+    return tx.scalars(sa.select(runs.c.id).where(unfinished).order_by(runs.c.number)).all()
+
+
+def family(run_id: str) -> sa.Select[Any]:
+    """The ids of a run and of all its descendants."""
+    tree = sa.select(runs.c.id).where(runs.c.id == run_id).cte(recursive=True, nesting=True)
+    tree = tree.union_all(sa.select(runs.c.id).where(runs.c.parent_id == tree.c.id))
+    return sa.select(tree.c.id)
+
+
+def wake(tx: Tx, which: sa.ColumnElement[bool], now: datetime, **values: object) -> None:
+    """Have a worker look at these runs, whether they are parked or held."""
+    status = sa.case((runs.c.status == "waiting", "queued"), else_=runs.c.status)
+    tx.execute(runs.update().where(which, unfinished).values(wake_at=now, status=status, **values))
+
+
+def tell(tx: Tx, run_id: str, now: datetime) -> None:
+    """Wake a run for its news, unless it has yet to get its turn."""
+    wake(tx, (runs.c.id == run_id) & ~runs.c.behind, now)
+
+
+def wake_blocked(tx: Tx, now: datetime) -> None:
+    wake(tx, runs.c.status == "blocked", now)
+
+
+def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
+    """Ask a run and its descendants to stop. Asking again does not interrupt their clean-up."""
+    run = get(tx, run_id, for_update=True)
+    if run.status in ("completed", "failed"):
+        raise OutlastError("run_state_conflict", f"The run {run_id} has already {run.status}.")
+    if row_of(tx, run_id)["cancelled_at"] is None:
+        cancel_family(tx, run_id, now)
+    return get(tx, run_id)
+
+
+def cancel_family(tx: Tx, run_id: str, now: datetime) -> None:
+    wake(tx, runs.c.id.in_(family(run_id)) & runs.c.cancelled_at.is_(None), now, cancelled_at=now)

@@ -1,0 +1,54 @@
+"""The conditions on which someone who follows a run stops waiting for it."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.store import lanes, runs, tables, waits
+from outlast.store.database import Tx
+
+Condition = Callable[[Tx, str, datetime], bool]
+
+
+def exists(tx: Tx, run_id: str, now: datetime) -> bool:
+    return bool(runs.row_of(tx, run_id))
+
+
+def finished(tx: Tx, run_id: str, now: datetime) -> bool:
+    return runs.get(tx, run_id).finished
+
+
+def stopped(tx: Tx, run_id: str, now: datetime) -> bool:
+    """Finished, or blocked until other code arrives."""
+    run = runs.get(tx, run_id)
+    return run.finished or (run.status == "blocked" and run.wake_at is None)
+
+
+def resting(tx: Tx, run_id: str, now: datetime) -> bool:
+    """Stopped, or with nothing to do before an answer, a hook or the end of a sleep."""
+    if stopped(tx, run_id, now):
+        return True
+    run, table = runs.row_of(tx, run_id), tables.runs
+    if run["behind"]:
+        ahead = lanes.holder(tx, run["lane"])
+        held = ahead is not None and resting(tx, ahead, now) and not finished(tx, ahead, now)
+        return held and run["wake_at"] is None
+    reasons = sa.select(tables.waits.c.id).where(
+        waits.pending,
+        tables.waits.c.kind != "child",
+        tables.waits.c.run_id.in_(runs.family(run_id)),
+    )
+    family = sa.select(table.c.id).where(table.c.id.in_(runs.family(run_id)))
+    holding = sa.select(tables.waits.c.run_id).where(waits.pending, ~tables.waits.c.awaited)
+    moving = table.c.status.in_(("queued", "running")) & table.c.id.not_in(holding)
+    if tx.scalar(family.where(moving | (table.c.wake_at <= now)).limit(1)):
+        return False
+    return bool(tx.scalar(reasons.limit(1)) or tx.scalar(family.where(table.c.status == "blocked")))
+
+
+def needs_person(tx: Tx, run_id: str, now: datetime) -> bool:
+    """Stopped, or resting until somebody answers."""
+    return stopped(tx, run_id, now) or (
+        resting(tx, run_id, now) and bool(waits.holding_up(tx, run_id))
+    )

@@ -1,0 +1,172 @@
+"""The schema. A change here needs a migration, and a test holds the two equal."""
+
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, MetaData, Table
+
+from outlast.store.columns import JsonText, Label, Moment, Serial
+
+metadata = MetaData()
+
+
+def _run_id(*, primary_key: bool = False) -> Column[str]:
+    reference = ForeignKey("outlast_runs.id", ondelete="CASCADE")
+    return Column("run_id", Label, reference, nullable=False, primary_key=primary_key)
+
+
+runs = Table(
+    "outlast_runs",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Label, nullable=False, unique=True),
+    Column("kind", Label, nullable=False),
+    Column("name", Label, nullable=False),
+    Column("status", Label, nullable=False),
+    Column("input", JsonText),
+    Column("output", JsonText),
+    Column("error", JsonText),
+    Column("session_id", Label),
+    Column("parent_id", Label),
+    Column("forked_from", Label),
+    Column("created_at", Moment, nullable=False),
+    Column("started_at", Moment),
+    Column("ended_at", Moment),
+    # A digest of what was asked, by which a repeated request is told from a different one.
+    Column("request", Label, nullable=False),
+    # Where the body's random numbers and clock begin. A fork inherits both.
+    Column("seed", Label, nullable=False),
+    Column("epoch", Moment),
+    # Runs of one lane take turns. All but one are behind.
+    Column("lane", Label),
+    Column("behind", Boolean, nullable=False),
+    # When a worker should look at the run: now if there is news, or at its next deadline.
+    Column("wake_at", Moment),
+    Column("cancelled_at", Moment),
+    Column("crashes", Integer, nullable=False),
+    Index("outlast_runs_by_wake", "wake_at"),
+    Index("outlast_runs_by_status", "status", "number"),
+    Index("outlast_runs_by_name", "name", "number"),
+    Index("outlast_runs_by_session", "session_id", "number"),
+    Index("outlast_runs_by_lane", "lane", "ended_at", "number"),
+    Index("outlast_runs_by_parent", "parent_id"),
+    Index("outlast_runs_by_request", "request"),
+)
+
+# Apart from the run, so that a step's commit rewrites a small row and not the run's input.
+leases = Table(
+    "outlast_leases",
+    metadata,
+    _run_id(primary_key=True),
+    Column("worker_id", Label),
+    Column("fence", Label, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Index("outlast_leases_by_worker", "worker_id"),
+)
+
+journal = Table(
+    "outlast_journal",
+    metadata,
+    _run_id(primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("entry", JsonText, nullable=False),
+)
+
+events = Table(
+    "outlast_events",
+    metadata,
+    _run_id(primary_key=True),
+    Column("last_seq", BigInteger, primary_key=True),
+    Column("batch", JsonText, nullable=False),
+)
+
+waits = Table(
+    "outlast_waits",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Label, nullable=False, unique=True),
+    _run_id(),
+    Column("kind", Label, nullable=False),
+    Column("status", Label, nullable=False),
+    Column("title", JsonText, nullable=False),
+    Column("topic", Label),
+    Column("token", Label),
+    Column("payload", JsonText),
+    Column("schema", JsonText),
+    Column("answer", JsonText),
+    Column("answered_by", JsonText),
+    Column("reason", JsonText),
+    Column("created_at", Moment, nullable=False),
+    Column("expires_at", Moment),
+    Column("closed_at", Moment),
+    # Whether the run's body has yet to hear how the wait closed.
+    Column("awaited", Boolean, nullable=False),
+    Index("outlast_waits_by_run", "run_id", "awaited"),
+    Index("outlast_waits_by_status", "status", "number"),
+    Index("outlast_waits_by_token", "token", "status"),
+)
+
+hook_owners = Table(
+    "outlast_hook_owners",
+    metadata,
+    Column("token", Label, primary_key=True),
+    _run_id(),
+    Index("outlast_hook_owners_by_run", "run_id"),
+)
+
+hook_values = Table(
+    "outlast_hook_values",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("token", Label, nullable=False),
+    Column("value", JsonText),
+    Column("sent_by", JsonText),
+    Column("expires_at", Moment, nullable=False),
+    Index("outlast_hook_values_by_token", "token", "number"),
+)
+
+sessions = Table(
+    "outlast_sessions",
+    metadata,
+    Column("agent", Label, primary_key=True),
+    Column("id", Label, primary_key=True),
+    Column("head_id", Label, nullable=False),
+    Column("updated_at", Moment, nullable=False),
+)
+
+# A session's messages outlive the runs that wrote them, so `run_id` is no foreign key.
+messages = Table(
+    "outlast_messages",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Label, nullable=False, unique=True),
+    Column("parent_id", Label),
+    Column("run_id", Label, nullable=False),
+    Column("agent", Label, nullable=False),
+    Column("session_id", Label),
+    Column("message", JsonText, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Index("outlast_messages_by_session", "agent", "session_id", "number"),
+    Index("outlast_messages_by_run", "run_id"),
+)
+
+schedules = Table(
+    "outlast_schedules",
+    metadata,
+    Column("name", Label, primary_key=True),
+    Column("workflow", Label, nullable=False),
+    Column("input", JsonText),
+    Column("cron", Label, nullable=False),
+    Column("timezone", Label, nullable=False),
+    Column("declared", Boolean, nullable=False),
+    Column("next_at", Moment, nullable=False),
+    Column("last_at", Moment),
+    Column("last_run_id", Label),
+    Column("last_error", JsonText),
+    Index("outlast_schedules_by_next", "next_at"),
+)
+
+workers = Table(
+    "outlast_workers",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("programs", JsonText, nullable=False),
+    Column("seen_at", Moment, nullable=False),
+)

@@ -1,0 +1,122 @@
+"""The one table of pauses. A wait closes once: by an answer, by its deadline, or with its run."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.runs import FOR_PEOPLE, Page, Wait, WaitKind, WaitStatus
+from outlast.store import lanes, runs
+from outlast.store.database import Tx, insert, lock
+from outlast.store.paging import PAGE, matching, page
+from outlast.store.tables import waits
+
+pending = waits.c.status == "pending"
+
+
+def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
+    row = {**wait.model_dump(by_alias=True), "awaited": awaited}
+    tx.execute(insert(tx, waits).on_conflict_do_nothing(), row)
+    if wait.kind != "child" or wait.token is None:
+        return
+    try:
+        if (child := runs.get(tx, wait.token)).finished:
+            close_on_child(tx, child.id, child.status, wait.created_at)
+    except OutlastError as pruned:
+        refuse(tx, wait, pruned)
+
+
+def refuse(tx: Tx, wait: Wait, why: OutlastError) -> None:
+    """Close a wait that can never be answered. The body gets the error."""
+    values = {"answer": {"code": why.code}, "reason": why.message}
+    close(tx, waits.c.id == wait.id, "cancelled", wait.created_at, **values)
+    runs.tell(tx, wait.run_id, wait.created_at)
+
+
+def hold(tx: Tx, wait: Wait) -> None:
+    """Open a wait that a step sits out in memory. Its next attempt finds the same row."""
+    lock(tx, [wait.token or wait.id])
+    tx.execute(waits.delete().where(waits.c.id == wait.id, waits.c.status == "cancelled"))
+    add(tx, wait, awaited=False)
+
+
+def get(tx: Tx, wait_id: str) -> Wait:
+    row = tx.execute(waits.select().where(waits.c.id == wait_id)).mappings().first()
+    if row is None:
+        raise OutlastError("wait_not_found", f"There is no wait {wait_id[:200]!r}.")
+    return Wait.model_validate(row)
+
+
+def where(tx: Tx, *conditions: sa.ColumnElement[bool]) -> list[Wait]:
+    rows = tx.execute(waits.select().where(*conditions).order_by(waits.c.number)).mappings()
+    return [Wait.model_validate(row) for row in rows]
+
+
+def search(
+    tx: Tx,
+    equal: Mapping[str, object],
+    *,
+    kinds: Collection[WaitKind] = (),
+    family: str | None = None,
+    cursor: str | None = None,
+    limit: int = PAGE,
+) -> Page[Wait]:
+    rows = matching(waits, equal)
+    if kinds:
+        rows = rows.where(waits.c.kind.in_(kinds))
+    if family is not None:
+        rows = rows.where(waits.c.run_id.in_(runs.family(family)))
+    return page(tx, rows, Wait.model_validate, cursor, limit)
+
+
+def holding_up(tx: Tx, run_id: str) -> list[Wait]:
+    """What people must answer for a run to go on: for itself, its children or the run ahead."""
+    run = runs.row_of(tx, run_id)
+    first = lanes.holder(tx, run["lane"]) if run["behind"] else None
+    family = runs.family(first or run_id)
+    return where(tx, pending, waits.c.kind.in_(FOR_PEOPLE), waits.c.run_id.in_(family))
+
+
+def require_open(wait: Wait, now: datetime) -> None:
+    late = wait.expires_at is not None and wait.expires_at <= now
+    if wait.status != "pending" or late:
+        how = "has expired" if wait.status in ("pending", "expired") else f"was {wait.status}"
+        who = f" by {wait.answered_by}" if wait.answered_by else ""
+        raise OutlastError("wait_closed", f"The wait {wait.id} {how}{who}, and that stands.")
+
+
+def answer(
+    tx: Tx, wait: Wait, value: Json, by: str | None, reason: str | None, now: datetime
+) -> Wait:
+    """Record the first answer. Raises `wait_closed` for any other."""
+    runs.tell(tx, wait.run_id, now)  # First, because the run's row orders all that concerns it.
+    require_open(get(tx, wait.id), now)
+    values = {"answer": value, "answered_by": by, "reason": reason}
+    if not close(tx, waits.c.id == wait.id, "answered", now, **values):
+        require_open(get(tx, wait.id), now)
+    return get(tx, wait.id)
+
+
+def close(
+    tx: Tx, which: sa.ColumnElement[bool], status: WaitStatus, at: object, **values: object
+) -> int:
+    closing = waits.update().where(which, pending).values(status=status, closed_at=at, **values)
+    return tx.execute(closing).rowcount
+
+
+def close_on_child(tx: Tx, child_id: str, status: str, now: datetime) -> None:
+    """Answer everyone who waits for a run that has ended. The caller has locked its id."""
+    watching = (waits.c.kind == "child") & (waits.c.token == child_id)
+    for run_id in set(tx.scalars(sa.select(waits.c.run_id).where(watching, pending))):
+        runs.tell(tx, run_id, now)
+        close(tx, watching & (waits.c.run_id == run_id), "answered", now, answer={"status": status})
+
+
+def settle(tx: Tx, wait_ids: list[str], now: datetime) -> None:
+    """The body has heard of these waits, or has lost interest, which cancels one still open."""
+    for start in range(0, len(wait_ids), 1_000):
+        these = waits.c.id.in_(wait_ids[start : start + 1_000])
+        close(tx, these, "cancelled", now)
+        tx.execute(waits.update().where(these).values(awaited=False))
