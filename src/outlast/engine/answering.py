@@ -1,0 +1,92 @@
+"""Closing waits from outside. A value is checked while its wait can still stay open."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from outlast.core.codec import Codec, Json
+from outlast.core.errors import OutlastError, explain
+from outlast.core.ids import checked_label, wait_id
+from outlast.core.runs import Wait
+from outlast.durable.approvals import ApprovalAnswer
+from outlast.durable.commands import Pause
+from outlast.durable.divergence import Diverged
+from outlast.durable.questions import Answers, ConfirmationAnswer, Question
+from outlast.durable.replay import replay
+from outlast.engine.site import Site
+from outlast.store import hooks, journal, waits
+
+M = TypeVar("M", bound=BaseModel)
+
+_ANSWER = Codec[Json](Json, "The answer")
+
+
+async def answer(site: Site, wait: Wait, given: object, by: str | None) -> Wait:
+    waits.require_open(wait, site.clock.now())
+    try:
+        value, reason = await _checked(site, wait, _ANSWER.encode(given))
+    except OutlastError as error:
+        if error.code != "value_invalid":
+            raise
+        raise OutlastError("answer_invalid", error.message) from None
+    closed = await site.database.write(waits.answer, wait, value, by, reason, site.clock.now())
+    site.nudge.set()
+    return closed
+
+
+async def resume_hook(site: Site, token: str, given: object, by: str | None) -> Wait | None:
+    """Hand a value to the run that waits on a token, or keep it for the next that does."""
+    checked_label("A hook's token", token, "request_invalid")
+    value = _ANSWER.encode(given)
+    while wait := await site.database.write(hooks.offer, token, value, by, site.clock.now()):
+        try:
+            return await answer(site, wait, value, by)
+        except Diverged:
+            await site.database.write(hooks.keep, token, value, by, site.clock.now())
+            break
+        except OutlastError as error:
+            if error.code != "wait_closed":  # Otherwise another value was quicker.
+                raise
+    return None
+
+
+async def _checked(site: Site, wait: Wait, given: Json) -> tuple[Json, str | None]:
+    """The answer as it will be stored, and the reason that came with it."""
+    match wait.kind:
+        case "approval":
+            decision = _parsed(ApprovalAnswer, given)
+            value = decision.model_dump()
+            if decision.approved and decision.payload is not None and wait.json_schema:
+                value["payload"] = await _as_the_body_sees_it(site, wait, decision.payload)
+            return value, decision.reason
+        case "question":
+            questions = [Question(**question) for question in wait.payload["questions"]]
+            answers = _parsed(Answers, given).completed(questions)
+            return answers.model_dump(), answers.reason
+        case "confirmation":
+            confirmation = _parsed(ConfirmationAnswer, given)
+            return confirmation.model_dump(), confirmation.feedback
+        case "hook":
+            return await _as_the_body_sees_it(site, wait, given), None
+        case "timer":
+            return None, None
+        case "child":
+            problem = f"The wait {wait.id} ends with the run {wait.token}. Cancel that instead."
+            raise OutlastError("answer_invalid", problem)
+
+
+def _parsed(model: type[M], given: Json) -> M:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise OutlastError("answer_invalid", f"The answer is invalid: {explain(error)}") from None
+
+
+async def _as_the_body_sees_it(site: Site, wait: Wait, value: Json) -> Json:
+    """Validate with the author's own type, validators and all, which only a replay can reach."""
+    history = await site.database.read(journal.history, wait.run_id, site.clock.now())
+    for command in await replay(site.program(history.origin.kind, history.origin.name), history):
+        if isinstance(command, Pause) and wait_id(wait.run_id, command.id) == wait.id:
+            return command.check(value)
+    waits.require_open(await site.database.read(waits.get, wait.id), site.clock.now())
+    raise Diverged(f"The code of the run {wait.run_id} no longer reaches the wait {wait.id}.")

@@ -1,0 +1,58 @@
+"""What a worker does by the clock: firing schedules, and clearing away what has expired."""
+
+import asyncio
+import logging
+from datetime import datetime, timedelta
+
+from outlast.core.errors import OutlastError
+from outlast.core.ids import derived_id
+from outlast.engine.site import Site
+from outlast.store import amendments, hooks, schedules
+from outlast.store.lanes import lane_for
+from outlast.store.runs import NewRun
+
+HOUSEKEEPING = 3_600
+
+log = logging.getLogger("outlast")
+
+
+async def fire_schedules(site: Site) -> None:
+    """Start one run for each schedule that is due, however many of its ticks were missed."""
+    now = site.clock.now()
+    for schedule in await site.database.read(schedules.every, due_by=now):
+        tick = schedule.latest_tick(now)
+        run_id = derived_id("run", "schedule", schedule.name, tick.isoformat())
+        # A workflow that is missing or has changed blocks the run, where an operator sees it.
+        program = site.programs.get(("workflow", schedule.workflow))
+        lane = lane_for(program.name, program.concurrency, None) if program else None
+        new = NewRun(
+            id=run_id,
+            kind="workflow",
+            name=schedule.workflow,
+            input=schedule.input,
+            request=run_id,
+            lane=lane,
+        )
+        await site.database.write(schedules.fire, schedule, tick, new, now)
+
+
+async def prune(site: Site, before: datetime, *, dry_run: bool = False) -> int:
+    """Delete families of runs that all ended before a time, in short transactions."""
+    total = 0
+    after: int | None = 0
+    while after is not None:
+        count, after = await site.database.write(amendments.prune, before, after, dry_run)
+        total += count
+    return total
+
+
+async def keep_house(site: Site) -> None:
+    while True:
+        try:
+            now = site.clock.now()
+            await site.database.write(hooks.expire, now)
+            if site.options.retention is not None:
+                await prune(site, now - timedelta(seconds=site.options.retention))
+        except OutlastError as error:
+            log.warning("Old runs were not pruned this hour. %s", error.message)
+        await asyncio.sleep(HOUSEKEEPING)

@@ -1,0 +1,251 @@
+"""The driver takes one run from where its journal ends to where it can go no further.
+
+It goes round one cycle: deliver what has arrived to the body, commit that together with what
+the body now asks for, and only then launch the new steps. A body has no effects of its own, so
+nothing that the world sees is ever ahead of the journal.
+"""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from outlast.core.events import Notice, RunEnded, StepEnded
+from outlast.core.journal import Cancelled, Completed, Dropped, Entry, Failed, History, Started
+from outlast.core.runs import RunError
+from outlast.durable.body import Body, between_tasks
+from outlast.durable.commands import Pause, Timer, Work
+from outlast.durable.divergence import Diverged
+from outlast.durable.host import Host
+from outlast.durable.replay import replay
+from outlast.engine.attempts import Attempts, failed, outcome_unknown
+from outlast.engine.pauses import Arrival, Pauses
+from outlast.engine.recorder import FLUSH, Recorder
+from outlast.engine.site import Site, doze
+from outlast.store.leases import SUSPECT, Claim
+from outlast.store.progress import News, Progress, Rest
+
+MAX_CRASHES = 5
+
+_CRASH_LOOP = RunError(
+    code="crash_loop",
+    message=f"The run's worker died {MAX_CRASHES} times in a row without progress, so the run was "
+    "stopped. Look for a step that exits or runs out of memory, then retry the run.",
+)
+
+
+class Driver:
+    def __init__(self, site: Site, host: Host, claim: Claim) -> None:
+        self.recorder = Recorder(site, claim)
+        self._site, self._host, self._claim = site, host, claim
+        self._crashes = claim.crashes
+        self._pauses = Pauses(claim.run_id)
+        self._stirred = asyncio.Event()
+        self._has_news = self._draining = False
+        self._body: Body
+        self._attempts: Attempts
+        self._journal: list[Entry] = []
+        """Kept only for rehearsals."""
+
+    @property
+    def suspect(self) -> bool:
+        return self._crashes >= SUSPECT
+
+    def notify(self) -> None:
+        self._has_news = True
+        self._stirred.set()
+
+    def drain(self) -> None:
+        """Launch nothing more, and hand the run over once its steps have finished."""
+        self._draining = True
+        self._stirred.set()
+
+    async def drive(self) -> None:
+        history = await self.recorder.open()
+        news = await self.recorder.hear(open_too=True)
+        if news.cancelled_at and (self._claim.behind or not self._claim.begun):
+            await self._leave(Rest("cancelled"))
+        elif self._crashes >= MAX_CRASHES:
+            await self._leave(Rest("failed", error=_CRASH_LOOP))
+        else:
+            try:
+                await self._run(history, news)
+            except Diverged as divergence:
+                reason = RunError(code=divergence.code, message=divergence.message)
+                blocked = Rest("blocked", error=reason)
+                await self._leave(Rest("cancelled") if news.cancelled_at else blocked)
+
+    async def _run(self, history: History, news: News) -> None:
+        origin, site = history.origin, self._site
+        self._body = Body(site.program(origin.kind, origin.name), origin)
+        self._attempts = Attempts(
+            origin, site.clock, self._host, self.recorder.emit, self._stirred.set
+        )
+        try:
+            await between_tasks(self._body.replay, history.journal, muted=self._claim.begun)
+            self._journal = list(history.journal) if site.options.rehearse else []
+            progress = Progress()
+            if not self._claim.begun:
+                progress.facts = {"started_at": site.clock.now(), "epoch": origin.started_at}
+            self._pauses.resume(self._body.pending, news, progress)
+            await self._cycle(news, progress)
+        finally:
+            await self._attempts.close()
+            await between_tasks(self._body.close)
+
+    async def _cycle(self, news: News | None, progress: Progress) -> None:
+        resumed = set(self._body.pending) if self._claim.begun else set()
+        while True:
+            now = self._site.clock.now()
+            await between_tasks(self._deliver, self._arrivals(news, progress, now), progress)
+            self._withdraw(progress, now)
+            ready = self._begin(progress, now)
+            self._conclude(progress, None if ready else self._rest(now))
+            if not await self._commit(progress):
+                return
+            for work in ready:
+                self._attempts.launch(work, resumed=work.id in resumed)
+            news, progress = await self._idle(), Progress()
+
+    def _arrivals(self, news: News | None, progress: Progress, now: datetime) -> list[Arrival]:
+        """What has happened since the last round, in the order in which it happened."""
+        found: list[Arrival] = []
+        if news:
+            found += self._pauses.arrivals(news, progress, now)
+            if news.cancelled_at and not self._body.cancelled:
+                found.append(Arrival(news.cancelled_at, Cancelled(at=now)))
+            for id, command in self._body.pending.items():
+                if isinstance(command, Timer) and command.due <= now:
+                    found.append(Arrival(command.due, Completed(at=now, call=command.call)))
+                if (
+                    isinstance(command, Work)
+                    and command.started
+                    and id not in self._attempts.running
+                ):
+                    error = outcome_unknown(command, "was cut off when its worker stopped")
+                    found.append(Arrival(now, failed(command, error, now, None)))
+        found += [Arrival(outcome.at, outcome) for outcome in self._attempts.take_outcomes()]
+        return sorted(found, key=lambda arrival: arrival.happened_at)
+
+    def _deliver(self, arrivals: list[Arrival], progress: Progress) -> None:
+        """One at a time, because each may make the body abandon what a later one answers."""
+        body = self._body
+        for arrival in arrivals:
+            entry = arrival.entry
+            if entry.at < body.now:
+                entry = entry.model_copy(update={"at": body.now})
+            progress.entries.append(entry)
+            body.events += arrival.events
+            body.apply(entry)
+        progress.entries += body.patches
+        progress.events += body.events
+        body.patches, body.events = [], []
+        if arrivals and self._crashes:
+            self._crashes = progress.facts["crashes"] = 0
+
+    def _withdraw(self, progress: Progress, now: datetime) -> None:
+        """Stop what the body no longer waits for."""
+        body = self._body
+        unwanted = [*body.dropped, *(body.pending.values() if body.finished else ())]
+        body.dropped = []
+        answered = {e.call.id for e in progress.entries if isinstance(e, Completed | Failed)}
+        for command in unwanted:
+            self._pauses.withdraw(command, progress, now)
+            was_running = self._attempts.drop(command.id)
+            retrying = isinstance(command, Work) and command.attempt > 1
+            if (was_running or retrying or command.started) and command.id not in answered:
+                progress.entries.append(Dropped(at=now, call=command.call))
+                if isinstance(command, Work):
+                    progress.events.append(_dropped(command))
+
+    def _begin(self, progress: Progress, now: datetime) -> list[Work]:
+        """Open the new waits, and give the steps that may start after this commit."""
+        ready = []
+        for id, command in () if self._body.finished else self._body.pending.items():
+            if isinstance(command, Pause) and not command.started:
+                self._pauses.open(command, progress, now)
+            elif isinstance(command, Work) and id not in self._attempts.running:
+                if self._draining or (command.not_before or now) > now:
+                    continue
+                ready.append(command)
+                if command.effect == "once":
+                    command.started = True
+                    progress.entries.append(Started(at=now, call=command.call))
+        return ready
+
+    def _rest(self, now: datetime) -> Rest | None:
+        """How the run leaves this worker, unless it has reason to stay."""
+        body = self._body
+        if body.finished:
+            if body.error is None:
+                return Rest("completed", output=body.output)
+            if body.cancelled and isinstance(body.error, asyncio.CancelledError):
+                return Rest("cancelled")
+            return Rest("failed", error=body.failure(body.error))
+        if self._attempts.running:
+            return None
+        deadline = self._deadline(now)
+        if deadline is None or deadline > now + timedelta(seconds=self._site.options.linger):
+            return Rest("waiting", wake_at=deadline)
+        return Rest("queued", wake_at=deadline) if self._draining else None
+
+    def _deadline(self, now: datetime) -> datetime | None:
+        times = self._pauses.deadlines
+        for id, command in self._body.pending.items():
+            if isinstance(command, Timer):
+                times.append(command.due)
+            elif isinstance(command, Work) and id not in self._attempts.running:
+                times.append(command.not_before or now)
+        return min(times, default=None)
+
+    def _conclude(self, progress: Progress, rest: Rest | None) -> None:
+        progress.rest = rest
+        if rest and rest.final:
+            progress.events.append(
+                RunEnded(status=rest.status, output=rest.output, error=rest.error)
+            )
+        elif rest and rest.error:
+            notice = Notice(level="error", message=rest.error.message, code=rest.error.code)
+            progress.events.append(notice)
+
+    async def _commit(self, progress: Progress) -> bool:
+        rest = progress.rest
+        if self._site.options.rehearse:
+            self._journal += progress.entries
+            if rest and rest.status == "waiting":
+                await self._rehearse(progress)
+        held = await self.recorder.commit(progress)
+        if held and rest:
+            self.notify()  # It was not parked, because there is news.
+        elif progress.opened:
+            self._site.nudge.set()  # An early value or a finished child may have closed one.
+        return held
+
+    async def _rehearse(self, progress: Progress) -> None:
+        origin = self._body.origin
+        try:
+            await replay(
+                self._site.program(origin.kind, origin.name),
+                History(origin=origin, journal=self._journal),
+            )
+        except Diverged as divergence:
+            reason = RunError(code=divergence.code, message=divergence.message)
+            self._conclude(progress, Rest("blocked", error=reason))
+
+    async def _idle(self) -> News | None:
+        """Wait for a step, news or a deadline. A deadline counts only after the news is in."""
+        clock = self._site.clock
+        deadline = None if self._draining else self._deadline(clock.now())
+        pause = FLUSH if deadline is None else (deadline - clock.now()).total_seconds()
+        await doze(self._stirred, min(pause, FLUSH))
+        if self._has_news or (deadline and deadline <= clock.now()):
+            self._has_news = False
+            return await self.recorder.hear()
+        return None
+
+    async def _leave(self, rest: Rest) -> None:
+        progress = Progress()
+        self._conclude(progress, rest)
+        await self.recorder.commit(progress)
+
+
+def _dropped(work: Work) -> StepEnded:
+    return StepEnded(step_id=work.id, name=work.name, attempt=work.attempt, status="dropped")

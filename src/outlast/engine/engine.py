@@ -1,0 +1,204 @@
+"""The engine as the layers above use it: start runs, steer them and follow them."""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncGenerator, Mapping
+from datetime import datetime
+
+from outlast.core.durations import later
+from outlast.core.errors import OutlastError
+from outlast.core.events import ChildEnded, ChildStarted, Event, WaitClosed, WaitOpened
+from outlast.core.fingerprints import fingerprint
+from outlast.core.ids import derived_id, digest, new_id, wait_id
+from outlast.core.journal import Cancelled, Patched
+from outlast.core.links import Links
+from outlast.core.runs import Run, RunKind, Wait
+from outlast.core.timeline import timeline
+from outlast.durable.body import Program
+from outlast.durable.scope import current_step
+from outlast.engine import logs, rewinding
+from outlast.engine.site import POLL, Site, doze
+from outlast.engine.worker import Worker
+from outlast.store import amendments, journal, runs, standstill, waits
+from outlast.store.database import Tx
+from outlast.store.lanes import lane_for
+from outlast.store.runs import NewRun
+from outlast.store.standstill import Condition
+
+
+class Engine:
+    def __init__(self, site: Site, links: Links) -> None:
+        self.site = site
+        self.links = links
+        self.worker = Worker(site, self)
+        self._database = site.database
+        logs.install()
+
+    async def deploy(self, programs: Mapping[tuple[RunKind, str], Program]) -> None:
+        """Use this code from each run's next replay on, and give blocked runs a try with it."""
+        self.site.programs = programs
+        await self._database.write(runs.wake_blocked, self.site.clock.now())
+        self.site.nudge.set()
+
+    def find(self, kind: RunKind, name: str) -> Program:
+        if program := self.site.programs.get((kind, name)):
+            return program
+        raise OutlastError(
+            "agent_not_found" if kind == "agent" else "workflow_not_found",
+            f"The workspace has no {kind} {name[:200]!r}.",
+        )
+
+    async def admit(self, new: NewRun) -> Run:
+        run = await self._database.write(runs.admit, new, self.site.clock.now())
+        self.site.nudge.set()
+        return run
+
+    # What `Host` promises to steps and scripts.
+
+    async def start(self, kind: RunKind, name: str, input: object, *, id: str | None) -> Run:
+        program, step = self.find(kind, name), current_step()
+        stored = program.validate(input)
+        request = digest(kind, name, fingerprint(input)) if id else None
+        if step and id is None:
+            id = derived_id("run", step.step.idempotency_key, next(step.counter), name)
+        run_id = id or new_id("run")
+        return await self.admit(
+            NewRun(
+                id=run_id,
+                kind=kind,
+                name=name,
+                input=stored,
+                request=request or run_id,
+                parent_id=step.origin.run_id if step else None,
+                lane=None if step else lane_for(name, program.concurrency, None),
+            )
+        )
+
+    async def cancel(self, run_id: str) -> Run:
+        run = await self._database.write(runs.cancel, run_id, self.site.clock.now())
+        self.site.nudge.set()
+        return run
+
+    async def join(self, run_id: str) -> Run:
+        if (step := current_step()) is None:
+            return await self.until(standstill.finished, run_id)
+        site, holder = self.site, step.origin.run_id
+        child = await self._database.read(runs.get, run_id)
+        wait = Wait(
+            id=wait_id(holder, f"{step.step.step_id}:{next(step.counter)}"),
+            run_id=holder,
+            kind="child",
+            status="pending",
+            title=f"Waiting for {child.name}",
+            token=run_id,
+            created_at=site.clock.now(),
+        )
+        await self._database.write(waits.hold, wait)
+        step.emit(ChildStarted(run_id=run_id, kind=child.kind, name=child.name))
+        step.emit(WaitOpened(wait=wait))
+        try:
+            with site.hold(holder):
+                child = await self.until(standstill.finished, run_id)
+        except asyncio.CancelledError:
+            await self._database.write(waits.settle, [wait.id], site.clock.now())
+            raise
+        step.emit(WaitClosed(wait=await self._database.read(waits.get, wait.id)))
+        step.emit(ChildEnded(run_id=run_id, status=child.status))
+        return child
+
+    def hook_url(self, token: str, lifetime: float) -> str:
+        return self.links.for_hook(token, later(self.site.clock.now(), lifetime))
+
+    # Runs that have stopped.
+
+    async def retry(self, run_id: str) -> Run:
+        """Go on from where a run failed or is blocked. A failed child is retried first."""
+        now, run = self.site.clock.now(), await self._database.read(runs.get, run_id)
+        if run.status == "blocked":
+            await self._database.write(runs.tell, run_id, now)
+        elif run.status == "failed" and run.error:
+            await self._revive(run, run.error.step_ids, now)
+        else:
+            problem = f"The run {run_id} is {run.status}. Only a failed or blocked one is retried."
+            raise OutlastError("run_state_conflict", problem)
+        self.site.nudge.set()
+        return await self._database.read(runs.get, run_id)
+
+    async def _revive(self, run: Run, failed: list[str], now: datetime) -> None:
+        history = await self._database.read(journal.history, run.id, now)
+        entries = await rewinding.without(self.site.program(run.kind, run.name), history, failed)
+        kept = {e.call.id for e in entries if not isinstance(e, Cancelled | Patched)}
+        void = [row for row in timeline(history.journal) if row.id not in kept]
+        for row in void:
+            if row.kind == "child" and row.id in failed:
+                child = await self._database.read(runs.get, row.input["run_id"])
+                if child.status == "failed":
+                    await self.retry(child.id)
+        void_waits = [wait_id(run.id, row.id) for row in void if row.kind != "step"]
+        await self._database.write(amendments.revive, run, entries, void_waits, now)
+
+    async def fork(self, run_id: str, step: int) -> Run:
+        """A new run that has the results of the steps before `step`, and does the rest afresh."""
+        now = self.site.clock.now()
+        history = await self._database.read(journal.history, run_id, now)
+        origin, rows = history.origin, timeline(history.journal)
+        if not 1 <= step <= len(rows) + 1:
+            problem = f"The run {run_id} has {len(rows)} steps, so it cannot fork from step {step}."
+            raise OutlastError("step_not_found", problem)
+        program = self.find(origin.kind, origin.name)
+        entries = await rewinding.without(program, history, {row.id for row in rows[step - 1 :]})
+        fork_id = new_id("run")
+        new = NewRun(
+            id=fork_id,
+            request=fork_id,
+            forked_from=run_id,
+            lane=lane_for(origin.name, program.concurrency, origin.session_id),
+            **origin.model_dump(include={"kind", "name", "input", "session_id"}),
+        )
+        if entries:
+            new = dataclasses.replace(new, seed=origin.seed, epoch=origin.started_at)
+        run = await self._database.write(amendments.fork, new, entries, now)
+        self.site.nudge.set()
+        return run
+
+    # Following a run.
+
+    async def until(self, condition: Condition, run_id: str) -> Run:
+        def look(tx: Tx, now: datetime) -> Run | None:
+            return runs.get(tx, run_id) if condition(tx, run_id, now) else None
+
+        with self.site.bell.listen(run_id) as rung:
+            while True:
+                if self._may_hold(condition, run_id) and (
+                    run := await self._database.read(look, self.site.clock.now())
+                ):
+                    return run
+                await doze(rung, POLL)
+
+    async def follow(
+        self, run_id: str, after: int = 0, until: Condition = standstill.finished
+    ) -> AsyncGenerator[Event]:
+        """A run's events after a `seq`, stored and then live, until a condition holds."""
+
+        def look(tx: Tx, now: datetime) -> tuple[bool, list[Event]]:
+            # In this order, so that the events which go with the condition are among those read.
+            return until(tx, run_id, now), journal.events_after(tx, run_id, after)
+
+        with self.site.bell.listen(run_id) as rung:
+            while True:
+                driver = self.worker.drivers.get(run_id)
+                over, events = False, driver.recorder.events_after(after) if driver else None
+                if events is None or (not events and self._may_hold(until, run_id)):
+                    over, events = await self._database.read(look, self.site.clock.now())
+                for event in events:
+                    after = event.seq
+                    yield event
+                if not events:
+                    if over:
+                        return
+                    await doze(rung, POLL)
+
+    def _may_hold(self, condition: Condition, run_id: str) -> bool:
+        """Whether to ask the database. A run that is at work here rings when it leaves."""
+        at_work = run_id in self.worker.drivers and run_id not in self.site.holding
+        return not at_work or condition is standstill.exists

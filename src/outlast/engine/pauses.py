@@ -1,0 +1,93 @@
+"""A run's open waits: from a body's `Pause` to a row, and from a closed row to a journal entry."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from outlast.core.durations import later
+from outlast.core.errors import OutlastError
+from outlast.core.events import ChildEnded, Event, WaitClosed, WaitOpened
+from outlast.core.failures import Failure
+from outlast.core.ids import wait_id
+from outlast.core.journal import Completed, Entry, Failed, Outcome, Started
+from outlast.core.runs import Run, Wait
+from outlast.durable.commands import Command, Pause
+from outlast.store.progress import News, Progress
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """Something for the body to hear."""
+
+    happened_at: datetime
+    entry: Entry
+    events: tuple[Event, ...] = ()
+
+
+class Pauses:
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._open: dict[str, tuple[Wait, Command]] = {}
+
+    def resume(self, pending: Mapping[str, Command], news: News, progress: Progress) -> None:
+        """Pair the stored waits with what the replayed body awaits."""
+        commands = {wait_id(self._run_id, id): command for id, command in pending.items()}
+        for wait in news.waits:
+            if (command := commands.get(wait.id)) is None:
+                progress.settled.append(wait.id)
+                continue
+            self._open[wait.id] = wait, command
+            if wait.kind == "hook" and wait.status == "pending" and isinstance(command, Pause):
+                # A value is only kept, not checked, while the run is blocked.
+                progress.opened.append((wait, command.check))
+
+    @property
+    def deadlines(self) -> list[datetime]:
+        return [wait.expires_at for wait, _ in self._open.values() if wait.expires_at]
+
+    def open(self, pause: Pause, progress: Progress, now: datetime) -> None:
+        wait = Wait.model_validate(
+            {
+                **{name: getattr(pause, name) for name in _SHOWN},
+                "id": wait_id(self._run_id, pause.id),
+                "run_id": self._run_id,
+                "status": "pending",
+                "created_at": now,
+                "expires_at": pause.due if pause.timeout is None else later(now, pause.timeout),
+            }
+        )
+        pause.started = True
+        self._open[wait.id] = wait, pause
+        progress.opened.append((wait, pause.check))
+        progress.entries.append(Started(at=now, call=pause.call))
+        progress.events.append(WaitOpened(wait=wait))
+
+    def withdraw(self, command: Command, progress: Progress, now: datetime) -> None:
+        if found := self._open.pop(wait_id(self._run_id, command.id), None):
+            closed = found[0].model_copy(update={"status": "cancelled", "closed_at": now})
+            progress.settled.append(closed.id)
+            progress.events.append(WaitClosed(wait=closed))
+
+    def arrivals(self, news: News, progress: Progress, now: datetime) -> Iterator[Arrival]:
+        for wait in news.waits:
+            if wait.closed_at and (found := self._open.pop(wait.id, None)):
+                progress.settled.append(wait.id)
+                child = news.children.get(wait.token or "") if wait.kind == "child" else None
+                events: tuple[Event, ...] = (WaitClosed(wait=wait),)
+                if child:
+                    events += (ChildEnded(run_id=child.id, status=child.status),)
+                yield Arrival(wait.closed_at, _outcome(found[1], wait, child, now), events)
+
+
+_SHOWN = ("kind", "title", "topic", "token", "payload", "schema")
+
+
+def _outcome(command: Command, wait: Wait, child: Run | None, now: datetime) -> Outcome:
+    try:
+        if wait.status == "cancelled":
+            raise OutlastError(wait.answer["code"], wait.reason or "")
+        value = child.result() if child else {"status": wait.status, "answer": wait.answer}
+    except OutlastError as error:
+        failure = Failure.of(error.with_traceback(None))
+        return Failed(at=now, call=command.call, error=failure, started_at=wait.created_at)
+    return Completed(at=now, call=command.call, value=value, started_at=wait.created_at)

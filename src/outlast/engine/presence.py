@@ -1,0 +1,70 @@
+"""Telling living workers from dead ones, and freeing the runs of the dead."""
+
+import time
+from collections.abc import Collection
+from datetime import timedelta
+
+from filelock import FileLock, Timeout
+
+from outlast.core.ids import new_id
+from outlast.engine.site import Site
+from outlast.store import leases
+from outlast.store.leases import Peer
+
+
+class Presence:
+    """A worker shows itself in two ways.
+
+    Its heartbeat reaches every machine, but only silence for a whole lease proves anything. Its
+    file lock reaches one machine, and is free the moment it dies, so a restart need not wait.
+    """
+
+    def __init__(self, site: Site) -> None:
+        self.id = new_id("worker")
+        self.foreign: set[str] = set()
+        """Programs that only other workers have, whose runs are left to them."""
+        self._site = site
+        self._lock = self._lock_of(self.id)
+        self._heard_at = self._listening_since = 0.0
+
+    def arrive(self) -> None:
+        self._site.folder.mkdir(parents=True, exist_ok=True)
+        self._lock.acquire()
+
+    async def beat(self, driven: Collection[str]) -> None:
+        site = self._site
+        mine = [f"{kind}:{name}" for kind, name in site.programs]
+        peers = await site.database.write(leases.heartbeat, self.id, mine)
+        # After an outage or a pause everyone looks silent, so give them a lease to be heard.
+        if time.monotonic() - self._heard_at > site.options.lease / 2:
+            self._listening_since = time.monotonic()
+        self._heard_at = time.monotonic()
+        dead = [peer.id for peer in peers if self._is_dead(peer)]
+        self.foreign = {p for peer in peers if peer.id not in dead for p in peer.programs}
+        self.foreign -= set(mine)
+        await site.database.write(leases.recover, self.id, driven, dead, site.clock.now())
+        for worker_id in dead:
+            (site.folder / worker_id).unlink(missing_ok=True)
+
+    async def depart(self) -> None:
+        try:
+            await self._site.database.write(leases.retire, self.id, self._site.clock.now())
+            (self._site.folder / self.id).unlink(missing_ok=True)
+        finally:
+            self._lock.release()
+
+    def _is_dead(self, peer: Peer) -> bool:
+        lease = self._site.options.lease
+        listened = time.monotonic() - self._listening_since > lease / 2
+        if listened and peer.silent_for > timedelta(seconds=lease):
+            return True
+        if not (self._site.folder / peer.id).exists():
+            return False
+        try:
+            with self._lock_of(peer.id):
+                return True
+        except Timeout:
+            return False
+
+    def _lock_of(self, worker_id: str) -> FileLock:
+        return FileLock(self._site.folder / worker_id, blocking=False, thread_local=False)

@@ -1,0 +1,107 @@
+"""A driver's hold on its run: numbering events, and reading and writing behind the fence."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from outlast.core.errors import OutlastError
+from outlast.core.events import Event
+from outlast.core.journal import History
+from outlast.engine.site import Site
+from outlast.store import journal
+from outlast.store import progress as stored
+from outlast.store.leases import SEQ_GAP, Claim
+from outlast.store.progress import Lease, News, Progress
+
+T = TypeVar("T")
+
+FLUSH = 0.5
+"""Seconds for which streamed events may stay in memory only."""
+
+log = logging.getLogger("outlast")
+
+
+class Recorder:
+    def __init__(self, site: Site, claim: Claim) -> None:
+        self._site = site
+        self._claim = claim
+        self._lease: Lease
+        self._recent: list[Event] = []
+        self._floor = self._stored = claim.seq
+        """`_recent` begins after the first of these, and the database ends with the second."""
+        self._secret_after: int | None = None
+        self._committed_at = time.monotonic()
+
+    async def open(self) -> History:
+        site, claim = self._site, self._claim
+        history = await _patiently(
+            lambda: site.database.read(journal.history, claim.run_id, site.clock.now())
+        )
+        self._lease = Lease(
+            history.origin, claim.lane, claim.fence, len(history.journal), claim.seq
+        )
+        return history
+
+    async def hear(self, *, open_too: bool = False) -> News:
+        site = self._site
+        return await _patiently(
+            lambda: site.database.write(
+                stored.hear, self._lease, site.clock.now(), open_too=open_too
+            )
+        )
+
+    def emit(self, event: Event) -> None:
+        """Show an event to live subscribers now. It is stored with the next commit."""
+        event.seq, event.at = self._last + 1, self._site.clock.now()
+        self._recent.append(event)
+        self._site.bell.ring(self._claim.run_id)
+
+    def events_after(self, seq: int) -> list[Event] | None:
+        """The events that may be shown, or None if the next ones are only in the database."""
+        if seq < self._floor:
+            return None
+        end = self._stored + SEQ_GAP if self._secret_after is None else self._secret_after
+        return self._recent[seq - self._floor : end - self._floor]
+
+    async def commit(self, progress: Progress) -> bool:
+        """Store progress, and say whether the run is still held."""
+        stale = self._last > self._stored and time.monotonic() - self._committed_at >= FLUSH
+        if progress.empty and not stale:
+            return True
+        # What a commit tells of must exist before anyone hears of it.
+        self._secret_after = min(self._last, self._stored + SEQ_GAP)
+        for event in progress.events:
+            self.emit(event)
+        progress.events = self._recent[self._stored - self._floor :]
+        site, lease = self._site, dataclasses.replace(self._lease, seq=self._last)
+        held = await _patiently(
+            lambda: site.database.write(stored.commit, lease, progress, site.clock.now())
+        )
+        position = lease.position + len(progress.entries)
+        self._lease = dataclasses.replace(lease, fence=progress.fence, position=position)
+        del self._recent[: self._stored - self._floor]
+        self._floor, self._stored, self._secret_after = self._stored, lease.seq, None
+        self._committed_at = time.monotonic()
+        site.bell.ring(self._claim.run_id)
+        return held
+
+    @property
+    def _last(self) -> int:
+        return self._floor + len(self._recent)
+
+
+async def _patiently(transaction: Callable[[], Awaitable[T]]) -> T:
+    """Outwait a database that is away. Giving up would lose the results that are in memory."""
+    delay = 0.1
+    while True:
+        try:
+            return await transaction()
+        except OutlastError as error:
+            if not error.transient:
+                raise
+            log.debug("%s Trying again.", error.message)
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, 2.0)

@@ -1,0 +1,98 @@
+"""What the parts of one process's engine share."""
+
+import asyncio
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from outlast.core.clock import Clock
+from outlast.core.runs import RunKind
+from outlast.durable.body import Program
+from outlast.durable.commands import LINGER
+from outlast.durable.divergence import Diverged
+from outlast.store.database import Database
+
+POLL = 0.25
+"""Seconds between looks at the database for what other processes have done."""
+
+
+@dataclass(frozen=True)
+class Options:
+    concurrency: int = 200
+    """How many runs a worker drives at once."""
+    lease: float = 30.0
+    """Seconds of silence after which a worker's runs go to the others."""
+    grace: float = 5.0
+    """Seconds that steps in flight get to finish when the worker stops."""
+    linger: float = LINGER
+    rehearse: bool = False
+    """Replay each run before it parks, so that a body that cannot be replayed shows at once."""
+    retention: float | None = None
+    """Seconds for which finished runs are kept."""
+
+
+class Bell:
+    """Tells listeners in this process that a run has changed."""
+
+    def __init__(self) -> None:
+        self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+
+    def ring(self, run_id: str) -> None:
+        for listener in self._listeners.get(run_id, ()):
+            listener.set()
+
+    @contextlib.contextmanager
+    def listen(self, run_id: str) -> Iterator[asyncio.Event]:
+        listener = asyncio.Event()
+        self._listeners[run_id].add(listener)
+        try:
+            yield listener
+        finally:
+            self._listeners[run_id].discard(listener)
+            if not self._listeners[run_id]:
+                del self._listeners[run_id]
+
+
+@dataclass
+class Site:
+    database: Database
+    clock: Clock
+    folder: Path
+    """Where workers on this machine keep the locks that show them to be alive."""
+    options: Options
+    programs: Mapping[tuple[RunKind, str], Program] = field(default_factory=dict)
+    bell: Bell = field(default_factory=Bell)
+    nudge: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set it to have the worker look for due runs now."""
+    holding: Counter[str] = field(default_factory=Counter)
+    """The held waits of each run. A run that has any gives up its concurrency slot."""
+
+    @contextlib.contextmanager
+    def hold(self, run_id: str) -> Iterator[None]:
+        self.holding[run_id] += 1
+        self.nudge.set()
+        try:
+            yield
+        finally:
+            self.holding -= Counter([run_id])
+
+    def program(self, kind: RunKind, name: str) -> Program:
+        if program := self.programs.get((kind, name)):
+            return program
+        raise Diverged.program_removed(kind, name)
+
+
+async def doze(event: asyncio.Event, seconds: float | None) -> None:
+    """Wait until the event is set or the time is up, and clear the event."""
+    if not event.is_set():
+        alarm = (
+            None if seconds is None else asyncio.get_running_loop().call_later(seconds, event.set)
+        )
+        try:
+            await event.wait()
+        finally:
+            if alarm:
+                alarm.cancel()
+    event.clear()
