@@ -1,0 +1,87 @@
+"""`@tool`: a function that a model may call, described by its signature and docstring."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from outlast.agents.models import ToolSpec
+from outlast.core.codec import Json
+from outlast.core.durations import Duration, seconds
+from outlast.core.ids import checked_name
+from outlast.core.journal import Effect
+from outlast.core.signatures import Signature
+from outlast.durable.steps import check_options
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Tool(Generic[P, R]):
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None,
+        effect: Effect,
+        retries: int,
+        timeout: Duration | None,
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.name = checked_name("a tool", name or function.__name__)
+        self.description = inspect.getdoc(function) or ""
+        self.signature = Signature(function, f"tool '{self.name}'")
+        self.signature.require_named_parameters()
+        check_options(self.signature.label, effect, retries)
+        self.effect: Effect = effect
+        self.retries = retries
+        self.timeout = None if timeout is None else seconds(timeout)
+        self._function = function
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the plain function, as a unit test or another tool would."""
+        return self._function(*args, **kwargs)
+
+    @functools.cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.signature.schema())
+
+    async def perform(self, arguments: dict[str, Json]) -> Json:
+        self.signature.decode(arguments)
+        return self.signature.output.encode(await self.signature.call(arguments))
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    effect: Effect = "once",
+    retries: int = 3,
+    timeout: Duration | None = None,
+) -> _Decorator: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    effect: Effect = "once",
+    retries: int = 3,
+    timeout: Duration | None = None,
+) -> object:
+    """Make a sync or async function a tool. Each call by a model is a step.
+
+    Args:
+        name: What the model calls it, if that is not the function's name.
+        effect: `once` (never repeated after a crash), `idempotent` or `read`.
+        retries: How many more attempts may follow a `RetryableError`. Any other exception goes
+            straight to the model.
+        timeout: The time that each attempt may take.
+    """
+    make = functools.partial(Tool, name=name, effect=effect, retries=retries, timeout=timeout)
+    return make(function) if function else make
