@@ -1,0 +1,66 @@
+"""Outlast: AI agents and workflows that outlast crashes, deploys and long waits for a person."""
+
+from typing import TYPE_CHECKING
+
+from outlast.agents.agent import Agent
+from outlast.agents.tools import tool
+from outlast.core.errors import (
+    FatalError,
+    OutcomeUnknown,
+    OutlastError,
+    RetryableError,
+    UsageError,
+)
+from outlast.core.runs import Run, Wait
+from outlast.durable.approvals import Decision, request_approval
+from outlast.durable.children import RunHandle, call_agent
+from outlast.durable.hooks import hook_url, wait_for_hook
+from outlast.durable.questions import Confirmation, Question, ask, confirm
+from outlast.durable.scope import invocation_context
+from outlast.durable.sources import now, patched, random, sleep, uuid
+from outlast.durable.steps import step
+from outlast.durable.workflows import workflow
+
+if TYPE_CHECKING:
+    from outlast.runtime.runtime import Runtime
+else:
+
+    def __getattr__(name: str) -> object:
+        # A module that only defines things is spared the database's imports.
+        if name == "Runtime":
+            from outlast.runtime.runtime import Runtime
+
+            return Runtime
+        raise AttributeError(f"module 'outlast' has no attribute {name!r}")
+
+
+__all__ = [
+    "Agent",
+    "Confirmation",
+    "Decision",
+    "FatalError",
+    "OutcomeUnknown",
+    "OutlastError",
+    "Question",
+    "RetryableError",
+    "Run",
+    "RunHandle",
+    "Runtime",
+    "UsageError",
+    "Wait",
+    "ask",
+    "call_agent",
+    "confirm",
+    "hook_url",
+    "invocation_context",
+    "now",
+    "patched",
+    "random",
+    "request_approval",
+    "sleep",
+    "step",
+    "tool",
+    "uuid",
+    "wait_for_hook",
+    "workflow",
+]

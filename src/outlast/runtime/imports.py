@@ -1,0 +1,101 @@
+"""Making a workspace's modules importable, and forgetting them so that they load afresh."""
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+_PACKAGES = ("agents", "workflows")
+
+
+class _Mount:
+    """Python has one table of modules, so a process has one workspace mounted at a time."""
+
+    root: Path | None = None
+    sources: dict[Path, bytes | None] = {}
+
+
+@contextlib.contextmanager
+def mounted(root: Path, *, fresh: bool = False) -> Iterator[None]:
+    """Import a workspace inside this block. If that fails, the earlier modules are put back.
+
+    Unchanged modules are kept, so that a test and its runtime share the same objects.
+    """
+    edited = any(_read(path) != text for path, text in _Mount.sources.items())
+    stale = _own(_Mount.root) if fresh or edited or root != _Mount.root else {}
+    for name in stale:
+        del sys.modules[name]
+    _put_on_path(root)
+    # Cached bytecode is trusted on a time in whole seconds, which misses a quick second save.
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        _claim_packages(root)
+        yield
+        _Mount.sources = {path: _read(path) for path in map(_file, _own(root).values()) if path}
+    except BaseException:
+        if stale:
+            for name in _own(root):
+                del sys.modules[name]
+            sys.modules.update({name: m for name, m in stale.items() if _is_under(m, root)})
+        raise
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+
+
+def _put_on_path(root: Path) -> None:
+    if _Mount.root and str(_Mount.root) in sys.path:
+        sys.path.remove(str(_Mount.root))
+    sys.path.insert(0, str(root))
+    _Mount.root = root
+    importlib.invalidate_caches()
+
+
+def _claim_packages(root: Path) -> None:
+    """A folder without `__init__.py` would lose to an installed package like OpenAI's `agents`."""
+    for name in _PACKAGES:
+        if not (root / name).is_dir() or _is_under(sys.modules.get(name), root):
+            continue
+        for foreign in [module for module in sys.modules if module.partition(".")[0] == name]:
+            del sys.modules[foreign]
+        if not (root / name / "__init__.py").exists():
+            spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = [str(root / name)]
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+
+
+def _own(root: Path | None) -> dict[str, ModuleType]:
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if root
+        and name.partition(".")[0] not in ("outlast", "__main__")
+        and _is_under(module, root)
+    }
+
+
+def _is_under(module: ModuleType | None, root: Path) -> bool:
+    spec = getattr(module, "__dict__", {}).get("__spec__")
+    if spec is None:
+        return False
+    place = spec.origin or next(iter(_search_path(spec)), "")
+    return place.startswith(str(root / "_")[:-1]) and "site-packages" not in place
+
+
+def _search_path(spec: importlib.machinery.ModuleSpec) -> list[str]:
+    try:
+        return list(spec.submodule_search_locations or ())
+    except KeyError:  # A namespace package whose parent has gone.
+        return []
+
+
+def _file(module: ModuleType) -> Path | None:
+    origin = module.__spec__ and module.__spec__.origin
+    return Path(origin) if origin else None
+
+
+def _read(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None

@@ -1,0 +1,22 @@
+"""A workspace's agents and workflows, in the form that the engine runs."""
+
+from collections.abc import Callable
+
+from outlast.agents.models import Model
+from outlast.agents.program import AgentProgram
+from outlast.agents.turn import Equipped
+from outlast.core.runs import RunKind
+from outlast.durable.body import Program
+from outlast.runtime.workspace import Workspace
+from outlast.store.database import Database
+
+
+def programs_of(
+    workspace: Workspace, models: Callable[[str], Model], database: Database
+) -> dict[tuple[RunKind, str], Program]:
+    agents = [
+        AgentProgram(Equipped(agent, workspace.instructions[name], models, database))
+        for name, agent in workspace.agents.items()
+    ]
+    programs: list[Program] = [*workspace.workflows.values(), *agents]
+    return {(program.kind, program.name): program for program in programs}

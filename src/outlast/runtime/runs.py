@@ -1,0 +1,99 @@
+"""`runtime.runs`: reading, following and operating runs."""
+
+import builtins
+from collections.abc import AsyncGenerator
+from datetime import datetime, timedelta
+
+from outlast.core.codec import Json
+from outlast.core.durations import Duration, seconds
+from outlast.core.errors import OutlastError
+from outlast.core.events import Event
+from outlast.core.journal import History
+from outlast.core.runs import Page, Run, RunKind, RunStatus
+from outlast.core.timeline import StepRow, timeline
+from outlast.engine import answering, chores
+from outlast.engine.engine import Engine
+from outlast.store import journal, runs, standstill, waits
+from outlast.store.paging import MAX_PAGE, PAGE
+
+_CENTURY = 100 * 365 * 86_400
+
+
+class Runs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._site = engine.site
+        self._read = engine.site.database.read
+
+    async def get(self, run_id: str) -> Run:
+        return await self._read(runs.get, run_id)
+
+    async def list(
+        self,
+        *,
+        status: RunStatus | None = None,
+        kind: RunKind | None = None,
+        name: str | None = None,
+        session_id: str | None = None,
+        parent_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[Run]:
+        """The newest first."""
+        equal = {"status": status, "kind": kind, "name": name}
+        equal |= {"session_id": session_id, "parent_id": parent_id}
+        return await self._read(runs.search, equal, since, until, cursor, limit)
+
+    async def steps(self, run_id: str) -> builtins.list[StepRow]:
+        return timeline((await self.export(run_id)).journal)
+
+    async def export(self, run_id: str) -> History:
+        """All that is needed to replay the run elsewhere."""
+        return await self._read(journal.history, run_id, self._site.clock.now())
+
+    def events(self, run_id: str, *, after: int = 0, follow: bool = True) -> AsyncGenerator[Event]:
+        """The events after a `seq`: up to the run's end, or without `follow` up to now."""
+        until = standstill.finished if follow else standstill.exists
+        return self._engine.follow(run_id, after, until)
+
+    async def settle(self, run_id: str) -> Run:
+        """Wait until the run has ended, is blocked, or waits for a person, a hook or a sleep."""
+        return await self._engine.until(standstill.resting, run_id)
+
+    async def result(self, run_id: str) -> Json:
+        """Wait for the run's output. Raises OutlastError if it fails, blocks or is cancelled."""
+        return (await self._engine.until(standstill.stopped, run_id)).result()
+
+    async def cancel(self, run_id: str) -> Run:
+        """Ask the run and its children to stop. Their bodies may first clean up."""
+        return await self._engine.cancel(run_id)
+
+    async def retry(self, run_id: str) -> Run:
+        """Go on from where the run failed or is blocked."""
+        return await self._engine.retry(run_id)
+
+    async def fork(self, run_id: str, *, step: int) -> Run:
+        """Start a new run that keeps the results before this step, counted from 1."""
+        return await self._engine.fork(run_id, step)
+
+    async def wake(self, run_id: str, *, by: str | None = None) -> Run:
+        """End the run's sleeps now."""
+        run = await self.get(run_id)
+        equal = {"status": "pending", "kind": "timer", "run_id": run_id}
+        sleeps = (await self._read(waits.search, equal, limit=MAX_PAGE)).data
+        if not sleeps:
+            problem = f"The run {run_id} is {run.status}, and has no sleep to end."
+            raise OutlastError("run_state_conflict", problem)
+        for sleep in sleeps:
+            await answering.answer(self._site, sleep, None, by)
+        return await self.get(run_id)
+
+    async def prune(self, *, older_than: Duration, dry_run: bool = False) -> int:
+        """Delete runs that ended that long ago, and say how many.
+
+        A run goes together with its parent and children, or not at all.
+        """
+        before = self._site.clock.now() - timedelta(seconds=min(seconds(older_than), _CENTURY))
+        return await chores.prune(self._site, before, dry_run=dry_run)

@@ -1,0 +1,73 @@
+"""`runtime.waits`: the inbox, and the other ways in which a run is resumed."""
+
+from collections.abc import Collection
+
+from outlast.core.errors import OutlastError
+from outlast.core.runs import Page, Wait, WaitKind, WaitStatus
+from outlast.engine import answering
+from outlast.engine.engine import Engine
+from outlast.store import waits
+from outlast.store.paging import PAGE
+
+
+class Waits:
+    def __init__(self, engine: Engine) -> None:
+        self._site = engine.site
+        self._links = engine.links
+
+    async def get(self, wait_id: str) -> Wait:
+        return await self._site.database.read(waits.get, wait_id)
+
+    async def list(
+        self,
+        *,
+        status: WaitStatus | None = None,
+        kinds: Collection[WaitKind] = (),
+        run_id: str | None = None,
+        topic: str | None = None,
+        token: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[Wait]:
+        """The newest first. `run_id` includes that run's children."""
+        equal = {"status": status, "topic": topic, "token": token}
+        return await self._site.database.read(
+            waits.search, equal, kinds=kinds, family=run_id, cursor=cursor, limit=limit
+        )
+
+    async def answer(self, wait_id: str, answer: object, *, by: str | None = None) -> Wait:
+        """Close a wait of any kind. The first valid answer wins."""
+        return await answering.answer(self._site, await self.get(wait_id), answer, by)
+
+    async def approve(
+        self,
+        wait_id: str,
+        *,
+        payload: object = None,
+        reason: str | None = None,
+        by: str | None = None,
+    ) -> Wait:
+        """Approve, perhaps with an edited payload."""
+        return await self._decide(
+            wait_id, {"approved": True, "payload": payload, "reason": reason}, by
+        )
+
+    async def reject(
+        self, wait_id: str, *, reason: str | None = None, by: str | None = None
+    ) -> Wait:
+        return await self._decide(wait_id, {"approved": False, "reason": reason}, by)
+
+    async def resume_hook(self, token: str, value: object, *, by: str | None = None) -> Wait | None:
+        """Give a hook its value. The result is None if no run waits yet, and the value is kept."""
+        return await answering.resume_hook(self._site, token, value, by)
+
+    def verify_hook_url(self, token: str, *, expires: int, signature: str) -> None:
+        """Raise OutlastError unless `hook_url` made these, and they are still good."""
+        self._links.verify_hook(token, expires, signature, self._site.clock.now())
+
+    async def _decide(self, wait_id: str, answer: object, by: str | None) -> Wait:
+        wait = await self.get(wait_id)
+        if wait.kind != "approval":
+            problem = f"The wait {wait_id} is a {wait.kind}, not an approval. Answer it instead."
+            raise OutlastError("answer_invalid", problem)
+        return await answering.answer(self._site, wait, answer, by)

@@ -1,0 +1,35 @@
+"""Replaying an exported run, to learn in a test whether a change would block runs like it."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from outlast.core.codec import loads
+from outlast.core.errors import OutlastError
+from outlast.core.journal import History
+from outlast.runtime.check import Rehearsal
+
+
+async def replay(
+    history: History | str | os.PathLike[str], workspace: str | os.PathLike[str] = "."
+) -> list[str]:
+    """Replay what `outlast runs export` wrote against a workspace, executing nothing.
+
+    Gives the names of the steps and waits that would come next, which is none for a run that has
+    finished. Raises OutlastError with the code `run_blocked` if the code does not match.
+    """
+    if not isinstance(history, History):
+        history = await asyncio.to_thread(_read, Path(history))
+    rehearsal = Rehearsal(await asyncio.to_thread(Path(workspace).resolve))
+    try:
+        return await rehearsal.replay(history)
+    finally:
+        await rehearsal.close()
+
+
+def _read(path: Path) -> History:
+    try:
+        return History.model_validate(loads(path.read_bytes()))
+    except ValueError as error:
+        problem = f"{path} is not what `outlast runs export` writes: {error!s:.500}"
+        raise OutlastError("value_invalid", problem) from None

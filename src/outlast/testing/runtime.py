@@ -1,0 +1,114 @@
+"""A runtime for tests: a database of its own, a scripted model, and a clock that can jump."""
+
+import asyncio
+import dataclasses
+import os
+import tempfile
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Self
+
+from outlast.agents.models import Model
+from outlast.core.codec import Json
+from outlast.core.durations import Duration, later, seconds
+from outlast.core.runs import Run
+from outlast.engine.site import Options
+from outlast.runtime.runtime import Runtime
+from outlast.store import standstill
+from outlast.store.standstill import Condition
+from outlast.testing.scripted import ScriptedModel
+
+
+class TestRuntime(Runtime):
+    """It never touches the database or the model that the environment names.
+
+    Runs park at every pause, however short, so that a test also tries their replay.
+    """
+
+    __test__ = False
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str] = ".",
+        *,
+        model: Model | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(directory, env=env, dev=True)
+        self._scripted = model or ScriptedModel()
+
+    async def __aenter__(self) -> Self:
+        self._folder = tempfile.TemporaryDirectory(prefix="outlast-")
+        folder = self._env.setdefault("OUTLAST_DATA_DIR", self._folder.name)
+        self._env.setdefault("OUTLAST_DATABASE_URL", f"sqlite:///{folder}/outlast.db")
+        try:
+            return await super().__aenter__()
+        except BaseException:
+            self._folder.cleanup()
+            raise
+
+    async def __aexit__(self, *error: object) -> None:
+        with self._folder:
+            await super().__aexit__(*error)
+
+    def now(self) -> datetime:
+        """The time on this runtime's clock."""
+        return self._clock.now()
+
+    async def settle(self, run: Run | str) -> Run:
+        """Go on until the run ends, blocks, or waits for a person, a hook or a long sleep.
+
+        Backoffs and sleeps of under two seconds are skipped.
+        """
+        return await self._skip_until(standstill.resting, run)
+
+    async def result(self, run: Run | str) -> Json:
+        """Skip as much time as the run needs, deadlines included, and give its output."""
+        return (await self._skip_until(standstill.stopped, run)).result()
+
+    async def advance(self, duration: Duration) -> None:
+        """Move the clock on, and let what falls due on the way happen in its order."""
+        target = later(self.now(), seconds(duration))
+        while True:
+            times = [await self._idle(), *(s.next_at for s in await self.schedules.list())]
+            if self.now() >= target:
+                return
+            self._clock.advance_to(min([target, *filter(None, times)]))
+
+    async def _skip_until(self, condition: Condition, run: Run | str) -> Run:
+        run_id = run if isinstance(run, str) else run.id
+        read = self._engine.site.database.read
+        while True:
+            next_at = await self._idle()
+            if await read(condition, run_id, self.now()):
+                return await self.runs.get(run_id)
+            if next_at is None:
+                pending = await self.waits.list(run_id=run_id, status="pending")
+                titles = [wait.title for wait in pending.data] or "the run ahead of it"
+                raise AssertionError(f"The run {run_id} will wait for ever, for {titles}.")
+            self._clock.advance_to(next_at)
+
+    async def _idle(self) -> datetime | None:
+        """Wait until the worker has nothing to do now, and say when it next will."""
+        worker, calm = self._engine.worker, 0
+        while True:
+            busy = worker.active
+            next_at = await worker.sweep()
+            calm = 0 if busy or worker.active else calm + 1
+            if calm == 2 and not await self._joins_are_due():
+                return next_at
+            calm %= 2
+            await asyncio.sleep(0.002 if worker.active else 0)
+
+    async def _joins_are_due(self) -> bool:
+        """Whether a step that holds a wait is about to learn that its child has ended."""
+        for run_id in list(self._engine.site.holding):
+            if not (await self.waits.list(run_id=run_id, status="pending")).data:
+                return True
+        return False
+
+    def _model(self, binding: str) -> Model:
+        return self._scripted
+
+    def _options(self) -> Options:
+        return dataclasses.replace(super()._options(), linger=0, grace=0.1)

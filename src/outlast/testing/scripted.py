@@ -1,0 +1,62 @@
+"""A model that says what a test tells it to, and complains when the agent goes off script."""
+
+import json
+from collections import deque
+from collections.abc import Sequence
+
+from outlast.agents.models import Prompt, Reply, Stream
+from outlast.core.errors import FatalError
+from outlast.core.messages import Message, ToolCall
+
+Scripted = str | ToolCall | Sequence[str | ToolCall] | Exception
+"""One turn: some text, a tool call, several of those together, or a failure to raise."""
+
+
+def call(tool: str, /, **arguments: object) -> ToolCall:
+    """A tool call for a script."""
+    return ToolCall(id="", name=tool, arguments=json.dumps(arguments))
+
+
+class ScriptedModel:
+    def __init__(self, *turns: Scripted) -> None:
+        self.prompts: list[Prompt] = []
+        """What the model was sent for each turn: `system`, `messages` and `tools`."""
+        self._turns = deque(turns)
+        self._unexpected: list[str] = []
+
+    def script(self, *turns: Scripted) -> None:
+        """Add turns to those still to come."""
+        self._turns += turns
+
+    def verify(self) -> None:
+        """Raise AssertionError if a turn was asked for and not scripted, or the reverse."""
+        faults = self._unexpected + [f"A scripted turn was never used: {t!r}" for t in self._turns]
+        if faults:
+            raise AssertionError("\n".join(faults))
+
+    async def reply(self, prompt: Prompt, stream: Stream) -> Reply:
+        self.prompts.append(prompt)
+        if not self._turns:
+            last = prompt.messages[-1]
+            fault = (
+                f"Turn {len(self.prompts)} was not scripted. It follows {last.role}: {last.text!r}"
+            )
+            self._unexpected.append(fault)
+            raise FatalError(fault)
+        turn = self._turns.popleft()
+        if isinstance(turn, Exception):
+            raise turn
+        parts = [turn] if isinstance(turn, str | ToolCall) else turn
+        text = "".join(part for part in parts if isinstance(part, str))
+        calls = [part for part in parts if isinstance(part, ToolCall)]
+        if text:
+            stream("text", text)
+        return Reply(
+            Message(
+                role="assistant",
+                content=text,
+                tool_calls=calls,
+                completion="tool_calls" if calls else "complete",
+                model="scripted",
+            )
+        )
