@@ -1,0 +1,81 @@
+"""JSON bodies and server-sent events, for every route."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Mapping
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from outlast.core.codec import Json, check_depth, dumps_strict, loads
+from outlast.core.errors import OutlastError, explain
+
+M = TypeVar("M", bound=BaseModel)
+
+KEEP_ALIVE = 10.0
+
+
+class JsonResponse(Response):
+    media_type = "application/json"
+
+    def render(self, content: object) -> bytes:
+        return dumps_strict(content).encode()
+
+
+async def json_body(request: Request, *, if_empty: Json = None) -> Json:
+    raw = await request.body()
+    try:
+        body = loads(raw) if raw.strip() else if_empty
+    except RecursionError:
+        raise OutlastError("value_too_large", "The request's body nests too deeply.") from None
+    except ValueError as error:
+        raise OutlastError("request_invalid", f"The request's body is not JSON: {error}.") from None
+    check_depth(body, "The request's body")
+    return body
+
+
+async def parsed_body(request: Request, model: type[M]) -> M:
+    try:
+        return model.model_validate(await json_body(request, if_empty={}))
+    except ValidationError as error:
+        raise OutlastError("request_invalid", f"The request is invalid: {explain(error)}") from None
+
+
+def frame(data: object, *, id: int | None = None) -> str:
+    text = data if isinstance(data, str) else dumps_strict(data)
+    return f"data: {text}\n\n" if id is None else f"id: {id}\ndata: {text}\n\n"
+
+
+def event_stream(frames: AsyncGenerator[str], headers: Mapping[str, str] | None = None) -> Response:
+    unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no", **(headers or {})}
+    return StreamingResponse(
+        _kept_alive(frames), media_type="text/event-stream", headers=unbuffered
+    )
+
+
+async def _kept_alive(frames: AsyncGenerator[str]) -> AsyncGenerator[str]:
+    queue: asyncio.Queue[str | None] = asyncio.Queue(maxsize=100)
+
+    async def pump() -> None:
+        async with contextlib.aclosing(frames):
+            async for text in frames:
+                await queue.put(text)
+        await queue.put(None)
+
+    pumping = asyncio.create_task(pump())
+    try:
+        while True:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE):
+                    text = await queue.get()
+            except TimeoutError:
+                if pumping.done():
+                    pumping.result()
+                text = ": keep-alive\n\n"
+            if text is None:
+                return
+            yield text
+    finally:
+        pumping.cancel()

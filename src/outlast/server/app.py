@@ -1,0 +1,40 @@
+"""Putting the routes and guards together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Response
+
+from outlast.protocols import openai
+from outlast.protocols.http import JsonResponse
+from outlast.runtime.manifest import Manifest
+from outlast.runtime.runtime import Runtime
+from outlast.server import errors, runs, schedules, waits
+from outlast.server.guards import BodyLimit, LocalOnly
+
+
+def create_app(runtime: Runtime) -> FastAPI:
+    """The chat wires and the operator API of an open runtime, for callers on this machine."""
+    # The interactive docs pages are off, because they load their scripts from other sites.
+    app = FastAPI(
+        title="Outlast",
+        version=version("outlast"),
+        docs_url=None,
+        redoc_url=None,
+        responses={"4XX": {"model": errors.ErrorBody}},
+    )
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/api/manifest", response_model=Manifest)
+    async def manifest() -> Response:
+        """The agents and workflows that are not internal."""
+        return JsonResponse(runtime.manifest())
+
+    for part in (runs, waits, schedules, openai):
+        app.include_router(part.router(runtime))
+    errors.install(app)
+    app.add_middleware(BodyLimit)
+    app.add_middleware(LocalOnly)
+    return app

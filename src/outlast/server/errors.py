@@ -1,0 +1,54 @@
+"""Every failure as a response with a code from the catalogue, in the shape of its wire."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from outlast.core.catalogue import CATALOGUE, ErrorCode
+from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
+from outlast.protocols import openai
+from outlast.protocols.http import JsonResponse
+
+
+class ErrorDetail(Record):
+    code: ErrorCode
+    message: str
+
+
+class ErrorBody(Record):
+    error: ErrorDetail
+
+
+def response_for(path: str, error: OutlastError) -> Response:
+    if f"{openai.PREFIX}/" in path:
+        return openai.error_response(error)
+    body = ErrorBody(error=ErrorDetail(code=error.code, message=error.message))
+    return JsonResponse(body, CATALOGUE[error.code].status)
+
+
+def install(app: FastAPI) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        response = response_for(request.scope["path"], _named(request, error))
+        if isinstance(error, HTTPException):
+            response.status_code = error.status_code
+            response.headers.update(error.headers or {})
+        return response
+
+    for kind in (OutlastError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def _named(request: Request, error: Exception) -> OutlastError:
+    match error:
+        case OutlastError():
+            return error
+        case RequestValidationError():
+            faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()[:10])
+            return OutlastError("request_invalid", f"The request is invalid: {'; '.join(faults)}")
+        case HTTPException():
+            route = f"{request.method} {request.scope['path'][:200]}"
+            hints = "OpenAI clients use /openai/v1, and /openapi.json lists the rest"
+            return OutlastError("not_found", f"There is no route {route}. {hints}.")
+        case _:
+            return OutlastError("internal", CATALOGUE["internal"].text)

@@ -1,0 +1,161 @@
+"""The operator API: starting, reading and operating runs."""
+
+from collections.abc import AsyncGenerator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt
+
+from outlast.core.codec import Record, dumps
+from outlast.core.durations import seconds
+from outlast.core.errors import OutlastError
+from outlast.core.ids import derived_id
+from outlast.core.journal import History
+from outlast.core.runs import Page, Run, RunKind, RunStatus
+from outlast.core.timeline import StepRow
+from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
+from outlast.runtime.runtime import Runtime
+from outlast.server.bodies import User, takes
+from outlast.store.paging import MAX_PAGE, PAGE
+
+Seq = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Accepted(Record):
+    run_id: str
+    status: RunStatus
+
+
+class RunFilters(Record):
+    status: RunStatus | None = None
+    kind: RunKind | None = None
+    name: str | None = None
+    session_id: str | None = None
+    parent_id: str | None = None
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+    cursor: str | None = None
+    limit: int = PAGE
+
+
+class Fork(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    step: StrictInt
+    """The position of the first step to do afresh."""
+
+
+class Prune(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    older_than: Annotated[float, BeforeValidator(lambda given: seconds(str(given)))]
+    """Seconds, or a duration such as "30d"."""
+    dry_run: StrictBool = False
+
+
+class Pruned(Record):
+    runs: int
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix="/api", tags=["runs"])
+    _add_reading(routes, runtime)
+    _add_operating(routes, runtime)
+    return routes
+
+
+def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
+    @routes.get("/runs", response_model=Page[Run])
+    async def list_runs(filters: Annotated[RunFilters, Query()]) -> Response:
+        """Runs, the newest first."""
+        return JsonResponse(await runtime.runs.list(**dict(filters)))
+
+    @routes.get("/runs/{run_id}", response_model=Run)
+    async def get_run(run_id: str) -> Response:
+        return JsonResponse(await runtime.runs.get(run_id))
+
+    @routes.get("/runs/{run_id}/steps", response_model=Page[StepRow])
+    async def list_steps(
+        run_id: str, cursor: Seq = 0, limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = MAX_PAGE
+    ) -> Response:
+        """The journal, with one row for each step or wait."""
+        rows, end = await runtime.runs.steps(run_id), cursor + limit
+        more = str(end) if end < len(rows) else None
+        return JsonResponse(Page(data=rows[cursor:end], next_cursor=more))
+
+    @routes.get("/runs/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
+    async def follow_events(
+        run_id: str,
+        after: Seq = 0,
+        follow: bool = True,
+        last_event_id: Annotated[Seq, Header()] = 0,
+    ) -> Response:
+        """Server-sent events, up to the run's end or, without `follow`, up to now."""
+        await runtime.runs.get(run_id)
+
+        async def frames() -> AsyncGenerator[str]:
+            async for event in runtime.runs.events(
+                run_id, after=last_event_id or after, follow=follow
+            ):
+                yield frame(event, id=event.seq)
+
+        return event_stream(frames())
+
+    @routes.get("/runs/{run_id}/export", response_model=History)
+    async def export_run(run_id: str) -> Response:
+        """A history that `outlast.testing.replay` reads."""
+        # NaN stays NaN here, because a replay must get the very values that the run got.
+        return Response(dumps(await runtime.runs.export(run_id)), media_type="application/json")
+
+
+def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
+    @routes.post(
+        "/workflows/{name}/start", status_code=202, response_model=Accepted, openapi_extra=takes()
+    )
+    async def start_workflow(
+        name: str, request: Request, idempotency_key: Annotated[str | None, Header()] = None
+    ) -> Response:
+        """The body is the workflow's arguments by name."""
+        run_id = derived_id("run", "start", name, idempotency_key) if idempotency_key else None
+        try:
+            input = await json_body(request, if_empty={})
+        except OutlastError as error:
+            unreadable = error.code == "request_invalid"
+            raise (
+                OutlastError("workflow_input_invalid", error.message) if unreadable else error
+            ) from None
+        return _accepted(await runtime.start(name, input, id=run_id))
+
+    @routes.post("/runs/{run_id}/cancel", response_model=Run)
+    async def cancel_run(run_id: str) -> Response:
+        """Ask the run and its children to stop. Their bodies may first clean up."""
+        return JsonResponse(await runtime.runs.cancel(run_id))
+
+    @routes.post("/runs/{run_id}/retry", response_model=Run)
+    async def retry_run(run_id: str) -> Response:
+        """Go on from where a run failed or is blocked."""
+        return JsonResponse(await runtime.runs.retry(run_id))
+
+    @routes.post(
+        "/runs/{run_id}/fork", status_code=202, response_model=Accepted, openapi_extra=takes(Fork)
+    )
+    async def fork_run(run_id: str, request: Request) -> Response:
+        """Start a new run that keeps the results before a step."""
+        return _accepted(
+            await runtime.runs.fork(run_id, step=(await parsed_body(request, Fork)).step)
+        )
+
+    @routes.post("/runs/{run_id}/wake", response_model=Run)
+    async def wake_run(run_id: str, user: User) -> Response:
+        """End the run's sleeps now."""
+        return JsonResponse(await runtime.runs.wake(run_id, by=user))
+
+    @routes.post("/runs/prune", response_model=Pruned, openapi_extra=takes(Prune))
+    async def prune_runs(request: Request) -> Response:
+        """Delete runs that ended long ago."""
+        count = await runtime.runs.prune(**dict(await parsed_body(request, Prune)))
+        return JsonResponse(Pruned(runs=count))
+
+
+def _accepted(run: Run) -> Response:
+    return JsonResponse(Accepted(run_id=run.id, status=run.status), 202)

@@ -1,0 +1,40 @@
+"""The operator API: schedules."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import ConfigDict
+
+from outlast.core.codec import Json, Record
+from outlast.core.runs import Page
+from outlast.core.schedules import Schedule
+from outlast.protocols.http import JsonResponse, parsed_body
+from outlast.runtime.runtime import Runtime
+from outlast.server.bodies import takes
+
+
+class NewSchedule(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    workflow: str
+    cron: str
+    timezone: str = "UTC"
+    input: dict[str, Json] | None = None
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix="/api", tags=["schedules"])
+
+    @routes.get("/schedules", response_model=Page[Schedule])
+    async def list_schedules() -> Response:
+        return JsonResponse(Page(data=await runtime.schedules.list()))
+
+    @routes.put("/schedules/{name:path}", response_model=Schedule, openapi_extra=takes(NewSchedule))
+    async def set_schedule(name: str, request: Request) -> Response:
+        """Add a schedule that no deploy removes, or replace the one of that name."""
+        new = await parsed_body(request, NewSchedule)
+        return JsonResponse(await runtime.schedules.set(name, **dict(new)))
+
+    @routes.delete("/schedules/{name:path}", response_model=Schedule)
+    async def remove_schedule(name: str) -> Response:
+        return JsonResponse(await runtime.schedules.remove(name))
+
+    return routes

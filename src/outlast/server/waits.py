@@ -1,0 +1,58 @@
+"""The operator API: the inbox and hooks."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from outlast.core.codec import Record
+from outlast.core.runs import Page, Wait, WaitKind, WaitStatus
+from outlast.protocols.http import JsonResponse, json_body
+from outlast.runtime.runtime import Runtime
+from outlast.server.bodies import User, takes
+from outlast.store.paging import PAGE
+
+
+class WaitFilters(Record):
+    status: WaitStatus | None = None
+    kind: list[WaitKind] = []
+    run_id: str | None = None
+    topic: str | None = None
+    token: str | None = None
+    cursor: str | None = None
+    limit: int = PAGE
+
+
+class HookReceipt(Record):
+    status: Literal["delivered", "kept"]
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix="/api", tags=["waits"])
+
+    @routes.get("/waits", response_model=Page[Wait])
+    async def list_waits(filters: Annotated[WaitFilters, Query()]) -> Response:
+        """Waits, the newest first. `run_id` includes that run's children."""
+        others = filters.model_dump(exclude={"kind"})
+        return JsonResponse(await runtime.waits.list(kinds=filters.kind, **others))
+
+    @routes.get("/waits/{wait_id}", response_model=Wait)
+    async def get_wait(wait_id: str) -> Response:
+        return JsonResponse(await runtime.waits.get(wait_id))
+
+    @routes.post("/waits/{wait_id}/answer", response_model=Wait, openapi_extra=takes())
+    async def answer_wait(wait_id: str, request: Request, user: User) -> Response:
+        """The first valid answer wins. An invalid one leaves the wait open."""
+        return JsonResponse(await runtime.waits.answer(wait_id, await json_body(request), by=user))
+
+    @routes.post("/hooks/{token:path}/resume", response_model=HookReceipt, openapi_extra=takes())
+    async def resume_hook(
+        token: str, request: Request, user: User, expires: int = 0, signature: str | None = None
+    ) -> Response:
+        """The body is the value. If no run waits for it yet, it is kept."""
+        if signature is not None:
+            runtime.waits.verify_hook_url(token, expires=expires, signature=signature)
+        sender = user if signature is None else "signed URL"
+        wait = await runtime.waits.resume_hook(token, await json_body(request), by=sender)
+        return JsonResponse(HookReceipt(status="delivered" if wait else "kept"))
+
+    return routes
