@@ -1,0 +1,23 @@
+import shop
+
+from outlast import Agent, tool
+
+
+@tool(effect="read")
+def lookup_order(order_id: str) -> shop.Order:
+    """Find an order by its id, such as A1."""
+    return shop.find_order(order_id)
+
+
+@tool
+def refund(order_id: str, amount: float) -> shop.Receipt:
+    """Pay back all or part of an order."""
+    return shop.pay_back(order_id, amount)
+
+
+agent = Agent(
+    name="support",
+    description="Answers questions about orders, and refunds them with a colleague's approval.",
+    tools=[lookup_order, refund],
+    interrupt_on={"refund": True},
+)

@@ -1,0 +1,29 @@
+import shop
+
+from outlast import request_approval, step, workflow
+
+
+@step(effect="read")
+def find_order(order_id: str) -> shop.Order:
+    return shop.find_order(order_id)
+
+
+@step(effect="once")
+def pay_back(order_id: str, amount: float) -> shop.Receipt:
+    return shop.pay_back(order_id, amount)
+
+
+@workflow
+async def refund(order_id: str, amount: float) -> shop.Receipt | None:
+    """Pay back an order if somebody approves within a day."""
+    order = await find_order(order_id)
+    decision = await request_approval(
+        topic="refund",
+        title=f"Approve refund: {order.item}",
+        payload={"order_id": order_id, "amount": amount},
+        timeout="24h",
+        fallback="reject",
+    )
+    if decision.status == "rejected":
+        return None
+    return await pay_back(order_id, decision.payload["amount"])

@@ -1,0 +1,41 @@
+"""The `outlast` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from outlast.cli import chat, check, dev, runs, scaffold, schedules, waits
+from outlast.cli.output import complain
+from outlast.core.errors import OutlastError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (scaffold.init, scaffold.add, dev.dev, check.check, runs.run, chat.chat):
+    app.command()(command)
+app.add_typer(runs.app, name="runs")
+app.add_typer(waits.app, name="waits")
+app.add_typer(schedules.app, name="schedules")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("outlast"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """AI agents and workflows that outlast crashes, deploys and long waits for a person."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="outlast")
+    except OutlastError as error:
+        complain(error)
+        sys.exit(1)

@@ -1,0 +1,80 @@
+"""`outlast chat`: talk to an agent in the terminal."""
+
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from outlast.cli import runs, waits
+from outlast.cli.client import Client, error_in
+from outlast.cli.output import AsJson, compact, complain, print_json, say
+from outlast.core.codec import loads
+from outlast.core.errors import OutlastError
+from outlast.core.ids import checked_label, new_id
+
+
+def chat(
+    agent: str,
+    message: Annotated[str | None, typer.Argument(help="Send only this, and leave.")] = None,
+    session: Annotated[str | None, typer.Option(help="Go on with this conversation.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Talk to an agent. Without a message, each line that you type is one."""
+    client, name = Client(), checked_label("A session's name", session or new_id("chat"))
+    at_keyboard = message is None and sys.stdin.isatty() and not as_json
+    if at_keyboard:
+        say(f"Session {name}. Ctrl-D leaves, and --session {name} comes back.")
+    for text in _lines(at_keyboard) if message is None else [message]:
+        try:
+            run_id, reply = _send(client, agent, name, text, show=not as_json)
+            if as_json:
+                pending = waits.pending(client, run_id)
+                print_json({"run_id": run_id, "session": name, "text": reply, "waits": pending})
+            elif at_keyboard:
+                _decide_here(client, run_id)
+            else:
+                waits.describe(waits.pending(client, run_id))
+        except OutlastError as error:
+            if not at_keyboard or error.code in ("agent_not_found", "runtime_unreachable"):
+                raise
+            complain(error)
+
+
+def _lines(at_keyboard: bool) -> Iterator[str]:
+    while True:
+        try:
+            if line := input("> " if at_keyboard else "").strip():
+                yield line
+        except EOFError:
+            return
+
+
+def _send(client: Client, agent: str, session: str, text: str, *, show: bool) -> tuple[str, str]:
+    body = {"model": agent, "stream": True, "messages": [{"role": "user", "content": text}]}
+    headers, reply = {"x-outlast-session": session}, ""
+    with client.open("POST", "/openai/v1/chat/completions", body=body, headers=headers) as response:
+        for data in (line[6:] for line in response.iter_lines() if line.startswith("data: ")):
+            if data == "[DONE]":
+                say(end="\n" if show else "")
+                return response.headers["x-outlast-run"], reply
+            if "error" in (chunk := loads(data)):
+                raise error_in(chunk)
+            reply += (piece := chunk["choices"][0]["delta"].get("content", ""))
+            say(piece if show else "", end="")
+    raise OutlastError("runtime_unreachable", "The reply broke off. Its run goes on.")
+
+
+def _decide_here(client: Client, run_id: str) -> None:
+    while pending := waits.pending(client, run_id):
+        for wait in pending:
+            say(f"{wait['title']} {compact(wait['payload'])}")
+            choice = input("[y]es, [n]o or [l]ater? ")
+            if choice.strip().lower() not in ("y", "yes", "n", "no"):
+                waits.describe([wait])
+                return
+            yes = choice.strip().lower().startswith("y")
+            waits.decide(client, wait["id"], yes, None if yes else input("Why? ") or None)
+        run = runs.follow(client, run_id)
+        if run["status"] != "waiting":
+            say(run["error"]["message"] if run["error"] else compact(run["output"]))

@@ -1,0 +1,89 @@
+"""Printing for people and for scripts. What users and models wrote stays plain text."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {
+    **dict.fromkeys(("completed", "answered"), "green"),
+    **dict.fromkeys(("failed", "blocked"), "red"),
+    **dict.fromkeys(("waiting", "pending", "retrying"), "yellow"),
+    **dict.fromkeys(("running", "queued", "started"), "cyan"),
+}
+
+
+def plain(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "", *, end: str = "\n") -> None:
+    print(plain(text), end=end, flush=True)
+
+
+def complain(error: OutlastError, *, as_json: bool | None = None) -> None:
+    if "--json" in sys.argv if as_json is None else as_json:
+        print_json({"error": {"code": error.code, "message": error.message}})
+    print(plain(f"Error: {error.message}"), file=sys.stderr, flush=True)
+
+
+def print_json(data: Json) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def compact(value: Json, limit: int | None = None) -> str:
+    text = (
+        ""
+        if value is None
+        else value
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False)
+    )
+    return text if limit is None or len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def local_time(moment: str | None) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
+    """The first column is never wrapped, so that an id can be copied."""
+    grid = Table(box=None, pad_edge=False, show_header=any(headers), header_style="bold")
+    for position, header in enumerate(headers):
+        grid.add_column(header, no_wrap=position == 0, overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(plain(str(cell)), style=_COLOURS.get(str(cell), "")) for cell in row))
+    if grid.row_count:
+        console = Console(width=None if sys.stdout.isatty() else 1_000)
+        with console.capture() as captured:
+            console.print(grid)
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    elif empty:
+        say(empty)
+
+
+def fields(**values: object) -> None:
+    rows = [(name.replace("_", " "), value) for name, value in values.items() if value]
+    table(("", ""), rows)
+
+
+def parse_json(text: str, option: str) -> Json:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        problem = f"""{option} is not JSON ({error}). Quote it like this: '{{"name": "value"}}'"""
+        raise OutlastError("request_invalid", problem) from None

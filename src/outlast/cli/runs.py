@@ -1,0 +1,241 @@
+"""`outlast run` and `outlast runs`."""
+
+import json
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from outlast.cli import waits
+from outlast.cli.client import Client, segment
+from outlast.cli.output import (
+    AsJson,
+    compact,
+    fields,
+    local_time,
+    parse_json,
+    print_json,
+    say,
+    table,
+)
+from outlast.core.codec import Json, loads
+from outlast.core.durations import seconds
+from outlast.core.errors import OutlastError
+from outlast.core.runs import UNFINISHED, RunKind, RunStatus
+
+app = typer.Typer(no_args_is_help=True, help="Look at runs, and operate them.")
+
+
+def run(
+    workflow: str,
+    input: Annotated[str, typer.Option(help="The arguments by name, as JSON.")] = "{}",
+    wait: Annotated[bool, typer.Option("--wait", help="Stay through every pause.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Only start it.")] = False,
+    key: Annotated[str | None, typer.Option(help="Use it again to get the same run.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a workflow, and follow it until it ends or has to wait."""
+    client, headers = Client(), {"idempotency-key": key} if key else {}
+    path = f"/api/workflows/{segment(workflow)}/start"
+    run_id = client.post(path, parse_json(input, "--input"), headers)["run_id"]
+    _report(client, client.get(_path(run_id)) if detach else follow(client, run_id, wait), as_json)
+
+
+def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
+    """The run, once it has ended, is blocked, or waits for something other than a child."""
+    delay = 0.02
+    while True:
+        found = client.get(_path(run_id))
+        if found["status"] not in UNFINISHED or found["status"] == "blocked":
+            return found
+        pauses = (
+            found["status"] == "waiting" and not through_pauses and waits.pending(client, run_id)
+        )
+        if pauses and any(wait["kind"] != "child" for wait in pauses):
+            return found
+        time.sleep(delay := min(delay * 1.5, 1))
+
+
+def _report(client: Client, found: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+    else:
+        say(f"Run {found['id']} is {found['status']}.")
+        if found["status"] == "waiting":
+            waits.describe(waits.pending(client, found["id"]))
+        elif detail := found["error"]["message"] if found["error"] else compact(found["output"]):
+            say(detail)
+    if found["status"] in ("failed", "blocked", "cancelled"):
+        raise typer.Exit(1)
+
+
+@app.command("list")
+def list_runs(
+    status: RunStatus | None = None,
+    kind: RunKind | None = None,
+    name: Annotated[str | None, typer.Option(help="Of this workflow or agent.")] = None,
+    session: Annotated[str | None, typer.Option(help="Of this session.")] = None,
+    parent: Annotated[str | None, typer.Option(help="Children of this run.")] = None,
+    since: Annotated[str | None, typer.Option(help="Started in the last 2h, 7d, ...")] = None,
+    limit: int = 20,
+    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, the newest first."""
+    filters = {"status": status, "kind": kind, "name": name, "session_id": session}
+    page = Client().get(
+        "/api/runs", **filters, parent_id=parent, since=_ago(since), limit=limit, cursor=cursor
+    )
+    if as_json:
+        return print_json(page)
+    rows = [
+        (r["id"], r["kind"], r["name"], r["status"], local_time(r["created_at"]))
+        for r in page["data"]
+    ]
+    table(("ID", "KIND", "NAME", "STATUS", "CREATED"), rows, empty="No runs.")
+    return say(f"More: --cursor {page['next_cursor']}") if page["next_cursor"] else None
+
+
+@app.command()
+def show(run_id: str, as_json: AsJson = False) -> None:
+    """Show a run with its steps, and what it waits for."""
+    client = Client()
+    found, steps = client.get(_path(run_id)), client.get_all(_path(run_id, "steps"))
+    pending = waits.pending(client, run_id)
+    if as_json:
+        return print_json({**found, "steps": steps, "waits": pending})
+    error = found["error"] or {}
+    fields(
+        run=found["id"],
+        **{found["kind"]: found["name"]},
+        status=found["status"],
+        session=found["session_id"],
+        parent=found["parent_id"],
+        forked_from=found["forked_from"],
+        created=local_time(found["created_at"]),
+        ended=local_time(found["ended_at"]),
+        input=compact(found["input"], 2_000),
+        output=compact(found["output"], 2_000),
+        error=error.get("message"),
+    )
+    say()
+    table(("STEP", "NAME", "STATUS", "TRIES", "RESULT"), map(_step_row, steps), empty="No steps.")
+    if pending:
+        say()
+        waits.describe(pending)
+    culprits = [step["error"] for step in steps if step["id"] in error.get("step_ids", [])]
+    trace = (culprits[0] if culprits and culprits[0] else error).get("traceback")
+    return say(f"\n{trace.rstrip()}") if trace else None
+
+
+def _step_row(step: Json) -> tuple[object, ...]:
+    result = step["output"]
+    if step["error"]:
+        result = f"{step['error']['type']}: {step['error']['message']}"
+    elif step["kind"] == "turn" and result:
+        calls = [call["name"] for call in result["message"].get("tool_calls", [])]
+        result = f"calls {', '.join(calls)}" if calls else result["message"].get("content")
+    tries = len(step["attempts"]) or ""
+    return (
+        step["position"],
+        step["name"],
+        step["status"],
+        tries,
+        " ".join(compact(result, 70).split()),
+    )
+
+
+@app.command()
+def logs(
+    run_id: str,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until the run ends.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print what a run and its steps have logged."""
+    with Client().open("GET", _path(run_id, "events"), params={"follow": follow}) as response:
+        for line in response.iter_lines():
+            if line.startswith("data: ") and (event := loads(line[6:]))["type"] == "notice":
+                where = (event["step_id"] or "body::").rsplit(":", 2)[0]
+                shown = f"{local_time(event['at'])} {event['level']} [{where}] {event['message']}"
+                say(line[6:] if as_json else shown)
+
+
+@app.command()
+def cancel(run_id: str, as_json: AsJson = False) -> None:
+    """Cancel a run and its children. Their bodies may first clean up."""
+    _acknowledge(Client().post(_path(run_id, "cancel")), "Cancelling", as_json)
+
+
+@app.command()
+def retry(run_id: str, as_json: AsJson = False) -> None:
+    """Go on from where a run failed or is blocked. The step that failed runs again."""
+    client = Client()
+    client.post(_path(run_id, "retry"))
+    _report(client, follow(client, run_id), as_json)
+
+
+@app.command()
+def fork(
+    run_id: str,
+    step: Annotated[int, typer.Option(help="The first step to do afresh, as `show` counts them.")],
+    as_json: AsJson = False,
+) -> None:
+    """Start a new run that keeps the results before a step, and repeats the rest."""
+    client = Client()
+    fork_id = client.post(_path(run_id, "fork"), {"step": step})["run_id"]
+    _report(client, follow(client, fork_id), as_json)
+
+
+@app.command()
+def wake(run_id: str, as_json: AsJson = False) -> None:
+    """End a run's sleep now."""
+    _acknowledge(Client().post(_path(run_id, "wake")), "Woke", as_json)
+
+
+@app.command()
+def export(
+    run_id: str,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Instead of stdout.")
+    ] = None,
+) -> None:
+    """Write a run's history, which `outlast.testing.replay` can replay."""
+    text = json.dumps(Client().get(_path(run_id, "export")), indent=2)
+    if output is None:
+        return print(text)
+    try:
+        output.write_text(f"{text}\n")
+    except OSError as error:
+        raise OutlastError(
+            "usage_error", f"{output} cannot be written: {error.strerror}."
+        ) from None
+    return say(f"Wrote {output}")
+
+
+@app.command()
+def prune(
+    older_than: Annotated[str, typer.Option(help="How long ago they ended, such as 30d.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete finished runs. An unfinished run and its children are never touched."""
+    pruned = Client().post("/api/runs/prune", {"older_than": older_than, "dry_run": dry_run})
+    verb = "would be" if dry_run else "were"
+    print_json(pruned) if as_json else say(f"Runs that {verb} deleted: {pruned['runs']}")
+
+
+def _acknowledge(found: Json, verb: str, as_json: bool) -> None:
+    print_json(found) if as_json else say(f"{verb} {found['id']}.")
+
+
+def _ago(duration: str | None) -> str | None:
+    try:
+        return duration and (datetime.now(UTC) - timedelta(seconds=seconds(duration))).isoformat()
+    except (ValueError, OverflowError) as error:
+        raise OutlastError("request_invalid", f"--since cannot be used: {error}") from None
+
+
+def _path(run_id: str, *rest: str) -> str:
+    return "/".join(("/api/runs", segment(run_id), *rest))
