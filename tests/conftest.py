@@ -1,0 +1,85 @@
+import os
+
+import httpx2
+import pytest
+from hypothesis import HealthCheck, settings
+
+from outlast import Runtime
+from outlast.testing import TestRuntime
+from tests.kit import missing, write
+from tests.kit.postgres import Postgres, find_binaries
+from tests.kit.provider import Provider
+from tests.kit.servers import DevServer, serving
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith(("OUTLAST_", "MODEL_PROVIDER_"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres(find_binaries() or missing("Postgres"))
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    """The variables that put a runtime on each kind of database."""
+    if request.param == "sqlite":
+        url = f"sqlite:///{tmp_path}/outlast.db"
+    else:
+        url = request.getfixturevalue("postgres").new_database()
+    return {"OUTLAST_DATABASE_URL": url, "OUTLAST_SECRET_KEY": "a key for the tests alone"}
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return write(tmp_path / "workspace", {"outlast.toml": ""})
+
+
+@pytest.fixture
+async def runtime(workspace, model, database):
+    async with TestRuntime(workspace, model=model, env=database) as opened:
+        yield opened
+
+
+@pytest.fixture
+def provider():
+    server = Provider()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+async def live(workspace, provider):
+    """A runtime as it is in production: real time, and a model over HTTP."""
+    async with Runtime(workspace, env=provider.env) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def api(live):
+    async with serving(live) as url, httpx2.AsyncClient(base_url=url, timeout=30) as client:
+        yield client
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(workspace, *options, env=None):
+        servers.append(DevServer(workspace, env or {}, options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.kill()

@@ -1,0 +1,52 @@
+"""A throwaway Postgres server."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+
+from tests.kit import free_port
+
+
+def find_binaries():
+    candidates = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    found = candidates[-1] if candidates else shutil.which("initdb")
+    return found and Path(found).resolve().parent
+
+
+class Postgres:
+    def __init__(self, binaries, *, durable=False):
+        self._binaries = binaries
+        self._folder = Path(tempfile.mkdtemp(prefix="outlast-pg-"))
+        self._port = free_port()
+        self._fsync = "on" if durable else "off"
+        if os.geteuid() == 0:  # Postgres refuses to run as root.
+            shutil.chown(self._folder, "nobody")
+        self._run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync")
+        self.start()
+
+    def start(self):
+        options = f"-p {self._port} -k {self._folder} -h 127.0.0.1 -c fsync={self._fsync}"
+        self._run("pg_ctl", "-w", "-o", options, "-l", self._folder / "log", "start")
+
+    def crash(self):
+        self._run("pg_ctl", "-w", "-m", "immediate", "stop")
+
+    def remove(self):
+        self.crash()
+        shutil.rmtree(self._folder)
+
+    def new_database(self):
+        name, server = f"d{uuid.uuid4().hex}", f"postgresql://postgres@127.0.0.1:{self._port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    def _run(self, program, *arguments):
+        user = ["runuser", "-u", "nobody", "--"] if os.geteuid() == 0 else []
+        command = [*user, self._binaries / program, "-D", self._folder / "data", *arguments]
+        subprocess.run(command, check=True, capture_output=True, cwd=self._folder)

@@ -1,0 +1,58 @@
+"""Workers in real processes that can be killed. They are forked, so that each starts at once."""
+
+import asyncio
+import itertools
+import multiprocessing
+import os
+import signal
+
+from sqlalchemy.engine.default import DefaultDialect
+
+from outlast import Runtime
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    ["outlast.runtime.runtime", "openai", "genai_prices", "alembic.command", "psycopg", __name__]
+)
+
+KILLED = -signal.SIGKILL
+
+
+def spawn(workspace, env, story=None, *, kill_at=None):
+    """Run `await story(runtime)`, or just a worker. `kill_at` is ("before" or "after", n)."""
+    process = _FORKS.Process(target=_main, args=(workspace, env, story, kill_at), daemon=True)
+    process.start()
+    return process
+
+
+def play(workspace, env, story, *, kill_at=None):
+    """The exit code of a story."""
+    process = spawn(workspace, env, story, kill_at=kill_at)
+    process.join(60)
+    process.kill()
+    assert process.exitcode is not None, "the story never ended"
+    return process.exitcode
+
+
+def _main(workspace, env, story, kill_at):
+    if kill_at:
+        _die_at_commit(*kill_at)
+
+    async def main():
+        async with Runtime(workspace, env=env) as runtime:
+            await (story(runtime) if story else asyncio.Event().wait())
+
+    asyncio.run(main())
+
+
+def _die_at_commit(side, fatal):
+    commit, commits = DefaultDialect.do_commit, itertools.count(1)
+
+    def hooked(dialect, connection):
+        is_fatal = next(commits) == fatal
+        if not is_fatal or side == "after":
+            commit(dialect, connection)
+        if is_fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    DefaultDialect.do_commit = hooked

@@ -1,0 +1,94 @@
+"""Real servers: `outlast dev` in a process of its own, or the app on this test's event loop."""
+
+import asyncio
+import contextlib
+import os
+import re
+import socket
+import subprocess
+import sys
+
+import httpx2
+import uvicorn
+
+from outlast.server import create_app
+from tests.kit import eventually, until
+
+
+def outlast(*arguments, cwd, env=None, input=None):
+    return subprocess.run(
+        [sys.executable, "-m", "outlast", *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        input=input,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+
+
+class DevServer:
+    def __init__(self, workspace, env, options):
+        self.workspace = workspace
+        self._env, self._options, self._port = env, options, 0
+        self._log = workspace.parent / f"server-{id(self)}.log"
+        self.start()
+
+    def start(self):
+        command = [
+            "-m",
+            "outlast",
+            "dev",
+            self.workspace,
+            "--port",
+            str(self._port),
+            *self._options,
+        ]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *command], env={**os.environ, **self._env}, stdout=log, stderr=log
+            )
+        until(lambda: "another terminal" in self.output or self.process.poll() is not None)
+        assert self.process.poll() is None, self.output
+        self.url, self._port = re.search(r"(http://127.0.0.1:(\d+))", self.output).groups()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def cli(self, *arguments, input=None):
+        return outlast(*arguments, cwd=self.workspace, env={"OUTLAST_URL": self.url}, input=input)
+
+    def get(self, path):
+        return httpx2.get(self.url + path).raise_for_status().json()
+
+    def post(self, path, body=None):
+        return httpx2.post(self.url + path, json=body).raise_for_status().json()
+
+    def start_run(self, workflow, **input):
+        return self.post(f"/api/workflows/{workflow}/start", input)["run_id"]
+
+    def run_when(self, run_id, status):
+        return until(lambda: (run := self.get(f"/api/runs/{run_id}"))["status"] == status and run)
+
+
+@contextlib.asynccontextmanager
+async def serving(runtime):
+    """Gives the base URL."""
+    config = uvicorn.Config(
+        create_app(runtime), log_config=None, timeout_graceful_shutdown=1, ws="none"
+    )
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        task = asyncio.create_task(server.serve([listener]))
+        await eventually(lambda: server.started)
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            await task

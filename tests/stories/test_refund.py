@@ -1,0 +1,112 @@
+"""The refund story, with real processes that are killed."""
+
+import asyncio
+import itertools
+import json
+import sqlite3
+from collections import Counter
+from contextlib import closing
+
+import openai
+import pytest
+
+from outlast import Runtime
+from tests.kit import copy_example, stories
+from tests.kit.processes import KILLED, play
+from tests.kit.provider import refund_story
+
+
+def refunds(shop):
+    if not (shop / "shop.db").exists():
+        return []
+    with closing(sqlite3.connect(shop / "shop.db")) as db:
+        return db.execute("SELECT order_id, cents FROM refunds").fetchall()
+
+
+def test_an_agent_s_refund_survives_kill_9(serve, provider, database, tmp_path):
+    provider.respond = refund_story
+    shop = copy_example("support", tmp_path)
+    server = serve(shop, env=provider.env | database)
+    with openai.OpenAI(base_url=f"{server.url}/openai/v1", api_key="any") as client:
+        reply = client.chat.completions.with_raw_response.create(
+            model="support", messages=[{"role": "user", "content": "Please refund 5 on A1."}]
+        )
+    run_id = reply.headers["x-outlast-run"]
+    assert run_id in reply.parse().choices[0].message.content
+    assert refunds(shop) == []
+
+    server.kill()
+    server.start()
+    [wait] = json.loads(server.cli("waits", "list", "--json").stdout)["data"]
+    assert wait["payload"] == {"order_id": "A1", "amount": 5}
+    assert server.cli("waits", "approve", wait["id"]).returncode == 0
+
+    assert '"refund_id": 1' in server.run_when(run_id, "completed")["output"]
+    assert refunds(shop) == [("A1", 500)]
+    assert len(provider.requests) == 3
+    assert "tea shop" in provider.requests[0]["messages"][0]["content"]
+    steps = server.get(f"/api/runs/{run_id}/steps")["data"]
+    assert [(s["name"], len(s["attempts"])) for s in steps] == [
+        (name, 1)
+        for name in ("setup", "turn", "lookup_order", "turn", "approval", "refund", "turn")
+    ]
+
+
+def test_a_workflow_s_refund_survives_kill_9(serve, database, tmp_path):
+    shop = copy_example("support", tmp_path)
+    server = serve(shop, env=database)
+    started = server.cli("run", "refund", "--input", '{"order_id": "A1", "amount": 5}')
+    assert "is waiting" in started.stdout
+
+    server.kill()
+    server.start()
+    [wait] = server.get("/api/waits?status=pending")["data"]
+    assert f"outlast waits approve {wait['id']}" in started.stdout
+    assert server.cli("waits", "approve", wait["id"]).returncode == 0
+    assert server.run_when(wait["run_id"], "completed")["output"]["amount"] == 5
+    assert refunds(shop) == [("A1", 500)]
+
+
+async def _inspect(shop, env):
+    async with Runtime(shop, env=env) as runtime:
+        [run] = (await runtime.runs.list()).data
+        events = [event async for event in runtime.runs.events(run.id)]
+        return run, await runtime.runs.steps(run.id), (await runtime.waits.list()).data, events
+
+
+@pytest.mark.parametrize("side", ["after", "before"])
+@pytest.mark.parametrize("story", [stories.refund_by_agent, stories.refund_by_workflow])
+def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
+    story, side, provider, database, request, tmp_path
+):
+    provider.respond = refund_story
+    endings = Counter()
+    for commit in itertools.count(1):
+        shop = copy_example("support", tmp_path / str(commit))
+        env = dict(provider.env)
+        if database["OUTLAST_DATABASE_URL"].startswith("postgres"):
+            env["OUTLAST_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
+        provider.requests.clear()
+        if play(shop, env, story, kill_at=(side, commit)) != KILLED:
+            break
+        assert play(shop, env, story) == 0
+
+        run, steps, waits, events = asyncio.run(_inspect(shop, env))
+        [payment] = [step for step in steps if step.name in ("refund", "pay_back")]
+        if payment.status == "completed":
+            assert (run.status, len(refunds(shop))) == ("completed", 1)
+        else:
+            assert payment.error.type == "OutcomeUnknown"
+            assert "outcome is unknown" in (run.output or run.error.message)
+            assert len(refunds(shop)) <= 1
+        endings[payment.status, len(refunds(shop))] += 1
+        assert len(waits) == 1
+        # Only a model call whose reply was not yet stored is made again.
+        assert len(provider.requests) <= 4
+        seqs, types = [event.seq for event in events], Counter(event.type for event in events)
+        assert seqs == sorted(set(seqs))
+        assert (types["run_started"], types["wait_opened"], types["run_ended"]) == (1, 1, 1)
+
+    assert endings["completed", 1] >= 10
+    # After the marker nothing has been paid. Before the result, it has.
+    assert endings["failed", 0 if side == "after" else 1] >= 1
