@@ -1,6 +1,7 @@
 """What a client does in the crash tests. Each story can be begun again from any point."""
 
 import contextlib
+import json
 
 from outlast import OutlastError
 
@@ -27,3 +28,20 @@ async def refund_by_workflow(runtime):
 
 async def run_main(runtime):
     await _approve_all(runtime, await runtime.start("main", id="r"))
+
+
+async def run_main_and_bystander(runtime):
+    bystander = await runtime.start("bystander", id="b")
+    await run_main(runtime)
+    await _approve_all(runtime, bystander)
+
+
+async def run_program(runtime):
+    """Runs `program.json`, approving what it asks and ending its sleeps."""
+    program = json.loads((runtime.directory / "program.json").read_text())
+    run = await runtime.start("main", {"program": program}, id="r")
+    while not (run := await runtime.runs.settle(run.id)).finished:
+        assert run.status != "blocked", run.error
+        for wait in (await runtime.waits.list(run_id=run.id, status="pending")).data:
+            with contextlib.suppress(OutlastError):
+                await runtime.waits.answer(wait.id, {"approved": True})

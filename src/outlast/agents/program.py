@@ -55,8 +55,7 @@ class AgentProgram:
 
     def validate(self, input: object) -> Json:
         given = input if isinstance(input, AgentInput) else _from_author(input)
-        last = given.messages[-1]
-        if last.role != "user" or not last.content.strip():
+        if not any(last.role == "user" and last.content.strip() for last in given.messages[-1:]):
             problem = "The last of the messages must be the user's, and not be empty."
             raise OutlastError("request_invalid", problem)
         return _INPUT.encode(given.model_dump(exclude_defaults=True))

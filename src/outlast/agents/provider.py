@@ -63,8 +63,8 @@ class Provider:
             wait = _retry_after(error.response.headers.get("retry-after", ""))
             raise self._failure(error.status_code, error.body or error.message, wait) from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            cause = error.__cause__ or error
-            raise self._failure(503, f"{type(cause).__name__} {cause}".strip()) from None
+            cause, where = error.__cause__ or error, self._client.base_url.copy_with(userinfo=b"")
+            raise self._failure(None, f"{where} cannot be reached ({cause!r})") from None
         except openai.APIError as error:
             raise self._failure(None, error.body or error.message) from None
         except (ValueError, TypeError, AttributeError) as error:

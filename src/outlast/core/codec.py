@@ -75,13 +75,19 @@ class Codec(Generic[T]):
         try:
             return TypeAdapter(list[self._hint], config=CONFIG)  # type: ignore[name-defined]
         except PydanticUserError:
-            raise UsageError(
-                f"{self._what} has the type {self._hint}, which has no JSON form. Use JSON's own "
-                "types, a dataclass or a Pydantic model."
-            ) from None
+            raise self._shapeless() from None
+
+    def _shapeless(self) -> UsageError:
+        return UsageError(
+            f"{self._what} has the type {self._hint}, which has no JSON form. Use JSON's own "
+            "types, a dataclass or a Pydantic model."
+        )
 
     def schema(self) -> dict[str, Json]:
-        outer = self._adapter.json_schema()
+        try:
+            outer = self._adapter.json_schema()
+        except PydanticUserError:
+            raise self._shapeless() from None
         return {**outer["items"], **({"$defs": outer["$defs"]} if "$defs" in outer else {})}
 
     def decode(self, data: Json) -> T:

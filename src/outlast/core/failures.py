@@ -18,6 +18,8 @@ class Failure(Record):
     """`module:name` of the class and then of its bases, in case the class is gone later."""
     message: str
     args: list[Json] = []
+    binary: list[int] = []
+    """Which of the args are bytes, as those of a UnicodeDecodeError must be."""
     fields: dict[str, Json] = {}
     causes: list["Failure"] = []
     """The members of an exception group."""
@@ -39,6 +41,7 @@ class Failure(Record):
             or [_path(Exception)],
             message=str(error)[:MAX_TEXT],
             args=[next(_encoded(arg), repr(arg)[:MAX_TEXT]) for arg in args],
+            binary=[n for n, arg in enumerate(args) if isinstance(arg, bytes)],
             fields={name: data for name, value in fields.items() for data in _encoded(value)},
             causes=[cls.of(member) for member in group],
             traceback=format_traceback(error),
@@ -64,7 +67,9 @@ class Failure(Record):
     def _instance(self, kind: typing.Type[Exception]) -> Exception:  # noqa: UP006
         # The author's __init__ may demand anything, so only the built-in base's is called.
         builtin = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-        args = [*self.args, [c.exception() for c in self.causes]] if self.causes else self.args
+        args = [_BYTES.decode(arg) if n in self.binary else arg for n, arg in enumerate(self.args)]
+        if self.causes:
+            args.append([cause.exception() for cause in self.causes])
         error: Exception = builtin.__new__(kind, *args)
         builtin.__init__(error, *args)  # type: ignore[misc]
         hints = _hints(kind)
@@ -91,13 +96,14 @@ def causes(error: BaseException) -> list[BaseException]:
     return found
 
 
+_BYTES = Codec[Any](bytes, "An argument")
 _FIELD = Codec[Any](Any, "A field")
 
 
 def _encoded(value: object) -> Iterator[Json]:
     """The value's JSON form, if it has one."""
     with contextlib.suppress(OutlastError):
-        yield _FIELD.encode(value[:MAX_TEXT] if isinstance(value, str) else value)
+        yield _FIELD.encode(value[:MAX_TEXT] if isinstance(value, str | bytes) else value)
 
 
 def _path(kind: type) -> str:

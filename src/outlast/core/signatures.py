@@ -54,10 +54,13 @@ class Signature:
         try:
             return create_model("Input", __config__=CONFIG | ConfigDict(extra="forbid"), **fields)
         except PydanticUserError:
-            raise UsageError(
-                f"A parameter of the {self.label} has a type with no JSON form. Use JSON's own "
-                "types, a dataclass or a Pydantic model."
-            ) from None
+            raise self._shapeless() from None
+
+    def _shapeless(self) -> UsageError:
+        return UsageError(
+            f"A parameter of the {self.label} has a type with no JSON form. Use JSON's own "
+            "types, a dataclass or a Pydantic model."
+        )
 
     @cached_property
     def _input(self) -> Codec[BaseModel]:
@@ -65,9 +68,11 @@ class Signature:
 
     def schema(self) -> dict[str, Json]:
         """The JSON Schema of the arguments, as one object."""
-        return {
-            key: item for key, item in self._model.model_json_schema().items() if key != "title"
-        }
+        try:
+            schema = self._model.model_json_schema()
+        except PydanticUserError:
+            raise self._shapeless() from None
+        return {key: item for key, item in schema.items() if key != "title"}
 
     def encode(self, arguments: object) -> dict[str, Json]:
         """Validate arguments by name, and give their JSON with the defaults filled in."""

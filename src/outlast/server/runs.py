@@ -4,7 +4,15 @@ from collections.abc import AsyncGenerator
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+)
 
 from outlast.core.codec import Record, dumps
 from outlast.core.durations import seconds
@@ -26,7 +34,7 @@ class Accepted(Record):
     status: RunStatus
 
 
-class RunFilters(Record):
+class RunFilters(BaseModel):
     status: RunStatus | None = None
     kind: RunKind | None = None
     name: str | None = None

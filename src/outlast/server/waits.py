@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
 
 from outlast.core.codec import Record
 from outlast.core.runs import Page, Wait, WaitKind, WaitStatus
@@ -12,7 +13,7 @@ from outlast.server.bodies import User, takes
 from outlast.store.paging import PAGE
 
 
-class WaitFilters(Record):
+class WaitFilters(BaseModel):
     status: WaitStatus | None = None
     kind: list[WaitKind] = []
     run_id: str | None = None

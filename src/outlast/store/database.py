@@ -1,6 +1,7 @@
 """Connections and transactions. Each query runs in a thread, as one transaction."""
 
 import asyncio
+import contextlib
 import functools
 import zlib
 from collections.abc import Callable, Iterable
@@ -20,6 +21,7 @@ T = TypeVar("T")
 Tx = sa.Connection
 
 THREADS = 5
+_OUR_FAULTS = (sa.exc.IntegrityError, sa.exc.DataError)
 _DEADLOCK = "40P01"
 _LOCK_SPACE = 0x6F75746C
 _LOCKS = 1024
@@ -61,7 +63,9 @@ class Database:
                     if write:
                         tx.commit()
                     return result
-            except (sa.exc.OperationalError, sa.exc.InterfaceError) as error:
+            except sa.exc.DBAPIError as error:
+                if isinstance(error, _OUR_FAULTS):
+                    raise
                 if getattr(error.orig, "sqlstate", None) != _DEADLOCK:
                     where = self.engine.url.render_as_string(hide_password=True).partition("?")[0]
                     cause = str(error.orig).partition("\n")[0]
@@ -70,20 +74,14 @@ class Database:
 
 
 def create_engine(url: str) -> sa.Engine:
-    scheme, _, rest = url.partition("://")
+    parsed = _parsed(url)
     options: dict[str, Any] = {"pool_size": 2 * THREADS, "hide_parameters": True}
-    if scheme in ("postgres", "postgresql", "postgresql+psycopg"):
+    if parsed.drivername != "sqlite":
         return sa.create_engine(
-            f"postgresql+psycopg://{rest}",
+            parsed.set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
             connect_args={"connect_timeout": 10},
             **options,
-        )
-    if scheme != "sqlite" or rest in ("", "/", "/:memory:"):
-        raise OutlastError(
-            "configuration_invalid",
-            "OUTLAST_DATABASE_URL must be postgresql://user:password@host/name or "
-            "sqlite:///path/to/file.",
         )
     engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
 
@@ -93,6 +91,19 @@ def create_engine(url: str) -> sa.Engine:
             connection.execute(f"PRAGMA {pragma}")
 
     return engine
+
+
+def _parsed(url: str) -> sa.URL:
+    with contextlib.suppress(ValueError, sa.exc.ArgumentError):
+        parsed = sa.make_url(url)
+        is_file = parsed.drivername == "sqlite" and parsed.database not in (None, "", ":memory:")
+        if is_file or parsed.get_backend_name() in ("postgres", "postgresql"):
+            return parsed
+    raise OutlastError(
+        "configuration_invalid",
+        "OUTLAST_DATABASE_URL must be postgresql://user:password@host:5432/name or "
+        "sqlite:///path/to/file.",
+    )
 
 
 def lock(tx: Tx, keys: Iterable[str]) -> None:

@@ -1,0 +1,86 @@
+"""The engine against its targets: `python -m benchmarks [--postgres]`.
+
+Each figure is a ratio of two measurements from this one run. Every measurement gets a process and
+a database of its own.
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks import ours, yardstick
+from tests.kit.postgres import Postgres, find_binaries
+
+ROUNDS = 3
+WAITING_RUNS = 10_000
+
+
+def _call(measure, *arguments):
+    return asyncio.run(measure(*arguments))
+
+
+def alone(measure, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_call, measure, *arguments).result()
+
+
+def report(name, figures, value, target):
+    verdict = "met" if value <= target else "MISSED"
+    print(f"| {name} | {figures} | {value:.3f} | {target} | {verdict} |", flush=True)
+    return value <= target
+
+
+def against_dbos(new_database, name, scenario, count, target):
+    rounds = [
+        [alone(getattr(side, scenario), new_database(), count) for side in (ours, yardstick)]
+        for _ in range(ROUNDS)
+    ]
+    mine, theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
+    return report(
+        name, f"{mine * 1000:.0f} ms against {theirs * 1000:.0f} ms", mine / theirs, target
+    )
+
+
+def waiting_runs(new_database):
+    empty_memory, empty_cpu = alone(ours.idle, new_database())
+    alone(ours.park, crowded := new_database(), WAITING_RUNS)
+    memory, cpu = alone(ours.idle, crowded)
+    name = f"{WAITING_RUNS:,} waiting runs"
+    megabytes = f"{memory / 2**20:.1f} MiB against {empty_memory / 2**20:.1f} MiB with none"
+    cores = f"{cpu:.2%} against {empty_cpu:.2%} with none"
+    return [
+        report(f"{name}: added memory", megabytes, memory / empty_memory - 1, 0.1),
+        report(f"{name}: share of a core", cores, cpu, 0.02),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
+    server = Postgres(find_binaries(), durable=True) if parser.parse_args().postgres else None
+    with tempfile.TemporaryDirectory() as folder:
+
+        def new_database():
+            file = Path(tempfile.mkdtemp(dir=folder), "bench.db")
+            return server.new_database() if server else f"sqlite:///{file}"
+
+        print("| Scenario | Measured | Ratio | Target | |\n|---|---|---|---|---|")
+        try:
+            met = [
+                against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, 1.25),
+                against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3),
+                against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25),
+                *waiting_runs(new_database),
+            ]
+        finally:
+            if server:
+                server.remove()
+    raise SystemExit(not all(met))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""The scenarios on Outlast. Each gives the seconds that it took, after a short warm-up."""
+
+import asyncio
+import contextlib
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from outlast import Runtime
+
+WORKSPACE = Path(__file__).with_name("workspace")
+WARM_UP = 10
+IDLE = 15
+
+
+@contextlib.asynccontextmanager
+async def _opened(url):
+    with tempfile.TemporaryDirectory() as data:
+        env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": data}
+        async with Runtime(WORKSPACE, env=env) as runtime:
+            yield runtime
+
+
+async def _timed(url, workflow, count):
+    async with _opened(url) as runtime:
+        for steps in (WARM_UP, count):
+            began = time.perf_counter()
+            run = await runtime.start(workflow, {"count": steps})
+            assert await runtime.runs.result(run.id) == steps
+        return time.perf_counter() - began
+
+
+async def sequential(url, count):
+    return await _timed(url, "sequential", count)
+
+
+async def parallel(url, count):
+    return await _timed(url, "parallel", count)
+
+
+async def wake(url, count):
+    """From the approval of a parked run to its result."""
+    async with _opened(url) as runtime:
+        for steps in (WARM_UP, count):
+            run = await runtime.runs.settle((await runtime.start("paused", {"count": steps})).id)
+            [wait] = (await runtime.waits.list(run_id=run.id)).data
+            began = time.perf_counter()
+            await runtime.waits.approve(wait.id)
+            assert await runtime.runs.result(run.id) == steps
+        return time.perf_counter() - began
+
+
+async def park(url, count):
+    async with _opened(url) as runtime:
+        runs = [await runtime.start("paused", {"count": 0}) for _ in range(count)]
+        for run in runs:
+            assert (await runtime.runs.settle(run.id)).status == "waiting"
+
+
+async def idle(url):
+    """A worker's resident memory, and the share of a core that it uses with nothing to do."""
+    async with _opened(url):
+        await asyncio.sleep(2)
+        began = time.process_time()
+        await asyncio.sleep(IDLE)
+        return psutil.Process().memory_info().rss, (time.process_time() - began) / IDLE

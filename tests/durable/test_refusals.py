@@ -1,0 +1,100 @@
+"""What a body may not do fails its run, even if the body catches the error."""
+
+import asyncio
+import contextlib
+import sys
+
+import pytest
+
+from outlast import sleep, step, workflow
+from tests.kit import launch
+
+
+@step
+async def work() -> int:
+    return 1
+
+
+async def open_a_socket():
+    await asyncio.open_connection("127.0.0.1", 9)
+
+
+async def use_a_thread():
+    await asyncio.to_thread(print)
+
+
+async def spin():
+    while True:
+        await asyncio.sleep(0)
+
+
+async def wait_for_nothing():
+    await asyncio.Event().wait()
+
+
+async def start_bare_coroutines():
+    for result in asyncio.as_completed([work()]):
+        await result
+
+
+async def use_wait_for():
+    await asyncio.wait_for(asyncio.create_task(work()), 1)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (open_a_socket, "Move this into a step"),
+        (use_a_thread, "Move this into a step"),
+        (spin, "spins"),
+        (wait_for_nothing, "module-level lock"),
+        (start_bare_coroutines, "create_task"),
+        pytest.param(
+            use_wait_for,
+            "asyncio.timeout",
+            marks=pytest.mark.skipif(sys.version_info >= (3, 12), reason="safe from 3.12 on"),
+        ),
+    ],
+)
+async def test_a_refusal_is_sticky_and_says_what_to_do(runtime, mistake, advice):
+    @workflow
+    async def main() -> None:
+        with contextlib.suppress(Exception):
+            await mistake()
+
+    run = await launch(runtime, main)
+    assert (run.status, run.error.code) == ("failed", "body_not_deterministic")
+    assert advice in run.error.message
+
+
+async def test_parking_runs_plain_finally_code_but_starts_no_step(runtime):
+    unwound = []
+
+    async def numbers():
+        try:
+            yield 1
+        finally:
+            unwound.append("generator")
+
+    @workflow
+    async def main() -> None:
+        try:
+            async for _ in numbers():
+                await sleep("1d")
+        finally:
+            unwound.append("body")
+            await work()
+
+    run = await launch(runtime, main)
+    assert set(unwound) == {"body", "generator"}
+    assert [row.name for row in await runtime.runs.steps(run.id)] == ["sleep"]
+    await runtime.result(run)
+    assert [row.name for row in await runtime.runs.steps(run.id)] == ["sleep", "work"]
+
+
+async def test_a_body_that_exits_fails_its_run_and_not_the_worker(runtime):
+    @workflow
+    async def main() -> None:
+        sys.exit("bye")
+
+    assert (await launch(runtime, main)).error.type == "SystemExit"
