@@ -5,27 +5,15 @@ a database of its own.
 """
 
 import argparse
-import asyncio
-import multiprocessing
 import statistics
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import ours, yardstick
+from benchmarks import alone, ours, yardstick
 from tests.kit.postgres import Postgres, find_binaries
 
 ROUNDS = 3
 WAITING_RUNS = 10_000
-
-
-def _call(measure, *arguments):
-    return asyncio.run(measure(*arguments))
-
-
-def alone(measure, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_call, measure, *arguments).result()
 
 
 def report(name, figures, value, target):
@@ -46,7 +34,8 @@ def against_dbos(new_database, name, scenario, count, target):
 
 
 def waiting_runs(new_database):
-    empty_memory, empty_cpu = alone(ours.idle, new_database())
+    alone(ours.park, empty := new_database(), 0)  # So that neither worker has to migrate.
+    empty_memory, empty_cpu = alone(ours.idle, empty)
     alone(ours.park, crowded := new_database(), WAITING_RUNS)
     memory, cpu = alone(ours.idle, crowded)
     name = f"{WAITING_RUNS:,} waiting runs"

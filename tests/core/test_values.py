@@ -95,6 +95,7 @@ def test_an_exception_whose_class_is_gone_comes_back_as_its_base():
 def test_the_authoring_names_load_nothing_heavy():
     script = (
         "import sys; from outlast import Agent, step, tool, workflow;"
-        "print({'sqlalchemy', 'openai', 'fastapi', 'httpx2', 'pydantic_settings'} & set(sys.modules))"
+        "heavy = {'sqlalchemy', 'openai', 'fastapi', 'httpx2', 'pydantic_settings'};"
+        "print(heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

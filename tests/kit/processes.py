@@ -12,7 +12,15 @@ from outlast import Runtime
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["outlast.runtime.runtime", "openai", "genai_prices", "alembic.command", "psycopg", __name__]
+    [
+        "outlast.runtime.runtime",
+        "openai",
+        "genai_prices",
+        "alembic.command",
+        "psycopg",
+        "pytest",
+        __name__,
+    ]
 )
 
 KILLED = -signal.SIGKILL

@@ -21,6 +21,8 @@ SEQ_GAP = 10_000
 SUSPECT = 2
 """After this many crashes with no progress, a run is tried apart from other such runs."""
 
+_FIRST_WAKE = sa.select(sa.func.min(runs.c.wake_at))
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -52,6 +54,8 @@ def due(
     tx: Tx, worker_id: str, now: datetime, limit: int, foreign: Collection[str], suspects: bool
 ) -> Due:
     """What a worker should look at. `foreign` names programs that only its peers have."""
+    if (first := tx.scalar(_FIRST_WAKE)) is None or first > now:
+        return Due([], [], first)  # This is all that an idle worker does.
     ripe = sa.select(runs.c.id, runs.c.crashes).where(runs.c.wake_at <= now)
     holder = sa.select(leases.c.worker_id).where(leases.c.run_id == runs.c.id).scalar_subquery()
     free = ripe.where(holder.is_(None), (runs.c.kind + ":" + runs.c.name).not_in(foreign))

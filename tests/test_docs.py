@@ -1,0 +1,78 @@
+"""The docs' examples run. Each page's files are laid over a copy of the example shop."""
+
+import re
+import shlex
+import subprocess
+import sys
+import typing
+
+import pytest
+
+import outlast
+from outlast.core.catalogue import CATALOGUE, ErrorCode
+from outlast.runtime.settings import Settings
+from tests.kit import ROOT, copy_example, references, write
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, *languages):
+    return re.findall(rf"```(?:{'|'.join(languages)})\n(.*?)```", page.read_text(), re.S)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_examples_run(page, tmp_path, serve):
+    files = {re.match(r"# (\S+)\n", text)[1]: text for text in blocks(page, "python", "toml")}
+    shop = write(copy_example("support", tmp_path), files)
+    tests = [name for name in files if name.startswith("tests/")]
+    env = {"OUTLAST_URL": serve(shop).url} if "client.py" in files else {}
+    commands = [[name] for name in ("client.py", "script.py") if name in files]
+    for command in commands or [["-m", "pytest", *tests] if tests else ["-m", "outlast", "check"]]:
+        done = subprocess.run([sys.executable, *command], cwd=shop, env=env, capture_output=True)
+        assert done.returncode == 0, (done.stdout + done.stderr).decode()
+
+
+def test_the_readme_s_first_screen(tmp_path, serve):
+    server = serve(copy_example("support", tmp_path))
+    ids = {"RUN": "", "WAIT": ""}
+    for block in blocks(ROOT / "README.md", "console"):
+        for command, shown in re.findall(r"\$ outlast (.*)\n([^$]*)", block):
+            if command.startswith("runs show"):
+                server.run_when(ids["RUN"], "completed")
+            done = server.cli(*(ids.get(word, word) for word in shlex.split(command)))
+            ids |= {
+                found[1].upper(): found[0]
+                for found in re.finditer(r"(run|wait)_\w{24}", done.stdout)
+            }
+            assert done.returncode == 0
+            assert shown.replace("RUN", ids["RUN"]) in done.stdout
+        server.kill()
+        server.start()
+    assert '"refund_id": 1' in done.stdout
+
+
+@pytest.mark.parametrize("page", references.PAGES, ids=lambda p: p.name)
+def test_a_generated_page_is_current(page):
+    assert page.read_text() == references.PAGES[page](), "run `make docs`"
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([\w./]+\.md)(?:#([\w-]+))?\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.M)
+            assert anchor in ["", *(h.lower().replace(".", "").replace(" ", "-") for h in headings)]
+
+
+def test_every_variable_and_code_is_documented():
+    text = (ROOT / "docs/workspace.md").read_text()
+    assert [f.alias for f in Settings.model_fields.values() if f.alias not in text] == []
+    assert set(typing.get_args(ErrorCode)) == set(CATALOGUE)
+
+
+def test_no_promised_name_is_lost():
+    promised = """
+        Agent Confirmation Decision FatalError OutcomeUnknown OutlastError Question RetryableError
+        Run RunHandle Runtime UsageError Wait ask call_agent confirm hook_url invocation_context now
+        patched random request_approval sleep step tool uuid wait_for_hook workflow
+    """
+    assert [name for name in outlast.__all__ if getattr(outlast, name)] == promised.split()
