@@ -155,7 +155,17 @@ async def test_an_empty_reply_is_tried_again_a_few_times(runtime, model):
     model.script("", "Hi", "", " ", "")
     assert (await ask(runtime)).output == "Hi"
     assert len(model.prompts[1].messages) == 1
-    assert (await ask(runtime)).error.code == "model_reply_empty"
+    assert (run := await ask(runtime)).error.code == "model_reply_empty"
+    model.script("At last")
+    assert await runtime.result(await runtime.runs.retry(run.id)) == "At last"
+
+
+async def test_a_run_is_not_retried_once_its_session_has_moved_on(runtime, model):
+    model.script(RuntimeError("down"), "Hi")
+    failed = await ask(runtime, session="s")
+    await ask(runtime, session="s")
+    with refused("run_state_conflict", "moved on"):
+        await runtime.runs.retry(failed.id)
 
 
 async def test_a_model_that_never_stops_runs_out_of_turns(runtime, model, refund, monkeypatch):

@@ -205,6 +205,7 @@ async def test_the_stand_in_is_for_development_only(workspace):
 
     called = (await reply("book room='007' guests=2", dev=True)).output
     assert json.dumps(["007", 2]) in called
+    assert "Blue room" in (await reply("book room=Blue room guests=2", dev=True)).output
     other = (await reply("I'd like to book a room", dev=True)).output
     assert "book room=... guests=..." in other
     assert "OUTLAST_MODEL" in other

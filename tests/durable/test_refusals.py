@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from outlast import sleep, step, workflow
+from outlast import confirm, sleep, step, workflow
 from tests.kit import launch
 
 
@@ -98,3 +98,29 @@ async def test_a_body_that_exits_fails_its_run_and_not_the_worker(runtime):
         sys.exit("bye")
 
     assert (await launch(runtime, main)).error.type == "SystemExit"
+
+
+async def skip_a_gate():
+    if confirm("Sure?"):
+        await work()
+
+
+async def skip_a_step():
+    work()
+
+
+async def skip_a_sleep():
+    sleep("1d")
+
+
+@pytest.mark.parametrize("mistake", [skip_a_gate, skip_a_step, skip_a_sleep])
+async def test_a_forgotten_await_fails_the_run_at_its_line(runtime, mistake):
+    @workflow
+    async def main() -> None:
+        with contextlib.suppress(Exception):
+            await mistake()
+
+    run = await launch(runtime, main)
+    assert f"test_refusals.py:{mistake.__code__.co_firstlineno + 1}: " in run.error.message
+    assert "without `await`" in run.error.message
+    assert await runtime.runs.steps(run.id) == []

@@ -160,7 +160,7 @@ async def test_a_held_wait_frees_its_slot_and_a_retry_joins_the_same_run(
     @step
     async def consult() -> str:
         attempt = invocation_context().active_step.attempt
-        reply = await call_agent("mailer", f"Attempt {attempt}")
+        reply = await call_agent("mailer", "Go")
         if attempt == 1:
             raise RetryableError
         return reply.text

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 
+import pytest
 from pydantic import BaseModel
 
 from outlast import patched, request_approval, sleep, step, workflow
@@ -119,7 +120,8 @@ async def test_patched_lets_old_runs_pass_and_gives_new_ones_the_step(runtime):
     assert await runtime.result(new) == ["a", "inserted", "audit", "approved"]
 
 
-async def test_the_length_of_a_sleep_may_be_edited(runtime):
+@pytest.mark.parametrize("edited", ["9d", "1s"])
+async def test_the_length_of_a_sleep_may_be_edited(runtime, edited):
     def version(length):
         @workflow
         async def main() -> None:
@@ -128,7 +130,7 @@ async def test_the_length_of_a_sleep_may_be_edited(runtime):
         return main
 
     run = await launch(runtime, version("1d"))
-    await deploy(runtime, version("9d"))
+    await deploy(runtime, version(edited))
     await runtime.advance("25h")
     assert (await runtime.runs.get(run.id)).status == "completed"
 

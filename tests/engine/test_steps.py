@@ -2,11 +2,12 @@ import asyncio
 import dataclasses
 import logging
 import math
+import threading
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, SecretStr
 
 import outlast
 from outlast import (
@@ -20,6 +21,7 @@ from outlast import (
     workflow,
 )
 from outlast.durable import body
+from outlast.engine import driver
 from tests.kit import deploy, events, launch, pending, refused
 
 
@@ -354,3 +356,93 @@ async def test_outside_a_run_everything_is_plain_python():
     assert outlast.patched("anything")
     with refused("usage_error", "outside a run"):
         await request_approval()
+
+
+async def test_a_body_that_changes_a_result_does_not_change_the_journal(runtime):
+    @step
+    async def order():
+        return {"amounts": [100]}
+
+    @workflow
+    async def main(extras: dict) -> int:
+        amounts = (await order())["amounts"]
+        amounts.append(extras["fees"].pop())
+        await sleep("1d")
+        return sum(amounts)
+
+    assert await runtime.result(await launch(runtime, main, extras={"fees": [5]})) == 105
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize("error", [StopIteration(), Unprintable(), BaseException("odd")])
+async def test_no_exception_leaves_a_step_hanging(runtime, error):
+    @step(retries=0)
+    def work() -> None:
+        raise error
+
+    @workflow
+    async def main() -> None:
+        await work()
+
+    assert (await launch(runtime, main)).status == "failed"
+
+
+async def test_what_could_not_be_read_back_is_stored_otherwise_or_refused(runtime):
+    class Receipt(BaseModel):
+        refund_id: int = Field(serialization_alias="refundId")
+
+    class Login(BaseModel):
+        token: SecretStr
+
+    @step
+    async def pay() -> Receipt:
+        return Receipt(refund_id=7)
+
+    @step
+    async def log_in() -> Login:
+        return Login(token="hunter2")
+
+    @workflow
+    async def main() -> None:
+        assert (await pay()).refund_id == 7
+        await log_in()
+
+    error = (await launch(runtime, main)).error
+    assert "SecretStr" in error.message
+    assert "did run" in error.message
+
+
+async def test_sync_steps_do_not_queue_for_a_thread_while_their_time_runs(runtime, monkeypatch):
+    monkeypatch.setattr(driver, "MAX_IN_FLIGHT", 50)
+    together = threading.Barrier(50, timeout=20)
+
+    @step(effect="once")
+    def meet(n: int) -> int:
+        together.wait()
+        return n
+
+    @workflow
+    async def main() -> int:
+        return sum(await asyncio.gather(*map(meet, range(100))))
+
+    assert (await launch(runtime, main)).output == 4950
+
+
+async def test_a_failure_names_its_class_its_step_and_the_author_s_line(runtime):
+    @step(retries=0)
+    def look_up() -> int:
+        return {}["x"]
+
+    @workflow
+    async def main() -> int:
+        return await look_up()
+
+    run = await launch(runtime, main)
+    with refused("run_failed", "KeyError in look_up: 'x'"):
+        run.result()
+    [row] = await runtime.runs.steps(run.id)
+    assert row.error.traceback.count("File ") == 1

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from datetime import timedelta
 
 import pytest
@@ -241,9 +242,9 @@ async def test_a_value_for_a_blocked_run_is_kept_until_its_code_is_back(runtime)
     run = await launch(runtime, main)
     await deploy(runtime)
     assert await runtime.waits.resume_hook("paid/1", {"cents": 9}) is None
-    await runtime.runs.wake(run.id)
     assert (await runtime.settle(run)).status == "blocked"
     await deploy(runtime, main)
+    await runtime.runs.wake(run.id)
     assert await runtime.result(run) == 9
 
 
@@ -312,3 +313,18 @@ async def test_a_confirmation_gives_feedback_and_is_a_no_when_late(runtime):
     [wait] = await pending(runtime, run, "confirmation")
     await runtime.waits.answer(wait.id, {"confirmed": True, "feedback": "go"})
     assert await runtime.result(run) == [[True, "go", False], [False, None, True]]
+
+
+async def test_a_value_that_misses_a_timeout_goes_to_the_next_wait(runtime):
+    @workflow
+    async def main() -> int:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(3600):
+                    return await wait_for_hook("t", int)
+
+    run = await launch(runtime, main)
+    async with runtime._engine.worker._sweeping:  # As if no worker were running.
+        runtime._clock.advance_to(runtime.now() + timedelta(days=1))
+        await runtime.waits.resume_hook("t", 5)
+    assert (await runtime.settle(run)).output == 5

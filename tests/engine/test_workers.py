@@ -6,8 +6,10 @@ import signal
 
 import pytest
 
-from outlast import Runtime
-from tests.kit import eventually, stories, write
+from outlast import Runtime, request_approval, workflow
+from outlast.store.database import Database
+from outlast.testing import TestRuntime
+from tests.kit import deploy, eventually, launch, pending, stories, write
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.processes import KILLED, play, spawn
 
@@ -170,3 +172,37 @@ async def test_a_worker_leaves_a_workflow_that_it_lacks_to_one_that_has_it(
             assert (await old.runs.get(queued.id)).status == "queued"
             (workspace / "open").touch()
             assert await old.runs.result(queued.id) == os.getpid()
+
+
+async def test_a_run_that_old_code_blocks_goes_on_when_that_worker_leaves(workspace, database):
+    @workflow
+    async def main() -> str:
+        return (await request_approval()).status
+
+    @workflow(name="main")
+    async def outdated() -> None: ...
+
+    async with TestRuntime(workspace, env=database) as new:
+        run = await launch(new, main)
+        async with TestRuntime(workspace, env=database) as old, new._engine.worker._sweeping:
+            await deploy(old, outdated)
+            await old.waits.approve((await pending(old, run))[0].id)
+            assert (await old.settle(run)).status == "blocked"
+        assert await new.result(run) == "approved"
+
+
+async def test_a_worker_frozen_in_mid_commit_holds_nobody_up_for_long(
+    workspace, postgres, elsewhere
+):
+    gated(workspace)
+    env = {"OUTLAST_DATABASE_URL": postgres.new_database(), "OUTLAST_LEASE": "1s"}
+    frozen = await elsewhere(env)
+    os.kill(frozen.pid, signal.SIGSTOP)
+    (workspace / "open").touch()
+    stuck = Database(env["OUTLAST_DATABASE_URL"], patience=1)
+    connection = stuck.engine.connect()
+    connection.exec_driver_sql("SELECT * FROM outlast_leases FOR UPDATE")
+    async with Runtime(workspace, env=env) as second:
+        assert await second.runs.result("r") == os.getpid()
+    connection.invalidate()
+    await stuck.close()

@@ -9,6 +9,7 @@ import signal
 from sqlalchemy.engine.default import DefaultDialect
 
 from outlast import Runtime
+from outlast.engine import recorder, worker
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -54,6 +55,8 @@ def _main(workspace, env, story, kill_at):
 
 
 def _die_at_commit(side, fatal):
+    # Commits that come by the clock would shift the numbering from one process to the next.
+    recorder.FLUSH = worker.HEARTBEAT = 3_600
     commit, commits = DefaultDialect.do_commit, itertools.count(1)
 
     def hooked(dialect, connection):

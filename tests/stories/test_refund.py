@@ -83,7 +83,7 @@ def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
     endings = Counter()
     for commit in itertools.count(1):
         shop = copy_example("support", tmp_path / str(commit))
-        env = dict(provider.env)
+        env = provider.env | {"OUTLAST_LEASE": "1h"}
         if database["OUTLAST_DATABASE_URL"].startswith("postgres"):
             env["OUTLAST_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
         provider.requests.clear()

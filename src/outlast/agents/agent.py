@@ -1,6 +1,6 @@
 """`Agent`: a model, its tools, and which of them need a person's approval."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from outlast.agents.tools import Tool
@@ -33,6 +33,8 @@ class Agent:
         self.model = model
         self.description = description
         self.tools: dict[str, Tool[..., Any]] = {}
+        if not isinstance(tools, Iterable):
+            raise UsageError(f"The tools of the agent '{name}' must be a list.")
         for tool in tools:
             if not isinstance(tool, Tool):
                 label = getattr(tool, "__name__", repr(tool))

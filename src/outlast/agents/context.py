@@ -45,6 +45,7 @@ class Context:
         self._system = system
         self._messages = itertools.count(1)
         self._turns = itertools.count(1)
+        self._last_turn = ""
 
     @property
     def history(self) -> HistoryRef:
@@ -75,7 +76,7 @@ class Context:
                 retry_any_error=False,
             )
         )
-        message = record.message
+        message, self._last_turn = record.message, f"turn:{number}:1"
         self._body.emit(Usage(model=message.model or "", cost=record.cost))
         if message.text.strip() or message.tool_calls:
             message = self._linked(message, id)
@@ -87,6 +88,11 @@ class Context:
             )
         ]
         return Turn(message, record.cost, list(await asyncio.gather(*uses)))
+
+    def blame_last_turn(self, error: Exception) -> Exception:
+        """Mark an error, so that a retry of the run that it ends calls the model again."""
+        self._body.blame(error, self._last_turn)
+        return error
 
     async def _use(self, call: ToolCall, ruling: Ruling, place: str) -> Message:
         self._body.emit(ToolCalled(call=call))

@@ -22,11 +22,12 @@ async def default_loop(message: Message, ctx: Context) -> str:
         elif reply.text.strip():
             return reply.text
         elif (empty := empty + 1) == MAX_EMPTY_REPLIES:
-            raise OutlastError(
+            error = OutlastError(
                 "model_reply_empty",
                 f"The model replied with nothing {empty} times in a row (it ended the last reply "
                 f"as '{reply.completion}'). Try another model, or a higher output limit.",
             )
+            raise ctx.blame_last_turn(error)
     raise OutlastError(
         "turn_limit_exceeded",
         f"The agent made {ctx.max_turns} model calls for one message and had no answer yet. Its "

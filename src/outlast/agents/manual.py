@@ -2,7 +2,7 @@
 
 import itertools
 import json
-import shlex
+import re
 
 from outlast.agents.models import Prompt, Reply, Stream, ToolSpec
 from outlast.core.codec import Json
@@ -13,6 +13,7 @@ HOW_TO_CONNECT = (
     "To connect a real model, put OUTLAST_MODEL and MODEL_PROVIDER_API_KEY (for OpenRouter) or "
     "MODEL_PROVIDER_BASE_URL (for any OpenAI-compatible server) in the workspace's .env."
 )
+_KEY = re.compile(r"(?:^|\s)(\w+)=")
 
 
 class ManualModel:
@@ -35,18 +36,23 @@ def _calls(text: str, tools: dict[str, ToolSpec]) -> list[ToolCall]:
     """One call for each line, if every line is a tool's name followed by name=value pairs."""
     calls = []
     for line in filter(str.strip, text.splitlines()):
-        try:
-            name, *words = shlex.split(line)
-            properties = tools[name].parameters.get("properties", {})
-            pairs = (word.split("=", 1) for word in words)
-            arguments = {key: _value(value, properties.get(key, {})) for key, value in pairs}
-        except (ValueError, KeyError):
+        name, _, rest = line.strip().partition(" ")
+        before, *pairs = _KEY.split(rest)
+        if name not in tools or before.strip():
             return []
+        properties = tools[name].parameters.get("properties", {})
+        arguments = {
+            key: _value(value.strip(), properties.get(key, {}))
+            for key, value in zip(pairs[::2], pairs[1::2], strict=True)
+        }
         calls.append(ToolCall(id="", name=name, arguments=json.dumps(arguments)))
     return calls
 
 
 def _value(text: str, schema: Json) -> Json:
+    """A value reaches to the next name=, so it needs no quotes, though it may have them."""
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        text = text[1:-1]
     if any(option.get("type") == "string" for option in schema.get("anyOf", [schema])):
         return text
     try:

@@ -38,7 +38,9 @@ def _refuse_if_stuck(tx: Tx, run_id: str) -> None:
     run = runs.get(tx, run_id)
     if run.status == "blocked":
         run.result()
-    if pending := waits.holding_up(tx, run_id):
+    pending = waits.holding_up(tx, run_id)
+    # A child that the run does not wait for holds nothing up.
+    if pending and (run.status == "waiting" or any(wait.run_id == run_id for wait in pending)):
         raise OutlastError(
             "approval_pending",
             f"The run {run_id} waits for a person ({pending[0].title}, {pending[0].id}). Send "

@@ -11,7 +11,7 @@ from outlast.core.durations import Duration, seconds
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
 from outlast.core.signatures import Signature
-from outlast.durable.steps import check_options
+from outlast.durable.steps import check_decorated, check_options, journalled
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,6 +27,7 @@ class Tool(Generic[P, R]):
         retries: int,
         timeout: Duration | None,
     ) -> None:
+        check_decorated(function)
         functools.update_wrapper(self, function)
         self.name = checked_name("a tool", name or function.__name__)
         self.description = inspect.getdoc(function) or ""
@@ -48,7 +49,7 @@ class Tool(Generic[P, R]):
 
     async def perform(self, arguments: dict[str, Json]) -> Json:
         self.signature.decode(arguments)
-        return self.signature.output.encode(await self.signature.call(arguments))
+        return journalled(self.signature, await self.signature.call(arguments))
 
 
 class _Decorator(Protocol):

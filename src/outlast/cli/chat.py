@@ -1,9 +1,12 @@
 """`outlast chat`: talk to an agent in the terminal."""
 
+import contextlib
+import importlib
 import sys
 from collections.abc import Iterator
 from typing import Annotated
 
+import httpx2
 import typer
 
 from outlast.cli import runs, waits
@@ -24,6 +27,8 @@ def chat(
     client, name = Client(), checked_label("A session's name", session or new_id("chat"))
     at_keyboard = message is None and sys.stdin.isatty() and not as_json
     if at_keyboard:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("readline")  # It gives input() editing and history.
         say(f"Session {name}. Ctrl-D leaves, and --session {name} comes back.")
     for text in _lines(at_keyboard) if message is None else [message]:
         try:
@@ -54,15 +59,21 @@ def _send(client: Client, agent: str, session: str, text: str, *, show: bool) ->
     body = {"model": agent, "stream": True, "messages": [{"role": "user", "content": text}]}
     headers, reply = {"x-outlast-session": session}, ""
     with client.open("POST", "/openai/v1/chat/completions", body=body, headers=headers) as response:
-        for data in (line[6:] for line in response.iter_lines() if line.startswith("data: ")):
-            if data == "[DONE]":
-                say(end="\n" if show else "")
-                return response.headers["x-outlast-run"], reply
-            if "error" in (chunk := loads(data)):
-                raise error_in(chunk)
-            reply += (piece := chunk["choices"][0]["delta"].get("content", ""))
-            say(piece if show else "", end="")
-    raise OutlastError("runtime_unreachable", "The reply broke off. Its run goes on.")
+        run_id = response.headers["x-outlast-run"]
+        with contextlib.suppress(httpx2.HTTPError, KeyboardInterrupt):
+            for data in (line[6:] for line in response.iter_lines() if line.startswith("data: ")):
+                if data == "[DONE]":
+                    say(end="\n" if show else "")
+                    return run_id, reply
+                if "error" in (chunk := loads(data)):
+                    raise error_in(chunk)
+                reply += (piece := chunk["choices"][0]["delta"].get("content", ""))
+                say(piece if show else "", end="")
+    say(end="\n" if show else "")
+    problem = (
+        f"The reply broke off, but its run goes on, so do not resend: outlast runs show {run_id}"
+    )
+    raise OutlastError("runtime_unreachable", problem)
 
 
 def _decide_here(client: Client, run_id: str) -> None:

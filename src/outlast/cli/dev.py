@@ -49,8 +49,12 @@ async def _serve(directory: Path, listener: socket.socket, reload: bool) -> None
     from outlast.server import create_app
 
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    has_url = "url" in Settings.of(directory).model_fields_set
-    async with Runtime(directory, env={} if has_url else {"OUTLAST_URL": url}, dev=True) as runtime:
+    given = Settings.of(directory).model_fields_set
+    defaults = {"url": url, "grace": "30s"}
+    env = {
+        f"OUTLAST_{name.upper()}": value for name, value in defaults.items() if name not in given
+    }
+    async with Runtime(directory, env=env, dev=True) as runtime:
         config = uvicorn.Config(
             create_app(runtime), log_level="warning", log_config=None, timeout_graceful_shutdown=1
         )
@@ -61,6 +65,7 @@ async def _serve(directory: Path, listener: socket.socket, reload: bool) -> None
         watching = [asyncio.create_task(_watch(runtime, stopped))] if reload else []
         _banner(runtime, url)
         await server.serve([listener])
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C does not wait for steps.
         stopped.set()
         await asyncio.gather(*watching)
 

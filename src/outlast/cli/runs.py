@@ -23,9 +23,11 @@ from outlast.cli.output import (
 from outlast.core.codec import Json, loads
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
-from outlast.core.runs import UNFINISHED, RunKind, RunStatus
+from outlast.core.runs import UNFINISHED, RunError, RunKind, RunStatus
 
 app = typer.Typer(no_args_is_help=True, help="Look at runs, and operate them.")
+
+_VERBS = {"completed": "has", "failed": "has", "cancelled": "was"}
 
 
 def run(
@@ -50,6 +52,8 @@ def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
         found = client.get(_path(run_id))
         if found["status"] not in UNFINISHED or found["status"] == "blocked":
             return found
+        if found["status"] == "queued" and found["wake_at"] is None and not through_pauses:
+            return found  # It is behind another run, which may take days.
         pauses = (
             found["status"] == "waiting" and not through_pauses and waits.pending(client, run_id)
         )
@@ -62,11 +66,16 @@ def _report(client: Client, found: Json, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        say(f"Run {found['id']} is {found['status']}.")
-        if found["status"] == "waiting":
+        status = found["status"]
+        say(f"Run {found['id']} {_VERBS.get(status, 'is')} {status}.")
+        if status == "waiting":
             waits.describe(waits.pending(client, found["id"]))
-        elif detail := found["error"]["message"] if found["error"] else compact(found["output"]):
-            say(detail)
+        elif status == "queued" and found["wake_at"] is None:
+            say("It starts when the runs ahead of it have ended.")
+        elif found["error"]:
+            say(f"{RunError(**found['error']).summary}\nMore: outlast runs show {found['id']}")
+        elif found["output"] is not None:
+            say(compact(found["output"]))
     if found["status"] in ("failed", "blocked", "cancelled"):
         raise typer.Exit(1)
 
@@ -118,7 +127,7 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         ended=local_time(found["ended_at"]),
         input=compact(found["input"], 2_000),
         output=compact(found["output"], 2_000),
-        error=error.get("message"),
+        error=error and RunError(**error).summary,
     )
     say()
     table(("STEP", "NAME", "STATUS", "TRIES", "RESULT"), map(_step_row, steps), empty="No steps.")

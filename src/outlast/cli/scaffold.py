@@ -1,6 +1,7 @@
 """`outlast init` and `outlast add`: files to start from."""
 
 import keyword
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from string import Template
@@ -36,6 +37,10 @@ def add(
         raise UsageError(f"{directory.resolve()} is not a workspace. Make one with `outlast init`.")
     if checked_name(f"a new {kind}", name).startswith("_"):
         raise UsageError("A name that begins with '_' marks a helper, which is not served.")
+    defined = re.compile(rf"@workflow.*\s+async def {name}\(")
+    for other in directory.glob("workflows/*.py") if kind == "workflow" else ():
+        if other.stem != name and defined.search(other.read_text(errors="replace")):
+            raise UsageError(f"{other} already defines a workflow named '{name}'.")
     _write(directory, _agent(name) if kind == "agent" else _workflow(name))
 
 

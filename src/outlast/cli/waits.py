@@ -137,7 +137,18 @@ def describe(waits: Sequence[Json]) -> None:
     """Each wait, with the command that ends it."""
     for wait in waits:
         if wait["kind"] in _NEXT:
-            say(f"{wait['title']} {compact(wait['payload'], 2_000)}".rstrip())
+            for question in wait["payload"]["questions"] if wait["kind"] == "question" else ():
+                notes = [" or ".join(question["options"]), "optional" * question["skippable"]]
+                say(
+                    " ".join(
+                        [
+                            f"{question['id']}: {question['question']}",
+                            *(f"({n})" for n in notes if n),
+                        ]
+                    )
+                )
+            if wait["kind"] != "question":
+                say(f"{wait['title']} {compact(wait['payload'], 2_000)}".rstrip())
             say(f"  {_NEXT[wait['kind']].format(**wait)}")
 
 

@@ -1,7 +1,8 @@
 """The JSON codec: how a typed value becomes stored text, and comes back as the same type."""
 
 import json
-from functools import cached_property
+from collections.abc import Coroutine
+from functools import cached_property, partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
@@ -80,7 +81,7 @@ class Codec(Generic[T]):
     def _shapeless(self) -> UsageError:
         return UsageError(
             f"{self._what} has the type {self._hint}, which has no JSON form. Use JSON's own "
-            "types, a dataclass or a Pydantic model."
+            "types, a dataclass, a Pydantic model, or TypedDict from typing_extensions."
         )
 
     def schema(self) -> dict[str, Json]:
@@ -100,14 +101,12 @@ class Codec(Generic[T]):
 
     def encode(self, value: object) -> Json:
         """Validate a value, and give exactly what reading it back from storage will give."""
+        if isinstance(value, Coroutine):
+            value.close()
+            raise UsageError(f"{self._what} is a call that has not been awaited. Add `await`.")
         data: Json = self.decode(value)
         try:
-            if not is_json(data, self._what):
-                [data] = self._adapter.dump_python(
-                    [data], mode="json", by_alias=True, round_trip=True
-                )
-                check_depth(data, self._what)
-            text = dumps(data)
+            text = dumps(data if is_json(data, self._what) else self._dumped(data))
         except ValueError as error:
             raise OutlastError("value_invalid", f"{self._what} has no JSON form: {error}") from None
         if len(text) > MAX_VALUE_BYTES:
@@ -117,3 +116,25 @@ class Codec(Generic[T]):
                 f"{MAX_VALUE_BYTES // 2**20} MiB. Store it elsewhere and pass a reference.",
             )
         return loads(text)
+
+    def _dumped(self, value: T) -> Json:
+        """JSON that can be read back. An alias that is only for writing would prevent that."""
+        dump = partial(self._adapter.dump_python, [value], round_trip=True)
+        [data] = dump(mode="json", by_alias=True)
+        check_depth(data, self._what)
+        if "**********" in dumps(data) and _holds_pydantic_secret(dump()):
+            raise ValueError("a SecretStr would be stored as asterisks. Read it in the step.")
+        try:
+            self.decode(data)
+        except OutlastError:
+            [data] = dump(mode="json", by_alias=False)
+            self.decode(data)
+        return data
+
+
+def _holds_pydantic_secret(value: object) -> bool:
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        return any(
+            map(_holds_pydantic_secret, value.values() if isinstance(value, dict) else value)
+        )
+    return hasattr(value, "get_secret_value")

@@ -2,13 +2,13 @@
 
 import contextlib
 import importlib
-import traceback
 import typing
 from collections.abc import Iterator
 from typing import Any
 
 from outlast.core.codec import Codec, Json, Record
 from outlast.core.errors import OutlastError
+from outlast.core.tracebacks import format_traceback
 
 MAX_TEXT = 20_000
 
@@ -39,12 +39,12 @@ class Failure(Record):
         return cls(
             classes=[_path(base) for base in type(error).__mro__ if issubclass(base, Exception)]
             or [_path(Exception)],
-            message=str(error)[:MAX_TEXT],
+            message=text_of(error),
             args=[next(_encoded(arg), repr(arg)[:MAX_TEXT]) for arg in args],
             binary=[n for n, arg in enumerate(args) if isinstance(arg, bytes)],
             fields={name: data for name, value in fields.items() for data in _encoded(value)},
             causes=[cls.of(member) for member in group],
-            traceback=format_traceback(error),
+            traceback=traceback_of(error),
         )
 
     def exception(self) -> Exception:
@@ -81,19 +81,15 @@ class Failure(Record):
         return error
 
 
-def format_traceback(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error))[-MAX_TEXT:]
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)[:MAX_TEXT]
+    except Exception:
+        return f"{type(error).__name__}, whose __str__ fails"
 
 
-def causes(error: BaseException) -> list[BaseException]:
-    """An exception, those that it was raised from, and the members of groups among them."""
-    found = [error]
-    for current in found:
-        members = current.exceptions if isinstance(current, BaseExceptionGroup) else ()
-        for cause in (current.__cause__ or current.__context__, *members):
-            if cause is not None and all(cause is not seen for seen in found):
-                found.append(cause)
-    return found
+def traceback_of(error: BaseException) -> str:
+    return format_traceback(error)[-MAX_TEXT:]
 
 
 _BYTES = Codec[Any](bytes, "An argument")
@@ -102,7 +98,7 @@ _FIELD = Codec[Any](Any, "A field")
 
 def _encoded(value: object) -> Iterator[Json]:
     """The value's JSON form, if it has one."""
-    with contextlib.suppress(OutlastError):
+    with contextlib.suppress(Exception):
         yield _FIELD.encode(value[:MAX_TEXT] if isinstance(value, str | bytes) else value)
 
 

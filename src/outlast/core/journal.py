@@ -78,7 +78,18 @@ class Patched(Record):
     id: str
 
 
-Entry = Started | Completed | Failed | Dropped | Cancelled | Patched
+class Kept(Record):
+    """An outcome from before a retry or a fork, for when the body asks for its call again."""
+
+    type: Literal["kept"] = "kept"
+    outcome: Annotated[Completed | Failed, Field(discriminator="type")]
+
+    @property
+    def call(self) -> Call:
+        return self.outcome.call
+
+
+Entry = Started | Completed | Failed | Dropped | Cancelled | Patched | Kept
 Outcome = Completed | Failed
 
 _Tagged = Annotated[Entry, Field(discriminator="type")]

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from outlast.core.catalogue import ErrorCode
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
-from outlast.core.failures import MAX_TEXT, format_traceback
+from outlast.core.failures import text_of, traceback_of
 
 T = TypeVar("T")
 
@@ -40,11 +40,19 @@ class RunError(Record):
             cause = cause.exceptions[0]
         return cls(
             code=cause.code if isinstance(cause, OutlastError) else "run_failed",
-            message=str(cause)[:MAX_TEXT] or type(cause).__name__,
+            message=text_of(cause) or type(cause).__name__,
             type=type(cause).__name__,
-            traceback=format_traceback(error),
+            traceback=traceback_of(error),
             step_ids=list(step_ids),
         )
+
+    @property
+    def summary(self) -> str:
+        """One sentence: an exception's own text often makes no sense without its class."""
+        steps = ", ".join(dict.fromkeys(id.rsplit(":", 2)[0] for id in self.step_ids))
+        if self.code != "run_failed" or self.type == "OutlastError":
+            return self.message
+        return f"{self.type}{f' in {steps}' if steps else ''}: {self.message}"
 
 
 class Run(Record):
@@ -79,7 +87,9 @@ class Run(Record):
             raise OutlastError("run_state_conflict", f"{label} is still {self.status}.")
         if self.status == "blocked":
             raise OutlastError("run_blocked", f"{label} is blocked: {self.error.message}")
-        raise OutlastError("run_failed", f"{label} failed: {self.error.message}")
+        failure = OutlastError("run_failed", f"{label} failed: {self.error.summary}")
+        failure.add_note(self.error.traceback or "")
+        raise failure
 
 
 class Wait(Record):

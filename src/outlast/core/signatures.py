@@ -1,6 +1,5 @@
 """What a function's type hints say about its input and output."""
 
-import asyncio
 import inspect
 import typing
 from collections.abc import Callable, Mapping
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 
 from outlast.core.codec import CONFIG, Codec, Json
 from outlast.core.errors import UsageError
+from outlast.core.threads import invoke
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -57,10 +57,14 @@ class Signature:
             raise self._shapeless() from None
 
     def _shapeless(self) -> UsageError:
-        return UsageError(
-            f"A parameter of the {self.label} has a type with no JSON form. Use JSON's own "
-            "types, a dataclass or a Pydantic model."
-        )
+        for name, hint in self._hints.items():
+            Codec[Any](hint, f"The parameter '{name}' of the {self.label}").schema()
+        return UsageError(f"A parameter of the {self.label} has a type with no JSON form.")
+
+    def check(self) -> None:
+        """Raise now what the hints would raise at the first call."""
+        self.output.schema()
+        self.schema()
 
     @cached_property
     def _input(self) -> Codec[BaseModel]:
@@ -98,11 +102,3 @@ class Signature:
         named = self.decode({n: v for n, v in arguments.items() if n not in rest})
         bound = inspect.BoundArguments(self._signature, {**named, **rest})
         return await invoke(self.function, *bound.args, **bound.kwargs)
-
-
-async def invoke(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-    """Call an author's function. A sync one gets a thread, so that it blocks nobody."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    result = await asyncio.to_thread(function, *args, **kwargs)
-    return await result if inspect.isawaitable(result) else result

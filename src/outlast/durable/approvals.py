@@ -11,6 +11,7 @@ from outlast.core.durations import Duration, seconds
 from outlast.core.errors import UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
+from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import Pause
 from outlast.durable.scope import require_body
 
@@ -39,6 +40,7 @@ class Decision:
     timed_out: bool = False
 
 
+@must_be_awaited
 async def request_approval(
     *,
     topic: str = "approval",

@@ -6,6 +6,7 @@ by its name and arguments, not by its position, so no branch can be given anothe
 
 import asyncio
 import contextvars
+import copy
 import functools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,7 +16,6 @@ from outlast.core.codec import Json, dumps
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event, RunStarted, StepEnded
-from outlast.core.failures import causes
 from outlast.core.ids import digest
 from outlast.core.journal import (
     Call,
@@ -24,6 +24,7 @@ from outlast.core.journal import (
     Dropped,
     Entry,
     Failed,
+    Kept,
     Origin,
     Outcome,
     Patched,
@@ -74,6 +75,7 @@ class Body:
         self.dropped: list[Command] = []
         self.events: list[Event] = []
         self.patches: list[Patched] = []
+        self.kept: dict[str, Outcome] = {}
 
         self.loop = BodyLoop(self._start_timer)  # type: ignore[abstract]
         self._program = program
@@ -92,19 +94,18 @@ class Body:
         """Start, and catch up with a history. Raises Diverged unless it all matches the code."""
         self._history, self.muted = history, muted
         self._guards = {entry.id: True for entry in history if isinstance(entry, Patched)}
-        self.unread += len(history) - len(self._guards)
+        self.kept = {e.call.id: e.outcome for e in history if isinstance(e, Kept)}
+        past = [entry for entry in history if not isinstance(entry, Patched | Kept)]
+        self.unread += len(past)
         self._start()
-        for entry in history:
-            if not isinstance(entry, Patched):
-                self.unread -= 1
-                self.apply(entry)
+        for entry in past:
+            self.unread -= 1
+            self.apply(entry)
         self._history, self.muted = (), False
         self.dropped.clear()
 
-    def apply(self, entry: Entry) -> None:
+    def apply(self, entry: Started | Outcome | Dropped | Cancelled) -> None:
         """Deliver one entry, and run until the body can go no further."""
-        if isinstance(entry, Patched):
-            return
         if isinstance(entry, Cancelled):
             self._deliver(entry, self._cancel)
         elif (command := self.pending.get(entry.call.id)) is None:
@@ -139,9 +140,21 @@ class Body:
         return self._main.result() if self._main and self.finished and not self.error else None
 
     def failure(self, error: BaseException) -> RunError:
-        """An error that left the body, traced to the calls that raised it."""
-        known = (self._raised.get(id(cause)) for cause in causes(error))
-        return RunError.of(error, [found[1] for found in known if found])
+        """An error that left the body, traced to the calls that raised it.
+
+        One that was merely being handled at the time is not to blame: the body may have made up
+        for it, and a retry would then do both.
+        """
+        blamed, chain = [], [error]
+        for cause in chain:
+            if raised := self._raised.get(id(cause)):
+                blamed.append(raised[1])
+                continue
+            members = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+            chain += [
+                e for e in (cause.__cause__, *members) if e and all(e is not c for c in chain)
+            ]
+        return RunError.of(error, blamed)
 
     # What the body's own code calls.
 
@@ -174,6 +187,10 @@ class Body:
         self._counts[stream] += 1
         return digest(self.origin.seed, stream, self._counts[stream])
 
+    def blame(self, error: BaseException, call_id: str) -> None:
+        """If this error ends the run, a retry makes that call again."""
+        self._raised[id(error)] = error, call_id
+
     def guard(self, patch: str) -> bool:
         """Whether this run takes a patch: it does unless older code has already gone past here."""
         if patch not in self._guards:
@@ -186,7 +203,7 @@ class Body:
 
     def _start(self) -> None:
         try:
-            main = self._program.prepare(self.origin.input)
+            main = self._program.prepare(copy.deepcopy(self.origin.input))
         except OutlastError as error:
             raise Diverged.input_changed(error) from None
         self.emit(
@@ -202,7 +219,7 @@ class Body:
             self._main = self.loop.create_task(run(), context=context)
         self._check_progress()
 
-    def _deliver(self, entry: Entry, action: Callable[[], None]) -> None:
+    def _deliver(self, entry: Outcome | Cancelled, action: Callable[[], None]) -> None:
         self.now = max(self.now, entry.at)
         self.loop.elapsed = (self.now - self.origin.started_at).total_seconds()
         if not self.finished:
@@ -219,17 +236,18 @@ class Body:
         command.started = False
         if isinstance(command, Work):
             self.emit(_step_ended(outcome))
+        # Copies, because the body may change what it gets before the entry is stored.
         if isinstance(outcome, Completed):
             try:
-                command.future.set_result(command.decode(outcome.value))
+                command.future.set_result(command.decode(copy.deepcopy(outcome.value)))
             except OutlastError as error:
                 raise Diverged.result_changed(self._history, command.call, error) from None
         elif outcome.retry_at and isinstance(command, Work):
             command.attempt, command.not_before = outcome.attempt + 1, outcome.retry_at
             return
         else:
-            exception = outcome.error.exception()
-            self._raised[id(exception)] = exception, command.id
+            exception = outcome.error.model_copy(deep=True).exception()
+            self.blame(exception, command.id)
             command.future.set_exception(exception)
         del self.pending[command.id]
 

@@ -10,6 +10,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import ChildStarted
 from outlast.core.fingerprints import canonical, fingerprint
 from outlast.core.runs import RunKind
+from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import Pause, Work
 from outlast.durable.host import current_host
 from outlast.durable.scope import current_body
@@ -23,6 +24,7 @@ class RunHandle(Generic[R]):
     _name: str
     _decode: Callable[[Json], R] = field(repr=False)
 
+    @must_be_awaited
     async def result(self) -> R:
         """The run's output. Raises OutlastError with `run_failed` or `run_cancelled`."""
         if (body := current_body()) is None:
@@ -39,6 +41,7 @@ class RunHandle(Generic[R]):
         output: R = await body.issue(pause)
         return output
 
+    @must_be_awaited
     async def cancel(self) -> None:
         """Cancel the run and its children, if it is unfinished."""
 
@@ -71,6 +74,7 @@ class AgentReply:
     text: str
 
 
+@must_be_awaited
 async def call_agent(name: str, input: str | Sequence[Mapping[str, Any]]) -> AgentReply:
     """Have an agent handle one message, in no session, and wait for its reply.
 

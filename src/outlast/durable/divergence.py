@@ -29,7 +29,8 @@ class Diverged(OutlastError):
                 f"Step {_position(history, expected)} changed: the journal has "
                 f"{_spelled(expected)}, but the code now asks for {_spelled(namesakes[0])}. If the "
                 "arguments come from a clock, a random number or a file, use outlast.now(), "
-                f"uuid(), random() or a step for them. {_RESTORE}"
+                "uuid(), random() or a step for them. If the call is new, guard it with "
+                f"`if patched(...)`. {_RESTORE}"
             )
         if asked:
             instead = "asks for " + ", ".join(_spelled(call) for call in asked[:3])

@@ -7,6 +7,7 @@ from outlast.core.durations import Duration, seconds
 from outlast.core.errors import UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
+from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import Pause
 from outlast.durable.host import current_host
 from outlast.durable.scope import current_body, require_body
@@ -20,6 +21,7 @@ _EXPIRED = object()
 async def wait_for_hook(token: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
 @overload
 async def wait_for_hook(token: str, type: Any = ..., *, timeout: Duration | None = None) -> Any: ...
+@must_be_awaited
 async def wait_for_hook(token: str, type: Any = Any, *, timeout: Duration | None = None) -> Any:
     """The next value that is posted to `/api/hooks/{token}/resume`, even if it came early.
 

@@ -15,7 +15,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextvars import Context
 from typing import Any, NoReturn, TypeVar
 
+from outlast.core.catalogue import ErrorCode
 from outlast.core.errors import OutlastError
+from outlast.core.tracebacks import author_s_line
 
 T = TypeVar("T")
 
@@ -106,8 +108,9 @@ class BodyLoop(asyncio.AbstractEventLoop):
                     pass
         self.protest("The body spins without waiting for anything. Await a step or a sleep in it.")
 
-    def protest(self, reason: str) -> OutlastError:
-        self.refusal = self.refusal or OutlastError("body_not_deterministic", reason)
+    def protest(self, reason: str, code: ErrorCode = "body_not_deterministic") -> OutlastError:
+        where = self._ticking and author_s_line()
+        self.refusal = self.refusal or OutlastError(code, f"{where}: {reason}" if where else reason)
         return self.refusal
 
     def refuse(self, what: str) -> NoReturn:

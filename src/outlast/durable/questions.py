@@ -11,6 +11,7 @@ from outlast.core.codec import Json, Record
 from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.fingerprints import fingerprint
+from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import Pause
 from outlast.durable.scope import require_body
 
@@ -69,6 +70,7 @@ class Confirmation:
     timed_out: bool = False
 
 
+@must_be_awaited
 async def ask(
     questions: Sequence[Question], *, title: str | None = None, timeout: Duration | None = None
 ) -> dict[str, str | None]:
@@ -98,6 +100,7 @@ async def ask(
     return dict(closed["answer"]["answers"])
 
 
+@must_be_awaited
 async def confirm(text: str, *, timeout: Duration | None = None) -> Confirmation:
     """Wait for a person's yes or no. When the time runs out, that is a no."""
     body = require_body("confirm")

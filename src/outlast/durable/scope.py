@@ -1,13 +1,14 @@
 """Where the current code is running: in a body, in a step, or outside any run."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from outlast.core.errors import UsageError
 from outlast.core.events import Event
+from outlast.core.ids import digest
 from outlast.core.journal import Origin
 
 if TYPE_CHECKING:
@@ -33,8 +34,13 @@ class StepScope:
     """Whether this step may have begun before, in an earlier attempt or an earlier process."""
     emit: Callable[[Event], None]
     host: "Host"
-    counter: Iterator[int] = field(default_factory=itertools.count)
-    """Numbers what the step starts and waits for, so that its next attempt finds the same."""
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def key_for(self, *what: object) -> str:
+        """A key for something that the step does, which its next attempt arrives at again."""
+        label = digest(self.step.idempotency_key, *what)
+        self._counts[label] += 1
+        return digest(label, self._counts[label])
 
 
 current: "ContextVar[Body | StepScope | None]" = ContextVar("outlast_scope", default=None)

@@ -7,9 +7,11 @@ from uuid import UUID, uuid4
 
 from outlast.core.durations import Duration, seconds
 from outlast.core.ids import checked_label
+from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.scope import current_body
 
 
+@must_be_awaited
 async def sleep(duration: Duration) -> None:
     """Pause. In a body this survives restarts, and a long sleep holds no memory."""
     await asyncio.sleep(seconds(duration))

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 import typing
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
@@ -12,7 +13,9 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.fingerprints import canonical, fingerprint
 from outlast.core.ids import checked_label
 from outlast.core.journal import Effect
-from outlast.core.signatures import Signature, invoke
+from outlast.core.signatures import Signature
+from outlast.core.threads import invoke
+from outlast.durable.awaiting import Unawaited
 from outlast.durable.body import Body
 from outlast.durable.commands import Work
 from outlast.durable.scope import current_body
@@ -31,25 +34,27 @@ class Step(Generic[P, R]):
         timeout: Duration | None,
         effect: Effect,
     ) -> None:
+        check_decorated(function)
         functools.update_wrapper(self, function)
         self.name = checked_label("A step's name", name or function.__name__)
-        self._signature = Signature(function, f"step '{self.name}'")
-        check_options(self._signature.label, effect, retries)
+        self.signature = Signature(function, f"step '{self.name}'")
+        check_options(self.signature.label, effect, retries)
         self._effect: Effect = effect
         self._retries = retries
         self._timeout = None if timeout is None else seconds(timeout)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
-        body = current_body()
-        if body is None:
-            return invoke(self._signature.function, *args, **kwargs)
-        return self._journalled(body, self._command(args, kwargs))
+        if body := current_body():
+            call = self._journalled(body, self._command(args, kwargs))
+        else:
+            call = invoke(self.signature.function, *args, **kwargs)
+        return Unawaited(call, self.name, sys._getframe(1))
 
     async def _journalled(self, body: Body, command: Work) -> R:
         return typing.cast(R, await body.issue(command))
 
     def _command(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Work:
-        signature = self._signature
+        signature = self.signature
         arguments = signature.bind(args, kwargs)
         output = signature.output
         try:
@@ -61,7 +66,7 @@ class Step(Generic[P, R]):
         frozen = copy.deepcopy(arguments)
 
         async def perform() -> Json:
-            return output.encode(await signature.call(copy.deepcopy(frozen)))
+            return journalled(signature, await signature.call(copy.deepcopy(frozen)))
 
         return Work(
             name=self.name,
@@ -73,6 +78,19 @@ class Step(Generic[P, R]):
             retries=self._retries,
             timeout=self._timeout,
         )
+
+
+def journalled(signature: Signature, result: object) -> Json:
+    try:
+        return signature.output.encode(result)
+    except OutlastError as error:
+        problem = f"{error.message.rstrip('.')}. It did run, so any effect has happened."
+        raise OutlastError(error.code, problem) from None
+
+
+def check_decorated(function: object) -> None:
+    if not callable(function):
+        raise UsageError(f"A decorator's options go by keyword, as in name={function!r}.")
 
 
 def check_options(label: str, effect: Effect, retries: int) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from outlast.core.ids import checked_name, checked_run_id
 from outlast.core.runs import Concurrency, RunKind
 from outlast.core.schedules import next_tick
 from outlast.core.signatures import Signature
+from outlast.durable.awaiting import Unawaited, must_be_awaited
 from outlast.durable.children import RunHandle, start_run
+from outlast.durable.steps import check_decorated
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,6 +35,7 @@ class Workflow(Generic[P, R]):
         cron: str | None,
         timezone: str,
     ) -> None:
+        check_decorated(function)
         functools.update_wrapper(self, function)
         self.name = checked_name("a workflow", name or function.__name__)
         if not inspect.iscoroutinefunction(function):
@@ -52,8 +56,9 @@ class Workflow(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """Run the function in place: as part of the calling body, or else as plain Python."""
-        return self.function(*args, **kwargs)
+        return Unawaited(self.function(*args, **kwargs), self.name, sys._getframe(1))
 
+    @must_be_awaited
     async def start(self, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]:
         """Start it as a run of its own. From inside another run, that is a child."""
         return await self.options().start(*args, **kwargs)
@@ -89,6 +94,7 @@ class Starter(Generic[P, R]):
     _workflow: Workflow[P, R]
     _id: str | None
 
+    @must_be_awaited
     async def start(self, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]:
         workflow = self._workflow
         input = workflow.signature.bind(args, kwargs)

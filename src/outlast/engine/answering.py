@@ -42,7 +42,7 @@ async def resume_hook(site: Site, token: str, given: object, by: str | None) -> 
         try:
             return await answer(site, wait, value, by)
         except Diverged:
-            await site.database.write(hooks.keep, token, value, by, site.clock.now())
+            await site.database.write(hooks.keep_for, wait, value, by, site.clock.now())
             break
         except OutlastError as error:
             if error.code != "wait_closed":  # Otherwise another value was quicker.

@@ -62,7 +62,7 @@ class Attempts:
         if task := self.running.pop(call_id, None):
             task.cancel()
             self._dropped.add(task)
-            task.add_done_callback(self._dropped.discard)
+            task.add_done_callback(self._forget)
         return task is not None
 
     async def close(self) -> None:
@@ -71,14 +71,19 @@ class Attempts:
         if self._dropped:
             await asyncio.wait(self._dropped, timeout=1)
 
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        self._dropped.discard(task)
+        if not task.cancelled():
+            task.exception()  # However a dropped step ends, nobody is to hear of it.
+
     async def _attempt(self, work: Work) -> None:
         began = self._clock.now()
         outcome: Outcome
         try:
             value = await _in_time(work)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if work.id not in self.running:
-                return
+        except BaseException as error:
+            if work.id not in self.running or isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
             outcome = failed(work, error, self._clock.now(), began)
         else:
             outcome = Completed(

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from outlast.core.errors import OutlastError
@@ -16,10 +17,12 @@ HOUSEKEEPING = 3_600
 log = logging.getLogger("outlast")
 
 
-async def fire_schedules(site: Site) -> None:
+async def fire_schedules(site: Site, foreign: Collection[str]) -> None:
     """Start one run for each schedule that is due, however many of its ticks were missed."""
     now = site.clock.now()
     for schedule in await site.database.read(schedules.every, due_by=now):
+        if f"workflow:{schedule.workflow}" in foreign:
+            continue
         tick = schedule.latest_tick(now)
         run_id = derived_id("run", "schedule", schedule.name, tick.isoformat())
         # A workflow that is missing or has changed blocks the run, where an operator sees it.

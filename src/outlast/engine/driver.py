@@ -6,6 +6,7 @@ nothing that the world sees is ever ahead of the journal.
 """
 
 import asyncio
+from collections import deque
 from datetime import datetime, timedelta
 
 from outlast.core.events import Notice, RunEnded, StepEnded
@@ -24,6 +25,8 @@ from outlast.store.leases import SUSPECT, Claim
 from outlast.store.progress import News, Progress, Rest
 
 MAX_CRASHES = 5
+MAX_IN_FLIGHT = 1_000
+"""Steps of one run. The others wait for room, unmarked and with their timeouts not yet running."""
 
 _CRASH_LOOP = RunError(
     code="crash_loop",
@@ -69,9 +72,7 @@ class Driver:
             try:
                 await self._run(history, news)
             except Diverged as divergence:
-                reason = RunError(code=divergence.code, message=divergence.message)
-                blocked = Rest("blocked", error=reason)
-                await self._leave(Rest("cancelled") if news.cancelled_at else blocked)
+                await self._leave(Rest("cancelled") if news.cancelled_at else _blocked(divergence))
 
     async def _run(self, history: History, news: News) -> None:
         origin, site = history.origin, self._site
@@ -95,13 +96,17 @@ class Driver:
         resumed = set(self._body.pending) if self._claim.begun else set()
         while True:
             now = self._site.clock.now()
-            await between_tasks(self._deliver, self._arrivals(news, progress, now), progress)
+            try:
+                await between_tasks(self._deliver, self._arrivals(news, progress, now), progress)
+            except Diverged as divergence:
+                await self._leave(_blocked(divergence), progress)  # With what has arrived.
+                return
             self._withdraw(progress, now)
             ready = self._begin(progress, now)
             self._conclude(progress, None if ready else self._rest(now))
             if not await self._commit(progress):
                 return
-            for work in ready:
+            for work in await self._unless_cancelled(ready):
                 self._attempts.launch(work, resumed=work.id in resumed)
             news, progress = await self._idle(), Progress()
 
@@ -113,7 +118,7 @@ class Driver:
             if news.cancelled_at and not self._body.cancelled:
                 found.append(Arrival(news.cancelled_at, Cancelled(at=now)))
             for id, command in self._body.pending.items():
-                if isinstance(command, Timer) and command.due <= now:
+                if isinstance(command, Timer) and not command.started and command.due <= now:
                     found.append(Arrival(command.due, Completed(at=now, call=command.call)))
                 if (
                     isinstance(command, Work)
@@ -128,18 +133,29 @@ class Driver:
     def _deliver(self, arrivals: list[Arrival], progress: Progress) -> None:
         """One at a time, because each may make the body abandon what a later one answers."""
         body = self._body
-        for arrival in arrivals:
-            entry = arrival.entry
-            if entry.at < body.now:
-                entry = entry.model_copy(update={"at": body.now})
-            progress.entries.append(entry)
-            body.events += arrival.events
-            body.apply(entry)
+        waiting = deque(arrivals)
+        try:
+            while waiting or (waiting := self._kept()):
+                arrival = waiting.popleft()
+                entry = arrival.entry
+                if entry.at < body.now:
+                    entry = entry.model_copy(update={"at": body.now})
+                progress.entries.append(entry)
+                body.events += arrival.events
+                body.apply(entry)
+        finally:
+            progress.entries += [arrival.entry for arrival in waiting]
         progress.entries += body.patches
         progress.events += body.events
         body.patches, body.events = [], []
         if arrivals and self._crashes:
             self._crashes = progress.facts["crashes"] = 0
+
+    def _kept(self) -> deque[Arrival]:
+        """Outcomes from before a retry, for calls that the body has now asked for again."""
+        body = self._body
+        asked = [] if body.finished else [id for id in body.kept if id in body.pending]
+        return deque(Arrival(outcome.at, outcome) for outcome in map(body.kept.pop, asked))
 
     def _withdraw(self, progress: Progress, now: datetime) -> None:
         """Stop what the body no longer waits for."""
@@ -158,18 +174,29 @@ class Driver:
 
     def _begin(self, progress: Progress, now: datetime) -> list[Work]:
         """Open the new waits, and give the steps that may start after this commit."""
-        ready = []
+        ready: list[Work] = []
+        room = 0 if self._draining else MAX_IN_FLIGHT - len(self._attempts.running)
         for id, command in () if self._body.finished else self._body.pending.items():
             if isinstance(command, Pause) and not command.started:
                 self._pauses.open(command, progress, now)
             elif isinstance(command, Work) and id not in self._attempts.running:
-                if self._draining or (command.not_before or now) > now:
+                if len(ready) >= room or (command.not_before or now) > now:
                     continue
                 ready.append(command)
                 if command.effect == "once":
                     command.started = True
                     progress.entries.append(Started(at=now, call=command.call))
         return ready
+
+    async def _unless_cancelled(self, ready: list[Work]) -> list[Work]:
+        """News from another process is slow, and no `once` step may begin after a cancel."""
+        at_stake = any(work.started for work in ready) and not self._body.cancelled
+        if not at_stake or not await self.recorder.is_cancelled():
+            return ready
+        for work in ready:
+            work.started = False
+        self.notify()
+        return []
 
     def _rest(self, now: datetime) -> Rest | None:
         """How the run leaves this worker, unless it has reason to stay."""
@@ -188,11 +215,11 @@ class Driver:
         return Rest("queued", wake_at=deadline) if self._draining else None
 
     def _deadline(self, now: datetime) -> datetime | None:
-        times = self._pauses.deadlines
+        times, running = self._pauses.deadlines, self._attempts.running
         for id, command in self._body.pending.items():
-            if isinstance(command, Timer):
+            if isinstance(command, Timer) and not command.started:
                 times.append(command.due)
-            elif isinstance(command, Work) and id not in self._attempts.running:
+            elif isinstance(command, Work) and id not in running and len(running) < MAX_IN_FLIGHT:
                 times.append(command.not_before or now)
         return min(times, default=None)
 
@@ -227,8 +254,7 @@ class Driver:
                 History(origin=origin, journal=self._journal),
             )
         except Diverged as divergence:
-            reason = RunError(code=divergence.code, message=divergence.message)
-            self._conclude(progress, Rest("blocked", error=reason))
+            self._conclude(progress, _blocked(divergence))
 
     async def _idle(self) -> News | None:
         """Wait for a step, news or a deadline. A deadline counts only after the news is in."""
@@ -241,10 +267,14 @@ class Driver:
             return await self.recorder.hear()
         return None
 
-    async def _leave(self, rest: Rest) -> None:
-        progress = Progress()
+    async def _leave(self, rest: Rest, progress: Progress | None = None) -> None:
+        progress = progress or Progress()
         self._conclude(progress, rest)
         await self.recorder.commit(progress)
+
+
+def _blocked(divergence: Diverged) -> Rest:
+    return Rest("blocked", error=RunError(code=divergence.code, message=divergence.message))
 
 
 def _dropped(work: Work) -> StepEnded:

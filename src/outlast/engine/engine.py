@@ -45,7 +45,7 @@ class Engine:
             return program
         raise OutlastError(
             "agent_not_found" if kind == "agent" else "workflow_not_found",
-            f"The workspace has no {kind} {name[:200]!r}.",
+            f"The workspace has no {kind} {name[:200]!r}. See /api/manifest for what it has.",
         )
 
     async def admit(self, new: NewRun) -> Run:
@@ -58,17 +58,15 @@ class Engine:
     async def start(self, kind: RunKind, name: str, input: object, *, id: str | None) -> Run:
         program, step = self.find(kind, name), current_step()
         stored = program.validate(input)
-        request = digest(kind, name, fingerprint(input)) if id else None
-        if step and id is None:
-            id = derived_id("run", step.step.idempotency_key, next(step.counter), name)
-        run_id = id or new_id("run")
+        asked = digest(kind, name, fingerprint(input))
+        run_id = id or (derived_id("run", step.key_for(asked)) if step else new_id("run"))
         return await self.admit(
             NewRun(
                 id=run_id,
                 kind=kind,
                 name=name,
                 input=stored,
-                request=request or run_id,
+                request=asked,
                 parent_id=step.origin.run_id if step else None,
                 lane=None if step else lane_for(name, program.concurrency, None),
             )
@@ -85,7 +83,7 @@ class Engine:
         site, holder = self.site, step.origin.run_id
         child = await self._database.read(runs.get, run_id)
         wait = Wait(
-            id=wait_id(holder, f"{step.step.step_id}:{next(step.counter)}"),
+            id=wait_id(holder, step.step.step_id + run_id),
             run_id=holder,
             kind="child",
             status="pending",
@@ -125,15 +123,15 @@ class Engine:
         return await self._database.read(runs.get, run_id)
 
     async def _revive(self, run: Run, failed: list[str], now: datetime) -> None:
-        history = await self._database.read(journal.history, run.id, now)
-        entries = await rewinding.without(self.site.program(run.kind, run.name), history, failed)
+        read = self._database.read
+        await read(amendments.require_latest, run)
+        history = await read(journal.history, run.id, now)
+        program = self.site.program(run.kind, run.name)
+        entries = await rewinding.without(program, history, failed, uncancel=False)
+        for child_id in await read(amendments.failed_children, run.id, failed):
+            await self.retry(child_id)
         kept = {e.call.id for e in entries if not isinstance(e, Cancelled | Patched)}
         void = [row for row in timeline(history.journal) if row.id not in kept]
-        for row in void:
-            if row.kind == "child" and row.id in failed:
-                child = await self._database.read(runs.get, row.input["run_id"])
-                if child.status == "failed":
-                    await self.retry(child.id)
         void_waits = [wait_id(run.id, row.id) for row in void if row.kind != "step"]
         await self._database.write(amendments.revive, run, entries, void_waits, now)
 
@@ -146,8 +144,12 @@ class Engine:
             problem = f"The run {run_id} has {len(rows)} steps, so it cannot fork from step {step}."
             raise OutlastError("step_not_found", problem)
         program = self.find(origin.kind, origin.name)
-        entries = await rewinding.without(program, history, {row.id for row in rows[step - 1 :]})
-        fork_id = new_id("run")
+        fork_id, afresh = new_id("run"), {row.id for row in rows[step - 1 :]}
+        # Under its own id, so that a step which was given the source's is found out now.
+        history = history.model_copy(
+            update={"origin": origin.model_copy(update={"run_id": fork_id})}
+        )
+        entries = await rewinding.without(program, history, afresh, uncancel=True)
         new = NewRun(
             id=fork_id,
             request=fork_id,

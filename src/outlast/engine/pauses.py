@@ -9,7 +9,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import ChildEnded, Event, WaitClosed, WaitOpened
 from outlast.core.failures import Failure
 from outlast.core.ids import wait_id
-from outlast.core.journal import Completed, Entry, Failed, Outcome, Started
+from outlast.core.journal import Cancelled, Completed, Failed, Outcome, Started
 from outlast.core.runs import Run, Wait
 from outlast.durable.commands import Command, Pause
 from outlast.store.progress import News, Progress
@@ -20,7 +20,7 @@ class Arrival:
     """Something for the body to hear."""
 
     happened_at: datetime
-    entry: Entry
+    entry: Outcome | Cancelled
     events: tuple[Event, ...] = ()
 
 
@@ -37,9 +37,6 @@ class Pauses:
                 progress.settled.append(wait.id)
                 continue
             self._open[wait.id] = wait, command
-            if wait.kind == "hook" and wait.status == "pending" and isinstance(command, Pause):
-                # A value is only kept, not checked, while the run is blocked.
-                progress.opened.append((wait, command.check))
 
     @property
     def deadlines(self) -> list[datetime]:
@@ -63,6 +60,8 @@ class Pauses:
         progress.events.append(WaitOpened(wait=wait))
 
     def withdraw(self, command: Command, progress: Progress, now: datetime) -> None:
+        if command.kind == "hook":
+            progress.unread.append(wait_id(self._run_id, command.id))
         if found := self._open.pop(wait_id(self._run_id, command.id), None):
             closed = found[0].model_copy(update={"status": "cancelled", "closed_at": now})
             progress.settled.append(closed.id)
@@ -77,6 +76,10 @@ class Pauses:
                 if child:
                     events += (ChildEnded(run_id=child.id, status=child.status),)
                 yield Arrival(wait.closed_at, _outcome(found[1], wait, child, now), events)
+        for wait, command in self._open.values():
+            if wait.kind == "hook" and isinstance(command, Pause):
+                # A worker whose code cannot check a value keeps it, although the wait is open.
+                progress.opened.append((wait, command.check))
 
 
 _SHOWN = ("kind", "title", "topic", "token", "payload", "schema")
@@ -88,6 +91,6 @@ def _outcome(command: Command, wait: Wait, child: Run | None, now: datetime) -> 
             raise OutlastError(wait.answer["code"], wait.reason or "")
         value = child.result() if child else {"status": wait.status, "answer": wait.answer}
     except OutlastError as error:
-        failure = Failure.of(error.with_traceback(None))
+        failure = Failure.of(OutlastError(error.code, error.message))
         return Failed(at=now, call=command.call, error=failure, started_at=wait.created_at)
     return Completed(at=now, call=command.call, value=value, started_at=wait.created_at)

@@ -11,7 +11,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import Event
 from outlast.core.journal import History
 from outlast.engine.site import Site
-from outlast.store import journal
+from outlast.store import journal, runs
 from outlast.store import progress as stored
 from outlast.store.leases import SEQ_GAP, Claim
 from outlast.store.progress import Lease, News, Progress
@@ -53,6 +53,10 @@ class Recorder:
             )
         )
 
+    async def is_cancelled(self) -> bool:
+        read = self._site.database.read
+        return await _patiently(lambda: read(runs.is_cancelled, self._claim.run_id))
+
     def emit(self, event: Event) -> None:
         """Show an event to live subscribers now. It is stored with the next commit."""
         event.seq, event.at = self._last + 1, self._site.clock.now()
@@ -86,6 +90,9 @@ class Recorder:
         self._floor, self._stored, self._secret_after = self._stored, lease.seq, None
         self._committed_at = time.monotonic()
         site.bell.ring(self._claim.run_id)
+        if (rest := progress.rest) and rest.error:
+            run = f"{self._claim.run_id} of '{lease.origin.name}'"
+            log.warning("The run %s is now %s. %s", run, rest.status, rest.error.summary)
         return held
 
     @property

@@ -20,6 +20,8 @@ from outlast.store import leases
 from outlast.store.leases import Claim
 from outlast.store.progress import LeaseLost
 
+HEARTBEAT = 5.0
+
 log = logging.getLogger("outlast")
 
 
@@ -51,6 +53,7 @@ class Worker:
         for driver in self._tasks:
             driver.drain()
         if self._tasks:
+            log.info("Steps in flight get %g s to finish.", self._site.options.grace)
             await asyncio.wait(self._tasks.values(), timeout=self._site.options.grace)
         for task in self._tasks.values():
             task.cancel()
@@ -66,9 +69,11 @@ class Worker:
         """Start whatever is due, and say when the next run will be."""
         site = self._site
         async with self._sweeping:
-            beat = min(site.options.lease / 6, 5)
+            beat = min(site.options.lease / 6, HEARTBEAT)
             await self._every(beat, "beat", lambda: self._presence.beat(list(self.drivers)))
-            await self._every(1, "schedules", lambda: chores.fire_schedules(site))
+            await self._every(
+                1, "schedules", lambda: chores.fire_schedules(site, self._presence.foreign)
+            )
             due = await site.database.read(
                 leases.due,
                 self._presence.id,

@@ -26,7 +26,7 @@ def mounted(root: Path, *, fresh: bool = False) -> Iterator[None]:
     Unchanged modules are kept, so that a test and its runtime share the same objects.
     """
     edited = any(_read(path) != text for path, text in _Mount.sources.items())
-    stale = _own(_Mount.root) if fresh or edited or root != _Mount.root else {}
+    stale = own_modules(_Mount.root) if fresh or edited or root != _Mount.root else {}
     for name in stale:
         del sys.modules[name]
     _put_on_path(root)
@@ -35,10 +35,12 @@ def mounted(root: Path, *, fresh: bool = False) -> Iterator[None]:
     try:
         _claim_packages(root)
         yield
-        _Mount.sources = {path: _read(path) for path in map(_file, _own(root).values()) if path}
+        _Mount.sources = {
+            path: _read(path) for path in map(_file, own_modules(root).values()) if path
+        }
     except BaseException:
         if stale:
-            for name in _own(root):
+            for name in own_modules(root):
                 del sys.modules[name]
             sys.modules.update({name: m for name, m in stale.items() if _is_under(m, root)})
         raise
@@ -67,7 +69,7 @@ def _claim_packages(root: Path) -> None:
             sys.modules[name] = importlib.util.module_from_spec(spec)
 
 
-def _own(root: Path | None) -> dict[str, ModuleType]:
+def own_modules(root: Path | None) -> dict[str, ModuleType]:
     return {
         name: module
         for name, module in list(sys.modules.items())

@@ -67,7 +67,7 @@ class Runtime:
         self._settings = settings = Settings.of(self.directory, **self._env)
         async with contextlib.AsyncExitStack() as exits:
             _make_data_folder(settings.data_dir)
-            database = Database(settings.database)
+            database = Database(settings.database, patience=max(settings.lease / 2, 2))
             exits.push_async_callback(database.close)
             exits.push_async_callback(self._bindings.close)
             await database.write(schema.migrate)

@@ -44,6 +44,7 @@ class Settings(BaseSettings):
     provider_key: SecretStr | None = Field(None, alias="MODEL_PROVIDER_API_KEY")
     retention: Seconds | None = Field(None, alias="OUTLAST_RETENTION")
     concurrency: int = Field(200, alias="OUTLAST_CONCURRENCY", gt=0)
+    grace: Seconds = Field(5, alias="OUTLAST_GRACE")
     lease: Seconds = Field(30, alias="OUTLAST_LEASE")
 
     @classmethod

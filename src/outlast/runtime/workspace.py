@@ -14,8 +14,9 @@ from outlast.agents.agent import Agent
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name
 from outlast.core.runs import RunKind
+from outlast.durable.steps import Step
 from outlast.durable.workflows import Workflow
-from outlast.runtime.imports import mounted
+from outlast.runtime.imports import mounted, own_modules
 from outlast.runtime.project import FILE, AgentEntry, Project, WorkflowEntry
 
 MAX_PROMPT_BYTES = 2**20
@@ -70,9 +71,20 @@ class _Loader:
         for agent in agents:
             with self._reporting(self._root / (agent.dir or f"agents/{agent.name}") / "agent.py"):
                 self._load_agent(agent)
+        for step in self._steps():
+            try:
+                step.signature.check()
+            except OutlastError as error:
+                self._problems.append(f"{self._definition(step)}: {error}")
         if self._problems:
             raise OutlastError("workspace_invalid", "\n".join(dict.fromkeys(self._problems)))
         return self._workspace
+
+    def _steps(self) -> list[Step[..., Any]]:
+        values = (
+            value for module in own_modules(self._root).values() for value in vars(module).values()
+        )
+        return list(dict.fromkeys(value for value in values if type(value) is Step))
 
     def _load_workflows(self, entry: WorkflowEntry, *, scanned: bool) -> None:
         module = self._import(entry.module or f"workflows/{entry.name}.py")
@@ -132,8 +144,7 @@ class _Loader:
             raise _Misplaced(f"{FILE}: the agent '{agent.name}' is listed twice.")
         for tool in agent.tools.values():
             try:
-                tool.signature.schema()
-                tool.signature.output.schema()
+                tool.signature.check()
             except OutlastError as error:
                 raise _Misplaced(f"{self._definition(tool)}: {error}") from None
         self._workspace.agents[agent.name] = agent

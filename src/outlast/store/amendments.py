@@ -6,12 +6,38 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
+from outlast.core.ids import wait_id
 from outlast.core.journal import Entry
-from outlast.core.runs import Run
+from outlast.core.runs import FOR_PEOPLE, Run
 from outlast.store import journal, lanes, runs, tables
 from outlast.store.database import Tx, lock
 
 PRUNE_BATCH = 200
+
+
+def require_latest(tx: Tx, run: Run) -> None:
+    """Going on with an earlier message would hide from the model what the session did since."""
+    if run.session_id is not None:
+        equal = {"name": run.name, "session_id": run.session_id}
+        if runs.search(tx, equal, None, None, None, 1).data[0].id != run.id:
+            problem = (
+                f"The session of the run {run.id} has moved on. Send it a new message instead."
+            )
+            raise OutlastError("run_state_conflict", problem)
+
+
+def failed_children(tx: Tx, run_id: str, call_ids: Collection[str]) -> list[str]:
+    """The failed runs for which these calls waited, in the body or inside a step."""
+    waits, table = tables.waits, tables.runs
+    joins = sa.select(waits.c.id, waits.c.token).where(
+        waits.c.run_id == run_id, waits.c.token == table.c.id, table.c.status == "failed"
+    )
+    found = (
+        child
+        for id, child in tx.execute(joins.where(waits.c.kind == "child"))
+        if any(id in (wait_id(run_id, call), wait_id(run_id, call + child)) for call in call_ids)
+    )
+    return list(dict.fromkeys(found))
 
 
 def revive(
@@ -24,9 +50,16 @@ def revive(
         raise OutlastError("run_state_conflict", f"The run {failed.id} was just retried.")
     behind = lanes.enter(tx, failed.kind, failed.name, failed.parent_id, lane)
     journal.replace(tx, failed.id, entries)
-    tx.execute(tables.waits.delete().where(tables.waits.c.id.in_(void_waits)))
+    waits = tables.waits
+    # An answer that the body never heard still stands. The other waits open again.
+    unheard = (waits.c.status == "answered") & waits.c.kind.in_(FOR_PEOPLE)
+    tx.execute(waits.delete().where(waits.c.id.in_(void_waits), ~unheard))
+    tx.execute(waits.update().where(waits.c.id.in_(void_waits)).values(awaited=True))
+    watching = (waits.c.kind == "child") & (waits.c.token == failed.id) & waits.c.awaited
+    reopen = waits.update().where(watching, waits.c.status == "answered")
+    tx.execute(reopen.values(status="pending", answer=None, closed_at=None))
     queued = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
-    cleared = dict.fromkeys(("error", "ended_at", "cancelled_at"))
+    cleared = dict.fromkeys(("error", "ended_at"))
     tx.execute(tables.runs.update().where(tables.runs.c.id == failed.id).values(queued | cleared))
     return runs.get(tx, failed.id)
 
@@ -51,8 +84,12 @@ def prune(tx: Tx, before: datetime, after: int, dry_run: bool) -> tuple[int, int
     for root in roots:
         family = sa.select(table.c.id, table.c.ended_at).where(table.c.id.in_(runs.family(root.id)))
         members = tx.execute(family.with_for_update()).all()
-        needed = sa.select(waits.c.id).where(
-            waits.c.kind == "child", waits.c.awaited, waits.c.token.in_(runs.family(root.id))
+        needed = (
+            sa.select(waits.c.id)
+            .where(
+                waits.c.kind == "child", waits.c.awaited, waits.c.token.in_(runs.family(root.id))
+            )
+            .where(waits.c.run_id == table.c.id, runs.unfinished)
         )
         if any(m.ended_at is None or m.ended_at >= before for m in members) or tx.scalar(needed):
             continue

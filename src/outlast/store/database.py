@@ -29,8 +29,9 @@ _LOCKS = 1024
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self.engine = create_engine(url)
+    def __init__(self, url: str, *, patience: float = 30) -> None:
+        """`patience` is the seconds for which Postgres lets a silent transaction hold its locks."""
+        self.engine = create_engine(url, patience)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         self._readers = ThreadPoolExecutor(THREADS, "outlast-read")
         # SQLite has one writer. Queueing for a thread is fairer than polling for its lock.
@@ -73,16 +74,23 @@ class Database:
                     raise OutlastError("database_unavailable", problem) from None
 
 
-def create_engine(url: str) -> sa.Engine:
+def create_engine(url: str, patience: float) -> sa.Engine:
     parsed = _parsed(url)
     options: dict[str, Any] = {"pool_size": 2 * THREADS, "hide_parameters": True}
     if parsed.drivername != "sqlite":
-        return sa.create_engine(
+        engine = sa.create_engine(
             parsed.set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
             connect_args={"connect_timeout": 10},
             **options,
         )
+
+        @sa.event.listens_for(engine, "connect")
+        def limit(connection: Any, _: object) -> None:
+            connection.execute(f"SET idle_in_transaction_session_timeout = {patience * 1000:.0f}")
+            connection.commit()
+
+        return engine
     engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
 
     @sa.event.listens_for(engine, "connect")

@@ -1,5 +1,6 @@
 """Hook tokens: which run listens on each, and the values that arrived before it did."""
 
+import logging
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
@@ -37,6 +38,21 @@ def keep(tx: Tx, token: str, value: Json, by: str | None, now: datetime) -> None
     tx.execute(hook_values.insert(), row)
 
 
+def keep_for(tx: Tx, wait: Wait, value: Json, by: str | None, now: datetime) -> None:
+    """Keep a value that cannot be checked here, and have its run's own code look at it."""
+    lock(tx, [wait.token or ""])
+    keep(tx, wait.token or "", value, by, now)
+    runs.tell(tx, wait.run_id, now)
+
+
+def give_back(tx: Tx, wait_id: str, now: datetime) -> None:
+    for wait in waits.where(tx, table.c.id == wait_id, table.c.status == "answered"):
+        # Ahead of those that came after it, under a number that nothing else can take.
+        number = tx.execute(sa.select(table.c.number).where(table.c.id == wait_id)).scalar_one()
+        row = {"token": wait.token, "value": wait.answer, "sent_by": wait.answered_by}
+        tx.execute(hook_values.insert(), {**row, "number": -number, "expires_at": now + KEPT_FOR})
+
+
 def listen(tx: Tx, wait: Wait, check: Callable[[Json], Json], now: datetime) -> None:
     """Give an open wait its token, and the oldest kept value that fits it.
 
@@ -54,7 +70,8 @@ def listen(tx: Tx, wait: Wait, check: Callable[[Json], Json], now: datetime) -> 
     for kept in tx.execute(oldest_first).all():
         try:
             value = check(kept.value)
-        except OutlastError:
+        except OutlastError as error:
+            logging.getLogger("outlast").warning("An early value is passed over. %s", error.message)
             continue
         if waits.close(
             tx, table.c.id == wait.id, "answered", now, answer=value, answered_by=kept.sent_by

@@ -12,7 +12,7 @@ from secrets import token_hex
 import sqlalchemy as sa
 
 from outlast.store.database import Tx, database_time, insert
-from outlast.store.runs import unfinished
+from outlast.store.runs import unfinished, wake_blocked
 from outlast.store.tables import leases, runs, workers
 
 SEQ_GAP = 10_000
@@ -106,7 +106,7 @@ def recover(
 ) -> None:
     """Queue the runs that nobody drives: those of dead workers, and any that this one dropped."""
     if dead:
-        tx.execute(workers.delete().where(workers.c.id.in_(dead)))
+        _forget(tx, dead, now)
     orphaned = (leases.c.worker_id > "") & leases.c.worker_id.not_in(sa.select(workers.c.id))
     dropped = (leases.c.worker_id == worker_id) & leases.c.run_id.not_in(driven)
     _release(tx, orphaned, now, crashed=True)
@@ -115,14 +115,21 @@ def recover(
 
 def retire(tx: Tx, worker_id: str, now: datetime) -> None:
     """Forget a worker that stops in good order, and queue the runs that it still held."""
-    tx.execute(workers.delete().where(workers.c.id == worker_id))
+    _forget(tx, [worker_id], now)
     _release(tx, leases.c.worker_id == worker_id, now, crashed=False)
 
 
+def _forget(tx: Tx, worker_ids: Collection[str], now: datetime) -> None:
+    gone = sa.select(workers.c.id).where(workers.c.id.in_(worker_ids))
+    tx.execute(workers.delete().where(workers.c.id.in_(gone.with_for_update(skip_locked=True))))
+    wake_blocked(tx, now)  # In a rolling deploy, the code that blocked them has just left.
+
+
 def _release(tx: Tx, which: sa.ColumnElement[bool], now: datetime, *, crashed: bool) -> None:
-    freed = (
-        leases.update().where(which).values(worker_id=None, fence="", seq=leases.c.seq + SEQ_GAP)
-    )
+    # A frozen worker may hold a row, until the database ends its transaction.
+    free = sa.select(leases.c.run_id).where(which).with_for_update(skip_locked=True)
+    freed = leases.update().where(leases.c.run_id.in_(free))
+    freed = freed.values(worker_id=None, fence="", seq=leases.c.seq + SEQ_GAP)
     if run_ids := tx.scalars(freed.returning(leases.c.run_id)).all():
         again = {"status": "queued", "wake_at": now, "crashes": runs.c.crashes + int(crashed)}
         tx.execute(runs.update().where(runs.c.id.in_(run_ids), unfinished).values(again))

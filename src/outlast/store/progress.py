@@ -50,6 +50,8 @@ class Progress:
     """New waits, each with the check for values that arrived early."""
     settled: list[str] = field(default_factory=list)
     """Waits that the body no longer awaits."""
+    unread: list[str] = field(default_factory=list)
+    """Hooks that the body gave up on. A value that reached one too late is for its next wait."""
     facts: dict[str, object] = field(default_factory=dict)
     """Columns of the run that change."""
     rest: Rest | None = None
@@ -108,6 +110,8 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
     said = [e.message for e in progress.events if isinstance(e, MessageAdded | ToolReturned)]
     ledger.append(tx, lease.origin, said, now)
     waits.settle(tx, progress.settled, now)
+    for wait_id in progress.unread:
+        hooks.give_back(tx, wait_id, now)
     for wait, check in progress.opened:
         waits.add(tx, wait)
         if wait.kind == "hook":

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from outlast.core.codec import Json
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.runs import UNFINISHED, Page, Run, RunKind
 from outlast.store import lanes
 from outlast.store.database import Tx, lock
@@ -67,6 +67,8 @@ def latest_for(tx: Tx, request: str, since: datetime) -> Run | None:
 
 
 def row_of(tx: Tx, run_id: str, *, for_update: bool = False) -> sa.RowMapping:
+    if not isinstance(run_id, str):
+        raise UsageError(f"This takes a run's id, not a {type(run_id).__name__}. Pass `run.id`.")
     query = runs.select().where(runs.c.id == run_id)
     row = tx.execute(query.with_for_update(key_share=True) if for_update else query).first()
     if row is None:
@@ -97,6 +99,10 @@ def search(
     if until:
         rows = rows.where(runs.c.created_at < until)
     return page(tx, rows, Run.model_validate, cursor, limit)
+
+
+def is_cancelled(tx: Tx, run_id: str) -> bool:
+    return tx.scalar(sa.select(runs.c.cancelled_at).where(runs.c.id == run_id)) is not None
 
 
 def unfinished_ids(tx: Tx) -> Sequence[str]:

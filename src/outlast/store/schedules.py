@@ -35,7 +35,7 @@ def put(tx: Tx, schedule: Schedule) -> Schedule:
 
 
 def remove(tx: Tx, name: str) -> Schedule:
-    if (schedule := find(tx, name)) is None:
+    if (schedule := find(tx, name) or find(tx, f"cron:{name}")) is None:
         raise OutlastError("schedule_not_found", f"There is no schedule {name[:200]!r}.")
     if schedule.declared:
         problem = f"The schedule {name!r} is declared in code. Remove cron= from its @workflow."

@@ -74,6 +74,8 @@ def search(
 def holding_up(tx: Tx, run_id: str) -> list[Wait]:
     """What people must answer for a run to go on: for itself, its children or the run ahead."""
     run = runs.row_of(tx, run_id)
+    if run["ended_at"]:
+        return []
     first = lanes.holder(tx, run["lane"]) if run["behind"] else None
     family = runs.family(first or run_id)
     return where(tx, pending, waits.c.kind.in_(FOR_PEOPLE), waits.c.run_id.in_(family))
