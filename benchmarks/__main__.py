@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks import alone, ours, yardstick
 from tests.kit.postgres import Postgres, find_binaries
+from tests.kit.s3 import SeaweedFS, find_weed
 
 ROUNDS = 3
 WAITING_RUNS = 10_000
@@ -47,6 +48,19 @@ def waiting_runs(new_database):
     ]
 
 
+def streaming(new_database):
+    s3 = SeaweedFS(weed) if (weed := find_weed()) else None
+    try:
+        for place, env in {"a folder": {}, **({"S3": s3.env()} if s3 else {})}.items():
+            added = alone(ours.stream, new_database(), env, 2**30) / 1e6
+            yield report(
+                f"1 GiB up and down, on {place}", f"{added:.0f} MB added, of 100", added / 100, 1
+            )
+    finally:
+        if s3:
+            s3.remove()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
@@ -64,6 +78,7 @@ def main():
                 against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3),
                 against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25),
                 *waiting_runs(new_database),
+                *streaming(new_database),
             ]
         finally:
             if server:

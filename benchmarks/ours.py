@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -16,9 +18,9 @@ IDLE = 15
 
 
 @contextlib.asynccontextmanager
-async def _opened(url):
+async def _opened(url, **more):
     with tempfile.TemporaryDirectory() as data:
-        env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": data}
+        env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": data, **more}
         async with Runtime(WORKSPACE, env=env) as runtime:
             yield runtime
 
@@ -66,3 +68,20 @@ async def idle(url):
         began = time.process_time()
         await asyncio.sleep(IDLE)
         return psutil.Process().memory_info().rss, (time.process_time() - began) / IDLE
+
+
+async def stream(url, env, size):
+    """The bytes by which a streamed upload and download raise the process's peak memory."""
+    async with _opened(url, **env) as runtime:
+        bucket = runtime.client.storage.bucket("bench")
+        (await bucket.upload("warm-up", b"x")).unwrap()
+        before = psutil.Process().memory_info().rss
+        (
+            await bucket.upload_stream("big", (os.urandom(2**20) for _ in range(size // 2**20)))
+        ).unwrap()
+        assert (
+            sum([len(chunk) async for chunk in (await bucket.download_stream("big")).unwrap()])
+            == size
+        )
+        peak = re.search(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())
+        return int(peak[1]) * 1024 - before

@@ -9,6 +9,7 @@ from outlast.testing import TestRuntime
 from tests.kit import missing, write
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.provider import Provider
+from tests.kit.s3 import SeaweedFS, find_weed
 from tests.kit.servers import DevServer, serving
 
 settings.register_profile(
@@ -20,13 +21,22 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith(("OUTLAST_", "MODEL_PROVIDER_"))]:
+for name in [
+    name for name in os.environ if name.startswith(("OUTLAST_", "MODEL_PROVIDER_", "AWS_"))
+]:
     del os.environ[name]
 
 
 @pytest.fixture(scope="session")
 def postgres():
     server = Postgres(find_binaries() or missing("Postgres"))
+    yield server
+    server.remove()
+
+
+@pytest.fixture(scope="session")
+def s3():
+    server = SeaweedFS(find_weed() or missing("SeaweedFS"))
     yield server
     server.remove()
 

@@ -10,7 +10,7 @@ import pytest
 
 import outlast
 from outlast.core.catalogue import CATALOGUE, ErrorCode
-from outlast.runtime.settings import Settings
+from outlast.services.environment import Environment
 from tests.kit import ROOT, copy_example, references, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,7 +65,7 @@ def test_links_lead_somewhere():
 
 def test_every_variable_and_code_is_documented():
     text = (ROOT / "docs/workspace.md").read_text()
-    assert [f.alias for f in Settings.model_fields.values() if f.alias not in text] == []
+    assert [f.alias for f in Environment.model_fields.values() if f.alias not in text] == []
     assert set(typing.get_args(ErrorCode)) == set(CATALOGUE)
 
 
@@ -74,5 +74,6 @@ def test_no_promised_name_is_lost():
         Agent Confirmation Decision FatalError OutcomeUnknown OutlastError Question RetryableError
         Run RunHandle Runtime UsageError Wait ask call_agent confirm hook_url invocation_context now
         patched random request_approval sleep step tool uuid wait_for_hook workflow
+        Approval Err ErrorCode Ok Result Secret ambient create_client is_error_code transaction
     """
-    assert [name for name in outlast.__all__ if getattr(outlast, name)] == promised.split()
+    assert {name for name in outlast.__all__ if getattr(outlast, name)} == set(promised.split())

@@ -1,23 +1,13 @@
-"""A small tea shop's own database. Outlast knows nothing of it."""
+"""A small tea shop. The agent's tools and the workflow's steps both use it."""
 
-import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+import hmac
 
 from pydantic import BaseModel
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+from tables import OrderRow, RefundRow
 
-from outlast import FatalError
-
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, item TEXT, cents INTEGER, status TEXT);
-CREATE TABLE IF NOT EXISTS refunds (id INTEGER PRIMARY KEY, order_id TEXT, cents INTEGER);
-INSERT OR IGNORE INTO orders VALUES
-    ('A1', 'Cast-iron teapot', 5900, 'delivered'),
-    ('A2', 'Sencha, 250 g', 1850, 'delivered'),
-    ('A3', 'Six porcelain cups', 4200, 'shipped');
-"""
+from outlast import Err, FatalError, Ok, ambient, transaction
 
 
 class Order(BaseModel):
@@ -34,38 +24,53 @@ class Receipt(BaseModel):
     amount: float
 
 
-def find_order(order_id: str) -> Order:
-    with _transaction() as db:
-        return _order(db, order_id)
+async def find_order(order_id: str) -> Order:
+    async with ambient.database.session() as session:
+        return await _order(session, order_id)
 
 
-def pay_back(order_id: str, amount: float) -> Receipt:
-    cents = round(amount * 100)
-    with _transaction() as db:
-        order = _order(db, order_id)
-        left = round((order.total - order.refunded) * 100)
-        if not 0 < cents <= left:
-            raise FatalError(f"Between 0.01 and {left / 100:.2f} can be paid back on {order_id}.")
-        insert = "INSERT INTO refunds (order_id, cents) VALUES (?, ?) RETURNING id"
-        [(refund_id,)] = db.execute(insert, (order_id, cents))
-    return Receipt(refund_id=refund_id, order_id=order_id, amount=cents / 100)
+async def pay_back(order_id: str, amount: float) -> Receipt:
+    limit = (await ambient.config.get("max_refund", float)).unwrap()
+    if amount > limit:
+        raise FatalError(f"A refund may be {limit:.2f} at most.")
+    receipt = await _record_refund(order_id, round(amount * 100))
+    # The money has moved, so a receipt that cannot be filed must not fail the refund. The run
+    # shows the error all the same.
+    receipts = ambient.storage.bucket("receipts", shared=True)
+    await receipts.upload(f"{order_id}/{receipt.refund_id}.txt", await _printed(receipt))
+    return receipt
 
 
-def _order(db: sqlite3.Connection, order_id: str) -> Order:
-    query = """
-        SELECT id, item, status, cents / 100.0 AS total,
-               (SELECT total(cents) / 100 FROM refunds WHERE order_id = orders.id) AS refunded
-        FROM orders WHERE id = ?
-    """
-    if (row := db.execute(query, (order_id,)).fetchone()) is None:
+@transaction
+async def _record_refund(session: AsyncSession, order_id: str, cents: int) -> Receipt:
+    order = await _order(session, order_id, lock=True)
+    left = round((order.total - order.refunded) * 100)
+    if not 0 < cents <= left:
+        raise FatalError(f"Between 0.01 and {left / 100:.2f} can be paid back on {order_id}.")
+    session.add(refund := RefundRow(order_id=order_id, cents=cents))
+    await session.flush()
+    return Receipt(refund_id=refund.id, order_id=order_id, amount=cents / 100)
+
+
+async def _printed(receipt: Receipt) -> str:
+    """Signed, once somebody has run `outlast secrets set receipt_key`."""
+    text = f"Refund {receipt.refund_id}: {receipt.amount:.2f} on order {receipt.order_id}"
+    match await ambient.secrets.get("receipt_key"):
+        case Ok(key):
+            signature = hmac.digest(key.reveal().encode(), text.encode(), "sha256")
+            return f"{text}\nSignature: {signature.hex()}\n"
+        case Err():
+            return f"{text}\nUnsigned\n"
+
+
+async def _order(session: AsyncSession, order_id: str, *, lock: bool = False) -> Order:
+    if (row := await session.get(OrderRow, order_id, with_for_update=lock or None)) is None:
         raise FatalError(f"There is no order {order_id}.")
-    return Order(**row)
-
-
-@contextmanager
-def _transaction() -> Iterator[sqlite3.Connection]:
-    path = Path(os.environ.get("SHOP_DB", Path(__file__).with_name("shop.db")))
-    with closing(sqlite3.connect(path)) as db, db:
-        db.row_factory = sqlite3.Row
-        db.executescript(f"{SCHEMA} BEGIN IMMEDIATE;")
-        yield db
+    paid = await session.scalar(select(func.sum(RefundRow.cents)).filter_by(order_id=order_id))
+    return Order(
+        id=row.id,
+        item=row.item,
+        status=row.status,
+        total=row.cents / 100,
+        refunded=(paid or 0) / 100,
+    )

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from outlast.agents.agent import Agent
 from outlast.agents.tools import tool
+from outlast.core.catalogue import ErrorCode, is_error_code
 from outlast.core.errors import (
     FatalError,
     OutcomeUnknown,
@@ -11,7 +12,9 @@ from outlast.core.errors import (
     RetryableError,
     UsageError,
 )
+from outlast.core.results import Err, Ok, Result
 from outlast.core.runs import Run, Wait
+from outlast.core.secrets import Secret
 from outlast.durable.approvals import Decision, request_approval
 from outlast.durable.children import RunHandle, call_agent
 from outlast.durable.hooks import hook_url, wait_for_hook
@@ -20,6 +23,9 @@ from outlast.durable.scope import invocation_context
 from outlast.durable.sources import now, patched, random, sleep, uuid
 from outlast.durable.steps import step
 from outlast.durable.workflows import workflow
+from outlast.services.approval_run import Approval
+from outlast.services.client import ambient, create_client
+from outlast.services.transactions import transaction
 
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
@@ -36,23 +42,32 @@ else:
 
 __all__ = [
     "Agent",
+    "Approval",
     "Confirmation",
     "Decision",
+    "Err",
+    "ErrorCode",
     "FatalError",
+    "Ok",
     "OutcomeUnknown",
     "OutlastError",
     "Question",
+    "Result",
     "RetryableError",
     "Run",
     "RunHandle",
     "Runtime",
+    "Secret",
     "UsageError",
     "Wait",
+    "ambient",
     "ask",
     "call_agent",
     "confirm",
+    "create_client",
     "hook_url",
     "invocation_context",
+    "is_error_code",
     "now",
     "patched",
     "random",
@@ -60,6 +75,7 @@ __all__ = [
     "sleep",
     "step",
     "tool",
+    "transaction",
     "uuid",
     "wait_for_hook",
     "workflow",

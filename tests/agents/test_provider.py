@@ -1,12 +1,13 @@
 """The loop against a provider over HTTP."""
 
+import functools
 import json
 from datetime import datetime
 
 import pytest
 
 from outlast import Agent, Runtime, tool
-from outlast.agents.provider import Provider, ProviderModel
+from outlast.services.providers import Provider
 from outlast.testing import TestRuntime
 from tests.kit import deploy, events, free_port, pending, write
 from tests.kit.provider import USAGE, Plain, calls, delta, says
@@ -50,11 +51,11 @@ async def test_a_reply_is_streamed_and_counted(runtime, provider):
 
 
 def test_a_price_is_the_provider_s_own_or_else_from_the_price_list():
-    model = ProviderModel(Provider("https://api.openai.com/v1", None), "gpt-4o-mini")
+    cost = functools.partial(Provider("https://api.openai.com/v1", None).cost, "gpt-4o-mini")
     usage = {"prompt_tokens": 10, "completion_tokens": 3}
-    assert model._cost(usage).usd == pytest.approx((10 * 0.15 + 3 * 0.6) / 1e6)
-    assert model._cost(usage | {"cost": 0.5}).usd == 0.5
-    assert model._cost({}).usd is None
+    assert cost(usage).usd == pytest.approx((10 * 0.15 + 3 * 0.6) / 1e6)
+    assert cost(usage | {"cost": 0.5}).usd == 0.5
+    assert cost({}).usd is None
 
 
 async def test_retry_after_is_obeyed(runtime, provider):
@@ -70,7 +71,7 @@ async def test_retry_after_is_obeyed(runtime, provider):
     [
         (
             Plain(200, {"error": {"message": "no credit for sk-secret", "code": 402}}),
-            "model_request_refused",
+            "model_credit_exhausted",
             1,
         ),
         ([{"error": {"message": "no credit for sk-secret"}}], "model_unavailable", 5),

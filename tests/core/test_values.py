@@ -92,10 +92,26 @@ def test_an_exception_whose_class_is_gone_comes_back_as_its_base():
     assert repr(failure.exception()) == "ValueError('no')"
 
 
-def test_the_authoring_names_load_nothing_heavy():
-    script = (
-        "import sys; from outlast import Agent, step, tool, workflow;"
-        "heavy = {'sqlalchemy', 'openai', 'fastapi', 'httpx2', 'pydantic_settings'};"
-        "print(heavy & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+IMPORTING = """
+import os, sys
+import pydantic.main, pydantic.type_adapter, sysconfig, zoneinfo  # These have their own variables.
+
+read = []
+class Watched(dict):
+    def __getitem__(self, name):
+        read.append(name)
+        return super().__getitem__(name)
+    def get(self, name, default=None):
+        read.append(name)
+        return super().get(name, default)
+os.environ = Watched(os.environ)
+
+from outlast import Agent, ambient, create_client, step, tool, transaction, workflow
+assert create_client().contract is None and ambient.contract is None
+heavy = set("sqlalchemy openai fastapi httpx2 pydantic_settings obstore cryptography".split())
+print(heavy & set(sys.modules), [name for name in read if not name.startswith("PYDANTIC_")])
+"""
+
+
+def test_the_authoring_names_load_nothing_heavy_and_read_no_variable():
+    assert subprocess.check_output([sys.executable, "-c", IMPORTING], text=True) == "set() []\n"

@@ -74,7 +74,7 @@ async def test_an_id_makes_a_start_idempotent_from_a_script_and_from_bodies(runt
     assert len((await runtime.runs.list(name="deadline")).data) == 1
     with refused("idempotency_conflict"):
         await deadline.options(id="due-2").start(3)
-    with refused("usage_error", "cannot be a run's id"):
+    with refused("request_invalid", "cannot be a run's id"):
         deadline.options(id="a/b")
 
 

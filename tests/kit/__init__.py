@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from outlast import Agent, OutlastError
+from outlast import Agent, OutlastError, step, tool, workflow
+from outlast.runtime.workspace import SYSTEM_WORKFLOWS
+from outlast.testing import call
 
 ROOT = Path(__file__).parents[2]
 
@@ -71,7 +73,10 @@ async def deploy(runtime, *definitions, instruction=""):
     workspace = runtime._workspace
     workspace.agents = {d.name: d for d in definitions if isinstance(d, Agent)}
     workspace.workflows = {d.name: d for d in definitions if not isinstance(d, Agent)}
-    workspace.instructions = dict.fromkeys(workspace.agents, instruction)
+    workspace.workflows |= SYSTEM_WORKFLOWS
+    workspace.prompts = {
+        name: {name: instruction} if instruction else {} for name in workspace.agents
+    }
     await runtime._deploy()
 
 
@@ -89,3 +94,23 @@ async def pending(runtime, run, kind=None):
 async def events(runtime, run, type=None):
     found = [event async for event in runtime.runs.events(run.id, follow=False)]
     return [event for event in found if type in (None, event.type)]
+
+
+def code(result):
+    return result.error and result.error.code
+
+
+async def in_tool(runtime, model, function, agent="a"):
+    """Have an agent call a function as its tool. Gives the run, and what its model was told."""
+    await deploy(runtime, Agent(name=agent, tools=[tool(name="use")(function)]))
+    model.script(call("use"), "Done")
+    run = await runtime.settle(await runtime.send(agent, "Go"))
+    return run, model.prompts[-1].messages[-1].content
+
+
+async def in_step(runtime, function, *others):
+    @workflow
+    async def main():
+        return await step(retries=1)(function)()
+
+    return await launch(runtime, main, *others)

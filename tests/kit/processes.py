@@ -20,6 +20,9 @@ _FORKS.set_forkserver_preload(
         "alembic.command",
         "psycopg",
         "pytest",
+        "outlast.services.migrations",
+        "outlast.services.storage",
+        "outlast.services.secrets",
         __name__,
     ]
 )
@@ -48,7 +51,7 @@ def _main(workspace, env, story, kill_at):
         _die_at_commit(*kill_at)
 
     async def main():
-        async with Runtime(workspace, env=env) as runtime:
+        async with Runtime(workspace, env=env, dev=(workspace / "migrations").exists()) as runtime:
             await (story(runtime) if story else asyncio.Event().wait())
 
     asyncio.run(main())

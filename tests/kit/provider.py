@@ -92,7 +92,7 @@ class Provider:
     def _reply(self, request):
         self.requests.append(request)
         self.times.append(time.monotonic())
-        if fault := fault_in(request["messages"]):
+        if fault := fault_in(request.get("messages", [])):
             return Plain(400, {"error": {"message": fault}})
         if self._script:
             return self._script.popleft()
@@ -100,6 +100,9 @@ class Provider:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._send_plain(self.provider._reply({"path": self.path}))
+
     def do_POST(self):
         self.provider.keys.append(self.headers["authorization"])
         reply = self.provider._reply(

@@ -134,7 +134,10 @@ async def test_files_saved_on_windows_read_alike_and_the_environment_beats_them(
     model.script("Hi")
     async with TestRuntime(workspace, model=model) as runtime:
         await runtime.result(await runtime.send("a", "Hello"))
-        assert (runtime._settings.model, runtime._settings.lease) == ("environment", 60)
+        assert (runtime.platform.environment.model, runtime.platform.environment.lease) == (
+            "environment",
+            60,
+        )
     assert model.prompts[0].system == "Grüße\nzwei"
 
 

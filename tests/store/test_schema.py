@@ -9,7 +9,8 @@ from outlast import Runtime
 from outlast.store import schema
 from outlast.store.database import Database
 from outlast.store.tables import metadata
-from tests.kit import free_port, refused
+from tests.kit import free_port, refused, write
+from tests.kit.servers import outlast
 
 
 @pytest.fixture
@@ -51,3 +52,34 @@ async def test_an_unusable_database_is_named_without_its_password(workspace, tmp
         with refused(code) as caught:
             await Runtime(workspace, env={"OUTLAST_DATABASE_URL": url}).__aenter__()
         assert "hunter2" not in caught.value.message
+
+
+async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
+    workspace, database, connect
+):
+    source = """
+        from outlast import request_approval, workflow
+
+        @workflow
+        async def main() -> str:
+            return (await request_approval()).status
+    """
+    write(
+        workspace,
+        {
+            "workflows/main.py": source,
+            ".env": f"OUTLAST_DATABASE_URL={database['OUTLAST_DATABASE_URL']}",
+        },
+    )
+    async with Runtime(workspace) as runtime:
+        run = await runtime.runs.settle((await runtime.start("main")).id)
+    for statement in (
+        *(f"DROP TABLE outlast_{name}" for name in ("versions", "secrets", "objects")),
+        "ALTER TABLE outlast_runs DROP COLUMN cost",
+        "UPDATE outlast_schema SET version_num = '0001'",
+    ):
+        await connect().write(lambda tx, sql=statement: tx.exec_driver_sql(sql))
+    assert "1, of which none" in outlast("check", cwd=workspace).stdout
+    async with Runtime(workspace) as runtime:
+        await runtime.waits.approve((await runtime.waits.list()).data[0].id)
+        assert await runtime.runs.result(run.id) == "approved"

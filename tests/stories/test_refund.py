@@ -3,24 +3,28 @@
 import asyncio
 import itertools
 import json
-import sqlite3
 from collections import Counter
-from contextlib import closing
 
 import openai
 import pytest
 
 from outlast import Runtime
+from outlast.services.database import create_app_engine
+from outlast.services.environment import Environment
 from tests.kit import copy_example, stories
 from tests.kit.processes import KILLED, play
 from tests.kit.provider import refund_story
 
 
-def refunds(shop):
-    if not (shop / "shop.db").exists():
-        return []
-    with closing(sqlite3.connect(shop / "shop.db")) as db:
-        return db.execute("SELECT order_id, cents FROM refunds").fetchall()
+def refunds(shop, env):
+    async def rows():
+        engine = create_app_engine(Environment.of(shop, **env))
+        async with engine.connect() as connection:
+            found = await connection.exec_driver_sql("SELECT order_id, cents FROM refunds")
+        await engine.dispose()
+        return found.all()
+
+    return asyncio.run(rows())
 
 
 def test_an_agent_s_refund_survives_kill_9(serve, provider, database, tmp_path):
@@ -33,7 +37,7 @@ def test_an_agent_s_refund_survives_kill_9(serve, provider, database, tmp_path):
         )
     run_id = reply.headers["x-outlast-run"]
     assert run_id in reply.parse().choices[0].message.content
-    assert refunds(shop) == []
+    assert refunds(shop, database) == []
 
     server.kill()
     server.start()
@@ -42,7 +46,7 @@ def test_an_agent_s_refund_survives_kill_9(serve, provider, database, tmp_path):
     assert server.cli("waits", "approve", wait["id"]).returncode == 0
 
     assert '"refund_id": 1' in server.run_when(run_id, "completed")["output"]
-    assert refunds(shop) == [("A1", 500)]
+    assert refunds(shop, database) == [("A1", 500)]
     assert len(provider.requests) == 3
     assert "tea shop" in provider.requests[0]["messages"][0]["content"]
     steps = server.get(f"/api/runs/{run_id}/steps")["data"]
@@ -64,7 +68,7 @@ def test_a_workflow_s_refund_survives_kill_9(serve, database, tmp_path):
     assert f"outlast waits approve {wait['id']}" in started.stdout
     assert server.cli("waits", "approve", wait["id"]).returncode == 0
     assert server.run_when(wait["run_id"], "completed")["output"]["amount"] == 5
-    assert refunds(shop) == [("A1", 500)]
+    assert refunds(shop, database) == [("A1", 500)]
 
 
 async def _inspect(shop, env):
@@ -94,12 +98,12 @@ def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
         run, steps, waits, events = asyncio.run(_inspect(shop, env))
         [payment] = [step for step in steps if step.name in ("refund", "pay_back")]
         if payment.status == "completed":
-            assert (run.status, len(refunds(shop))) == ("completed", 1)
+            assert (run.status, len(refunds(shop, env))) == ("completed", 1)
         else:
             assert payment.error.type == "OutcomeUnknown"
             assert "outcome is unknown" in (run.output or run.error.message)
-            assert len(refunds(shop)) <= 1
-        endings[payment.status, len(refunds(shop))] += 1
+            assert len(refunds(shop, env)) <= 1
+        endings[payment.status, len(refunds(shop, env))] += 1
         assert len(waits) == 1
         # Only a model call whose reply was not yet stored is made again.
         assert len(provider.requests) <= 4

@@ -4,13 +4,13 @@ from outlast import request_approval, step, workflow
 
 
 @step(effect="read")
-def find_order(order_id: str) -> shop.Order:
-    return shop.find_order(order_id)
+async def find_order(order_id: str) -> shop.Order:
+    return await shop.find_order(order_id)
 
 
 @step(effect="once")
-def pay_back(order_id: str, amount: float) -> shop.Receipt:
-    return shop.pay_back(order_id, amount)
+async def pay_back(order_id: str, amount: float) -> shop.Receipt:
+    return await shop.pay_back(order_id, amount)
 
 
 @workflow

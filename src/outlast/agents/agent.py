@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from outlast.agents.instructions import Instructions
 from outlast.agents.tools import Tool
 from outlast.core.errors import UsageError
-from outlast.core.ids import checked_name
+from outlast.core.ids import checked_label, checked_name
 
 
 class Agent:
@@ -15,6 +16,7 @@ class Agent:
         model: A binding from `outlast.toml`, `default`, or a provider's model id.
         tools: Functions that are decorated with `@tool`.
         interrupt_on: The tools, by name, each call of which waits for an approval.
+        instructions: Which published prompt is its instruction, and its variables.
         description: What the manifest says about it.
     """
 
@@ -25,6 +27,7 @@ class Agent:
         model: str = "default",
         tools: Sequence[Tool[..., Any]] = (),
         interrupt_on: Mapping[str, bool] | None = None,
+        instructions: Instructions | None = None,
         description: str = "",
     ) -> None:
         self.name = checked_name("an agent", name)
@@ -32,6 +35,14 @@ class Agent:
             raise UsageError(f"The model of the agent '{name}' must be a name, such as 'default'.")
         self.model = model
         self.description = description
+        if not isinstance(instructions, Instructions | None):
+            raise UsageError(
+                f"Write the instruction of the agent '{name}' in prompts/{name}.md. instructions= "
+                "takes Instructions(key=, variables=), from outlast.agents."
+            )
+        given = instructions or Instructions()
+        self.prompt_key = checked_label("A prompt's key", given.key or name)
+        self.prompt_variables = dict(given.variables)
         self.tools: dict[str, Tool[..., Any]] = {}
         if not isinstance(tools, Iterable):
             raise UsageError(f"The tools of the agent '{name}' must be a list.")

@@ -6,7 +6,7 @@ import itertools
 import json
 from dataclasses import dataclass
 
-from outlast.agents.turn import Equipped, Ruling, TurnRecord, call_model
+from outlast.agents.turn import Briefing, Equipped, Ruling, TurnRecord, call_model
 from outlast.core.codec import Json
 from outlast.core.errors import FatalError, OutcomeUnknown
 from outlast.core.events import MessageAdded, ToolCalled, ToolReturned, Usage
@@ -36,12 +36,20 @@ class Turn:
 
 class Context:
     def __init__(
-        self, body: Body, equipped: Equipped, *, tip: str | None, system: str, max_turns: int
+        self,
+        body: Body,
+        equipped: Equipped,
+        *,
+        tip: str | None,
+        briefing: Briefing,
+        system: str,
+        max_turns: int,
     ) -> None:
         self.max_turns = max_turns
         self._body = body
         self._equipped = equipped
         self._tip = tip
+        self._briefing = briefing
         self._system = system
         self._messages = itertools.count(1)
         self._turns = itertools.count(1)
@@ -68,7 +76,7 @@ class Context:
                 fingerprint=str(number),
                 input={"after": history.tip},
                 perform=functools.partial(
-                    call_model, self._equipped, history.tip, self._system, id
+                    call_model, self._equipped, history.tip, self._briefing, self._system, id
                 ),
                 decode=TurnRecord.model_validate,
                 effect="read",

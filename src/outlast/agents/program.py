@@ -7,15 +7,15 @@ from pydantic import Field, ValidationError
 
 from outlast.agents import loop
 from outlast.agents.context import Context
-from outlast.agents.turn import Equipped
+from outlast.agents.turn import Briefing, Equipped
 from outlast.core.codec import Codec, Json, Record
 from outlast.core.errors import OutlastError, explain
-from outlast.core.ids import digest
 from outlast.core.messages import Message
 from outlast.core.runs import Concurrency, RunKind
 from outlast.durable.commands import Work
 from outlast.durable.scope import require_body, require_step
-from outlast.store import ledger
+from outlast.store import ledger, versions
+from outlast.store.versions import Address
 
 HEAD = "head"
 MAX_MESSAGES = 10_000
@@ -34,12 +34,11 @@ class AgentInput(Record):
     """The caller's own system text."""
 
 
-class Setup(Record):
+class Setup(Briefing):
     """The first step's journal entry. This is a stored format."""
 
     loop_version: int
     max_turns: int
-    prompt_version: str
     after: str | None
 
 
@@ -65,13 +64,15 @@ class AgentProgram:
 
         async def set_up() -> Json:
             after, session_id = given.after, require_step().origin.session_id
+            read, key = self.equipped.database.read, self.equipped.agent.prompt_key
             if after == HEAD:
-                read = self.equipped.database.read
                 after = session_id and await read(ledger.head, self.name, session_id)
+            published = await read(versions.get, Address("prompts", self.name, key))
             return Setup(
                 loop_version=loop.VERSION,
                 max_turns=loop.MAX_TURNS,
-                prompt_version=digest(self.equipped.instruction)[:12],
+                prompt_key=key,
+                prompt_version=published.version if published else None,
                 after=after,
             ).model_dump()
 
@@ -81,7 +82,12 @@ class AgentProgram:
                 Work(name="setup", perform=set_up, decode=Setup.model_validate, effect="read")
             )
             ctx = Context(
-                body, self.equipped, tip=setup.after, system=given.system, max_turns=setup.max_turns
+                body,
+                self.equipped,
+                tip=setup.after,
+                briefing=setup,
+                system=given.system,
+                max_turns=setup.max_turns,
             )
             added = [ctx.add(message) for message in given.messages]
             return await loop.default_loop(added[-1], ctx)

@@ -10,6 +10,7 @@ from outlast.core.codec import Json
 from outlast.core.durations import Duration, seconds
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
+from outlast.core.secrets import masked
 from outlast.core.signatures import Signature
 from outlast.durable.steps import check_decorated, check_options, journalled
 
@@ -49,7 +50,7 @@ class Tool(Generic[P, R]):
 
     async def perform(self, arguments: dict[str, Json]) -> Json:
         self.signature.decode(arguments)
-        return journalled(self.signature, await self.signature.call(arguments))
+        return masked(journalled(self.signature, await self.signature.call(arguments)))
 
 
 class _Decorator(Protocol):

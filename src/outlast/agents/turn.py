@@ -5,6 +5,8 @@ calls are valid, their effects and their gates. So the body's control flow depen
 alone, and editing an agent never blocks its runs.
 """
 
+import contextvars
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -12,15 +14,19 @@ from typing import Literal
 from outlast.agents.agent import Agent
 from outlast.agents.models import Model, Prompt
 from outlast.agents.transcript import arguments_of, well_formed
+from outlast.core.catalogue import ErrorCode
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
-from outlast.core.events import Reasoning, Text, TurnRestarted
+from outlast.core.events import Notice, Reasoning, Text, TurnRestarted
 from outlast.core.ids import derived_id
 from outlast.core.journal import Effect
 from outlast.core.messages import Cost, Message, ToolCall
+from outlast.core.templates import render
 from outlast.durable.scope import require_step
-from outlast.store import ledger
+from outlast.services.prompts import emptied
+from outlast.store import ledger, versions
 from outlast.store.database import Database
+from outlast.store.versions import Address
 
 
 @dataclass(frozen=True)
@@ -28,9 +34,16 @@ class Equipped:
     """An agent together with what a runtime gives it."""
 
     agent: Agent
-    instruction: str
     models: Callable[[str], Model]
     database: Database
+
+
+class Briefing(Record):
+    """What a run's model is told before the conversation. This is a stored format."""
+
+    prompt_key: str = ""
+    prompt_version: int | None = None
+    """The version that was published when the run began, if any was."""
 
 
 class Ruling(Record):
@@ -51,7 +64,9 @@ class TurnRecord(Record):
     rulings: list[Ruling] = []
 
 
-async def call_model(equipped: Equipped, tip: str | None, system: str, message_id: str) -> Json:
+async def call_model(
+    equipped: Equipped, tip: str | None, briefing: Briefing, system: str, message_id: str
+) -> Json:
     step, agent = require_step(), equipped.agent
     if step.repeated:
         step.emit(TurnRestarted(message_id=message_id))
@@ -62,7 +77,9 @@ async def call_model(equipped: Equipped, tip: str | None, system: str, message_i
 
     history = well_formed(await equipped.database.read(ledger.branch, tip))
     prompt = Prompt(
-        system="\n\n".join(part for part in (equipped.instruction, system) if part),
+        system="\n\n".join(
+            part for part in (await _instruction(equipped, briefing), system) if part
+        ),
         messages=history,
         tools=[tool.spec for tool in agent.tools.values()],
     )
@@ -74,6 +91,21 @@ async def call_model(equipped: Equipped, tip: str | None, system: str, message_i
         rulings=[_rule(agent, call) for call in calls],
     )
     return record.model_dump(exclude_defaults=True)
+
+
+async def _instruction(equipped: Equipped, briefing: Briefing) -> str:
+    agent, address = equipped.agent, Address("prompts", equipped.agent.name, briefing.prompt_key)
+    if briefing.prompt_version is None:
+        return ""
+    found = await equipped.database.read(versions.get, address, briefing.prompt_version)
+    text = found.value if found else ""
+    if problem := emptied(agent.name, briefing.prompt_key, text, agent.prompt_variables):
+        step = require_step()
+        code: ErrorCode = "prompt_would_empty"
+        step.emit(Notice(level="error", message=problem, code=code, step_id=step.step.step_id))
+        contextvars.Context().run(logging.getLogger("outlast").error, "%s", problem)
+        return ""
+    return render(text, agent.prompt_variables)
 
 
 def _with_own_ids(

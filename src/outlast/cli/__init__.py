@@ -6,16 +6,40 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli import chat, check, dev, runs, scaffold, schedules, waits
+from outlast.cli import (
+    chat,
+    check,
+    config,
+    db,
+    dev,
+    platform,
+    prompts,
+    runs,
+    scaffold,
+    schedules,
+    secrets,
+    storage,
+    waits,
+)
 from outlast.cli.output import complain
 from outlast.core.errors import OutlastError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (scaffold.init, scaffold.add, dev.dev, check.check, runs.run, chat.chat):
+for command in (
+    scaffold.init,
+    scaffold.add,
+    dev.dev,
+    check.check,
+    runs.run,
+    chat.chat,
+    platform.contract,
+    platform.models,
+):
     app.command()(command)
-app.add_typer(runs.app, name="runs")
-app.add_typer(waits.app, name="waits")
-app.add_typer(schedules.app, name="schedules")
+for group in (runs, waits, schedules, config, secrets, prompts, storage, db):
+    app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
+app.add_typer(config.settings, name="settings")
+app.add_typer(platform.approvals, name="approvals")
 
 
 def _show_version(asked: bool) -> None:

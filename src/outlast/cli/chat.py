@@ -10,10 +10,10 @@ import httpx2
 import typer
 
 from outlast.cli import runs, waits
-from outlast.cli.client import Client, error_in
+from outlast.cli.client import Client
 from outlast.cli.output import AsJson, compact, complain, print_json, say
 from outlast.core.codec import loads
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, error_in
 from outlast.core.ids import checked_label, new_id
 
 

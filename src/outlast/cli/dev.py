@@ -11,7 +11,7 @@ import typer
 
 from outlast.cli.output import fields, say
 from outlast.core.errors import OutlastError
-from outlast.runtime.settings import DEFAULT_PORT, Settings
+from outlast.services.environment import DEFAULT_PORT, Environment
 
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
@@ -49,7 +49,7 @@ async def _serve(directory: Path, listener: socket.socket, reload: bool) -> None
     from outlast.server import create_app
 
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    given = Settings.of(directory).model_fields_set
+    given = Environment.of(directory).model_fields_set
     defaults = {"url": url, "grace": "30s"}
     env = {
         f"OUTLAST_{name.upper()}": value for name, value in defaults.items() if name not in given

@@ -3,8 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,7 @@ from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Owner = Annotated[str | None, typer.Option("--agent", help="This agent's, not the workspace's.")]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
@@ -43,6 +45,31 @@ def complain(error: OutlastError, *, as_json: bool | None = None) -> None:
 
 def print_json(data: Json) -> None:
     print(json.dumps(data, indent=2))
+
+
+def report(data: Json, as_json: bool, text: str) -> None:
+    """What a command did: the response for a script, or a sentence for a person."""
+    if as_json:
+        print_json(data)
+    else:
+        say(text)
+
+
+def listing(page: Json, as_json: bool, columns: Mapping[str, str], empty: str) -> None:
+    """A page, with a column for each heading and the member that it shows."""
+    if as_json:
+        print_json(page)
+        return
+    rows = [
+        [
+            local_time(row[m]) if m.endswith("_at") else " ".join(compact(row[m], 70).split())
+            for m in columns.values()
+        ]
+        for row in page["data"]
+    ]
+    table(list(columns), rows, empty=empty)
+    if page["next_cursor"]:
+        say(f"More: --cursor {page['next_cursor']}")
 
 
 def compact(value: Json, limit: int | None = None) -> str:
@@ -87,3 +114,14 @@ def parse_json(text: str, option: str) -> Json:
     except (ValueError, RecursionError) as error:
         problem = f"""{option} is not JSON ({error}). Quote it like this: '{{"name": "value"}}'"""
         raise OutlastError("request_invalid", problem) from None
+
+
+def read_text(file: Path | None) -> str:
+    """A file's text, or that of stdin."""
+    try:
+        return (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8. Save it in that encoding"
+    except OSError as error:
+        problem = str(error.strerror)
+    raise OutlastError("request_invalid", f"{file or 'The input'} cannot be read: {problem}.")

@@ -14,9 +14,11 @@ from outlast.cli.output import (
     AsJson,
     compact,
     fields,
+    listing,
     local_time,
     parse_json,
     print_json,
+    report,
     say,
     table,
 )
@@ -97,14 +99,14 @@ def list_runs(
     page = Client().get(
         "/api/runs", **filters, parent_id=parent, since=_ago(since), limit=limit, cursor=cursor
     )
-    if as_json:
-        return print_json(page)
-    rows = [
-        (r["id"], r["kind"], r["name"], r["status"], local_time(r["created_at"]))
-        for r in page["data"]
-    ]
-    table(("ID", "KIND", "NAME", "STATUS", "CREATED"), rows, empty="No runs.")
-    return say(f"More: --cursor {page['next_cursor']}") if page["next_cursor"] else None
+    columns = {
+        "ID": "id",
+        "KIND": "kind",
+        "NAME": "name",
+        "STATUS": "status",
+        "CREATED": "created_at",
+    }
+    listing(page, as_json, columns, "No runs.")
 
 
 @app.command()
@@ -127,16 +129,27 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         ended=local_time(found["ended_at"]),
         input=compact(found["input"], 2_000),
         output=compact(found["output"], 2_000),
+        cost=_cost(found["cost"]),
         error=error and RunError(**error).summary,
     )
     say()
     table(("STEP", "NAME", "STATUS", "TRIES", "RESULT"), map(_step_row, steps), empty="No steps.")
+    for step in steps:
+        for warning in dict.fromkeys(step["warnings"]):
+            say(f"Step {step['position']}: {warning}")
     if pending:
         say()
         waits.describe(pending)
     culprits = [step["error"] for step in steps if step["id"] in error.get("step_ids", [])]
     trace = (culprits[0] if culprits and culprits[0] else error).get("traceback")
     return say(f"\n{trace.rstrip()}") if trace else None
+
+
+def _cost(cost: Json) -> str | None:
+    if cost is None:
+        return None
+    price = "price unknown" if cost["usd"] is None else f"${cost['usd']:.6f}"
+    return f"{cost['tokens']['input']:,} tokens in, {cost['tokens']['output']:,} out, {price}"
 
 
 def _step_row(step: Json) -> tuple[object, ...]:
@@ -232,11 +245,11 @@ def prune(
     """Delete finished runs. An unfinished run and its children are never touched."""
     pruned = Client().post("/api/runs/prune", {"older_than": older_than, "dry_run": dry_run})
     verb = "would be" if dry_run else "were"
-    print_json(pruned) if as_json else say(f"Runs that {verb} deleted: {pruned['runs']}")
+    report(pruned, as_json, f"Runs that {verb} deleted: {pruned['runs']}")
 
 
 def _acknowledge(found: Json, verb: str, as_json: bool) -> None:
-    print_json(found) if as_json else say(f"{verb} {found['id']}.")
+    report(found, as_json, f"{verb} {found['id']}.")
 
 
 def _ago(duration: str | None) -> str | None:

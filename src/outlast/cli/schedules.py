@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, local_time, parse_json, print_json, say, table
+from outlast.cli.output import AsJson, local_time, parse_json, print_json, report, table
 
 app = typer.Typer(no_args_is_help=True, help="Start workflows by the clock.")
 
@@ -40,14 +40,14 @@ def set_schedule(
     schedule = Client().call(
         "PUT", _path(name), body=body | {"input": parse_json(input, "--input")}
     )
-    print_json(schedule) if as_json else say(f"Next tick: {local_time(schedule['next_at'])}")
+    report(schedule, as_json, f"Next tick: {local_time(schedule['next_at'])}")
 
 
 @app.command()
 def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a dynamic schedule."""
     schedule = Client().call("DELETE", _path(name))
-    print_json(schedule) if as_json else say(f"Removed {name}.")
+    report(schedule, as_json, f"Removed {name}.")
 
 
 def _path(name: str) -> str:

@@ -10,11 +10,12 @@ from outlast.cli.output import (
     AsJson,
     compact,
     fields,
+    listing,
     local_time,
     parse_json,
     print_json,
+    report,
     say,
-    table,
 )
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
@@ -46,14 +47,8 @@ def list_waits(
     """List waits, the newest first."""
     filters = {"status": None if status == "all" else status, "kind": kind, "topic": topic}
     page = Client().get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
-    if as_json:
-        return print_json(page)
-    rows = [
-        (w["id"], w["kind"], w["status"], compact(w["title"], 50), compact(w["payload"], 60))
-        for w in page["data"]
-    ]
-    table(("ID", "KIND", "STATUS", "TITLE", "PAYLOAD"), rows, empty="Nothing waits.")
-    return say(f"More: --cursor {page['next_cursor']}") if page["next_cursor"] else None
+    columns = {name.upper(): name for name in ("id", "kind", "status", "title", "payload")}
+    listing(page, as_json, columns, "Nothing waits.")
 
 
 @app.command()
@@ -158,9 +153,7 @@ def _wrong_verb(wait_id: str, kind: str) -> OutlastError:
 
 
 def _done(wait: Json, verb: str, as_json: bool) -> None:
-    print_json(wait) if as_json else say(
-        f"{verb}. Follow it with: outlast runs show {wait['run_id']}"
-    )
+    report(wait, as_json, f"{verb}. Follow it with: outlast runs show {wait['run_id']}")
 
 
 def _path(wait_id: str) -> str:

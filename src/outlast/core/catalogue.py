@@ -1,6 +1,6 @@
 """Every error code, in one table that the SDK, the API and the docs all read."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 ErrorCode = Literal[
     "agent_not_found",
@@ -8,7 +8,13 @@ ErrorCode = Literal[
     "approval_pending",
     "body_not_deterministic",
     "busy",
+    "capability_unavailable",
+    "config_invalid",
+    "config_not_found",
     "configuration_invalid",
+    "contract_malformed",
+    "contract_unreachable",
+    "contract_version_unsupported",
     "crash_loop",
     "database_unavailable",
     "forbidden",
@@ -16,13 +22,21 @@ ErrorCode = Literal[
     "hook_taken",
     "idempotency_conflict",
     "internal",
+    "migration_failed",
+    "model_credit_exhausted",
+    "model_moderated",
     "model_not_configured",
     "model_rate_limited",
     "model_reply_empty",
+    "model_reply_invalid",
     "model_request_refused",
     "model_unavailable",
     "not_found",
     "outcome_unknown",
+    "prompt_exists",
+    "prompt_not_found",
+    "prompt_variable_missing",
+    "prompt_would_empty",
     "request_invalid",
     "request_too_large",
     "run_blocked",
@@ -34,9 +48,15 @@ ErrorCode = Literal[
     "schedule_invalid",
     "schedule_not_found",
     "schema_too_new",
+    "secret_leaked",
+    "secrets_key_mismatch",
+    "secrets_not_found",
     "signature_invalid",
     "step_limit_exceeded",
     "step_not_found",
+    "storage_key_invalid",
+    "storage_not_found",
+    "storage_unavailable",
     "turn_limit_exceeded",
     "turn_restarted",
     "usage_error",
@@ -64,21 +84,45 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "approval_pending": Meaning(423, "The session waits for an approval. Decide that first."),
     "body_not_deterministic": Meaning(500, "A body did something that only a step may do."),
     "busy": Meaning(423, "An exclusive workflow and another workflow cannot be active together."),
+    "capability_unavailable": Meaning(
+        501, "The runtime does not offer that capability, or it is switched off."
+    ),
+    "config_invalid": Meaning(
+        400, "The value does not fit the config model, the setting or the type asked for."
+    ),
+    "config_not_found": Meaning(404, "No such config value, version or setting."),
     "configuration_invalid": Meaning(500, "A variable or an option has a value that cannot work."),
+    "contract_malformed": Meaning(502, "What answers at `OUTLAST_URL` gave no contract."),
+    "contract_unreachable": Meaning(
+        503, "The contract could not be fetched from `OUTLAST_URL`.", True
+    ),
+    "contract_version_unsupported": Meaning(
+        501, "The runtime is too old for the client, or the reverse."
+    ),
     "crash_loop": Meaning(500, "The run's worker died several times in a row without progress."),
     "database_unavailable": Meaning(503, "The database cannot be reached or written.", True),
-    "forbidden": Meaning(403, "The request's host or origin is not allowed."),
+    "forbidden": Meaning(403, "A foreign host or origin, or an agent reaching for another's data."),
     "hook_backlog_full": Meaning(429, "Too many values already wait on that token."),
     "hook_taken": Meaning(409, "Another unfinished run already listens on that token."),
     "idempotency_conflict": Meaning(422, "The key or id was already used for another request."),
     "internal": Meaning(500, "A fault in Outlast. The server's log has the details."),
+    "migration_failed": Meaning(500, "A migration of your tables could not be written or applied."),
+    "model_credit_exhausted": Meaning(502, "The account at the provider has no credit left."),
+    "model_moderated": Meaning(400, "The provider's moderation refused the request or the reply."),
     "model_not_configured": Meaning(500, "No provider or model stands behind the binding."),
     "model_rate_limited": Meaning(429, "The provider asks for fewer requests.", True),
     "model_reply_empty": Meaning(502, "The model answered with nothing, several times in a row."),
+    "model_reply_invalid": Meaning(502, "The reply does not fit the requested structure.", True),
     "model_request_refused": Meaning(502, "The provider refused the request or the key."),
     "model_unavailable": Meaning(502, "The provider failed, or its reply broke off.", True),
     "not_found": Meaning(404, "There is no such route."),
     "outcome_unknown": Meaning(500, "A `once` step was cut off, and may have had its effect."),
+    "prompt_exists": Meaning(409, "The catalogue already has a prompt with that key."),
+    "prompt_not_found": Meaning(404, "The catalogue has no such prompt or version."),
+    "prompt_variable_missing": Meaning(400, "A placeholder of the prompt was given no value."),
+    "prompt_would_empty": Meaning(
+        409, "An instruction has a placeholder that its agent does not declare."
+    ),
     "request_invalid": Meaning(400, "The request is malformed. The message names the member."),
     "request_too_large": Meaning(413, "The request's body is over the limit."),
     "run_blocked": Meaning(409, "The code no longer matches the run's journal."),
@@ -90,9 +134,17 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "schedule_invalid": Meaning(400, "The cron expression or the time zone cannot be used."),
     "schedule_not_found": Meaning(404, "There is no schedule with that name."),
     "schema_too_new": Meaning(500, "A newer release of Outlast has migrated the database."),
+    "secret_leaked": Meaning(500, "A value that was about to be stored holds a secret."),
+    "secrets_key_mismatch": Meaning(
+        500, "A secret was encrypted with a key that this process lacks."
+    ),
+    "secrets_not_found": Meaning(404, "There is no secret of that name."),
     "signature_invalid": Meaning(403, "The signed URL was altered, or has expired."),
     "step_limit_exceeded": Meaning(500, "The run has made too many steps and waits."),
     "step_not_found": Meaning(404, "The run has no step at that position."),
+    "storage_key_invalid": Meaning(400, "That cannot be a bucket's name or an object's key."),
+    "storage_not_found": Meaning(404, "The bucket has no such object."),
+    "storage_unavailable": Meaning(503, "The object store cannot be reached or written.", True),
     "turn_limit_exceeded": Meaning(500, "The agent used up its turns without an answer."),
     "turn_restarted": Meaning(502, "A model call began again after some of its text was sent."),
     "usage_error": Meaning(500, "The SDK was used in a way that it does not allow."),
@@ -104,3 +156,7 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "workflow_not_found": Meaning(404, "The workspace has no workflow of that name."),
     "workspace_invalid": Meaning(500, "The workspace cannot be loaded."),
 }
+
+
+def is_error_code(text: str) -> TypeGuard[ErrorCode]:
+    return text in CATALOGUE

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Coroutine
 from functools import cached_property, partial
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from outlast.core.errors import OutlastError, UsageError, explain
+from outlast.core.secrets import Secret
 
 Json: TypeAlias = Any
 """What `json.loads` returns."""
@@ -119,7 +120,7 @@ class Codec(Generic[T]):
 
     def _dumped(self, value: T) -> Json:
         """JSON that can be read back. An alias that is only for writing would prevent that."""
-        dump = partial(self._adapter.dump_python, [value], round_trip=True)
+        dump = partial(self._adapter.dump_python, [value], round_trip=True, fallback=_unknown)
         [data] = dump(mode="json", by_alias=True)
         check_depth(data, self._what)
         if "**********" in dumps(data) and _holds_pydantic_secret(dump()):
@@ -130,6 +131,12 @@ class Codec(Generic[T]):
             [data] = dump(mode="json", by_alias=False)
             self.decode(data)
         return data
+
+
+def _unknown(value: object) -> NoReturn:
+    if isinstance(value, Secret):
+        raise value.refusal()
+    raise ValueError(f"it holds a {type(value).__name__}")
 
 
 def _holds_pydantic_secret(value: object) -> bool:

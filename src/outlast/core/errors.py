@@ -2,7 +2,7 @@
 
 from pydantic import ValidationError
 
-from outlast.core.catalogue import CATALOGUE, ErrorCode
+from outlast.core.catalogue import CATALOGUE, ErrorCode, is_error_code
 from outlast.core.durations import Duration, seconds
 
 
@@ -44,6 +44,14 @@ class RetryableError(Exception):
     def __init__(self, message: str = "", *, retry_after: Duration | None = None) -> None:
         super().__init__(message)
         self.retry_after = None if retry_after is None else seconds(retry_after)
+
+
+def error_in(body: object) -> OutlastError:
+    """The error that a runtime's response holds."""
+    match body:
+        case {"error": {"code": str(code), "message": str(message)}} if is_error_code(code):
+            return OutlastError(code, message)
+    return OutlastError("runtime_unreachable", f"The reply is not Outlast's: {body!r:.200}")
 
 
 def explain(error: ValidationError, *, skip: int = 0) -> str:

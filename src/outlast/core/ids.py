@@ -48,9 +48,10 @@ def checked_label(what: str, text: object, code: ErrorCode = "usage_error") -> s
 
 def checked_run_id(text: str) -> str:
     if not isinstance(text, str) or not _RUN_ID.fullmatch(text):
-        raise UsageError(
+        raise OutlastError(
+            "request_invalid",
             f"{text!r:.220} cannot be a run's id. Use up to 200 letters, digits and any of "
-            "'_-.:@+=', and begin with a letter or digit."
+            "'_-.:@+=', and begin with a letter or digit.",
         )
     return text
 

@@ -42,6 +42,7 @@ class Completed(Record):
     value: Json = None
     attempt: int = 1
     started_at: datetime | None = None
+    warnings: list[str] = []
 
 
 class Failed(Record):
@@ -51,6 +52,7 @@ class Failed(Record):
     error: Failure
     attempt: int = 1
     started_at: datetime | None = None
+    warnings: list[str] = []
     retry_at: datetime | None = None
     """When the next attempt is due. None makes the failure final, and the body sees it."""
 

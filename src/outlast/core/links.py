@@ -1,33 +1,38 @@
-"""URLs that carry their own permission: one path, until one time."""
+"""URLs that carry their own permission: to do one thing to one subject, until one time."""
 
 import hashlib
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 from outlast.core.errors import OutlastError
+from outlast.core.ids import digest
 
 
-@dataclass
+@dataclass(frozen=True)
 class Links:
     base_url: str
-    key: Callable[[], bytes]
+    keys: Callable[[], Sequence[bytes]]
+    """The first signs. A URL that any of them signed is good."""
 
-    def for_hook(self, token: str, expires_at: datetime) -> str:
+    def sign(self, path: str, permission: Sequence[str], expires_at: datetime, **query: str) -> str:
         expires = int(expires_at.timestamp())
-        path = f"/api/hooks/{quote(token, safe='')}/resume"
-        signature = self._signature("hook", token, expires)
-        return f"{self.base_url.rstrip('/')}{path}?expires={expires}&signature={signature}"
+        signature = _signature(self.keys()[0], permission, expires)
+        signed = urlencode({**query, "expires": expires, "signature": signature})
+        return f"{self.base_url}{path}?{signed}"
 
-    def verify_hook(self, token: str, expires: int, signature: str, now: datetime) -> None:
-        expected = self._signature("hook", token, expires)
-        if not hmac.compare_digest(expected.encode(), signature.encode(errors="replace")):
+    def verify(
+        self, permission: Sequence[str], expires: int, signature: str, now: datetime
+    ) -> None:
+        given = signature.encode(errors="replace")
+        expected = (_signature(key, permission, expires).encode() for key in self.keys())
+        if not any(hmac.compare_digest(each, given) for each in expected):
             raise OutlastError("signature_invalid", "The URL's signature does not match it.")
         if expires < now.timestamp():
             raise OutlastError("signature_invalid", "The URL has expired. Ask for a new one.")
 
-    def _signature(self, purpose: str, subject: str, expires: int) -> str:
-        text = f"{purpose}\n{expires}\n{subject}".encode(errors="surrogatepass")
-        return hmac.new(self.key(), text, hashlib.sha256).hexdigest()
+
+def _signature(key: bytes, permission: Sequence[str], expires: int) -> str:
+    return hmac.new(key, digest("link", expires, *permission).encode(), hashlib.sha256).hexdigest()

@@ -43,8 +43,15 @@ class Tokens(Record):
     input: int = 0
     output: int = 0
 
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(input=self.input + other.input, output=self.output + other.output)
+
 
 class Cost(Record):
     tokens: Tokens = Tokens()
     usd: float | None = None
     """None when the price is unknown."""
+
+    def __add__(self, other: "Cost") -> "Cost":
+        usd = None if self.usd is None or other.usd is None else self.usd + other.usd
+        return Cost(tokens=self.tokens + other.tokens, usd=usd)

@@ -10,6 +10,7 @@ from outlast.core.catalogue import ErrorCode
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
 from outlast.core.failures import text_of, traceback_of
+from outlast.core.messages import Cost
 
 T = TypeVar("T")
 
@@ -18,6 +19,9 @@ RunStatus = Literal["queued", "running", "waiting", "blocked", "completed", "fai
 Concurrency = Literal["concurrent", "serial", "exclusive"]
 WaitKind = Literal["approval", "question", "confirmation", "hook", "timer", "child"]
 WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
+
+SYSTEM = "outlast."
+"""How the names of our own workflows begin. An author's can hold no dot."""
 
 UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting", "blocked")
 FOR_PEOPLE: tuple[WaitKind, ...] = ("approval", "question", "confirmation")
@@ -66,6 +70,8 @@ class Run(Record):
     session_id: str | None = None
     parent_id: str | None = None
     forked_from: str | None = None
+    cost: Cost | None = None
+    """Of its own model calls, without its children's."""
     created_at: datetime
     started_at: datetime | None = None
     ended_at: datetime | None = None

@@ -37,16 +37,20 @@ class Schedule(Record):
         return next_tick(self.cron, self.timezone, moment)
 
 
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        problem = f"{name[:100]!r} is not a time zone. Use a name such as 'Europe/Paris'."
+        raise OutlastError("schedule_invalid", problem) from None
+
+
 def next_tick(cron: str, timezone: str, after: datetime) -> datetime:
     """The first tick after a moment.
 
     On a clock change, a tick at a fixed hour happens once, and one at every hour keeps real time.
     """
-    try:
-        zone = ZoneInfo(timezone)
-    except (KeyError, ValueError, OSError):
-        problem = f"{timezone[:100]!r} is not a time zone. Use a name such as 'Europe/Paris'."
-        raise OutlastError("schedule_invalid", problem) from None
+    zone = zone_named(timezone)
     try:
         if len(cron) > 200:
             raise CronSimError("Over 200 characters")

@@ -34,6 +34,8 @@ class StepRow(BaseModel):
     output: Json = None
     error: StepError | None = None
     attempts: list[Attempt] = []
+    warnings: list[str] = []
+    """Each `Err` that the step was given, whether or not it looked."""
     started_at: datetime
     ended_at: datetime | None = None
 
@@ -65,6 +67,7 @@ def _update(row: StepRow, entry: Started | Completed | Failed | Dropped) -> None
             if entry.retry_at:
                 row.status, row.ended_at = "retrying", None
     if isinstance(entry, Completed | Failed):
+        row.warnings += entry.warnings
         row.attempts.append(
             Attempt(
                 number=entry.attempt,

@@ -52,7 +52,7 @@ class RunHandle(Generic[R]):
                 if error.code != "run_state_conflict":
                     raise
 
-        await _once_per_run(f"cancel {self._name}", {"run_id": self.id}, cancel)
+        await through_host(f"cancel {self._name}", {"run_id": self.id}, cancel)
 
 
 async def start_run(kind: RunKind, name: str, input: object, run_id: str | None = None) -> str:
@@ -62,7 +62,7 @@ async def start_run(kind: RunKind, name: str, input: object, run_id: str | None 
         return (await current_host().start(kind, name, frozen, id=run_id)).id
 
     asked = {"input": input} if run_id is None else {"input": input, "id": run_id}
-    started: str = await _once_per_run(f"start {name}", asked, start)
+    started: str = await through_host(f"start {name}", asked, start)
     if body := current_body():
         body.emit(ChildStarted(run_id=started, kind=kind, name=name))
     return started
@@ -86,7 +86,7 @@ async def call_agent(name: str, input: str | Sequence[Mapping[str, Any]]) -> Age
     return AgentReply(run_id, await RunHandle(run_id, name, str).result())
 
 
-async def _once_per_run(
+async def through_host(
     name: str, arguments: Mapping[str, object], perform: Callable[[], Awaitable[Json]]
 ) -> Json:
     """Do something through the host. In a body, that takes a step."""

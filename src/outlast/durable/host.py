@@ -8,7 +8,9 @@ from outlast.durable.scope import current_step
 
 
 class Host(Protocol):
-    async def start(self, kind: RunKind, name: str, input: object, *, id: str | None) -> Run:
+    async def start(
+        self, kind: RunKind, name: str, input: object, *, id: str | None, as_root: bool = False
+    ) -> Run:
         """Start a run. Inside a step it is a child, which another attempt finds again."""
 
     async def cancel(self, run_id: str) -> Run: ...

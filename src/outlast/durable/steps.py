@@ -13,6 +13,7 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.fingerprints import canonical, fingerprint
 from outlast.core.ids import checked_label
 from outlast.core.journal import Effect
+from outlast.core.secrets import refuse_revealed
 from outlast.core.signatures import Signature
 from outlast.core.threads import invoke
 from outlast.durable.awaiting import Unawaited
@@ -66,7 +67,9 @@ class Step(Generic[P, R]):
         frozen = copy.deepcopy(arguments)
 
         async def perform() -> Json:
-            return journalled(signature, await signature.call(copy.deepcopy(frozen)))
+            result = journalled(signature, await signature.call(copy.deepcopy(frozen)))
+            refuse_revealed(result, f"The result of the {signature.label}")
+            return result
 
         return Work(
             name=self.name,

@@ -10,7 +10,7 @@ from outlast.core.clock import Clock
 from outlast.core.codec import Json
 from outlast.core.durations import later
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
-from outlast.core.events import Event, StepStarted
+from outlast.core.events import Event, Notice, StepStarted
 from outlast.core.failures import Failure
 from outlast.core.ids import derived_id
 from outlast.core.journal import Completed, Failed, Origin, Outcome
@@ -20,6 +20,7 @@ from outlast.durable.host import Host
 
 FIRST_BACKOFF = 0.5
 MAX_BACKOFF = 60.0
+MAX_WARNINGS = 20
 
 
 class Attempts:
@@ -34,6 +35,7 @@ class Attempts:
         self.running: dict[str, asyncio.Task[None]] = {}
         """By call id, until the outcome is taken."""
         self._outcomes: list[Outcome] = []
+        self._warnings: dict[str, list[str]] = {}
         self._dropped: set[asyncio.Task[None]] = set()
         self._origin = origin
         self._clock = clock
@@ -93,6 +95,8 @@ class Attempts:
                 attempt=work.attempt,
                 started_at=began,
             )
+        if warnings := self._warnings.pop(work.id, None):
+            outcome = outcome.model_copy(update={"warnings": warnings[:MAX_WARNINGS]})
         self._outcomes.append(outcome)
         self._on_outcome()
 
@@ -103,6 +107,8 @@ class Attempts:
             if call_id not in self.running:
                 return
             if threading.get_ident() == home:
+                if isinstance(event, Notice) and event.code:
+                    self._warnings.setdefault(call_id, []).append(event.message)
                 self._emit(event)
             else:
                 loop.call_soon_threadsafe(emit, event)

@@ -114,9 +114,9 @@ class Driver:
         """What has happened since the last round, in the order in which it happened."""
         found: list[Arrival] = []
         if news:
-            found += self._pauses.arrivals(news, progress, now)
             if news.cancelled_at and not self._body.cancelled:
                 found.append(Arrival(news.cancelled_at, Cancelled(at=now)))
+            found += self._pauses.arrivals(news, progress, now)
             for id, command in self._body.pending.items():
                 if isinstance(command, Timer) and not command.started and command.due <= now:
                     found.append(Arrival(command.due, Completed(at=now, call=command.call)))

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import AsyncGenerator, Mapping
 from datetime import datetime
+from urllib.parse import quote
 
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError
@@ -13,6 +14,7 @@ from outlast.core.ids import derived_id, digest, new_id, wait_id
 from outlast.core.journal import Cancelled, Patched
 from outlast.core.links import Links
 from outlast.core.runs import Run, RunKind, Wait
+from outlast.core.secrets import refuse_revealed
 from outlast.core.timeline import timeline
 from outlast.durable.body import Program
 from outlast.durable.scope import current_step
@@ -55,9 +57,14 @@ class Engine:
 
     # What `Host` promises to steps and scripts.
 
-    async def start(self, kind: RunKind, name: str, input: object, *, id: str | None) -> Run:
+    async def start(
+        self, kind: RunKind, name: str, input: object, *, id: str | None, as_root: bool = False
+    ) -> Run:
         program, step = self.find(kind, name), current_step()
         stored = program.validate(input)
+        parent_id = step.origin.run_id if step and not as_root else None
+        if step:
+            refuse_revealed(stored, f"The input of the {kind} '{name}'")
         asked = digest(kind, name, fingerprint(input))
         run_id = id or (derived_id("run", step.key_for(asked)) if step else new_id("run"))
         return await self.admit(
@@ -67,8 +74,8 @@ class Engine:
                 name=name,
                 input=stored,
                 request=asked,
-                parent_id=step.origin.run_id if step else None,
-                lane=None if step else lane_for(name, program.concurrency, None),
+                parent_id=parent_id,
+                lane=None if parent_id else lane_for(name, program.concurrency, None),
             )
         )
 
@@ -105,7 +112,8 @@ class Engine:
         return child
 
     def hook_url(self, token: str, lifetime: float) -> str:
-        return self.links.for_hook(token, later(self.site.clock.now(), lifetime))
+        path = f"/api/hooks/{quote(token, safe='')}/resume"
+        return self.links.sign(path, ["hook", token], later(self.site.clock.now(), lifetime))
 
     # Runs that have stopped.
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from outlast.core.events import Notice
 from outlast.core.failures import MAX_TEXT
+from outlast.core.secrets import any_revealed, masked
 from outlast.durable import scope
 
 _LEVELS: tuple[Literal["debug", "info", "warning", "error"], ...]
@@ -14,13 +15,14 @@ _SILENT = -1
 
 
 class _RunAware:
-    """Attaches a line to the run that logs it, and silences one that a replay repeats."""
+    """Attaches a line to the run that logs it, masks secrets, and silences a replay's lines."""
 
     def __init__(self) -> None:
         self._make = logging.getLogRecordFactory()
 
     def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
         record = self._make(*args, **kwargs)
+        _mask(record)
         where = scope.current.get()
         if isinstance(where, scope.StepScope):
             where.emit(_notice(record, where.step.step_id))
@@ -36,10 +38,27 @@ def install() -> None:
         logging.setLogRecordFactory(_RunAware())
 
 
-def _notice(record: logging.LogRecord, step_id: str | None) -> Notice:
+def _mask(record: logging.LogRecord) -> None:
+    if not any_revealed():
+        return
+    text = _text(record, with_traceback=False)
+    if masked(text) != text:
+        record.msg, record.args = masked(text), None
+    if record.exc_info and record.exc_info[1]:
+        trace = logging.Formatter().formatException(record.exc_info)
+        if masked(trace) != trace:
+            record.exc_info, record.exc_text = None, masked(trace)
+
+
+def _text(record: logging.LogRecord, *, with_traceback: bool) -> str:
     try:
-        text = logging.Formatter().format(record)
-    except (TypeError, ValueError, KeyError):  # A faulty log call must not fail its step.
-        text = str(record.msg)
+        return logging.Formatter().format(record) if with_traceback else record.getMessage()
+    except Exception:  # A faulty log call must not fail its step.
+        return f"{record.msg} {record.args}"
+
+
+def _notice(record: logging.LogRecord, step_id: str | None) -> Notice:
     level = _LEVELS[min(max(record.levelno // 10, 1), 4) - 1]
-    return Notice(level=level, message=text[:MAX_TEXT], step_id=step_id)
+    return Notice(
+        level=level, message=_text(record, with_traceback=True)[:MAX_TEXT], step_id=step_id
+    )

@@ -88,7 +88,7 @@ _SHOWN = ("kind", "title", "topic", "token", "payload", "schema")
 def _outcome(command: Command, wait: Wait, child: Run | None, now: datetime) -> Outcome:
     try:
         if wait.status == "cancelled":
-            raise OutlastError(wait.answer["code"], wait.reason or "")
+            raise OutlastError(wait.answer["code"], wait.reason or "The wait was withdrawn.")
         value = child.result() if child else {"status": wait.status, "answer": wait.answer}
     except OutlastError as error:
         failure = Failure.of(OutlastError(error.code, error.message))

@@ -144,10 +144,7 @@ class _Writer:
                 )
             case Usage(cost=cost):
                 self._from_model = True  # The messages before this one are the client's own.
-                self.tokens = Tokens(
-                    input=self.tokens.input + cost.tokens.input,
-                    output=self.tokens.output + cost.tokens.output,
-                )
+                self.tokens += cost.tokens
             case MessageAdded(message=message) if self._from_model:
                 self.completion = message.completion or "complete"
                 if message.text and message.id != self._writing:

@@ -1,9 +1,9 @@
 """Asking, before a deploy, what the code on disk would do to the runs that are under way."""
 
-import functools
 from datetime import UTC, datetime
 from pathlib import Path
 
+from outlast.agents.provider import ProviderModel
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.journal import History
@@ -11,12 +11,14 @@ from outlast.core.runs import RunKind
 from outlast.durable.divergence import Diverged
 from outlast.durable.replay import replay
 from outlast.engine import logs
-from outlast.runtime.bindings import Bindings
 from outlast.runtime.programs import programs_of
-from outlast.runtime.settings import Settings
 from outlast.runtime.workspace import Workspace
-from outlast.store import journal, runs, schedules, schema
+from outlast.services.environment import Environment
+from outlast.services.prompts import emptied, takes_file
+from outlast.services.providers import Bindings
+from outlast.store import journal, runs, schedules, schema, versions
 from outlast.store.database import Database
+from outlast.store.versions import Address
 
 
 class Stranded(Record):
@@ -37,11 +39,10 @@ class Rehearsal:
 
     def __init__(self, root: Path) -> None:
         logs.install()
-        self._settings = Settings.of(root)
+        self._environment = Environment.of(root)
         self._workspace = Workspace.load(root)
-        self._database = Database(self._settings.database)
-        bindings = Bindings(root, stand_in=False)
-        self._models = functools.partial(bindings.resolve, self._settings, self._workspace.project)
+        self._database = Database(self._environment.database)
+        self._bindings = Bindings(root)
         self._programs = programs_of(self._workspace, self._models, self._database)
 
     async def replay(self, history: History) -> list[str]:
@@ -52,9 +53,11 @@ class Rehearsal:
         return [command.name for command in await replay(program, history)]
 
     async def check(self) -> Report:
-        read, warnings = self._database.read, self._unbound_models()
-        has_file = self._settings.database_url or self._settings.database_file.exists()
-        if not has_file or await read(schema.version) is None:
+        read, environment = self._database.read, self._environment
+        has_file = environment.database_url or environment.database_file.exists()
+        revision = await read(schema.version) if has_file else None
+        warnings = self._unbound_models() + await self._empty_instructions(revision)
+        if revision is None:
             return Report(replayed=0, blocked=[], warnings=warnings)
         blocked, run_ids = [], await read(runs.unfinished_ids)
         for run_id in run_ids:
@@ -73,6 +76,26 @@ class Rehearsal:
 
     async def close(self) -> None:
         await self._database.close()
+
+    def _models(self, name: str) -> ProviderModel:
+        return ProviderModel(
+            self._bindings.resolve(self._environment, self._workspace.project, name)
+        )
+
+    async def _empty_instructions(self, revision: str | None) -> list[str]:
+        warnings, read = [], self._database.read
+        for name, agent in self._workspace.agents.items():
+            files, key = self._workspace.prompts[name], agent.prompt_key
+            text, address = files.get(key), Address("prompts", name, key)
+            has_catalogue = (revision or "") >= "0002"
+            if has_catalogue and (text is None or not await read(takes_file, address, text)):
+                published = await read(versions.get, address)
+                text = published.value if published else None
+            if text is None and (files or key != name):
+                warnings.append(f"The agent '{name}' has no instruction: add prompts/{key}.md.")
+            elif problem := emptied(name, key, text or "", agent.prompt_variables):
+                warnings.append(problem)
+        return warnings
 
     def _unbound_models(self) -> list[str]:
         warnings = []

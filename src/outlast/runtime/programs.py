@@ -15,8 +15,7 @@ def programs_of(
     workspace: Workspace, models: Callable[[str], Model], database: Database
 ) -> dict[tuple[RunKind, str], Program]:
     agents = [
-        AgentProgram(Equipped(agent, workspace.instructions[name], models, database))
-        for name, agent in workspace.agents.items()
+        AgentProgram(Equipped(agent, models, database)) for agent in workspace.agents.values()
     ]
     programs: list[Program] = [*workspace.workflows.values(), *agents]
     return {(program.kind, program.name): program for program in programs}

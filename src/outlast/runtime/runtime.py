@@ -7,28 +7,32 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from outlast.agents.manual import ManualModel
 from outlast.agents.models import Model
+from outlast.agents.provider import ProviderModel
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_run_id
-from outlast.core.links import Links
 from outlast.core.messages import Message
 from outlast.core.runs import Run
 from outlast.durable.host import open_hosts
 from outlast.durable.workflows import Workflow
 from outlast.engine.engine import Engine
+from outlast.engine.scheduling import Schedules, declare
 from outlast.engine.site import Options, Site
-from outlast.runtime.bindings import Bindings
 from outlast.runtime.chat import Chat, ChatRequest
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.runs import Runs
-from outlast.runtime.schedules import Schedules, declare
-from outlast.runtime.settings import Settings
 from outlast.runtime.waits import Waits
 from outlast.runtime.workspace import Workspace
+from outlast.services.client import Client, Source, platforms
+from outlast.services.conventions import MIGRATIONS
+from outlast.services.environment import Environment
+from outlast.services.platform import Platform
+from outlast.services.prompts import seed
+from outlast.services.providers import NoProvider
 from outlast.store import schema
-from outlast.store.database import Database
 
 
 class Runtime:
@@ -37,14 +41,18 @@ class Runtime:
     Args:
         directory: The workspace.
         env: Configuration variables that beat the environment and `.env`.
-        dev: Replay each run before it parks, and use the manual stand-in if no model is set up.
+        dev: Apply the author's migrations, replay each run before it parks, and use the manual
+            stand-in if no model is set up.
     """
 
     runs: Runs
     waits: Waits
     schedules: Schedules
+    client: Client
+    """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
     chat: Chat
-    """For the wires. It is not part of the public API."""
+    """For the wires. Neither this nor the next is part of the public API."""
+    platform: Platform
 
     def __init__(
         self,
@@ -57,22 +65,25 @@ class Runtime:
         self._env = dict(env or {})
         self._dev = dev
         self._clock = Clock()
-        self._bindings = Bindings(self.directory, stand_in=dev)
         self._exits: contextlib.AsyncExitStack | None = None
 
     async def __aenter__(self) -> Self:
         if self._exits:
             raise UsageError("This runtime has been opened before. Make another.")
         self._workspace = Workspace.load(self.directory)
-        self._settings = settings = Settings.of(self.directory, **self._env)
+        settings = Environment.of(self.directory, **self._env)
         async with contextlib.AsyncExitStack() as exits:
-            _make_data_folder(settings.data_dir)
-            database = Database(settings.database, patience=max(settings.lease / 2, 2))
-            exits.push_async_callback(database.close)
-            exits.push_async_callback(self._bindings.close)
-            await database.write(schema.migrate)
-            site = Site(database, self._clock, settings.data_dir / "workers", self._options())
-            self._engine = engine = Engine(site, Links(settings.url, settings.key))
+            settings.make_data_folder()
+            self.platform = platform = Platform(
+                self.directory, settings, self._workspace.project, self._clock
+            )
+            exits.push_async_callback(platform.close)
+            await platform.store.write(schema.migrate)
+            site = Site(platform.store, self._clock, settings.data_dir / "workers", self._options())
+            self._engine = platform.engine = engine = Engine(site, platform.links)
+            platforms[engine] = platform
+            exits.callback(platforms.pop, engine)
+            self.client = Client(Source({}, platform))
             self.runs, self.waits, self.schedules = Runs(engine), Waits(engine), Schedules(engine)
             self.chat = Chat(engine)
             await self._deploy()
@@ -114,36 +125,39 @@ class Runtime:
                 described[name] = f"no model. {error.message}"
         return described
 
+    def has_agent(self, name: str) -> bool:
+        return name in self._workspace.agents
+
     def manifest(self) -> Manifest:
         return Manifest.of(self._workspace)
 
     async def reload(self) -> None:
         """Load the workspace again. If it is broken, this raises and the old code goes on."""
-        settings = Settings.of(self.directory, **self._env)
+        settings = Environment.of(self.directory, **self._env)
         self._workspace = Workspace.load(self.directory, fresh=True)
-        self._settings = settings
+        self.platform.reconfigure(settings, self._workspace.project)
         await self._deploy()
 
     async def _deploy(self) -> None:
-        database = self._engine.site.database
-        await self._engine.deploy(programs_of(self._workspace, self._model, database))
-        await declare(self._engine, self._workspace.workflows.values())
+        workspace, store = self._workspace, self.platform.store
+        if self._dev and any(self.directory.glob(f"{MIGRATIONS}/*.py")):
+            from outlast.services.migrations import Migrations
+
+            await Migrations(self.directory, self.platform.environment).upgrade()
+        for name, agent in workspace.agents.items():
+            files, declared = workspace.prompts[name], sorted(agent.prompt_variables)
+            await store.write(seed, name, files, agent.prompt_key, declared, self._clock.now())
+        await self._engine.deploy(programs_of(workspace, self._model, store))
+        await declare(self._engine, workspace.workflows.values())
 
     def _model(self, binding: str) -> Model:
-        return self._bindings.resolve(self._settings, self._workspace.project, binding)
+        try:
+            return ProviderModel(self.platform.bind(binding))
+        except NoProvider:
+            if self._dev:
+                return ManualModel()
+            raise
 
     def _options(self) -> Options:
         named = {field.name for field in dataclasses.fields(Options)}
-        return Options(rehearse=self._dev, **self._settings.model_dump(include=named))
-
-
-def _make_data_folder(folder: Path) -> None:
-    try:
-        if not folder.exists():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
-    except OSError as error:
-        problem = (
-            f"The data folder {folder} cannot be made ({error.strerror}). Set OUTLAST_DATA_DIR."
-        )
-        raise OutlastError("configuration_invalid", problem) from None
+        return Options(rehearse=self._dev, **self.platform.environment.model_dump(include=named))

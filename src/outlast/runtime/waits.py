@@ -13,7 +13,6 @@ from outlast.store.paging import PAGE
 class Waits:
     def __init__(self, engine: Engine) -> None:
         self._site = engine.site
-        self._links = engine.links
 
     async def get(self, wait_id: str) -> Wait:
         return await self._site.database.read(waits.get, wait_id)
@@ -60,10 +59,6 @@ class Waits:
     async def resume_hook(self, token: str, value: object, *, by: str | None = None) -> Wait | None:
         """Give a hook its value. The result is None if no run waits yet, and the value is kept."""
         return await answering.resume_hook(self._site, token, value, by)
-
-    def verify_hook_url(self, token: str, *, expires: int, signature: str) -> None:
-        """Raise OutlastError unless `hook_url` made these, and they are still good."""
-        self._links.verify_hook(token, expires, signature, self._site.clock.now())
 
     async def _decide(self, wait_id: str, answer: object, by: str | None) -> Wait:
         wait = await self.get(wait_id)

@@ -1,6 +1,7 @@
 """Finding a workspace's agents and workflows, and saying exactly where one is wrong."""
 
 import contextlib
+import glob
 import importlib
 import inspect
 import traceback
@@ -17,9 +18,12 @@ from outlast.core.runs import RunKind
 from outlast.durable.steps import Step
 from outlast.durable.workflows import Workflow
 from outlast.runtime.imports import mounted, own_modules
-from outlast.runtime.project import FILE, AgentEntry, Project, WorkflowEntry
+from outlast.services.approval_run import approval_run
+from outlast.services.conventions import config_model
+from outlast.services.project import FILE, AgentEntry, Project, WorkflowEntry
 
 MAX_PROMPT_BYTES = 2**20
+SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {approval_run.name: approval_run}
 
 
 @dataclass
@@ -27,22 +31,29 @@ class Workspace:
     root: Path
     project: Project
     agents: dict[str, Agent] = field(default_factory=dict)
-    instructions: dict[str, str] = field(default_factory=dict)
+    prompts: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The text of each agent's prompt files, by key."""
     workflows: dict[str, Workflow[..., Any]] = field(default_factory=dict)
     internal: set[tuple[RunKind, str]] = field(default_factory=set)
 
     @classmethod
     def load(cls, root: Path, *, fresh: bool = False) -> "Workspace":
         """Import a workspace. Raises one error that lists every problem with its file and line."""
-        if not any((root / name).exists() for name in ("agents", "workflows", FILE)):
-            raise OutlastError(
-                "workspace_invalid",
-                f"{root} is not a workspace: it has no agents folder, workflows folder or {FILE}. "
-                "Make one with `outlast init DIR`.",
-            )
-        loader = _Loader(cls(root, Project.read(root)))
+        require_workspace(root)
+        hidden: set[tuple[RunKind, str]] = {("workflow", name) for name in SYSTEM_WORKFLOWS}
+        workflows = dict(SYSTEM_WORKFLOWS)
+        loader = _Loader(cls(root, Project.read(root), workflows=workflows, internal=hidden))
         with mounted(root, fresh=fresh):
             return loader.load()
+
+
+def require_workspace(root: Path) -> None:
+    if not any((root / name).exists() for name in ("agents", "workflows", FILE)):
+        raise OutlastError(
+            "workspace_invalid",
+            f"{root} is not a workspace: it has no agents folder, workflows folder or {FILE}. "
+            "Make one with `outlast init DIR`.",
+        )
 
 
 class _Misplaced(Exception):
@@ -71,6 +82,8 @@ class _Loader:
         for agent in agents:
             with self._reporting(self._root / (agent.dir or f"agents/{agent.name}") / "agent.py"):
                 self._load_agent(agent)
+        with self._reporting(self._root / "config.py"):
+            config_model(self._root)
         for step in self._steps():
             try:
                 step.signature.check()
@@ -87,6 +100,10 @@ class _Loader:
         return list(dict.fromkeys(value for value in values if type(value) is Step))
 
     def _load_workflows(self, entry: WorkflowEntry, *, scanned: bool) -> None:
+        if entry.name in SYSTEM_WORKFLOWS and not scanned:
+            if "internal" in entry.model_fields_set and not entry.internal:
+                self._workspace.internal.discard(("workflow", entry.name))
+            return
         module = self._import(entry.module or f"workflows/{entry.name}.py")
         found = [value for value in vars(module).values() if isinstance(value, Workflow)]
         own = list(dict.fromkeys(flow for flow in found if flow.__module__ == module.__name__))
@@ -148,14 +165,12 @@ class _Loader:
             except OutlastError as error:
                 raise _Misplaced(f"{self._definition(tool)}: {error}") from None
         self._workspace.agents[agent.name] = agent
-        prompt = self._root / folder / "prompts" / f"{agent.name}.md"
-        self._workspace.instructions[agent.name] = self._instruction(prompt)
+        files = self._visible(f"{glob.escape(folder)}/prompts/*.md")
+        self._workspace.prompts[agent.name] = {file.stem: self._prompt(file) for file in files}
         if entry.internal:
             self._workspace.internal.add(("agent", agent.name))
 
-    def _instruction(self, path: Path) -> str:
-        if not path.exists():
-            return ""
+    def _prompt(self, path: Path) -> str:
         if path.stat().st_size > MAX_PROMPT_BYTES:
             raise _Misplaced(f"{self._at(path, 1)}: a prompt may have 1 MiB at most.")
         try:

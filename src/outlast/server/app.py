@@ -8,7 +8,7 @@ from outlast.protocols import openai
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
-from outlast.server import errors, runs, schedules, waits
+from outlast.server import config, errors, objects, platform, prompts, runs, schedules, waits
 from outlast.server.guards import BodyLimit, LocalOnly
 
 
@@ -32,7 +32,7 @@ def create_app(runtime: Runtime) -> FastAPI:
         """The agents and workflows that are not internal."""
         return JsonResponse(runtime.manifest())
 
-    for part in (runs, waits, schedules, openai):
+    for part in (runs, waits, schedules, config, prompts, objects, platform, openai):
         app.include_router(part.router(runtime))
     errors.install(app)
     app.add_middleware(BodyLimit)

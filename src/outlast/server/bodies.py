@@ -3,10 +3,16 @@
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Depends, Header
+from fastapi import Depends, Header, Response
 from pydantic import BaseModel
 
 from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.results import Result
+from outlast.core.runs import Page
+from outlast.protocols.http import JsonResponse
+from outlast.runtime.runtime import Runtime
+from outlast.services.client import Client
 
 
 def _user(x_outlast_user: Annotated[str, Header(max_length=600)] = "api") -> str:
@@ -15,6 +21,24 @@ def _user(x_outlast_user: Annotated[str, Header(max_length=600)] = "api") -> str
 
 User = Annotated[str, Depends(_user)]
 """Who the caller says that they are. It is kept with their answers."""
+
+
+def owner_of(runtime: Runtime, agent: str | None) -> Client:
+    """The data plane as an agent has it, or as the workspace does."""
+    if agent and not runtime.has_agent(agent):
+        raise OutlastError("agent_not_found", f"The workspace has no agent {agent!r:.200}.")
+    return runtime.client.for_agent(agent) if agent else runtime.client
+
+
+def served(result: Result[object], status: int = 200) -> Response:
+    data = result.unwrap()
+    if data is None:
+        return Response(status_code=204)
+    return JsonResponse(Page(data=data) if isinstance(data, list) else data, status)
+
+
+class Strict(BaseModel, extra="forbid"):
+    """A body in which a misspelt member is an error."""
 
 
 def takes(model: type[BaseModel] | None = None) -> dict[str, Json]:

@@ -11,7 +11,9 @@ from outlast.server.errors import response_for
 MAX_BODY_BYTES = 20 * 2**20
 
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
-_HOOK = re.compile(r"/api/hooks/.+/resume")
+_SIGNED = re.compile(r"/api/hooks/.+/resume|/api/signed/object")
+_STREAMED = re.compile(r"/api/signed/object|/api/storage/[^/]+/.+")
+"""Uploads are never held in memory, and have the limit of an object."""
 
 
 class LocalOnly:
@@ -43,8 +45,12 @@ def _foreign(scope: Scope) -> str | None:
 
 def _is_signed(scope: Scope) -> bool:
     """A signed URL is for outsiders, who may come through a tunnel. Its route checks it."""
-    path = scope["path"].removeprefix(scope.get("root_path", ""))
-    return bool(_HOOK.fullmatch(path)) and "signature" in QueryParams(scope["query_string"])
+    is_signable = _SIGNED.fullmatch(_route(scope))
+    return bool(is_signable) and "signature" in QueryParams(scope["query_string"])
+
+
+def _route(scope: Scope) -> str:
+    return str(scope["path"]).removeprefix(scope.get("root_path", ""))
 
 
 class BodyLimit:
@@ -52,7 +58,10 @@ class BodyLimit:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        declared = Headers(scope=scope).get("content-length", "") if scope["type"] == "http" else ""
+        if scope["type"] != "http" or _STREAMED.fullmatch(_route(scope)):
+            await self._app(scope, receive, send)
+            return
+        declared = Headers(scope=scope).get("content-length", "")
         received = 0
 
         async def limited() -> Message:

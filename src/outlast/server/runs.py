@@ -8,7 +8,6 @@ from pydantic import (
     AwareDatetime,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     StrictBool,
     StrictInt,
@@ -23,7 +22,7 @@ from outlast.core.runs import Page, Run, RunKind, RunStatus
 from outlast.core.timeline import StepRow
 from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import User, takes
+from outlast.server.bodies import Strict, User, takes
 from outlast.store.paging import MAX_PAGE, PAGE
 
 Seq = Annotated[int, Field(ge=0, lt=2**63)]
@@ -46,16 +45,12 @@ class RunFilters(BaseModel):
     limit: int = PAGE
 
 
-class Fork(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class Fork(Strict):
     step: StrictInt
     """The position of the first step to do afresh."""
 
 
-class Prune(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class Prune(Strict):
     older_than: Annotated[float, BeforeValidator(lambda given: seconds(str(given)))]
     """Seconds, or a duration such as "30d"."""
     dry_run: StrictBool = False
@@ -121,10 +116,13 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         "/workflows/{name}/start", status_code=202, response_model=Accepted, openapi_extra=takes()
     )
     async def start_workflow(
-        name: str, request: Request, idempotency_key: Annotated[str | None, Header()] = None
+        name: str,
+        request: Request,
+        idempotency_key: Annotated[str | None, Header()] = None,
+        id: str | None = None,
     ) -> Response:
-        """The body is the workflow's arguments by name."""
-        run_id = derived_id("run", "start", name, idempotency_key) if idempotency_key else None
+        """The body is the workflow's arguments by name. `id` chooses the run's id."""
+        run_id = derived_id("run", "start", name, idempotency_key) if idempotency_key else id
         try:
             input = await json_body(request, if_empty={})
         except OutlastError as error:

@@ -1,19 +1,16 @@
 """The operator API: schedules."""
 
 from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict
 
-from outlast.core.codec import Json, Record
+from outlast.core.codec import Json
 from outlast.core.runs import Page
 from outlast.core.schedules import Schedule
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import takes
+from outlast.server.bodies import Strict, takes
 
 
-class NewSchedule(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class NewSchedule(Strict):
     workflow: str
     cron: str
     timezone: str = "UTC"

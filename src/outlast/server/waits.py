@@ -51,7 +51,7 @@ def router(runtime: Runtime) -> APIRouter:
     ) -> Response:
         """The body is the value. If no run waits for it yet, it is kept."""
         if signature is not None:
-            runtime.waits.verify_hook_url(token, expires=expires, signature=signature)
+            runtime.platform.verify_link(["hook", token], expires, signature)
         sender = user if signature is None else "signed URL"
         wait = await runtime.waits.resume_hook(token, await json_body(request), by=sender)
         return JsonResponse(HookReceipt(status="delivered" if wait else "kept"))

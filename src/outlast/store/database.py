@@ -75,7 +75,7 @@ class Database:
 
 
 def create_engine(url: str, patience: float) -> sa.Engine:
-    parsed = _parsed(url)
+    parsed = parsed_url(url)
     options: dict[str, Any] = {"pool_size": 2 * THREADS, "hide_parameters": True}
     if parsed.drivername != "sqlite":
         engine = sa.create_engine(
@@ -92,16 +92,18 @@ def create_engine(url: str, patience: float) -> sa.Engine:
 
         return engine
     engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-            connection.execute(f"PRAGMA {pragma}")
-
+    tune_sqlite(engine)
     return engine
 
 
-def _parsed(url: str) -> sa.URL:
+def tune_sqlite(engine: sa.Engine) -> None:
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.cursor().execute(f"PRAGMA {pragma}")
+
+
+def parsed_url(url: str) -> sa.URL:
     with contextlib.suppress(ValueError, sa.exc.ArgumentError):
         parsed = sa.make_url(url)
         is_file = parsed.drivername == "sqlite" and parsed.database not in (None, "", ":memory:")

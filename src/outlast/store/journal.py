@@ -18,8 +18,10 @@ _BATCHES_PER_READ = 200
 
 def history(tx: Tx, run_id: str, now: datetime) -> History:
     """A run's whole past. One that has not begun is given `now` as its beginning."""
-    run = runs.row_of(tx, run_id)
-    shared = {key: run[key] for key in ("kind", "name", "input", "session_id", "seed")}
+    # Only these columns, because `outlast check` reads a database that has yet to be migrated.
+    shown = ("kind", "name", "input", "session_id", "seed")
+    run = runs.row_of(tx, run_id, only=(*shown, "epoch"))
+    shared = {key: run[key] for key in shown}
     rows = sa.select(journal.c.entry).where(journal.c.run_id == run_id).order_by(journal.c.position)
     return History(
         origin=Origin(run_id=run_id, started_at=run["epoch"] or now, **shared),

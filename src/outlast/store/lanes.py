@@ -9,7 +9,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
-from outlast.core.runs import UNFINISHED, Concurrency, RunKind
+from outlast.core.runs import SYSTEM, UNFINISHED, Concurrency, RunKind
 from outlast.store.database import Tx
 from outlast.store.tables import runs
 
@@ -29,8 +29,9 @@ def keys(kind: RunKind, parent_id: str | None, lane: str | None) -> list[str]:
 
 def enter(tx: Tx, kind: RunKind, name: str, parent_id: str | None, lane: str | None) -> bool:
     """Whether a run must queue behind another. Raises `busy` if it may not even do that."""
-    if kind == "workflow" and parent_id is None:
+    if kind == "workflow" and parent_id is None and not name.startswith(SYSTEM):
         roots = (runs.c.kind == "workflow") & runs.c.parent_id.is_(None)
+        roots &= ~runs.c.name.startswith(SYSTEM)
         rivals = roots & runs.c.status.in_(UNFINISHED) if lane == EXCLUSIVE else _in(EXCLUSIVE)
         if rival := tx.execute(sa.select(runs.c.id, runs.c.name).where(rivals).limit(1)).first():
             raise OutlastError(

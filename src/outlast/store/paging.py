@@ -19,8 +19,7 @@ def page(
     tx: Tx, rows: sa.Select[Any], make: Callable[[Any], T], cursor: str | None, limit: int
 ) -> Page[T]:
     number = rows.selected_columns.number
-    if not 1 <= limit <= MAX_PAGE:
-        raise OutlastError("request_invalid", f"limit must be from 1 to {MAX_PAGE}, not {limit}.")
+    check_limit(limit)
     if cursor is not None:
         if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
             raise OutlastError("request_invalid", "cursor must be the next_cursor of a page.")
@@ -28,6 +27,11 @@ def page(
     found = tx.execute(rows.order_by(number.desc()).limit(limit + 1)).mappings().all()
     more = str(found[limit - 1]["number"]) if len(found) > limit else None
     return Page(data=[make(row) for row in found[:limit]], next_cursor=more)
+
+
+def check_limit(limit: int) -> None:
+    if not 1 <= limit <= MAX_PAGE:
+        raise OutlastError("request_invalid", f"limit must be from 1 to {MAX_PAGE}, not {limit}.")
 
 
 def matching(table: sa.Table, filters: Mapping[str, object]) -> sa.Select[Any]:

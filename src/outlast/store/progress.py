@@ -12,8 +12,9 @@ from secrets import token_hex
 import sqlalchemy as sa
 
 from outlast.core.codec import Json
-from outlast.core.events import Event, MessageAdded, ToolReturned
+from outlast.core.events import Event, MessageAdded, ToolReturned, Usage
 from outlast.core.journal import Entry, Origin
+from outlast.core.messages import Cost
 from outlast.core.runs import UNFINISHED, Run, RunError, RunStatus, Wait
 from outlast.store import hooks, journal, lanes, ledger, runs, tables, waits
 from outlast.store.database import Tx, lock
@@ -109,6 +110,8 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
     journal.append_events(tx, run_id, progress.events)
     said = [e.message for e in progress.events if isinstance(e, MessageAdded | ToolReturned)]
     ledger.append(tx, lease.origin, said, now)
+    if costs := [event.cost for event in progress.events if isinstance(event, Usage)]:
+        _update(tx, run_id, cost=sum(costs, runs.get(tx, run_id).cost or Cost(usd=0)))
     waits.settle(tx, progress.settled, now)
     for wait_id in progress.unread:
         hooks.give_back(tx, wait_id, now)

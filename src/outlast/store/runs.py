@@ -66,10 +66,12 @@ def latest_for(tx: Tx, request: str, since: datetime) -> Run | None:
     return None if row is None else Run.model_validate(row)
 
 
-def row_of(tx: Tx, run_id: str, *, for_update: bool = False) -> sa.RowMapping:
+def row_of(
+    tx: Tx, run_id: str, *, for_update: bool = False, only: Sequence[str] = ()
+) -> sa.RowMapping:
     if not isinstance(run_id, str):
         raise UsageError(f"This takes a run's id, not a {type(run_id).__name__}. Pass `run.id`.")
-    query = runs.select().where(runs.c.id == run_id)
+    query = sa.select(*([runs.c[name] for name in only] or runs.c)).where(runs.c.id == run_id)
     row = tx.execute(query.with_for_update(key_share=True) if for_update else query).first()
     if row is None:
         raise OutlastError("run_not_found", f"There is no run {run_id[:200]!r}.")

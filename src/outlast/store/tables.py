@@ -1,6 +1,16 @@
 """The schema. A change here needs a migration, and a test holds the two equal."""
 
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, MetaData, Table
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+)
 
 from outlast.store.columns import JsonText, Label, Moment, Serial
 
@@ -41,6 +51,7 @@ runs = Table(
     Column("wake_at", Moment),
     Column("cancelled_at", Moment),
     Column("crashes", Integer, nullable=False),
+    Column("cost", JsonText),
     Index("outlast_runs_by_wake", "wake_at"),
     Index("outlast_runs_by_status", "status", "number"),
     Index("outlast_runs_by_name", "name", "number"),
@@ -169,4 +180,44 @@ workers = Table(
     Column("id", Label, primary_key=True),
     Column("programs", JsonText, nullable=False),
     Column("seen_at", Moment, nullable=False),
+)
+
+versions = Table(
+    "outlast_versions",
+    metadata,
+    Column("space", Label, primary_key=True),
+    Column("owner", Label, primary_key=True),
+    Column("key", Label, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("value", JsonText),
+    Column("current", Boolean, nullable=False),
+    Column("author", JsonText),
+    Column("created_at", Moment, nullable=False),
+    Column("published_at", Moment),
+    Index("outlast_versions_by_current", "space", "owner", "current", "key"),
+)
+
+secrets = Table(
+    "outlast_secrets",
+    metadata,
+    Column("owner", Label, primary_key=True),
+    Column("name", Label, primary_key=True),
+    Column("key_id", Label, nullable=False),
+    Column("ciphertext", LargeBinary, nullable=False),
+    Column("updated_at", Moment, nullable=False),
+)
+
+objects = Table(
+    "outlast_objects",
+    metadata,
+    Column("owner", Label, primary_key=True),
+    Column("bucket", Label, primary_key=True),
+    # Ordered by bytes, as SQLite does, so that a prefix is one range.
+    Column("key", Label().with_variant(Label(collation="C"), "postgresql"), primary_key=True),
+    Column("blob_id", Label, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("content_type", Label, nullable=False),
+    Column("metadata", JsonText, nullable=False),
+    Column("sha256", Label, nullable=False),
+    Column("updated_at", Moment, nullable=False),
 )

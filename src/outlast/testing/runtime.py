@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Self
+from urllib.parse import quote
 
 from outlast.agents.models import Model
 from outlast.core.codec import Json
@@ -20,7 +21,7 @@ from outlast.testing.scripted import ScriptedModel
 
 
 class TestRuntime(Runtime):
-    """It never touches the database or the model that the environment names.
+    """It never touches the databases, the storage or the provider that the environment names.
 
     Runs park at every pause, however short, so that a test also tries their replay.
     """
@@ -41,6 +42,12 @@ class TestRuntime(Runtime):
         self._folder = tempfile.TemporaryDirectory(prefix="outlast-")
         folder = self._env.setdefault("OUTLAST_DATA_DIR", self._folder.name)
         self._env.setdefault("OUTLAST_DATABASE_URL", f"sqlite:///{folder}/outlast.db")
+        self._env.setdefault("OUTLAST_STORAGE_URL", f"file://{quote(folder)}/objects")
+        if self._env["OUTLAST_DATABASE_URL"].startswith("sqlite"):
+            self._env.setdefault("OUTLAST_APP_DATABASE_URL", f"sqlite:///{folder}/app.db")
+        self._env.setdefault("OUTLAST_APP_DATABASE_URL", "")
+        self._env.setdefault("MODEL_PROVIDER_BASE_URL", "")
+        self._env.setdefault("MODEL_PROVIDER_API_KEY", "")
         try:
             return await super().__aenter__()
         except BaseException:

@@ -4,15 +4,15 @@ from outlast import Agent, tool
 
 
 @tool(effect="read")
-def lookup_order(order_id: str) -> shop.Order:
+async def lookup_order(order_id: str) -> shop.Order:
     """Find an order by its id, such as A1."""
-    return shop.find_order(order_id)
+    return await shop.find_order(order_id)
 
 
 @tool
-def refund(order_id: str, amount: float) -> shop.Receipt:
+async def refund(order_id: str, amount: float) -> shop.Receipt:
     """Pay back all or part of an order."""
-    return shop.pay_back(order_id, amount)
+    return await shop.pay_back(order_id, amount)
 
 
 agent = Agent(

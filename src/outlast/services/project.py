@@ -1,13 +1,15 @@
-"""`outlast.toml`: model bindings, and explicit lists in place of the scan."""
+"""`outlast.toml`: model bindings, capabilities, and explicit lists in place of the scan."""
 
 import tomllib
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ConfigDict, StrictBool, ValidationError
+from pydantic import BeforeValidator, ConfigDict, StrictBool, ValidationError
 
 from outlast.core.codec import Json, Record
+from outlast.core.contract import Capability
 from outlast.core.errors import OutlastError, explain
-from outlast.runtime.settings import HttpUrl
+from outlast.services.environment import HttpUrl
 
 FILE = "outlast.toml"
 
@@ -37,7 +39,17 @@ class AgentEntry(_Table):
     internal: StrictBool = False
 
 
+def _dotted(table: object) -> object:
+    """TOML reads an unquoted `ai.provider = false` as a table in a table."""
+    if not isinstance(table, dict):
+        return table
+    flat = {name: value for name, value in table.items() if not isinstance(value, dict)}
+    nested = {name: value for name, value in table.items() if name not in flat}
+    return flat | {f"{a}.{b}": value for a, inner in nested.items() for b, value in inner.items()}
+
+
 class Project(_Table):
+    capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     workflows: list[WorkflowEntry] | None = None
     agents: list[AgentEntry] | None = None

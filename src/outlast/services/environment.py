@@ -1,10 +1,7 @@
 """Configuration: the environment, and beneath it the workspace's `.env`."""
 
-import os
-import secrets
-import tempfile
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -22,10 +19,10 @@ def _http(url: str) -> str:
 
 
 HttpUrl = Annotated[str, AfterValidator(_http)]
-Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
+Seconds = Annotated[float, BeforeValidator(lambda given: seconds(str(given))), Field(gt=0)]
 
 
-class Settings(BaseSettings):
+class Environment(BaseSettings):
     model_config = SettingsConfigDict(
         env_ignore_empty=True,
         env_file_encoding="utf-8-sig",
@@ -37,6 +34,18 @@ class Settings(BaseSettings):
     data_dir: Path = Field(Path(".outlast"), alias="OUTLAST_DATA_DIR")
     database_url: SecretStr | None = Field(None, alias="OUTLAST_DATABASE_URL")
     secret_key: SecretStr | None = Field(None, alias="OUTLAST_SECRET_KEY", min_length=16)
+    old_secret_keys: SecretStr | None = Field(None, alias="OUTLAST_OLD_SECRET_KEYS")
+    app_database_url: SecretStr | None = Field(None, alias="OUTLAST_APP_DATABASE_URL")
+    storage_url: str | None = Field(None, alias="OUTLAST_STORAGE_URL")
+    s3_endpoint: HttpUrl | None = Field(None, alias="OUTLAST_S3_ENDPOINT")
+    s3_region: str | None = Field(None, alias="AWS_REGION")
+    s3_key_id: str | None = Field(None, alias="AWS_ACCESS_KEY_ID")
+    s3_key: SecretStr | None = Field(None, alias="AWS_SECRET_ACCESS_KEY")
+    s3_token: SecretStr | None = Field(None, alias="AWS_SESSION_TOKEN")
+    min_contract: int = Field(0, alias="OUTLAST_MIN_CONTRACT")
+    require_contract: bool = Field(True, alias="OUTLAST_REQUIRE_CONTRACT")
+    contract_ttl_ms: int | None = Field(None, alias="OUTLAST_CONTRACT_TTL_MS", ge=0)
+    debug: bool = Field(False, alias="OUTLAST_DEBUG")
     url: HttpUrl = Field(f"http://127.0.0.1:{DEFAULT_PORT}", alias="OUTLAST_URL")
     api_key: SecretStr | None = Field(None, alias="OUTLAST_API_KEY")
     model: str | None = Field(None, alias="OUTLAST_MODEL")
@@ -49,9 +58,10 @@ class Settings(BaseSettings):
 
     @classmethod
     def of(cls, workspace: Path, **overrides: str) -> Self:
-        """A workspace's settings. `overrides` are variables that beat the environment's."""
+        """A workspace's configuration. `overrides` beat the environment's; "" unsets."""
+        given: dict[str, Any] = {name: value or None for name, value in overrides.items()}
         try:
-            found = cls(_env_file=workspace / ".env", **overrides)  # type: ignore[arg-type,call-arg]
+            found = cls(_env_file=workspace / ".env", **given)  # type: ignore[call-arg]
         except ValidationError as error:
             problem = f"A setting cannot be used. {explain(error)}"
             raise OutlastError("configuration_invalid", problem) from None
@@ -69,29 +79,18 @@ class Settings(BaseSettings):
         url = self.database_url
         return url.get_secret_value() if url else f"sqlite:///{self.database_file}"
 
-    def key(self) -> bytes:
-        """The secret that signs URLs. On one machine it is made when first needed."""
-        if self.secret_key:
-            return self.secret_key.get_secret_value().encode()
-        if not self.database.startswith("sqlite"):
-            raise OutlastError(
-                "configuration_invalid",
-                "Set OUTLAST_SECRET_KEY to the same long random text on every worker. On Postgres "
-                "it cannot be generated.",
-            )
-        path = self.data_dir / "secret.key"
-        if not path.exists():
-            _create_whole(path, secrets.token_urlsafe(32).encode())
-        return path.read_bytes()
+    @property
+    def authorization(self) -> dict[str, str]:
+        """The header with which a client shows its key to a runtime."""
+        return (
+            {"authorization": f"Bearer {self.api_key.get_secret_value()}"} if self.api_key else {}
+        )
 
-
-def _create_whole(path: Path, content: bytes) -> None:
-    """Make a file of mode 0600 appear complete or not at all. The first of two processes wins."""
-    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-        draft.write(content)
-        draft.flush()
-        os.fsync(draft.fileno())
+    def make_data_folder(self) -> None:
         try:
-            os.link(draft.name, path)
-        except FileExistsError:
-            return
+            if not self.data_dir.exists():
+                self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (self.data_dir / ".gitignore").write_text("*\n")
+        except OSError as error:
+            problem = f"{self.data_dir} cannot be made ({error.strerror}). Set OUTLAST_DATA_DIR."
+            raise OutlastError("configuration_invalid", problem) from None

@@ -1,4 +1,4 @@
-"""`runtime.schedules`: starting workflows by the clock."""
+"""Starting workflows by the clock."""
 
 import builtins
 from collections.abc import Iterable, Mapping

@@ -1,0 +1,62 @@
+"""`outlast db`: migrations for the author's own tables. These commands need no server."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from outlast.cli.dev import Directory
+from outlast.cli.output import AsJson, report, say
+from outlast.services.environment import Environment
+
+if TYPE_CHECKING:
+    from outlast.services.migrations import Migrations
+
+T = TypeVar("T")
+
+app = typer.Typer(no_args_is_help=True, help="Migrate your own tables.")
+
+
+@app.command()
+def revision(
+    directory: Directory = Path(),
+    message: Annotated[str, typer.Option("--message", "-m", help="What it does.")] = "change",
+    empty: Annotated[bool, typer.Option("--empty", help="One to fill in yourself.")] = False,
+) -> None:
+    """Write a migration for what has changed in tables.py."""
+    path = _with(directory, lambda migrations: migrations.revise(message, empty=empty))
+    say(
+        f"Wrote {path}. Read it, then run `outlast db upgrade`." if path else "Nothing has changed."
+    )
+
+
+@app.command()
+def upgrade(directory: Directory = Path(), as_json: AsJson = False) -> None:
+    """Apply the pending migrations, all or none."""
+    applied = _with(directory, lambda migrations: migrations.upgrade())
+    text = "\n".join(f"Applied {name}" for name in applied) or "Nothing is pending."
+    report({"applied": applied}, as_json, text)
+
+
+@app.command()
+def status(directory: Directory = Path(), as_json: AsJson = False) -> None:
+    """Show the database's revision, and the pending migrations."""
+    found = _with(directory, lambda migrations: migrations.status())
+    text = f"Revision: {found.current or 'none'}. Pending: {', '.join(found.pending) or 'none'}."
+    report(found.model_dump(), as_json, text)
+
+
+def _with(directory: Path, work: Callable[["Migrations"], Coroutine[Any, Any, T]]) -> T:
+    from outlast.runtime.imports import mounted
+    from outlast.runtime.workspace import require_workspace
+    from outlast.services.migrations import Migrations
+
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    require_workspace(root := directory.resolve())
+    environment = Environment.of(root)
+    environment.make_data_folder()
+    with mounted(root):
+        return asyncio.run(work(Migrations(root, environment)))

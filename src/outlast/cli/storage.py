@@ -1,0 +1,107 @@
+"""`outlast storage`."""
+
+import contextlib
+import mimetypes
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from outlast.cli.client import Client, segment
+from outlast.cli.output import AsJson, Owner, listing, report
+from outlast.core.errors import OutlastError
+
+app = typer.Typer(no_args_is_help=True, help="Browse, upload and download objects.")
+
+
+@app.command("list")
+def list_objects(
+    bucket: Annotated[str | None, typer.Argument(help="Without one, list the buckets.")] = None,
+    prefix: str = "",
+    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    agent: Owner = None,
+    as_json: AsJson = False,
+) -> None:
+    """List buckets, or a bucket's objects."""
+    if bucket is None:
+        page = Client().get("/api/storage", agent=agent)
+        report(page, as_json, "\n".join(page["data"]) or "No buckets.")
+    else:
+        page = Client().get(_path(bucket), prefix=prefix, cursor=cursor, agent=agent)
+        columns = {"KEY": "key", "BYTES": "size", "TYPE": "content_type", "UPDATED": "updated_at"}
+        listing(page, as_json, columns, "No objects.")
+
+
+@app.command()
+def upload(
+    bucket: str,
+    key: str,
+    file: Path,
+    content_type: str | None = None,
+    agent: Owner = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a file as an object."""
+    kind = content_type or mimetypes.guess_type(file)[0] or "application/octet-stream"
+    with _local(file), file.open("rb") as source:
+        options = {"params": {"agent": agent}, "headers": {"content-type": kind}}
+        chunks = iter(lambda: source.read(2**20), b"")
+        stored = Client().call("PUT", _path(bucket, key), content=chunks, **options)
+    report(stored, as_json, f"Stored {stored['key']} ({stored['size']:,} bytes).")
+
+
+@app.command()
+def download(
+    bucket: str,
+    key: str,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Instead of stdout.")
+    ] = None,
+    agent: Owner = None,
+) -> None:
+    """Write an object's bytes."""
+    with Client().open("GET", _path(bucket, key), params={"agent": agent}) as response:
+        if output is None:
+            sys.stdout.buffer.writelines(response.iter_bytes())
+            return
+        draft = output.with_name(f"{output.name}.part")  # A broken download overwrites nothing.
+        with _local(output):
+            with draft.open("wb") as target:
+                target.writelines(response.iter_bytes())
+            draft.replace(output)
+
+
+@app.command()
+def remove(bucket: str, key: str, agent: Owner = None, as_json: AsJson = False) -> None:
+    """Delete an object."""
+    done = Client().call("DELETE", _path(bucket, key), params={"agent": agent})
+    report(done, as_json, f"Removed {key}." if done["removed"] else "There was no such object.")
+
+
+@app.command()
+def url(
+    bucket: str,
+    key: str,
+    upload: Annotated[bool, typer.Option("--upload", help="For a PUT instead of a GET.")] = False,
+    expires_in: str = "1h",
+    agent: Owner = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a signed URL for an object."""
+    params = {"upload": upload, "expires_in": expires_in, "agent": agent}
+    signed = Client().call("POST", _path(bucket, key), params=params)
+    report(signed, as_json, signed["url"])
+
+
+@contextlib.contextmanager
+def _local(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutlastError("request_invalid", f"{file} cannot be used: {error.strerror}.") from None
+
+
+def _path(*parts: str) -> str:
+    return "/".join(("/api/storage", *map(segment, parts)))

@@ -1,0 +1,83 @@
+"""`Secret`, and keeping values that have been revealed out of what is stored, logged or sent."""
+
+import json
+from typing import Any, NoReturn, final
+from urllib.parse import quote, quote_plus
+
+from outlast.core.errors import OutlastError
+
+MASK = "***"
+MIN_MASKED = 6
+"""A shorter value is too likely to occur by chance."""
+
+_revealed: dict[str, str] = {}
+"""Each spelling of a revealed value, the longest first, with its secret's name."""
+
+
+@final
+class Secret:
+    __slots__ = ("_value", "name")
+
+    def __init__(self, name: str, value: str) -> None:
+        self.name = name
+        self._value = value
+
+    def reveal(self) -> str:
+        """The value. From now on this process masks it."""
+        global _revealed
+        value = self._value
+        if len(value) >= MIN_MASKED and value not in _revealed:
+            quoted = (quote(value), quote(value, safe=""), quote_plus(value))
+            spellings = (value, json.dumps(value)[1:-1], repr(value)[1:-1], *quoted)
+            known = _revealed | dict.fromkeys(spellings, self.name)
+            # Replaced whole, because other threads may be reading it.
+            _revealed = dict(sorted(known.items(), key=lambda item: -len(item[0])))
+        return value
+
+    def __repr__(self) -> str:
+        return f"Secret({self.name!r}, {MASK})"
+
+    def __str__(self) -> str:
+        return MASK
+
+    def __reduce__(self) -> NoReturn:
+        raise self.refusal()
+
+    def refusal(self) -> OutlastError:
+        return OutlastError(
+            "secret_leaked",
+            f"The secret '{self.name}' cannot be stored or copied. Read it where it is used.",
+        )
+
+
+def any_revealed() -> bool:
+    return bool(_revealed)
+
+
+def masked(data: Any) -> Any:
+    """Text or JSON with every revealed value replaced."""
+    if not _revealed:
+        return data
+    if isinstance(data, str):
+        for spelling in _revealed:
+            data = data.replace(spelling, MASK)
+        return data
+    if isinstance(data, bytes):
+        return masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    if isinstance(data, dict):
+        return {masked(key): masked(item) for key, item in data.items()}
+    return [masked(item) for item in data] if isinstance(data, list | tuple) else data
+
+
+def refuse_revealed(data: Any, what: str) -> None:
+    """Raise if JSON that is about to be stored holds a revealed value."""
+    if not _revealed:
+        return
+    text = json.dumps(data)
+    for spelling, name in _revealed.items():
+        if json.dumps(spelling)[1:-1] in text:
+            raise OutlastError(
+                "secret_leaked",
+                f"{what} holds the value of the secret '{name}', so it was not stored. Leave the "
+                "value out, and read the secret again where it is needed.",
+            )

@@ -1,0 +1,20 @@
+"""Prompt templates: `{{name}}`, and nothing else."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from outlast.core.errors import OutlastError
+
+_PLACEHOLDER = re.compile(r"\{\{ ?([A-Za-z_][A-Za-z0-9_]{0,63}) ?\}\}")
+
+
+def placeholders(template: str, *, except_for: Collection[str] = ()) -> list[str]:
+    return [n for n in dict.fromkeys(_PLACEHOLDER.findall(template)) if n not in except_for]
+
+
+def render(template: str, variables: Mapping[str, object]) -> str:
+    """One pass, so a value that looks like a placeholder stays text."""
+    if missing := placeholders(template, except_for=variables):
+        problem = f"The prompt needs a value for {', '.join(map(repr, missing))}."
+        raise OutlastError("prompt_variable_missing", problem)
+    return _PLACEHOLDER.sub(lambda found: str(variables[found[1]]), template)

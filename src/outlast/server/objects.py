@@ -1,0 +1,129 @@
+"""The operator API for stored objects, and the route behind signed URLs."""
+
+from typing import Annotated
+from urllib.parse import quote, unquote
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from outlast.core.durations import seconds
+from outlast.core.errors import OutlastError
+from outlast.core.runs import Page
+from outlast.protocols.http import JsonResponse
+from outlast.runtime.runtime import Runtime
+from outlast.server.bodies import owner_of, served
+from outlast.services.storage import SIGNED_PATH, Bucket
+from outlast.store.objects import StoredObject
+from outlast.store.paging import PAGE
+
+METADATA = "x-outlast-meta-"
+
+
+class Signed(BaseModel):
+    agent: str
+    bucket: str
+    key: str
+    expires: int
+    signature: str
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(tags=["storage"])
+    _add_operator(routes, runtime)
+
+    def admitted(method: str, link: Signed) -> Bucket:
+        permission = [method, link.agent, link.bucket, link.key]
+        runtime.platform.verify_link(permission, link.expires, link.signature)
+        return owner_of(runtime, link.agent).storage.bucket(link.bucket)
+
+    @routes.get(SIGNED_PATH)
+    async def signed_download(link: Annotated[Signed, Query()]) -> Response:
+        return await _download(admitted("GET", link), link.key)
+
+    @routes.put(SIGNED_PATH, response_model=StoredObject)
+    async def signed_upload(link: Annotated[Signed, Query()], request: Request) -> Response:
+        return await _upload(admitted("PUT", link), link.key, request)
+
+    return routes
+
+
+def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
+    one = "/api/storage/{bucket}/{key:path}"
+
+    def opened(name: str, agent: str | None) -> Bucket:
+        return owner_of(runtime, agent).storage.bucket(name)
+
+    @routes.get("/api/storage", response_model=Page[str])
+    async def list_buckets(agent: str | None = None) -> Response:
+        return served(await owner_of(runtime, agent).storage.list_buckets())
+
+    @routes.get("/api/storage/{bucket}", response_model=Page[StoredObject])
+    async def list_objects(
+        bucket: str,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = PAGE,
+        agent: str | None = None,
+    ) -> Response:
+        return served(await opened(bucket, agent).list(prefix, cursor=cursor, limit=limit))
+
+    @routes.get(one)
+    async def download_object(bucket: str, key: str, agent: str | None = None) -> Response:
+        return await _download(opened(bucket, agent), key)
+
+    @routes.put(one, response_model=StoredObject)
+    async def upload_object(
+        bucket: str, key: str, request: Request, agent: str | None = None
+    ) -> Response:
+        """The body is the bytes. Headers that begin with `x-outlast-meta-` are its metadata."""
+        return await _upload(opened(bucket, agent), key, request)
+
+    @routes.delete(one)
+    async def remove_object(bucket: str, key: str, agent: str | None = None) -> dict[str, bool]:
+        return {"removed": (await opened(bucket, agent).remove(key)).unwrap()}
+
+    @routes.post(one)
+    async def sign_object(
+        bucket: str,
+        key: str,
+        upload: bool = False,
+        expires_in: str = "1h",
+        agent: str | None = None,
+    ) -> Response:
+        """A signed URL for downloading the object, or for uploading it."""
+        try:
+            lifetime, shelf = seconds(expires_in), opened(bucket, agent)
+        except ValueError as error:
+            raise OutlastError("request_invalid", f"expires_in: {error}") from None
+        sign = shelf.signed_upload_url if upload else shelf.signed_download_url
+        return JsonResponse({"url": (await sign(key, expires_in=lifetime)).unwrap()})
+
+
+async def _download(bucket: Bucket, key: str) -> Response:
+    download = (await bucket.download_stream(key)).unwrap()
+    stored, filename = download.object, quote(key.rpartition("/")[2], safe="")
+    # Anyone may have uploaded it, so a browser must never take it for one of this server's pages.
+    headers = {
+        "content-type": stored.content_type,
+        "content-length": str(stored.size),
+        "content-disposition": f"attachment; filename*=UTF-8''{filename}",
+        "content-security-policy": "sandbox; default-src 'none'",
+        "x-content-type-options": "nosniff",
+        "etag": f'"{stored.sha256}"',
+    }
+    for name, value in stored.metadata.items():
+        headers[METADATA + quote(name, safe="", errors="replace")] = quote(value, errors="replace")
+    return StreamingResponse(download, headers=headers)
+
+
+async def _upload(bucket: Bucket, key: str, request: Request) -> Response:
+    metadata = {
+        unquote(name.removeprefix(METADATA)): unquote(value)
+        for name, value in request.headers.items()
+        if name.startswith(METADATA)
+    }
+    kind = request.headers.get("content-type")
+    return served(
+        await bucket.upload_stream(key, request.stream(), content_type=kind, metadata=metadata)
+    )

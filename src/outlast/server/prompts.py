@@ -1,0 +1,63 @@
+"""The operator API: prompt catalogues. `agent` chooses whose."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import StrictBool, StrictInt
+
+from outlast.core.runs import Page
+from outlast.protocols.http import parsed_body
+from outlast.runtime.runtime import Runtime
+from outlast.server.bodies import Strict, User, owner_of, served, takes
+from outlast.services.prompts import Prompt
+
+
+class Forceable(Strict):
+    force: StrictBool = False
+    """Go ahead although the agent's instruction would be empty."""
+
+
+class Draft(Forceable):
+    text: str
+    publish: StrictBool = False
+
+
+class Choice(Forceable):
+    version: StrictInt | None = None
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix="/api/prompts", tags=["prompts"])
+
+    @routes.get("", response_model=Page[Prompt])
+    async def list_prompts(agent: str | None = None) -> Response:
+        return served(await owner_of(runtime, agent).prompts.list())
+
+    @routes.get("/{key:path}/versions", response_model=Page[Prompt])
+    async def prompt_history(key: str, agent: str | None = None) -> Response:
+        return served(await owner_of(runtime, agent).prompts.history(key))
+
+    @routes.post("/{key:path}/publish", response_model=Prompt, openapi_extra=takes(Choice))
+    async def publish_prompt(key: str, request: Request, agent: str | None = None) -> Response:
+        choice = await parsed_body(request, Choice)
+        return served(await owner_of(runtime, agent).prompts.publish(key, **dict(choice)))
+
+    @routes.post("/{key:path}/rollback", response_model=Prompt, openapi_extra=takes(Forceable))
+    async def roll_prompt_back(key: str, request: Request, agent: str | None = None) -> Response:
+        force = (await parsed_body(request, Forceable)).force
+        return served(await owner_of(runtime, agent).prompts.rollback(key, force=force))
+
+    @routes.get("/{key:path}", response_model=Prompt)
+    async def get_prompt(
+        key: str, version: int | None = None, agent: str | None = None
+    ) -> Response:
+        return served(await owner_of(runtime, agent).prompts.get(key, version))
+
+    @routes.put("/{key:path}", response_model=Prompt, openapi_extra=takes(Draft))
+    async def put_prompt(
+        key: str, request: Request, user: User, agent: str | None = None
+    ) -> Response:
+        """Add a version, which is the first if the prompt is new."""
+        prompts, draft = owner_of(runtime, agent).prompts, await parsed_body(request, Draft)
+        write = prompts.create if (await prompts.history(key)).error else prompts.update
+        return served(await write(key, **dict(draft), by=user))
+
+    return routes

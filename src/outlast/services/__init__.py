@@ -1,0 +1,1 @@
+"""The data plane: the ambient client, and one module for each of its members."""

@@ -1,0 +1,165 @@
+"""`ambient.approval`: the inbox, for code that goes on while a person decides."""
+
+import builtins
+import functools
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
+
+from outlast.core.codec import Codec, Json
+from outlast.core.durations import Duration, later, seconds
+from outlast.core.fingerprints import fingerprint
+from outlast.core.ids import checked_label, derived_id, digest, new_id, wait_id
+from outlast.core.results import Result
+from outlast.core.runs import Page, Wait
+from outlast.core.secrets import refuse_revealed
+from outlast.core.signatures import Signature
+from outlast.durable.scope import current_step
+from outlast.durable.workflows import Workflow
+from outlast.services.approval_run import CALL_ID, NAME, Approval
+from outlast.services.member import Member, as_result, operation
+from outlast.store import inbox
+from outlast.store.paging import PAGE
+from outlast.store.runs import NewRun
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_PAYLOAD = Codec[Json](Json, "The payload of an approval")
+
+
+@dataclass(frozen=True)
+class Gated(Generic[R]):
+    """What became of a call to a function that asks first."""
+
+    status: Literal["pending", "done", "rejected"]
+    approval: Approval
+    result: R | None = None
+
+    def __str__(self) -> str:
+        """For a model to read."""
+        if self.status == "pending":
+            return "A person has been asked. Make the same call again once they have decided."
+        if self.status == "rejected":
+            return f"It was not approved, so it did not run. {self.approval.reason or ''}".strip()
+        return str(self.result)
+
+
+class Approvals(Member):
+    capability = "approval.inbox"
+
+    @operation
+    async def request(
+        self,
+        *,
+        topic: str = "approval",
+        title: str | None = None,
+        payload: object = None,
+        timeout: Duration | None = None,
+        idempotency_key: str | None = None,
+        on_decide: Workflow[..., Any] | str | None = None,
+    ) -> Approval:
+        """Ask a person, and go on at once.
+
+        Args:
+            idempotency_key: Asking again with it gives the same approval. A step needs none.
+            on_decide: A workflow with the parameter `approval`. It starts when the approval is
+                approved, rejected or expires.
+        """
+        step = current_step()
+        if idempotency_key is not None:
+            run_id = derived_id("run", NAME, self._scope.owner, idempotency_key)
+        else:
+            run_id = derived_id("run", step.key_for(NAME, topic)) if step else new_id("run")
+        listener = on_decide.name if isinstance(on_decide, Workflow) else on_decide
+        new, wait = self._asking(run_id, topic, title, payload, timeout, listener)
+        if listener and (engine := self._platform.engine):
+            engine.find("workflow", listener).validate({"approval": Approval.of(wait, self._now)})
+        return self._seen(await self._store.write(inbox.ask, new, wait))
+
+    @operation
+    async def get(self, id: str) -> Approval:
+        return self._seen(await self._store.read(inbox.get, id))
+
+    @operation
+    async def list(
+        self,
+        *,
+        pending: bool | None = None,
+        topic: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[Approval]:
+        """Every approval in the inbox, the newest first: the open ones, the closed ones or all."""
+        page = await self._store.read(inbox.search, pending, topic, cursor, limit, self._now)
+        data: builtins.list[Approval] = [Approval.of(wait, self._now) for wait in page.data]
+        return Page(data=data, next_cursor=page.next_cursor)
+
+    @operation
+    async def cancel(self, id: str) -> Approval:
+        """Withdraw a request that is still open. Its `on_decide` does not start."""
+        return self._seen(await self._store.write(inbox.withdraw, id, NAME, self._now))
+
+    def tool(
+        self,
+        function: Callable[P, Coroutine[Any, Any, R]] | Callable[P, R],
+        *,
+        topic: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Callable[P, Coroutine[Any, Any, Result[Gated[R]]]]:
+        """Wrap a function for a model loop of your own, so that it asks first.
+
+        The first call asks and is `pending`. Once a person has approved, the same call runs the
+        function, and uses the approval up.
+        """
+        signature = Signature(function, f"function '{function.__name__}'")
+        signature.require_named_parameters()
+
+        async def ask_first(arguments: dict[str, Json]) -> Gated[R]:
+            await self._enter("Approvals.tool")
+            name, title = topic or function.__name__, f"Approve {function.__name__}"
+            step, asked = current_step(), signature.encode(arguments)
+            # One conversation's approval must not let the same call through in another.
+            asker = (step.origin.session_id or step.origin.name) if step else None
+            token = digest(self._scope.owner, asker, name, fingerprint(asked))
+            new, wait = self._asking(new_id("run"), name, title, asked, timeout, None, token)
+            approval = self._seen(await self._store.write(inbox.ask_or_use, new, wait))
+            if approval.status != "approved":
+                return Gated("pending" if approval.status == "pending" else "rejected", approval)
+            signature.decode(approval.payload)
+            return Gated("done", approval, await signature.call(approval.payload))
+
+        @functools.wraps(function)
+        async def gated(*args: P.args, **kwargs: P.kwargs) -> Result[Gated[R]]:
+            return await as_result("Approvals.tool", ask_first(signature.bind(args, kwargs)))
+
+        return gated
+
+    def _asking(
+        self,
+        run_id: str,
+        topic: str,
+        title: str | None,
+        payload: object,
+        timeout: Duration | None,
+        on_decide: str | None,
+        token: str | None = None,
+    ) -> tuple[NewRun, Wait]:
+        now = self._now
+        shown = {
+            "topic": checked_label("A topic", topic, "request_invalid"),
+            "title": str(title or topic),
+            "payload": _PAYLOAD.encode(payload),
+        }
+        refuse_revealed(shown, "The approval")
+        expires_at = None if timeout is None else later(now, seconds(timeout))
+        request = digest(fingerprint([topic, payload, on_decide]))
+        input = {**shown, "expires_at": expires_at, "on_decide": on_decide}
+        new = NewRun(id=run_id, kind="workflow", name=NAME, input=input, request=request)
+        opened = {"id": wait_id(run_id, CALL_ID), "run_id": run_id, "created_at": now}
+        rest = {"kind": "approval", "status": "pending", "expires_at": expires_at, "token": token}
+        return new, Wait.model_validate(shown | opened | rest)
+
+    def _seen(self, wait: Wait) -> Approval:
+        self._platform.nudge()
+        return Approval.of(wait, self._now)

@@ -1,0 +1,131 @@
+"""`ambient.config`: versioned values. An agent's own lie over those of the workspace."""
+
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar, overload
+
+from pydantic import BaseModel, ValidationError
+
+from outlast.core.codec import Codec, Json
+from outlast.core.errors import OutlastError, explain
+from outlast.core.ids import checked_label
+from outlast.core.results import Result
+from outlast.core.secrets import refuse_revealed
+from outlast.services.member import Member, checked_keys, operation
+from outlast.store import versions
+from outlast.store.database import Tx
+from outlast.store.versions import Address, Version
+
+T = TypeVar("T")
+
+_VALUE = Codec[Json](Json, "A config value")
+
+
+class Config(Member):
+    capability = "config.read_write"
+
+    @overload
+    def get(self, /, key: str, type: type[T]) -> Coroutine[Any, Any, Result[T]]: ...
+    @overload
+    def get(self, /, key: str, type: Any = ...) -> Coroutine[Any, Any, Result[Any]]: ...
+    @operation
+    async def get(self, /, key: str, type: Any = Any) -> Any:
+        """A value, validated as a type if one is given."""
+        value = (await self._required([key]))[key]
+        try:
+            return Codec[Any](type, f"The config value {key!r}").decode(value)
+        except OutlastError as error:
+            if error.code != "value_invalid":
+                raise
+            raise OutlastError("config_invalid", error.message) from None
+
+    @operation
+    async def get_many(self, keys: Sequence[str]) -> dict[str, Any]:
+        """All of these, or an error that names the missing ones."""
+        return await self._required(checked_keys(keys))
+
+    @operation
+    async def get_all(self) -> dict[str, Any]:
+        return await self._values(None)
+
+    @operation
+    async def set(self, key: str, value: object, *, by: str | None = None) -> Version:
+        """Add a version of the caller's own value, which is live at the next read."""
+        address, encoded = self._address(key), await self._validated(key, value)
+        author = by or self._author
+        return await self._store.write(
+            versions.add, address, encoded, author, self._now, publish=True
+        )
+
+    @operation
+    async def unset(self, key: str) -> None:
+        """Withdraw the caller's own value. Its history stays."""
+        if not await self._store.write(versions.withdraw, self._address(key)):
+            raise OutlastError("config_not_found", f"{key!r} is not set at that level.")
+
+    @operation
+    async def history(self, key: str) -> list[Version]:
+        """The versions of the caller's own value, the newest first."""
+        if found := await self._store.read(versions.history, self._address(key)):
+            return found
+        raise OutlastError("config_not_found", f"{key!r} was never set at that level.")
+
+    @operation
+    async def rollback(self, key: str, version: int | None = None) -> Version:
+        """Make an earlier version current again, by default the one before."""
+        address = self._address(key)
+
+        def find(tx: Tx) -> Version | None:
+            previous = version is None
+            return (
+                versions.previous(tx, address) if previous else versions.get(tx, address, version)
+            )
+
+        if (target := await self._store.read(find)) is None:
+            raise OutlastError("config_not_found", f"{key!r} has no such version to go back to.")
+        await self._validated(key, target.value)
+        return await self._store.write(versions.make_current, address, target, self._now)
+
+    def _address(self, key: str) -> Address:
+        label = checked_label("A config key", key, "config_invalid")
+        return Address("config", self._scope.owner, label)
+
+    async def _values(self, keys: Sequence[str] | None) -> dict[str, Json]:
+        stored = await self._store.read(versions.current, "config", self._scope.owners, keys)
+        model = self._platform.config_model
+        defaults = _VALUE.encode(dict(model.model_construct())) if model else {}
+        values: dict[str, Json] = defaults | {key: v.value for key, v in stored.items()}
+        return values
+
+    async def _required(self, keys: Sequence[str]) -> dict[str, Json]:
+        values = await self._values(keys)
+        if missing := [key for key in keys if key not in values]:
+            raise OutlastError(
+                "config_not_found",
+                f"No config value is set for {', '.join(map(repr, missing)):.500}. Set one with "
+                "`outlast config set KEY VALUE`.",
+            )
+        return {key: values[key] for key in keys}
+
+    async def _validated(self, key: str, value: object) -> Json:
+        if model := self._platform.config_model:
+            value = assigned(model, await self._values(None), key, value)
+        encoded = _VALUE.encode(value)
+        refuse_revealed(encoded, f"The config value {key!r}")
+        return encoded
+
+
+def assigned(model: type[BaseModel], others: dict[str, Json], key: str, value: object) -> object:
+    """One field's value as a model validates it, although other fields may have none yet."""
+    if key not in model.model_fields:
+        known = ", ".join(model.model_fields)
+        raise OutlastError("config_invalid", f"There is no key {key!r}. The keys are: {known}.")
+    values = {name: v for name, v in others.items() if name in model.model_fields} | {key: value}
+    try:
+        return getattr(model.model_validate(values, by_name=True), key)
+    except ValidationError as error:
+        # A fault of the whole model has no location. Another field's is not this write's to mend.
+        if any(fault["loc"][:1] in ((), (key,)) for fault in error.errors()):
+            raise OutlastError(
+                "config_invalid", f"That value is invalid. {explain(error)}"
+            ) from None
+    return Codec[Any](model.model_fields[key].annotation, f"The value of {key!r}").decode(value)

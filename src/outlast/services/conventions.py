@@ -1,0 +1,41 @@
+"""The workspace's optional modules: `config.py` and `tables.py`."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+MIGRATIONS = "migrations"
+
+
+def config_model(root: Path) -> type[BaseModel] | None:
+    model = getattr(_module(root, "config"), "Config", None)
+    return model if isinstance(model, type) and issubclass(model, BaseModel) else None
+
+
+def table_metadata(root: Path) -> sa.MetaData | None:
+    module = _module(root, "tables")
+    found = getattr(getattr(module, "Base", module), "metadata", None)
+    return found if isinstance(found, sa.MetaData) else None
+
+
+def _module(root: Path, name: str) -> ModuleType | None:
+    path = root / f"{name}.py"
+    if getattr(sys.modules.get(name), "__file__", None) == str(path):
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path) if path.is_file() else None
+    if spec is None or spec.loader is None:
+        return None
+    module = importlib.util.module_from_spec(spec)
+    # Annotations are resolved through sys.modules. Another package of that name keeps its place.
+    is_registered = sys.modules.setdefault(name, module) is module
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        if is_registered:
+            del sys.modules[name]
+        raise
+    return module

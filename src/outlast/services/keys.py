@@ -1,0 +1,59 @@
+"""The keys that encrypt secrets and sign URLs. The first is in use; the others still open."""
+
+import os
+import secrets
+import tempfile
+
+from filelock import FileLock
+
+from outlast.core.errors import OutlastError
+from outlast.services.environment import Environment
+
+
+class Keys:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._file = environment.data_dir / "secret.key"
+
+    def all(self) -> list[bytes]:
+        """Read afresh each time, because another process may have rotated them."""
+        given, old = self._environment.secret_key, self._environment.old_secret_keys
+        if not given and not self._environment.database.startswith("sqlite"):
+            raise OutlastError(
+                "configuration_invalid",
+                "Set OUTLAST_SECRET_KEY to the same long random text on every worker. On Postgres "
+                "it cannot be generated.",
+            )
+        if not given and not self._file.exists():
+            self._add(only_if_first=True)
+        texts = [given.get_secret_value()] if given else []
+        texts += self._file.read_text().split() if self._file.exists() else []
+        texts += old.get_secret_value().split(",") if old else []
+        return [text.strip().encode() for text in texts]
+
+    def rotate(self) -> None:
+        """Put a new generated key first. A key that the operator gives is theirs to change."""
+        if not self._environment.secret_key:
+            self.all()
+            self._add(only_if_first=False)
+
+    def _add(self, *, only_if_first: bool) -> None:
+        with FileLock(self._file.with_suffix(".lock")):
+            earlier = self._file.read_text() if self._file.exists() else ""
+            if earlier and only_if_first:
+                return
+            # The draft has mode 0600, and is on disk before anything is encrypted with it.
+            with tempfile.NamedTemporaryFile("w", dir=self._file.parent, delete=False) as draft:
+                draft.write(f"{secrets.token_urlsafe(32)}\n{earlier}")
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(draft.name, self._file)  # noqa: PTH105
+            flush_to_disk(self._file.parent)
+
+
+def flush_to_disk(path: os.PathLike[str]) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,95 @@
+"""What every member of the client does around a call: the gate before, and the `Result` after."""
+
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
+from datetime import datetime
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+
+from outlast.core.contract import Capability
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.events import Notice
+from outlast.core.results import Err, Ok, Result
+from outlast.durable.scope import current, current_body
+from outlast.services.client import Scope
+from outlast.services.platform import Platform
+from outlast.store.database import Database
+
+P = ParamSpec("P")
+T = TypeVar("T")
+M = TypeVar("M", bound="Member")
+
+MAX_KEYS = 1_000
+
+
+class Member:
+    capability: ClassVar[Capability]
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @property
+    def _platform(self) -> Platform:
+        return self._scope.platform
+
+    @property
+    def _store(self) -> Database:
+        return self._platform.store
+
+    @property
+    def _now(self) -> datetime:
+        return self._platform.clock.now()
+
+    @property
+    def _author(self) -> str | None:
+        """The run that makes a change, if one does."""
+        where = current.get()
+        return where.origin.run_id if where else None
+
+    async def _enter(self, method: str) -> None:
+        refuse_body(method)
+        await self._platform.enter(self.capability)
+
+
+def refuse_body(what: str) -> None:
+    if body := current_body():
+        body.loop.refuse(f"use the ambient client ({what})")
+
+
+def operation(
+    method: Callable[Concatenate[M, P], Awaitable[T]],
+) -> Callable[Concatenate[M, P], Coroutine[Any, Any, Result[T]]]:
+    """Make a method that raises into one that passes the gate and gives a `Result`."""
+
+    @functools.wraps(method)
+    async def call(member: M, /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
+        refuse_body(method.__qualname__)
+
+        async def work() -> T:
+            await member._platform.enter(member.capability)
+            return await method(member, *args, **kwargs)
+
+        return await as_result(method.__qualname__, work())
+
+    return call
+
+
+async def as_result(label: str, work: Awaitable[T]) -> Result[T]:
+    """An expected failure becomes an `Err`, which the run shows even if nobody looks at it."""
+    try:
+        return Ok(await work)
+    except UsageError:
+        raise
+    except OutlastError as error:
+        if where := current.get():
+            step_id = getattr(getattr(where, "step", None), "step_id", None)
+            message = f"{label.lower()} gave {error.code}: {error.message}"
+            where.emit(Notice(level="warning", message=message, code=error.code, step_id=step_id))
+        return Err(error)
+
+
+def checked_keys(keys: object) -> list[str]:
+    if isinstance(keys, str) or not isinstance(keys, list | tuple | set | frozenset):
+        raise UsageError("get_many takes a list of names.")
+    if len(keys) > MAX_KEYS:
+        raise OutlastError("request_invalid", f"get_many takes {MAX_KEYS:,} names at most.")
+    return list(keys)

@@ -1,0 +1,121 @@
+"""Alembic for the author's tables: `tables.py` describes them, and `migrations/` gets there."""
+
+import io
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.operations.ops import MigrationScript
+from alembic.script import Script, ScriptDirectory
+
+from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
+from outlast.services.conventions import MIGRATIONS, table_metadata
+from outlast.services.database import create_app_engine
+from outlast.services.environment import Environment
+from outlast.store.database import lock
+
+T = TypeVar("T")
+
+_ENVIRONMENT = Path(__file__).with_name("author_migrations")
+
+
+class MigrationStatus(Record):
+    current: str | None
+    pending: list[str]
+
+
+class Migrations:
+    def __init__(self, root: Path, environment: Environment) -> None:
+        self._root = root
+        self._environment = environment
+
+    async def status(self) -> MigrationStatus:
+        return await self._run(self._status)
+
+    async def upgrade(self) -> list[str]:
+        """Apply the pending migrations, all or none, and name them."""
+
+        def upgrade(config: Config) -> list[str]:
+            if pending := self._status(config).pending:
+                command.upgrade(config, "head")
+            return pending
+
+        return await self._run(upgrade)
+
+    async def revise(self, message: str, *, empty: bool = False) -> Path | None:
+        """Write the migration from the database to `tables.py`, if they differ."""
+
+        def unless_empty(_: object, __: object, scripts: list[MigrationScript]) -> None:
+            if not empty and (changes := scripts[0].upgrade_ops) and changes.is_empty():
+                scripts.clear()
+
+        def revise(config: Config) -> Path | None:
+            config.attributes["metadata"] = table_metadata(self._root)
+            if not empty and config.attributes["metadata"] is None:
+                problem = (
+                    "Describe your tables in tables.py, as `Base` or `metadata`, or use --empty."
+                )
+                raise OutlastError("migration_failed", problem)
+            if self._status(config).pending:
+                problem = "Some migrations have not been applied. Run `outlast db upgrade` first."
+                raise OutlastError("migration_failed", problem)
+            (self._root / MIGRATIONS).mkdir(exist_ok=True)
+            script = command.revision(
+                config,
+                " ".join(message.replace("\\", "/").replace('"', "'").split()),
+                autogenerate=not empty,
+                process_revision_directives=unless_empty,
+            )
+            return Path(script.path) if isinstance(script, Script) else None
+
+        return await self._run(revise)
+
+    def _status(self, config: Config) -> MigrationStatus:
+        current = MigrationContext.configure(config.attributes["connection"]).get_current_revision()
+        ahead = ScriptDirectory.from_config(config).iterate_revisions("head", current)
+        return MigrationStatus(current=current, pending=[Path(s.path).stem for s in ahead][::-1])
+
+    async def _run(self, work: Callable[[Config], T]) -> T:
+        def in_one_transaction(connection: sa.Connection) -> T:
+            if connection.dialect.name == "sqlite":
+                # Altering a table copies it, and dropping the old one must not cascade.
+                connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            lock(connection, ["author migrations"])
+            return work(self._config(connection))
+
+        engine = create_app_engine(self._environment)
+        try:
+            async with engine.begin() as connection:
+                return await connection.run_sync(in_one_transaction)
+        except OutlastError:
+            raise
+        except Exception as error:
+            raise self._failure(error) from None
+        finally:
+            await engine.dispose()
+
+    def _config(self, connection: sa.Connection) -> Config:
+        config = Config(attributes={"connection": connection}, stdout=io.StringIO())
+        for name, value in {
+            "script_location": _ENVIRONMENT,
+            "version_locations": self._root / MIGRATIONS,
+            "path_separator": "newline",
+            "file_template": "%(year)d%(month).2d%(day).2d_%(rev)s_%(slug)s",
+        }.items():
+            config.set_main_option(name, str(value).replace("%", "%%"))
+        return config
+
+    def _failure(self, error: Exception) -> OutlastError:
+        frames = [(Path(f.filename), f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+        own = [(p, n) for p, n in frames if p.parent in (self._root, self._root / MIGRATIONS)]
+        where = f"{own[-1][0].relative_to(self._root)}:{own[-1][1]}: " if own else ""
+        cause = str(error).partition("\n")[0]
+        problem = f"{where}{type(error).__name__}: {cause} No table was changed."
+        return OutlastError("migration_failed", problem)

@@ -1,0 +1,122 @@
+"""The connections behind a client: one set for a runtime, or for a script that has none."""
+
+import asyncio
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from outlast.core.clock import Clock
+from outlast.core.contract import SERVED, Capability, Contract
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.links import Links
+from outlast.services.client import ClientConfig
+from outlast.services.conventions import config_model
+from outlast.services.environment import Environment
+from outlast.services.handshake import Handshake
+from outlast.services.keys import Keys
+from outlast.services.project import Project
+from outlast.services.providers import Bindings, Bound
+from outlast.services.remote import Remote
+from outlast.store import schema
+from outlast.store.database import Database
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+    from outlast.engine.engine import Engine
+    from outlast.services.blobs import Blobs
+
+
+class Platform:
+    def __init__(
+        self, root: Path, environment: Environment, project: Project, clock: Clock
+    ) -> None:
+        self.root = root
+        self.environment = environment
+        self.project = project
+        self.clock = clock
+        self.engine: Engine | None = None
+        """Set inside a runtime. Elsewhere, runs are reached over HTTP."""
+        self.app_engine: AsyncEngine | None = None
+        """The author's database, once it has been used."""
+        self.store = Database(environment.database, patience=max(environment.lease / 2, 2))
+        self.keys = Keys(environment)
+        self.links = Links(environment.url, self.keys.all)
+        self.bindings = Bindings(root)
+        self.remote = Remote(environment)
+        self.handshake = Handshake(environment, self._fetch_contract)
+        self._is_migrated = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @classmethod
+    def standalone(cls, config: ClientConfig) -> "Platform":
+        fields = {name: field.alias or name for name, field in Environment.model_fields.items()}
+        if unknown := config.keys() - ClientConfig.__annotations__.keys():
+            raise UsageError(f"create_client has no field {min(unknown)!r}.")
+        root = Path(config.get("workspace", ".")).expanduser().resolve()
+        overrides = {fields[name]: str(value) for name, value in config.items() if name in fields}
+        return cls(root, Environment.of(root, **overrides), Project.read(root), Clock())
+
+    def reconfigure(self, environment: Environment, project: Project) -> None:
+        """Take what a reload can change. The database and the storage stay where they are."""
+        live = environment.model_dump(include={"model", "provider_url", "provider_key"})
+        self.environment, self.project = self.environment.model_copy(update=live), project
+        self.handshake.forget()
+        vars(self).pop("config_model", None)
+
+    def contract(self) -> Contract:
+        return Contract.offering([c for c in SERVED if self.project.capabilities.get(c, True)])
+
+    async def enter(self, capability: Capability) -> None:
+        """Raise unless the runtime offers a capability, and this is its database."""
+        self._follow_loop()
+        await self.handshake.require(capability)
+        if self.engine is None and not self._is_migrated:
+            there = self.environment.database_url or self.environment.database_file.exists()
+            if not there or await self.store.read(schema.version) != schema.HEAD:
+                raise OutlastError(
+                    "configuration_invalid",
+                    f"No runtime of this release has set up the database of {self.root}. Run this "
+                    "in the workspace's folder, or give it the runtime's OUTLAST_DATABASE_URL.",
+                )
+            self._is_migrated = True
+
+    def bind(self, model: str) -> Bound:
+        return self.bindings.resolve(self.environment, self.project, model)
+
+    def verify_link(self, permission: list[str], expires: int, signature: str) -> None:
+        self.links.verify(permission, expires, signature, self.clock.now())
+
+    def nudge(self) -> None:
+        if self.engine:
+            self.engine.site.nudge.set()
+
+    @cached_property
+    def blobs(self) -> "Blobs":
+        from outlast.services.blobs import Blobs
+
+        return Blobs(self.environment)
+
+    @cached_property
+    def config_model(self) -> type[BaseModel] | None:
+        return config_model(self.root)
+
+    async def close(self) -> None:
+        await self.bindings.close()
+        if self.app_engine:
+            await self.app_engine.dispose()
+        await self.store.close()
+
+    async def _fetch_contract(self) -> Contract:
+        return self.contract() if self.engine else await self.remote.contract()
+
+    def _follow_loop(self) -> None:
+        """A script may call `asyncio.run` twice, and connections die with their loop."""
+        if self._loop is None or self._loop.is_closed():
+            if self._loop:
+                self.bindings = Bindings(self.root)
+                if self.app_engine:
+                    self.app_engine.sync_engine.dispose(close=False)
+            self._loop = asyncio.get_running_loop()

@@ -1,0 +1,212 @@
+"""`ambient.prompts`: each agent's catalogue of prompts, with immutable versions."""
+
+import builtins
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
+from outlast.core.ids import checked_label
+from outlast.core.secrets import refuse_revealed
+from outlast.core.templates import placeholders, render
+from outlast.services.member import Member, operation
+from outlast.store import versions
+from outlast.store.database import Tx
+from outlast.store.versions import Address, Version
+
+MAX_PROMPT_CHARACTERS = 2**20
+FILE = "(file)"
+"""The author of a version that came from the workspace's `prompts` folder."""
+
+
+class Prompt(Record):
+    key: str
+    version: int
+    text: str
+    variables: list[str]
+    published: bool
+    author: str | None
+    created_at: datetime
+
+    @classmethod
+    def of(cls, version: Version) -> "Prompt":
+        return cls(
+            text=version.value,
+            variables=placeholders(version.value),
+            published=version.current,
+            **version.model_dump(include={"key", "version", "author", "created_at"}),
+        )
+
+
+class Prompts(Member):
+    capability = "prompts.basic"
+
+    @operation
+    async def use(self, key: str, variables: Mapping[str, object] | None = None) -> str:
+        """The published text, with its variables filled in."""
+        return render(
+            (await self._store.read(_get, self._address(key), None)).value, variables or {}
+        )
+
+    @operation
+    async def get(self, key: str, version: int | None = None) -> Prompt:
+        """The published version, or a given one."""
+        return Prompt.of(await self._store.read(_get, self._address(key), version))
+
+    @operation
+    async def compile(
+        self, template: Prompt | str, variables: Mapping[str, object] | None = None
+    ) -> str:
+        """Fill in any version or any text, as for a preview."""
+        return render(template if isinstance(template, str) else template.text, variables or {})
+
+    @operation
+    async def list(self) -> builtins.list[Prompt]:
+        """Each prompt's published version, or its latest if none is."""
+        owner = self._scope.owner
+
+        def shown(tx: Tx) -> builtins.list[Version]:
+            found = [
+                Address("prompts", owner, key) for key in versions.keys_of(tx, "prompts", owner)
+            ]
+            return [versions.get(tx, a) or versions.history(tx, a, limit=1)[0] for a in found]
+
+        return [Prompt.of(version) for version in await self._store.read(shown)]
+
+    @operation
+    async def history(self, key: str) -> builtins.list[Prompt]:
+        """All versions, the newest first."""
+        if found := await self._store.read(versions.history, self._address(key)):
+            return [Prompt.of(version) for version in found]
+        raise _not_found(self._address(key), "There is no prompt")
+
+    @operation
+    async def create(
+        self,
+        key: str,
+        text: str,
+        *,
+        publish: bool = True,
+        force: bool = False,
+        by: str | None = None,
+    ) -> Prompt:
+        """Add a prompt that the catalogue does not have."""
+        return await self._add(key, text, by, is_new=True, publish=publish, force=force)
+
+    @operation
+    async def update(
+        self,
+        key: str,
+        text: str,
+        *,
+        publish: bool = False,
+        force: bool = False,
+        by: str | None = None,
+    ) -> Prompt:
+        """Add a version, which is a draft unless it is published."""
+        return await self._add(key, text, by, is_new=False, publish=publish, force=force)
+
+    @operation
+    async def publish(self, key: str, version: int | None = None, *, force: bool = False) -> Prompt:
+        """Publish a version, by default the latest. `force` even if that empties an instruction."""
+        address, now = self._address(key), self._now
+
+        def publish(tx: Tx) -> Version:
+            latest = next((v.version for v in versions.history(tx, address, limit=1)), 1)
+            chosen = _get(tx, address, latest if version is None else version)
+            return _publish(tx, address, chosen, now, force)
+
+        return Prompt.of(await self._store.write(publish))
+
+    @operation
+    async def rollback(self, key: str, *, force: bool = False) -> Prompt:
+        """Publish the newest earlier version that has been published before."""
+        address, now = self._address(key), self._now
+
+        def roll_back(tx: Tx) -> Version:
+            versions.guard(tx, address)
+            if (earlier := versions.previous(tx, address)) is None:
+                raise _not_found(address, "There is no earlier published version of the prompt")
+            return _publish(tx, address, earlier, now, force)
+
+        return Prompt.of(await self._store.write(roll_back))
+
+    def _address(self, key: str) -> Address:
+        label = checked_label("A prompt's key", key, "request_invalid")
+        return Address("prompts", self._scope.owner, label)
+
+    async def _add(
+        self, key: str, text: str, by: str | None, *, is_new: bool, publish: bool, force: bool
+    ) -> Prompt:
+        address, now, author = self._address(key), self._now, by or self._author
+        if not isinstance(text, str) or len(text) > MAX_PROMPT_CHARACTERS:
+            problem = f"A prompt must be text of {MAX_PROMPT_CHARACTERS:,} characters at most."
+            raise OutlastError("request_invalid", problem)
+        refuse_revealed(text, f"The prompt {key!r}")
+
+        def add(tx: Tx) -> Version:
+            versions.guard(tx, address)
+            earlier = versions.history(tx, address, limit=2)
+            if is_new and [version.value for version in earlier] not in ([], [text]):
+                raise OutlastError(
+                    "prompt_exists", f"The prompt {key!r} exists. Update it instead."
+                )
+            if not is_new and not earlier:
+                raise _not_found(address, "There is no prompt")
+            added = versions.add(tx, address, text, author, now, publish=False)
+            return _publish(tx, address, added, now, force) if publish else added
+
+        return Prompt.of(await self._store.write(add))
+
+
+def _get(tx: Tx, address: Address, version: int | None) -> Version:
+    if found := versions.get(tx, address, version):
+        return found
+    which = "published version" if version is None else f"version {version}"
+    raise _not_found(address, f"There is no {which} of the prompt")
+
+
+def _publish(tx: Tx, address: Address, version: Version, now: datetime, force: bool) -> Version:
+    declared = versions.get(tx, Address("declared", address.owner, address.key))
+    problem = declared and emptied(address.owner, address.key, version.value, declared.value)
+    if problem and not force:
+        advice = "Nothing was changed. Publish it with force if that is what you want."
+        raise OutlastError("prompt_would_empty", f"{problem} {advice}")
+    return versions.make_current(tx, address, version, now)
+
+
+def _not_found(address: Address, opening: str) -> OutlastError:
+    owner = f"the agent '{address.owner}'" if address.owner else "the workspace"
+    return OutlastError(
+        "prompt_not_found", f"{opening} {address.key!r} in the catalogue of {owner}."
+    )
+
+
+def emptied(agent: str, key: str, text: str, declared: Collection[str]) -> str | None:
+    """Why an agent would get no instruction from this text, if it would not."""
+    if undeclared := placeholders(text, except_for=declared):
+        names = ", ".join(f"{{{{{name}}}}}" for name in undeclared)
+        return (
+            f"The prompt {key!r} has {names}, which the agent '{agent}' does not declare in "
+            "Instructions(variables=), so the agent's whole instruction is empty."
+        )
+    return None
+
+
+def takes_file(tx: Tx, address: Address, text: str) -> bool:
+    """Whether a file has news for the catalogue. It has none once somebody has edited there."""
+    known = versions.history(tx, address)
+    return all(v.author == FILE for v in known) and not (known and known[0].value == text)
+
+
+def seed(
+    tx: Tx, agent: str, files: Mapping[str, str], key: str, declared: list[str], now: datetime
+) -> None:
+    """Take in an agent's prompt files, and note the variables that its instruction may use."""
+    for name, text in files.items():
+        versions.guard(tx, address := Address("prompts", agent, name))
+        if takes_file(tx, address, text):
+            versions.add(tx, address, text, FILE, now, publish=True)
+    for other in versions.current(tx, "declared", [agent]).keys() - {key}:
+        versions.withdraw(tx, Address("declared", agent, other))
+    versions.add(tx, Address("declared", agent, key), declared, None, now, publish=True)

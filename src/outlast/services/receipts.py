@@ -1,0 +1,78 @@
+"""Receipts in the author's own database, by which a transaction knows that it has been made."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from weakref import WeakSet
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
+from sqlalchemy.schema import CreateTable
+
+from outlast.core.codec import Json
+from outlast.core.errors import UsageError
+from outlast.core.fingerprints import fingerprint
+from outlast.core.ids import new_id
+from outlast.core.secrets import refuse_revealed
+from outlast.core.signatures import Signature
+from outlast.durable.scope import current_step
+from outlast.services.client import ambient
+from outlast.store.columns import JsonText, Label
+from outlast.store.database import insert, lock
+
+receipts = sa.Table(
+    "outlast_receipts",
+    sa.MetaData(),
+    sa.Column("key", Label, primary_key=True),
+    sa.Column("result", JsonText),
+    sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+)
+
+_prepared: WeakSet[sa.Engine] = WeakSet()
+
+
+async def exactly_once(
+    function: Callable[..., Awaitable[object]],
+    args: tuple[object, ...],
+    kwargs: Mapping[str, object],
+    signature: Signature,
+) -> object:
+    step, engine = current_step(), ambient.database.engine
+    key = step.key_for(signature.label, fingerprint([args, kwargs])) if step else new_id("tx")
+    await _prepare(engine)
+    async with engine.begin() as connection:
+        # The receipt goes first: a second attempt that overlaps this one waits here for its end.
+        row = (await connection.run_sync(insert, receipts)).values(
+            key=key, created_at=datetime.now(UTC)
+        )
+        this = receipts.c.key == key
+        if await connection.scalar(row.on_conflict_do_nothing().returning(receipts.c.key)) is None:
+            result = await connection.scalar(sa.select(receipts.c.result).where(this))
+        else:
+            result = await _perform(connection, lambda s: function(s, *args, **kwargs), signature)
+            await connection.execute(receipts.update().where(this).values(result=result))
+    return signature.output.decode(result)
+
+
+async def _perform(
+    connection: AsyncConnection,
+    work: Callable[[AsyncSession], Awaitable[object]],
+    signature: Signature,
+) -> Json:
+    # Joined to the outer transaction, so the author's own commit() cannot part it from the receipt.
+    options = {"expire_on_commit": False, "join_transaction_mode": "rollback_only"}
+    async with AsyncSession(connection, **options) as session:  # type: ignore[arg-type]
+        value = await work(session)
+        if not connection.in_transaction():
+            raise UsageError(f"The {signature.label} rolled back. Raise an exception instead.")
+        await session.commit()
+    result = signature.output.encode(value)
+    refuse_revealed(result, f"The result of the {signature.label}")
+    return result
+
+
+async def _prepare(engine: AsyncEngine) -> None:
+    if engine.sync_engine not in _prepared:
+        async with engine.begin() as connection:
+            await connection.run_sync(lock, ["receipts"])
+            await connection.execute(CreateTable(receipts, if_not_exists=True))
+        _prepared.add(engine.sync_engine)

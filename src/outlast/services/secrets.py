@@ -1,0 +1,151 @@
+"""`ambient.secrets`: values that are encrypted at rest. An agent's own lie over the workspace's."""
+
+import builtins
+import contextlib
+import os
+from collections.abc import Sequence
+from datetime import datetime
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
+from outlast.core.ids import checked_label, digest
+from outlast.core.secrets import Secret
+from outlast.engine import logs
+from outlast.services.member import Member, checked_keys, operation
+from outlast.services.platform import Platform
+from outlast.store import secrets
+from outlast.store.database import Tx, lock
+from outlast.store.secrets import Sealed
+
+MAX_SECRET_BYTES = 64 * 2**10
+_NONCE = 12
+
+
+class SecretInfo(Record):
+    name: str
+    agent: str | None
+    updated_at: datetime
+
+
+class Secrets(Member):
+    capability = "secrets.read_write"
+
+    @operation
+    async def get(self, name: str) -> Secret:
+        return (await self._opened([name]))[name]
+
+    @operation
+    async def get_many(self, names: Sequence[str]) -> dict[str, Secret]:
+        """All of these, or an error that names the missing ones."""
+        return await self._opened(checked_keys(names))
+
+    @operation
+    async def list(self) -> builtins.list[SecretInfo]:
+        """What the caller can read, without the values."""
+        found = await self._store.read(secrets.of, self._scope.owners)
+        return [_info(sealed) for sealed in found.values()]
+
+    @operation
+    async def set(self, name: str, value: str) -> SecretInfo:
+        """Add or replace one of the caller's own secrets."""
+        owner, now = self._scope.owner, self._now
+        checked_label("A secret's name", name, "request_invalid")
+        plain = _checked(value)
+
+        def put(tx: Tx) -> Sealed:
+            lock(tx, ["secrets"])
+            vault = _Vault(self._platform)
+            if strange := secrets.not_under(tx, vault.key_ids):
+                raise _wrong_key(strange[0])  # Or the store would need two keys from now on.
+            secrets.put(tx, sealed := vault.seal(owner, name, plain, now))
+            return sealed
+
+        return _info(await self._store.write(put))
+
+    @operation
+    async def remove(self, name: str) -> None:
+        if not await self._store.write(secrets.remove, self._scope.owner, name):
+            raise OutlastError(
+                "secrets_not_found", f"There is no secret {name!r:.200} at that level."
+            )
+
+    async def _opened(self, names: Sequence[str]) -> dict[str, Secret]:
+        found = await self._store.read(secrets.of, self._scope.owners, names)
+        if missing := [name for name in names if name not in found]:
+            raise OutlastError(
+                "secrets_not_found",
+                f"There is no secret {', '.join(map(repr, missing)):.500}. Set one with "
+                "`outlast secrets set NAME`.",
+            )
+        logs.install()  # A script has no runtime that would have.
+        vault = _Vault(self._platform)
+        return {name: Secret(name, vault.open(found[name]).decode()) for name in names}
+
+
+async def rotate_key(platform: Platform) -> int:
+    """Encrypt every secret with the newest key, all or none, and say how many that changed."""
+    await platform.enter(Secrets.capability)
+
+    def rotate(tx: Tx) -> int:
+        lock(tx, ["secrets"])
+        if strange := secrets.not_under(tx, _Vault(platform).key_ids):
+            raise _wrong_key(strange[0])
+        platform.keys.rotate()
+        vault = _Vault(platform)
+        stale = secrets.not_under(tx, vault.key_ids[:1])
+        for old in stale:
+            secrets.put(tx, vault.seal(old.owner, old.name, vault.open(old), old.updated_at))
+        return len(stale)
+
+    return await platform.store.write(rotate)
+
+
+class _Vault:
+    """AES-256-GCM, bound to the owner and the name so that rows cannot be swapped."""
+
+    def __init__(self, platform: Platform) -> None:
+        derived = (
+            HKDF(SHA256(), 40, None, b"outlast secrets").derive(k) for k in platform.keys.all()
+        )
+        self._ciphers = {material[32:].hex(): AESGCM(material[:32]) for material in derived}
+        self.key_ids = [*self._ciphers]
+
+    def seal(self, owner: str, name: str, plain: bytes, now: datetime) -> Sealed:
+        nonce, key_id = os.urandom(_NONCE), self.key_ids[0]
+        ciphertext = self._ciphers[key_id].encrypt(nonce, plain, digest(owner, name).encode())
+        return Sealed(owner, name, key_id, nonce + ciphertext, now)
+
+    def open(self, sealed: Sealed) -> bytes:
+        if (cipher := self._ciphers.get(sealed.key_id)) is None:
+            raise _wrong_key(sealed)
+        nonce, ciphertext = sealed.ciphertext[:_NONCE], sealed.ciphertext[_NONCE:]
+        try:
+            return cipher.decrypt(nonce, ciphertext, digest(sealed.owner, sealed.name).encode())
+        except InvalidTag:
+            problem = f"The stored secret {sealed.name!r} has been altered. Set it again."
+            raise OutlastError("secrets_key_mismatch", problem) from None
+
+
+def _checked(value: object) -> bytes:
+    with contextlib.suppress(UnicodeEncodeError):
+        if isinstance(value, str) and 0 < len(value.encode()) <= MAX_SECRET_BYTES:
+            return value.encode()
+    raise OutlastError("request_invalid", "A secret's value must be text of 1 byte to 64 KiB.")
+
+
+def _wrong_key(sealed: Sealed) -> OutlastError:
+    return OutlastError(
+        "secrets_key_mismatch",
+        f"The secret {sealed.name!r} was encrypted with another key. Nothing was changed. Restore "
+        "OUTLAST_SECRET_KEY or the data folder's secret.key, or list that key in "
+        "OUTLAST_OLD_SECRET_KEYS. If it is lost, remove those secrets and set them again.",
+    )
+
+
+def _info(sealed: Sealed) -> SecretInfo:
+    return SecretInfo(name=sealed.name, agent=sealed.owner or None, updated_at=sealed.updated_at)

@@ -1,0 +1,64 @@
+"""`ambient.settings`: the workspace's options, which an operator picks and code only reads."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from outlast.core.codec import Json, Record
+from outlast.core.errors import OutlastError
+from outlast.core.schedules import zone_named
+from outlast.services.config import assigned
+from outlast.services.member import Member, operation
+from outlast.services.platform import Platform
+from outlast.store import versions
+from outlast.store.versions import WORKSPACE, Address
+
+
+def _zone(name: str) -> str:
+    try:
+        return str(zone_named(name))
+    except OutlastError as error:
+        raise ValueError(error.message) from None
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class WorkspaceSettings(Record):
+    name: Name
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    chat_model: Name = "default"
+    """What `ambient.ai` uses unless it is given a model. So are the next two."""
+    embedding_model: Name | None = None
+    image_model: Name | None = None
+
+
+class Settings(Member):
+    capability = "config.read_write"
+
+    @operation
+    async def get_all(self) -> WorkspaceSettings:
+        return await read_settings(self._platform)
+
+    @operation
+    async def get(self, key: str) -> str | None:
+        values: dict[str, str | None] = (await read_settings(self._platform)).model_dump()
+        if key not in values:
+            problem = f"There is no setting {key!r:.200}. The settings are: {', '.join(values)}."
+            raise OutlastError("config_not_found", problem)
+        return values[key]
+
+
+async def read_settings(platform: Platform) -> WorkspaceSettings:
+    stored = await platform.store.read(versions.current, "settings", [WORKSPACE])
+    values = {key: version.value for key, version in stored.items()}
+    return WorkspaceSettings.model_validate({"name": platform.root.name or "/", **values})
+
+
+async def change_setting(platform: Platform, key: str, value: Json, by: str | None) -> None:
+    await platform.enter(Settings.capability)
+    checked = assigned(WorkspaceSettings, (await read_settings(platform)).model_dump(), key, value)
+    address = Address("settings", WORKSPACE, key)
+    await platform.store.write(
+        versions.add, address, checked, by, platform.clock.now(), publish=True
+    )

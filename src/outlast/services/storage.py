@@ -1,0 +1,234 @@
+"""`ambient.storage`: buckets of objects. Each agent has its own, and the workspace has its own."""
+
+import hashlib
+import mimetypes
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from outlast.core.codec import Codec, dumps
+from outlast.core.durations import Duration, later, seconds
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.ids import new_id
+from outlast.core.runs import Page
+from outlast.core.secrets import refuse_revealed
+from outlast.services.blobs import CHUNK
+from outlast.services.client import Scope
+from outlast.services.member import Member, operation
+from outlast.store import objects
+from outlast.store.objects import Shelf, StoredObject
+from outlast.store.paging import PAGE
+from outlast.store.versions import WORKSPACE
+
+MAX_OBJECT_BYTES = 20 * 2**30
+MAX_WHOLE_BYTES = 256 * 2**20
+MAX_KEY_BYTES = 1_024
+MAX_METADATA_BYTES = 8 * 2**10
+SIGNED_PATH = "/api/signed/object"
+
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_KEY = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]+")
+_CONTENT_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}(;[ -~]{0,200})?", re.ASCII)
+_METADATA = Codec[dict[str, str]](dict[str, str], "An object's metadata")
+
+
+@dataclass(frozen=True)
+class Download:
+    """An object's description. Iterate over it for the bytes."""
+
+    object: StoredObject
+    _chunks: AsyncIterator[bytes]
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._chunks
+
+
+class Storage(Member):
+    capability = "storage.objects"
+
+    def bucket(self, name: str, *, shared: bool = False) -> "Bucket":
+        """One of the caller's own buckets or, if `shared`, one of the workspace's."""
+        return Bucket(self._scope, name, shared)
+
+    @operation
+    async def list_buckets(self) -> list[str]:
+        """The caller's own buckets that hold anything."""
+        return await self._store.read(objects.buckets, self._scope.owner)
+
+
+class Bucket(Member):
+    capability = "storage.objects"
+
+    def __init__(self, scope: Scope, name: str, shared: bool) -> None:
+        super().__init__(scope)
+        self.name = name
+        self._shared = shared
+
+    @operation
+    async def upload(
+        self,
+        key: str,
+        data: bytes | str,
+        *,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> StoredObject:
+        """Add or replace an object. Text is stored as UTF-8."""
+        if not isinstance(data, bytes | bytearray | str):
+            raise UsageError("upload takes bytes or text. For a file or chunks, use upload_stream.")
+        try:
+            content = data.encode() if isinstance(data, str) else bytes(data)
+        except UnicodeEncodeError as error:
+            raise OutlastError("value_invalid", f"The text has no UTF-8 form: {error}") from None
+        return await self._write(key, [content], content_type, metadata)
+
+    @operation
+    async def upload_stream(
+        self,
+        key: str,
+        chunks: AsyncIterable[bytes] | Iterable[bytes],
+        *,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> StoredObject:
+        """The same from chunks or a binary file. The object appears whole or not at all."""
+        if read := getattr(chunks, "read", None):
+            chunks = iter(lambda: read(CHUNK), b"") if isinstance(chunks, Iterable) else chunks
+        return await self._write(key, chunks, content_type, metadata)
+
+    @operation
+    async def download(self, key: str) -> bytes:
+        opened = await self._open(key)
+        if opened.object.size > MAX_WHOLE_BYTES:
+            problem = f"{key!r} is over {MAX_WHOLE_BYTES // 2**20} MiB. Use download_stream."
+            raise OutlastError("value_too_large", problem)
+        return b"".join([chunk async for chunk in opened])
+
+    @operation
+    async def download_stream(self, key: str) -> Download:
+        return await self._open(key)
+
+    @operation
+    async def stat(self, key: str) -> StoredObject:
+        """An object's size, content type and metadata."""
+        return (await self._find(key))[0]
+
+    @operation
+    async def list(
+        self, prefix: str = "", *, cursor: str | None = None, limit: int = PAGE
+    ) -> Page[StoredObject]:
+        return await self._store.read(objects.search, self._shelf, prefix, cursor, limit)
+
+    @operation
+    async def remove(self, key: str) -> bool:
+        """Whether there was such an object."""
+        blob_id = await self._store.write(objects.remove, self._shelf, _checked_key(key))
+        if blob_id:
+            await self._platform.blobs.discard(blob_id)
+        return blob_id is not None
+
+    @operation
+    async def signed_download_url(self, key: str, *, expires_in: Duration = "1h") -> str:
+        """A URL from which anyone can GET the object."""
+        await self._find(key)
+        return self._signed("GET", key, expires_in)
+
+    @operation
+    async def signed_upload_url(self, key: str, *, expires_in: Duration = "1h") -> str:
+        """A URL to which anyone can PUT the object."""
+        return self._signed("PUT", _checked_key(key), expires_in)
+
+    @property
+    def _shelf(self) -> Shelf:
+        if not isinstance(self.name, str) or not _BUCKET.fullmatch(self.name):
+            problem = (
+                f"{self.name!r:.100} cannot name a bucket. Use up to 63 letters, digits and '_.-'."
+            )
+            raise OutlastError("storage_key_invalid", problem)
+        return Shelf(WORKSPACE if self._shared else self._scope.owner, self.name)
+
+    def _signed(self, method: Literal["GET", "PUT"], key: str, lifetime: Duration) -> str:
+        shelf, expires_at = self._shelf, later(self._now, seconds(lifetime))
+        query = {"agent": shelf.owner, "bucket": shelf.bucket, "key": key}
+        return self._platform.links.sign(
+            SIGNED_PATH, [method, *query.values()], expires_at, **query
+        )
+
+    async def _find(self, key: str) -> tuple[StoredObject, str]:
+        if found := await self._store.read(objects.find, self._shelf, _checked_key(key)):
+            return found
+        raise OutlastError("storage_not_found", f"The bucket '{self.name}' has no object {key!r}.")
+
+    async def _open(self, key: str) -> Download:
+        missing = None
+        while (found := await self._find(key))[1] != missing:
+            stored, missing = found  # Its bytes are gone if it was replaced just now.
+            if chunks := await self._platform.blobs.open(missing):
+                return Download(stored, chunks)
+        problem = f"The bytes of {key!r} are not in the object store. Check OUTLAST_STORAGE_URL."
+        raise OutlastError("storage_not_found", problem)
+
+    async def _write(
+        self,
+        key: str,
+        chunks: AsyncIterable[bytes] | Iterable[bytes],
+        content_type: str | None,
+        metadata: Mapping[str, str] | None,
+    ) -> StoredObject:
+        shelf, blobs, blob_id = self._shelf, self._platform.blobs, new_id("blob")
+        described = _described(_checked_key(key), content_type, metadata or {})
+        meter = _Meter()
+        await blobs.write(blob_id, meter.measure(chunks))
+        measured = {"size": meter.size, "sha256": meter.hash.hexdigest(), "updated_at": self._now}
+        stored = StoredObject.model_validate(described | measured)
+        if replaced := await self._store.write(objects.put, shelf, stored, blob_id):
+            await blobs.discard(replaced)
+        return stored
+
+
+class _Meter:
+    def __init__(self) -> None:
+        self.size = 0
+        self.hash = hashlib.sha256()
+
+    async def measure(self, chunks: AsyncIterable[bytes] | Iterable[bytes]) -> AsyncIterator[bytes]:
+        if isinstance(chunks, AsyncIterable):
+            async for chunk in chunks:
+                yield self._count(chunk)
+        else:
+            for chunk in chunks:
+                yield self._count(chunk)
+
+    def _count(self, chunk: bytes) -> bytes:
+        if not isinstance(chunk, bytes | bytearray | memoryview):
+            raise UsageError("upload_stream takes chunks of bytes. Open a file with 'rb'.")
+        self.size += len(chunk)
+        if self.size > MAX_OBJECT_BYTES:
+            problem = f"An object may have {MAX_OBJECT_BYTES // 2**30} GiB at most."
+            raise OutlastError("value_too_large", problem)
+        self.hash.update(chunk)
+        return bytes(chunk)
+
+
+def _checked_key(key: str) -> str:
+    is_text = isinstance(key, str) and _KEY.fullmatch(key) and len(key.encode()) <= MAX_KEY_BYTES
+    if not is_text or {"", ".", ".."} & {*re.split(r"[/\\]", key)}:
+        raise OutlastError(
+            "storage_key_invalid",
+            f"{key!r:.200} cannot be a key. Use up to {MAX_KEY_BYTES:,} bytes, in parts that are "
+            "joined by '/', none of which is empty, '.' or '..'.",
+        )
+    return key
+
+
+def _described(key: str, content_type: str | None, metadata: object) -> dict[str, object]:
+    kind = content_type or mimetypes.guess_type(key)[0] or "application/octet-stream"
+    if not _CONTENT_TYPE.fullmatch(kind):
+        raise OutlastError("request_invalid", f"{kind!r:.200} is not a content type.")
+    labels = _METADATA.encode(metadata)
+    if len(dumps(labels)) > MAX_METADATA_BYTES:
+        raise OutlastError("value_too_large", "An object's metadata may have 8 KiB at most.")
+    described = {"key": key, "content_type": kind, "metadata": labels}
+    refuse_revealed(described, "An object's key or metadata")
+    return described

@@ -1,0 +1,146 @@
+"""`ambient.workflows`: starting and scheduling workflows by name. This works in a body too."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from outlast.core.codec import Codec, Json
+from outlast.core.errors import OutlastError
+from outlast.core.events import ChildStarted
+from outlast.core.fingerprints import fingerprint
+from outlast.core.ids import checked_run_id
+from outlast.core.results import Result
+from outlast.core.runs import Run
+from outlast.core.schedules import Schedule
+from outlast.core.secrets import refuse_revealed
+from outlast.durable.children import RunHandle, through_host
+from outlast.durable.scope import current_body
+from outlast.engine.scheduling import Schedules
+from outlast.services.member import Member, as_result
+from outlast.services.remote import Remote
+
+T = TypeVar("T")
+
+Input = Mapping[str, object] | None
+_INPUT = Codec[Json](Json, "A workflow's input")
+
+
+class Workflows(Member):
+    capability = "queues.jobs"
+
+    async def start(self, name: str, input: Input = None, *, id: str | None = None) -> Result[str]:
+        """Start a workflow, and give its run's id. From inside a run, that is a child."""
+        return await as_result("Workflows.start", self._start(name, input, id))
+
+    async def start_and_wait(
+        self, name: str, input: Input = None, *, id: str | None = None
+    ) -> Result[Any]:
+        """Start a workflow, and give its output as JSON. A body parks meanwhile."""
+
+        async def start_and_wait() -> Json:
+            run_id = await self._start(name, input, id)
+            if current_body():
+                return await RunHandle(run_id, name, lambda output: output).result()
+            engine, remote = self._platform.engine, self._platform.remote
+            return (await (engine.join(run_id) if engine else _poll(remote, run_id))).result()
+
+        return await as_result("Workflows.start_and_wait", start_and_wait())
+
+    async def schedule(
+        self, name: str, input: Input, cron: str, *, timezone: str = "UTC", id: str | None = None
+    ) -> Result[Schedule]:
+        """Start a workflow by the clock.
+
+        Args:
+            id: The schedule's name. By default it follows from the other arguments, so that
+                making the same schedule twice makes one.
+        """
+
+        async def schedule() -> Json:
+            new = {"workflow": name, "input": _encoded(input), "cron": cron, "timezone": timezone}
+            label = id or f"{name}-{fingerprint(new)}"
+            if engine := self._platform.engine:
+                return await Schedules(engine).set(label, **new)
+            return await self._platform.remote.call("PUT", _schedule_path(label), new)
+
+        asked = {"name": name, "input": input, "cron": cron, "timezone": timezone, "id": id}
+        return await as_result(
+            "Workflows.schedule", self._do("schedule", asked, schedule, Schedule)
+        )
+
+    async def unschedule(self, id: str) -> Result[bool]:
+        """Remove a schedule by its name, and say whether there was one."""
+
+        async def unschedule() -> bool:
+            engine, remote = self._platform.engine, self._platform.remote
+            try:
+                await (
+                    Schedules(engine).remove(id)
+                    if engine
+                    else remote.call("DELETE", _schedule_path(id))
+                )
+            except OutlastError as error:
+                if error.code != "schedule_not_found":
+                    raise
+                return False
+            return True
+
+        work = self._do("unschedule", {"id": id}, unschedule, bool)
+        return await as_result("Workflows.unschedule", work)
+
+    async def list_schedules(self) -> Result[list[Schedule]]:
+        async def every() -> Json:
+            if engine := self._platform.engine:
+                return await Schedules(engine).list()
+            return (await self._platform.remote.call("GET", "/api/schedules"))["data"]
+
+        work = self._do("list_schedules", {}, every, list[Schedule])
+        return await as_result("Workflows.list_schedules", work)
+
+    async def _start(self, name: str, input: Input, id: str | None) -> str:
+        chosen, arguments = {} if id is None else {"id": checked_run_id(id)}, _encoded(input)
+
+        async def start() -> Json:
+            if engine := self._platform.engine:
+                return (await engine.start("workflow", name, arguments, id=id)).id
+            path = f"/api/workflows/{quote(name, safe='')}/start"
+            return (await self._platform.remote.call("POST", path, arguments, **chosen))["run_id"]
+
+        run_id = await self._do(f"start {name}", {"input": input or {}, **chosen}, start, str)
+        if body := current_body():
+            body.emit(ChildStarted(run_id=run_id, kind="workflow", name=name))
+        return run_id
+
+    async def _do(
+        self,
+        name: str,
+        asked: Mapping[str, object],
+        work: Callable[[], Awaitable[Json]],
+        hint: type[T],
+    ) -> T:
+        codec = Codec[T](hint, f"The result of {name}")
+
+        async def perform() -> Json:
+            await self._enter(name)
+            return codec.encode(await work())
+
+        return codec.decode(await through_host(name, asked, perform))
+
+
+def _encoded(input: Input) -> Json:
+    encoded = _INPUT.encode({} if input is None else input)
+    if current_body() is None:  # What has been revealed differs between replays.
+        refuse_revealed(encoded, "A workflow's input")
+    return encoded
+
+
+def _schedule_path(name: str) -> str:
+    return f"/api/schedules/{quote(name, safe='')}"
+
+
+async def _poll(remote: Remote, run_id: str) -> Run:
+    delay = 0.02
+    while not (run := Run(**await remote.call("GET", f"/api/runs/{run_id}"))).finished:  # noqa: ASYNC110
+        await asyncio.sleep(delay := min(delay * 1.5, 2))
+    return run

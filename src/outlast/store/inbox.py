@@ -1,0 +1,56 @@
+"""Approvals that no body waits on: each is written together with the run that minds it."""
+
+from datetime import datetime
+
+from outlast.core.errors import OutlastError
+from outlast.core.runs import Page, Wait
+from outlast.store import runs, waits
+from outlast.store.database import Tx, lock
+from outlast.store.paging import matching, page
+from outlast.store.runs import NewRun
+from outlast.store.tables import waits as table
+
+
+def ask(tx: Tx, new: NewRun, wait: Wait) -> Wait:
+    runs.admit(tx, new, wait.created_at)
+    waits.add(tx, wait)
+    return waits.get(tx, wait.id)
+
+
+def ask_or_use(tx: Tx, new: NewRun, wait: Wait) -> Wait:
+    """The approval that has this one's token, or else this one. A closed one is given only once."""
+    lock(tx, [wait.token or ""])
+    for earlier in waits.where(tx, table.c.token == wait.token, table.c.kind == "approval"):
+        is_late = earlier.expires_at is not None and earlier.expires_at <= wait.created_at
+        if earlier.status != "pending" or is_late:
+            tx.execute(table.update().where(table.c.id == earlier.id).values(token=None))
+        return earlier
+    return ask(tx, new, wait)
+
+
+def get(tx: Tx, wait_id: str) -> Wait:
+    for wait in waits.where(tx, table.c.id == wait_id, table.c.kind == "approval"):
+        return wait
+    raise OutlastError("wait_not_found", f"There is no approval {wait_id!r:.200}.")
+
+
+def search(
+    tx: Tx, is_open: bool | None, topic: str | None, cursor: str | None, limit: int, now: datetime
+) -> Page[Wait]:
+    rows = matching(table, {"kind": "approval", "topic": topic})
+    if is_open is not None:
+        still_open = waits.pending & (table.c.expires_at.is_(None) | (table.c.expires_at > now))
+        rows = rows.where(still_open if is_open else ~still_open)
+    return page(tx, rows, Wait.model_validate, cursor, limit)
+
+
+def withdraw(tx: Tx, wait_id: str, minder: str, now: datetime) -> Wait:
+    run = runs.get(tx, get(tx, wait_id).run_id, for_update=True)
+    if run.name != minder:
+        problem = f"The run {run.id} waits on that approval. Reject it, or cancel the run."
+        raise OutlastError("run_state_conflict", problem)
+    if (wait := get(tx, wait_id)).status != "cancelled":
+        waits.require_open(wait, now)
+        runs.cancel(tx, run.id, now)
+        waits.close(tx, table.c.id == wait_id, "cancelled", now, answer={"code": "run_cancelled"})
+    return get(tx, wait_id)

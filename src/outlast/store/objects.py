@@ -1,0 +1,69 @@
+"""The names and metadata of stored objects. Their bytes lie elsewhere, under opaque ids."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Record
+from outlast.core.runs import Page
+from outlast.store.database import Tx, insert, lock
+from outlast.store.paging import check_limit
+from outlast.store.tables import objects
+
+
+class StoredObject(Record):
+    key: str
+    size: int
+    content_type: str
+    metadata: dict[str, str]
+    sha256: str
+    updated_at: datetime
+
+
+@dataclass(frozen=True)
+class Shelf:
+    owner: str
+    bucket: str
+
+    @property
+    def rows(self) -> sa.ColumnElement[bool]:
+        return (objects.c.owner == self.owner) & (objects.c.bucket == self.bucket)
+
+
+def find(tx: Tx, shelf: Shelf, key: str) -> tuple[StoredObject, str] | None:
+    """An object, and the id of its bytes."""
+    row = tx.execute(objects.select().where(shelf.rows, objects.c.key == key)).mappings().first()
+    return None if row is None else (StoredObject.model_validate(row), row["blob_id"])
+
+
+def put(tx: Tx, shelf: Shelf, stored: StoredObject, blob_id: str) -> str | None:
+    """Gives the id of the bytes that this replaces."""
+    lock(tx, [f"{shelf}{stored.key}"])
+    replaced = find(tx, shelf, stored.key)
+    values = {**stored.model_dump(), "blob_id": blob_id}
+    row = insert(tx, objects).values(**vars(shelf), **values)
+    tx.execute(row.on_conflict_do_update(index_elements=["owner", "bucket", "key"], set_=values))
+    return replaced[1] if replaced else None
+
+
+def remove(tx: Tx, shelf: Shelf, key: str) -> str | None:
+    this = objects.delete().where(shelf.rows, objects.c.key == key)
+    blob_id: str | None = tx.scalar(this.returning(objects.c.blob_id))
+    return blob_id
+
+
+def search(tx: Tx, shelf: Shelf, prefix: str, cursor: str | None, limit: int) -> Page[StoredObject]:
+    """In the order of their keys' code points. The cursor is the last key of the page before."""
+    check_limit(limit)
+    key = objects.c.key
+    rows = objects.select().where(shelf.rows, key >= prefix, key > (cursor or ""))
+    found = tx.execute(rows.order_by(key).limit(limit + 1)).mappings()
+    page = [StoredObject.model_validate(row) for row in found if row["key"].startswith(prefix)]
+    return Page(data=page[:limit], next_cursor=page[limit - 1].key if len(page) > limit else None)
+
+
+def buckets(tx: Tx, owner: str) -> list[str]:
+    return sorted(
+        tx.scalars(sa.select(objects.c.bucket).where(objects.c.owner == owner).distinct())
+    )

@@ -1,0 +1,41 @@
+"""Secrets at rest. The store sees only ciphertext."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from outlast.store.database import Tx, insert
+from outlast.store.tables import secrets
+
+
+@dataclass(frozen=True)
+class Sealed:
+    owner: str
+    name: str
+    key_id: str
+    ciphertext: bytes
+    updated_at: datetime
+
+
+def of(tx: Tx, owners: Sequence[str], names: Sequence[str] | None = None) -> dict[str, Sealed]:
+    """By name. A later owner's hides an earlier one's."""
+    rows = secrets.select().where(secrets.c.owner.in_(owners))
+    if names is not None:
+        rows = rows.where(secrets.c.name.in_(names))
+    found = [Sealed(**row) for row in tx.execute(rows).mappings()]
+    return {s.name: s for s in sorted(found, key=lambda s: (s.name, owners.index(s.owner)))}
+
+
+def not_under(tx: Tx, key_ids: Sequence[str]) -> list[Sealed]:
+    rows = secrets.select().where(secrets.c.key_id.not_in(key_ids))
+    return [Sealed(**row) for row in tx.execute(rows).mappings()]
+
+
+def put(tx: Tx, sealed: Sealed) -> None:
+    row = insert(tx, secrets).values(vars(sealed))
+    tx.execute(row.on_conflict_do_update(index_elements=["owner", "name"], set_=vars(sealed)))
+
+
+def remove(tx: Tx, owner: str, name: str) -> bool:
+    this = secrets.delete().where(secrets.c.owner == owner, secrets.c.name == name)
+    return tx.execute(this).rowcount > 0
