@@ -118,7 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"content-type": "application/json", **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(json.dumps(reply.body).encode())
+        is_raw = isinstance(reply.body, bytes)
+        self.wfile.write(reply.body if is_raw else json.dumps(reply.body).encode())
 
     def _send_stream(self, chunks):
         self.send_response(200)

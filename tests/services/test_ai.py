@@ -92,6 +92,9 @@ async def test_embeddings_images_and_models(runtime, provider):
         (Plain(403, {"error": {"metadata": {"flagged_input": "x"}}}), "model_moderated"),
         (Plain(400, {"error": {"code": "content_policy_violation"}}), "model_moderated"),
         (completion("", "content_filter"), "model_moderated"),
+        (completion("Hal", "error"), "model_unavailable"),
+        (Plain(200, b"{not json"), "model_unavailable"),
+        (Plain(200, b"<html>", {"content-type": "text/html"}), "model_unavailable"),
         (Plain(500, "x"), "model_unavailable"),
         (Plain(200, {"error": {"message": "x", "code": 502}}), "model_unavailable"),
         (Plain(400, {"error": {"message": "x"}}), "model_request_refused"),
@@ -101,3 +104,27 @@ async def test_each_kind_of_failure_has_its_code(runtime, provider, reply, expec
     provider.script(reply)
     assert code(await create(messages=HELLO)) == expected
     assert len(provider.requests) == 1
+
+
+async def test_refusals_filtered_streams_and_broken_listings_are_errors(runtime, provider):
+    class Mood(BaseModel):
+        happy: bool
+
+    provider.script(
+        completion(None, refusal="No."), [delta("content_filter")], Plain(200, {"error": "down"})
+    )
+    assert code(await create(messages=HELLO, response_format=Mood)) == "model_moderated"
+    with refused("model_moderated"):
+        await anext(chunks := (await create(messages=HELLO, stream=True, stream_options=None)).data)
+        await anext(chunks)
+    assert code(await ambient.ai.models.list()) == "model_unavailable"
+
+
+async def test_no_member_of_a_request_carries_a_secret(runtime, provider):
+    await ambient.secrets.set("key", "the-secret-of-this-test")
+    value = (await ambient.secrets.get("key")).data.reveal()
+    provider.script(completion(value), completion("Hi"))
+    said = (await create(messages=HELLO)).data.choices[0].message
+    tools = [{"type": "function", "function": {"name": "f", "description": value}}]
+    await create(messages=[*HELLO, said, *HELLO], tools=tools)
+    assert value not in str(provider.requests[1])

@@ -90,3 +90,11 @@ async def test_an_operator_picks_the_settings(api):
         "default",
     )
     assert code(await ambient.settings.get("colour")) == "config_not_found"
+
+
+async def test_a_rollback_never_returns_to_a_version_that_was_rolled_back(runtime):
+    for value in ("good", "bad"):
+        await ambient.config.set("n", value)
+    await ambient.config.rollback("n")
+    await ambient.config.set("n", "worse")
+    assert (await ambient.config.rollback("n")).data.value == "good"

@@ -44,6 +44,24 @@ async def test_a_transaction_is_all_or_nothing_even_if_it_commits(runtime):
     assert await query("SELECT n FROM numbers") == [1, 1]
 
 
+async def test_transactions_queue_for_the_pool_and_do_not_nest(runtime):
+    @transaction(retries=0)
+    async def add(session, n: int) -> None:
+        await session.execute(sa.text(f"INSERT INTO numbers VALUES ({n})"))
+        await query("SELECT 1")  # A second connection, which a crowd must leave room for.
+        if n < 0:
+            await add(0)
+
+    @workflow
+    async def main() -> None:
+        await asyncio.gather(*map(add, range(40)))
+        await add(-1)
+
+    await query("CREATE TABLE numbers (n INTEGER)")
+    assert "inside another" in (await launch(runtime, main)).error.message
+    assert await query("SELECT count(*) FROM numbers") == [40]
+
+
 LEDGER = """
     import sqlalchemy as sa
     from outlast import transaction, workflow

@@ -1,6 +1,6 @@
 """`ambient.approval` and `ambient.workflows`."""
 
-from outlast import Approval, Ok, RetryableError, ambient, invocation_context, sleep, workflow
+from outlast import Approval, Ok, RetryableError, ambient, invocation_context, sleep, step, workflow
 from outlast.testing import TestRuntime
 from tests.kit import code, deploy, in_step, launch, write
 
@@ -116,3 +116,30 @@ async def test_a_retried_step_starts_no_second_run(runtime):
     run = await in_step(runtime, flaky, double)
     assert await runtime.result(run) == [4, True, "workflow_not_found"]
     assert len((await runtime.runs.list(name="double")).data) == 2
+
+
+async def test_one_run_s_approval_lets_no_other_run_through_and_a_retry_never_asks_again(runtime):
+    paid = []
+    pay = inbox.tool(lambda amount: paid.append(amount), topic="pay")
+
+    @step
+    async def attempt(flaky: bool) -> str:
+        result = await pay(5)
+        if flaky:
+            first_attempt_fails()
+        return code(result) or result.data.status
+
+    @workflow
+    async def main() -> list:
+        asked = await attempt(False)
+        await sleep("1h")
+        return [asked, await attempt(True)]
+
+    run = await launch(runtime, main)
+    await runtime.waits.approve((await inbox.list()).data.data[0].id)
+    other = await runtime.settle(await runtime.start(main))
+    assert paid == []
+    assert await runtime.result(run) == ["pending", "outcome_unknown"]
+    assert await runtime.result(other) == ["pending", "pending"]
+    assert paid == [5]
+    assert code(await inbox.request(timeout="soon")) == "request_invalid"

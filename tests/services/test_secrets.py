@@ -1,11 +1,15 @@
+import base64
 import logging
 import uuid
 from urllib.parse import quote
 
 import pytest
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from outlast import Agent, Ok, ambient, create_client, step, tool, workflow
+from outlast.services.environment import Environment
+from outlast.services.keys import Keys
 from outlast.services.secrets import rotate_key
 from outlast.testing import TestRuntime
 from tests.kit import code, deploy, in_step, in_tool, refused
@@ -116,7 +120,7 @@ async def test_rows_cannot_be_swapped(runtime, value):
 
 
 async def test_a_wrong_key_destroys_nothing_and_keys_rotate(workspace, database, value):
-    old, new = database["OUTLAST_SECRET_KEY"], "another key, just as long"
+    old, new = database["OUTLAST_SECRET_KEY"], "another key that is as long"
     async with TestRuntime(workspace, env=database):
         await ambient.secrets.set("key", value)
     async with TestRuntime(workspace, env=database | {"OUTLAST_SECRET_KEY": new}) as runtime:
@@ -144,3 +148,24 @@ async def test_a_generated_key_rotates_under_a_client_s_feet(live, api, workspac
         assert (await client.secrets.get("key")).data.reveal() == value
         assert await client.secrets.remove("key") == Ok(None)
     assert file.stat().st_mode & 0o777 == 0o600
+
+
+async def test_neither_bytes_nor_a_clipped_validation_error_carry_a_secret(runtime, model, value):
+    await ambient.secrets.set("key", value * 2)
+
+    async def as_bytes() -> bytes:
+        return (await reveal()).encode()
+
+    async def as_number():
+        TypeAdapter(int).validate_python(await reveal())
+
+    assert base64.b64decode((await in_tool(runtime, model, as_bytes))[1]) == b"***"
+    assert value[:12] not in (await in_tool(runtime, model, as_number))[1]
+
+
+def test_keys_are_long_and_an_empty_entry_is_no_key(workspace):
+    for name, text in [("SECRET_KEY", "long enough, but with a comma"), ("OLD_SECRET_KEYS", "ab")]:
+        with refused("configuration_invalid", name):
+            Environment.of(workspace, **{f"OUTLAST_{name}": text})
+    given = {"OUTLAST_SECRET_KEY": "n" * 16, "OUTLAST_OLD_SECRET_KEYS": f"{'o' * 16}, ,"}
+    assert Keys(Environment.of(workspace, **given)).all() == [b"n" * 16, b"o" * 16]

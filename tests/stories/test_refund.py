@@ -78,13 +78,24 @@ async def _inspect(shop, env):
         return run, await runtime.runs.steps(run.id), (await runtime.waits.list()).data, events
 
 
-@pytest.mark.parametrize("side", ["after", "before"])
-@pytest.mark.parametrize("story", [stories.refund_by_agent, stories.refund_by_workflow])
+_QUICK = [("agent", "after", "sqlite"), ("workflow", "before", "postgres")]
+
+
+@pytest.mark.parametrize(
+    ("story", "side", "database"),
+    [
+        pytest.param(*case, marks=[] if case in _QUICK else [pytest.mark.slow])
+        for case in itertools.product(
+            ("agent", "workflow"), ("after", "before"), ("sqlite", "postgres")
+        )
+    ],
+    indirect=["database"],
+)
 def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
     story, side, provider, database, request, tmp_path
 ):
     provider.respond = refund_story
-    endings = Counter()
+    story, endings = getattr(stories, f"refund_by_{story}"), Counter()
     for commit in itertools.count(1):
         shop = copy_example("support", tmp_path / str(commit))
         env = provider.env | {"OUTLAST_LEASE": "1h"}

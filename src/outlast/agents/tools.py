@@ -50,7 +50,8 @@ class Tool(Generic[P, R]):
 
     async def perform(self, arguments: dict[str, Json]) -> Json:
         self.signature.decode(arguments)
-        return masked(journalled(self.signature, await self.signature.call(arguments)))
+        result = masked(await self.signature.call(arguments))  # Bytes too, before they are base64.
+        return masked(journalled(self.signature, result))
 
 
 class _Decorator(Protocol):

@@ -1,6 +1,7 @@
 """`Secret`, and keeping values that have been revealed out of what is stored, logged or sent."""
 
 import json
+import re
 from typing import Any, NoReturn, final
 from urllib.parse import quote, quote_plus
 
@@ -9,6 +10,9 @@ from outlast.core.errors import OutlastError
 MASK = "***"
 MIN_MASKED = 6
 """A shorter value is too likely to occur by chance."""
+
+_CLIPPED = re.compile(r"(?<=input_value=).{0,40}\.\.\..{0,40}(?=, input_type=)")
+"""Pydantic's errors show the two ends of a long value, which may be those of a secret."""
 
 _revealed: dict[str, str] = {}
 """Each spelling of a revealed value, the longest first, with its secret's name."""
@@ -61,7 +65,7 @@ def masked(data: Any) -> Any:
     if isinstance(data, str):
         for spelling in _revealed:
             data = data.replace(spelling, MASK)
-        return data
+        return _CLIPPED.sub(MASK, data)
     if isinstance(data, bytes):
         return masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     if isinstance(data, dict):

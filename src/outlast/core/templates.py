@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from outlast.core.errors import OutlastError
 
-_PLACEHOLDER = re.compile(r"\{\{ ?([A-Za-z_][A-Za-z0-9_]{0,63}) ?\}\}")
+_PLACEHOLDER = re.compile(r"\{\{[ \t]*([A-Za-z_][A-Za-z0-9_]{0,63})[ \t]*\}\}")
 
 
 def placeholders(template: str, *, except_for: Collection[str] = ()) -> list[str]:

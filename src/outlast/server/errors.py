@@ -3,6 +3,7 @@
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.core.codec import Record
@@ -35,7 +36,7 @@ def install(app: FastAPI) -> None:
             response.headers.update(error.headers or {})
         return response
 
-    for kind in (OutlastError, RequestValidationError, HTTPException, Exception):
+    for kind in (OutlastError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, handle)
 
 
@@ -50,5 +51,7 @@ def _named(request: Request, error: Exception) -> OutlastError:
             route = f"{request.method} {request.scope['path'][:200]}"
             hints = "OpenAI clients use /openai/v1, and /openapi.json lists the rest"
             return OutlastError("not_found", f"There is no route {route}. {hints}.")
+        case ClientDisconnect():
+            return OutlastError("request_invalid", "The request broke off before its end.")
         case _:
             return OutlastError("internal", CATALOGUE["internal"].text)

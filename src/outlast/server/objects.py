@@ -7,8 +7,6 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from outlast.core.durations import seconds
-from outlast.core.errors import OutlastError
 from outlast.core.runs import Page
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.runtime import Runtime
@@ -92,12 +90,9 @@ def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
         agent: str | None = None,
     ) -> Response:
         """A signed URL for downloading the object, or for uploading it."""
-        try:
-            lifetime, shelf = seconds(expires_in), opened(bucket, agent)
-        except ValueError as error:
-            raise OutlastError("request_invalid", f"expires_in: {error}") from None
+        shelf = opened(bucket, agent)
         sign = shelf.signed_upload_url if upload else shelf.signed_download_url
-        return JsonResponse({"url": (await sign(key, expires_in=lifetime)).unwrap()})
+        return JsonResponse({"url": (await sign(key, expires_in=expires_in)).unwrap()})
 
 
 async def _download(bucket: Bucket, key: str) -> Response:
@@ -119,7 +114,7 @@ async def _download(bucket: Bucket, key: str) -> Response:
 
 async def _upload(bucket: Bucket, key: str, request: Request) -> Response:
     metadata = {
-        unquote(name.removeprefix(METADATA)): unquote(value)
+        unquote(name.removeprefix(METADATA)): unquote(value.encode("latin-1"))
         for name, value in request.headers.items()
         if name.startswith(METADATA)
     }

@@ -99,17 +99,20 @@ class Completions(_Route):
         if isinstance(shape, type):
             request["response_format"] = type_to_response_format_param(shape)
         if request.get("stream"):
-            request["stream_options"] = {"include_usage": True, **request.get("stream_options", {})}
-        request["messages"] = masked(list(request["messages"]))
+            wanted = request.get("stream_options") or {}
+            request["stream_options"] = {"include_usage": True, **wanted}
+        request["messages"] = [
+            message.model_dump(exclude_unset=True) if isinstance(message, BaseModel) else message
+            for message in request["messages"]
+        ]
         defaults = {name: value for name, value in bound.options.items() if name not in request}
         request["extra_body"] = defaults | (request.get("extra_body") or {})
         with bound.provider.failures():
-            reply = await client.chat.completions.create(model=bound.model, **request)
+            reply = await client.chat.completions.create(model=bound.model, **_masked(request))
         if request.get("stream"):
             return _chunks(bound, reply)
         await _settle(bound, reply, "choices")
-        if reply.choices[0].finish_reason == "content_filter":
-            raise OutlastError("model_moderated", "The provider's filter cut the reply off.")
+        _require_whole(reply.choices[0].finish_reason or "stop")
         return _parsed(reply, shape) if isinstance(shape, type) else reply
 
 
@@ -123,7 +126,7 @@ class Embeddings(_Route):
         options.setdefault("encoding_format", "float")  # Not every provider knows base64.
         with bound.provider.failures():
             reply = await client.embeddings.create(
-                input=masked(input), model=bound.model, **options
+                model=bound.model, **_masked({"input": input, **options})
             )
         await _settle(bound, reply, "data")
         return reply
@@ -138,7 +141,7 @@ class Images(_Route):
         client = await bound.provider.client()
         with bound.provider.failures():
             reply: ImagesResponse = await client.images.generate(
-                prompt=masked(prompt), model=bound.model, **options
+                model=bound.model, **_masked({"prompt": prompt, **options})
             )
         await _settle(bound, reply, "data")
         return reply
@@ -150,8 +153,30 @@ class Models(_Route):
         platform = self._platform
         provider = platform.bindings.provider(platform.environment, ModelBinding(model=""))
         client = await provider.client()
+        from openai.types import Model
+
         with provider.failures():
-            return [model async for model in client.models.list()]
+            listing: Json = await client.get("/models", cast_to=object)
+        match listing:
+            case {"data": [*models]} if all(isinstance(model, dict) for model in models):
+                return [Model.construct(**model) for model in models]
+            case {"error": error}:
+                raise provider.failure(None, error)
+        raise provider.failure(None, "its reply is no list of models")
+
+
+def _masked(request: dict[str, Any]) -> dict[str, Any]:
+    """No secret reaches a model. Headers and the query are for the provider, and may hold one."""
+    return {
+        k: v if k in ("extra_headers", "extra_query") else masked(v) for k, v in request.items()
+    }
+
+
+def _require_whole(finish_reason: str | None) -> None:
+    if finish_reason == "content_filter":
+        raise OutlastError("model_moderated", "The provider's filter cut the reply off.")
+    if finish_reason in (None, "error"):
+        raise OutlastError("model_unavailable", "The model's reply broke off before its end.")
 
 
 async def _settle(bound: Bound, reply: Any, member: str) -> None:
@@ -171,24 +196,29 @@ async def _charge(bound: Bound, usage: BaseModel | None) -> None:
 async def _chunks(
     bound: Bound, stream: "AsyncStream[ChatCompletionChunk]"
 ) -> AsyncIterator["ChatCompletionChunk"]:
-    usage, has_ended = None, False
+    usage = finish_reason = None
     try:
         with bound.provider.failures():
             async with stream:
                 async for chunk in stream:
                     usage = chunk.usage or usage
-                    has_ended = has_ended or any(c.finish_reason for c in chunk.choices or ())
+                    for choice in chunk.choices or ():
+                        finish_reason = choice.finish_reason or finish_reason
                     yield chunk
     finally:
         await _charge(bound, usage)
-    if not has_ended:
-        raise OutlastError("model_unavailable", "The model's reply broke off before its end.")
+    _require_whole(finish_reason)
 
 
 def _parsed(reply: "ChatCompletion", shape: Any) -> "ParsedChatCompletion[Any]":
     from openai import LengthFinishReasonError, omit
     from openai.lib._parsing import parse_chat_completion
 
+    message = reply.choices[0].message
+    if message.refusal:
+        raise OutlastError("model_moderated", f"The model refused: {message.refusal[:2_000]}")
+    if not message.content and not message.tool_calls:
+        raise OutlastError("model_reply_invalid", f"The reply is no {shape.__name__}: it is empty.")
     try:
         return parse_chat_completion(response_format=shape, input_tools=omit, chat_completion=reply)
     except LengthFinishReasonError:

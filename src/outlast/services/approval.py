@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 from outlast.core.codec import Codec, Json
-from outlast.core.durations import Duration, later, seconds
+from outlast.core.durations import Duration
+from outlast.core.errors import OutcomeUnknown
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label, derived_id, digest, new_id, wait_id
 from outlast.core.results import Result
@@ -66,11 +67,13 @@ class Approvals(Member):
             on_decide: A workflow with the parameter `approval`. It starts when the approval is
                 approved, rejected or expires.
         """
-        step = current_step()
         if idempotency_key is not None:
             run_id = derived_id("run", NAME, self._scope.owner, idempotency_key)
+        elif step := current_step():
+            asked = fingerprint([topic, _PAYLOAD.encode(payload)])
+            run_id = derived_id("run", step.key_for(NAME, asked))
         else:
-            run_id = derived_id("run", step.key_for(NAME, topic)) if step else new_id("run")
+            run_id = new_id("run")
         listener = on_decide.name if isinstance(on_decide, Workflow) else on_decide
         new, wait = self._asking(run_id, topic, title, payload, timeout, listener)
         if listener and (engine := self._platform.engine):
@@ -106,11 +109,15 @@ class Approvals(Member):
         *,
         topic: str | None = None,
         timeout: Duration | None = None,
+        conversation: str | None = None,
     ) -> Callable[P, Coroutine[Any, Any, Result[Gated[R]]]]:
         """Wrap a function for a model loop of your own, so that it asks first.
 
         The first call asks and is `pending`. Once a person has approved, the same call runs the
         function, and uses the approval up.
+
+        Args:
+            conversation: Whose approvals these are. By default the session's, or else the run's.
         """
         signature = Signature(function, f"function '{function.__name__}'")
         signature.require_named_parameters()
@@ -120,10 +127,16 @@ class Approvals(Member):
             name, title = topic or function.__name__, f"Approve {function.__name__}"
             step, asked = current_step(), signature.encode(arguments)
             # One conversation's approval must not let the same call through in another.
-            asker = (step.origin.session_id or step.origin.name) if step else None
+            asker = conversation or (step and (step.origin.session_id or step.origin.run_id))
             token = digest(self._scope.owner, asker, name, fingerprint(asked))
+            spent = digest(token, step.step.idempotency_key) if step else None
+            if step and step.repeated and await self._store.read(inbox.was_approved, spent):
+                raise OutcomeUnknown(
+                    f"An earlier attempt of this step used the approval of '{name}'. The call may "
+                    "have had its effect, and was not repeated."
+                )
             new, wait = self._asking(new_id("run"), name, title, asked, timeout, None, token)
-            approval = self._seen(await self._store.write(inbox.ask_or_use, new, wait))
+            approval = self._seen(await self._store.write(inbox.ask_or_use, new, wait, spent))
             if approval.status != "approved":
                 return Gated("pending" if approval.status == "pending" else "rejected", approval)
             signature.decode(approval.payload)
@@ -152,7 +165,7 @@ class Approvals(Member):
             "payload": _PAYLOAD.encode(payload),
         }
         refuse_revealed(shown, "The approval")
-        expires_at = None if timeout is None else later(now, seconds(timeout))
+        expires_at = None if timeout is None else self._after(timeout)
         request = digest(fingerprint([topic, payload, on_decide]))
         input = {**shown, "expires_at": expires_at, "on_decide": on_decide}
         new = NewRun(id=run_id, kind="workflow", name=NAME, input=input, request=request)

@@ -10,6 +10,7 @@ from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError, explain
 
 DEFAULT_PORT = 4242
+MIN_KEY = 16
 
 
 def _http(url: str) -> str:
@@ -18,7 +19,21 @@ def _http(url: str) -> str:
     return url.rstrip("/")
 
 
+def _keys(text: SecretStr) -> SecretStr:
+    if any(0 < len(key.strip()) < MIN_KEY for key in text.get_secret_value().split(",")):
+        raise ValueError(f"a key must have {MIN_KEY} characters or more")
+    return text
+
+
+def _key(text: SecretStr) -> SecretStr:
+    if "," in text.get_secret_value() or not text.get_secret_value().strip():
+        raise ValueError("it must be one key, with no comma, so that it can later be an old one")
+    return _keys(text)
+
+
 HttpUrl = Annotated[str, AfterValidator(_http)]
+Key = Annotated[SecretStr, AfterValidator(_key)]
+KeyList = Annotated[SecretStr, AfterValidator(_keys)]
 Seconds = Annotated[float, BeforeValidator(lambda given: seconds(str(given))), Field(gt=0)]
 
 
@@ -33,8 +48,8 @@ class Environment(BaseSettings):
 
     data_dir: Path = Field(Path(".outlast"), alias="OUTLAST_DATA_DIR")
     database_url: SecretStr | None = Field(None, alias="OUTLAST_DATABASE_URL")
-    secret_key: SecretStr | None = Field(None, alias="OUTLAST_SECRET_KEY", min_length=16)
-    old_secret_keys: SecretStr | None = Field(None, alias="OUTLAST_OLD_SECRET_KEYS")
+    secret_key: Key | None = Field(None, alias="OUTLAST_SECRET_KEY")
+    old_secret_keys: KeyList | None = Field(None, alias="OUTLAST_OLD_SECRET_KEYS")
     app_database_url: SecretStr | None = Field(None, alias="OUTLAST_APP_DATABASE_URL")
     storage_url: str | None = Field(None, alias="OUTLAST_STORAGE_URL")
     s3_endpoint: HttpUrl | None = Field(None, alias="OUTLAST_S3_ENDPOINT")

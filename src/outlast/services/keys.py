@@ -29,7 +29,7 @@ class Keys:
         texts = [given.get_secret_value()] if given else []
         texts += self._file.read_text().split() if self._file.exists() else []
         texts += old.get_secret_value().split(",") if old else []
-        return [text.strip().encode() for text in texts]
+        return [text.strip().encode() for text in texts if text.strip()]
 
     def rotate(self) -> None:
         """Put a new generated key first. A key that the operator gives is theirs to change."""

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 from outlast.core.contract import Capability
+from outlast.core.durations import Duration, later, seconds
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import Notice
 from outlast.core.results import Err, Ok, Result
@@ -44,6 +45,12 @@ class Member:
         """The run that makes a change, if one does."""
         where = current.get()
         return where.origin.run_id if where else None
+
+    def _after(self, duration: Duration) -> datetime:
+        try:
+            return later(self._now, seconds(duration))
+        except (ValueError, TypeError) as error:
+            raise OutlastError("request_invalid", str(error)) from None
 
     async def _enter(self, method: str) -> None:
         refuse_body(method)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import email.utils
 import importlib
+import json
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -76,6 +77,8 @@ class Provider:
             raise self.failure(None, cause) from None
         except openai.APIError as error:
             raise self.failure(None, error.body or error.message) from None
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise self.failure(None, f"its reply is not JSON ({error})") from None
 
     def failure(self, status: int | None, said: Json, wait: float | None = None) -> OutlastError:
         details = said if isinstance(said, dict) else {}

@@ -1,8 +1,11 @@
 """Receipts in the author's own database, by which a transaction knows that it has been made."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
@@ -27,7 +30,12 @@ receipts = sa.Table(
     sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
 )
 
+AT_ONCE = 10
+"""On Postgres. It leaves some of the pool to the author's other queries."""
+
+_turns: WeakKeyDictionary[sa.Engine, asyncio.Semaphore] = WeakKeyDictionary()
 _prepared: WeakSet[sa.Engine] = WeakSet()
+_inside: ContextVar[bool] = ContextVar("outlast_transaction", default=False)
 
 
 async def exactly_once(
@@ -38,8 +46,12 @@ async def exactly_once(
 ) -> object:
     step, engine = current_step(), ambient.database.engine
     key = step.key_for(signature.label, fingerprint([args, kwargs])) if step else new_id("tx")
-    await _prepare(engine)
-    async with engine.begin() as connection:
+    if _inside.get():
+        problem = f"The {signature.label} was called inside another. Call a plain function."
+        raise UsageError(problem)
+    # They queue here with no deadline, which neither the pool nor SQLite's lock would allow.
+    room = asyncio.Semaphore(1 if engine.dialect.name == "sqlite" else AT_ONCE)
+    async with _turns.setdefault(engine.sync_engine, room), _begun(engine) as connection:
         # The receipt goes first: a second attempt that overlaps this one waits here for its end.
         row = (await connection.run_sync(insert, receipts)).values(
             key=key, created_at=datetime.now(UTC)
@@ -61,7 +73,11 @@ async def _perform(
     # Joined to the outer transaction, so the author's own commit() cannot part it from the receipt.
     options = {"expire_on_commit": False, "join_transaction_mode": "rollback_only"}
     async with AsyncSession(connection, **options) as session:  # type: ignore[arg-type]
-        value = await work(session)
+        outside = _inside.set(True)
+        try:
+            value = await work(session)
+        finally:
+            _inside.reset(outside)
         if not connection.in_transaction():
             raise UsageError(f"The {signature.label} rolled back. Raise an exception instead.")
         await session.commit()
@@ -70,9 +86,12 @@ async def _perform(
     return result
 
 
-async def _prepare(engine: AsyncEngine) -> None:
+@asynccontextmanager
+async def _begun(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
     if engine.sync_engine not in _prepared:
         async with engine.begin() as connection:
             await connection.run_sync(lock, ["receipts"])
             await connection.execute(CreateTable(receipts, if_not_exists=True))
         _prepared.add(engine.sync_engine)
+    async with engine.begin() as connection:
+        yield connection

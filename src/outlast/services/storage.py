@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from outlast.core.codec import Codec, dumps
-from outlast.core.durations import Duration, later, seconds
+from outlast.core.durations import Duration
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import new_id
 from outlast.core.runs import Page
@@ -118,7 +118,7 @@ class Bucket(Member):
     async def list(
         self, prefix: str = "", *, cursor: str | None = None, limit: int = PAGE
     ) -> Page[StoredObject]:
-        return await self._store.read(objects.search, self._shelf, prefix, cursor, limit)
+        return await self._store.read(objects.search, self._shelf, prefix or "", cursor, limit)
 
     @operation
     async def remove(self, key: str) -> bool:
@@ -149,7 +149,7 @@ class Bucket(Member):
         return Shelf(WORKSPACE if self._shared else self._scope.owner, self.name)
 
     def _signed(self, method: Literal["GET", "PUT"], key: str, lifetime: Duration) -> str:
-        shelf, expires_at = self._shelf, later(self._now, seconds(lifetime))
+        shelf, expires_at = self._shelf, self._after(lifetime)
         query = {"agent": shelf.owner, "bucket": shelf.bucket, "key": key}
         return self._platform.links.sign(
             SIGNED_PATH, [method, *query.values()], expires_at, **query

@@ -60,6 +60,7 @@ class Workflows(Member):
         async def schedule() -> Json:
             new = {"workflow": name, "input": _encoded(input), "cron": cron, "timezone": timezone}
             label = id or f"{name}-{fingerprint(new)}"
+            refuse_revealed(label, "A schedule's id")
             if engine := self._platform.engine:
                 return await Schedules(engine).set(label, **new)
             return await self._platform.remote.call("PUT", _schedule_path(label), new)

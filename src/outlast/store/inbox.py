@@ -17,15 +17,23 @@ def ask(tx: Tx, new: NewRun, wait: Wait) -> Wait:
     return waits.get(tx, wait.id)
 
 
-def ask_or_use(tx: Tx, new: NewRun, wait: Wait) -> Wait:
-    """The approval that has this one's token, or else this one. A closed one is given only once."""
+def ask_or_use(tx: Tx, new: NewRun, wait: Wait, spent: str | None) -> Wait:
+    """The approval that has this one's token, or else this one.
+
+    A closed one is given only once: its token then becomes `spent`.
+    """
     lock(tx, [wait.token or ""])
     for earlier in waits.where(tx, table.c.token == wait.token, table.c.kind == "approval"):
         is_late = earlier.expires_at is not None and earlier.expires_at <= wait.created_at
         if earlier.status != "pending" or is_late:
-            tx.execute(table.update().where(table.c.id == earlier.id).values(token=None))
+            tx.execute(table.update().where(table.c.id == earlier.id).values(token=spent))
         return earlier
     return ask(tx, new, wait)
+
+
+def was_approved(tx: Tx, token: str | None) -> bool:
+    answered = waits.where(tx, table.c.token == token, table.c.status == "answered")
+    return any(wait.answer["approved"] for wait in answered)
 
 
 def get(tx: Tx, wait_id: str) -> Wait:

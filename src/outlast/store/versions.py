@@ -29,6 +29,7 @@ class Version(Record):
     author: str | None
     created_at: datetime
     published_at: datetime | None
+    """None for a draft, and for a version that was rolled back."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,9 @@ def add(
 
 def make_current(tx: Tx, address: Address, version: Version, now: datetime) -> Version:
     withdraw(tx, address)
+    # Going back disowns the later versions, so that no other rollback returns to them.
+    later = versions.update().where(address.rows, versions.c.version > version.version)
+    tx.execute(later.values(published_at=None))
     marks = {"current": True, "published_at": version.published_at or now}
     this = versions.update().where(address.rows, versions.c.version == version.version)
     tx.execute(this.values(marks))
@@ -106,7 +110,7 @@ def withdraw(tx: Tx, address: Address) -> bool:
 
 
 def previous(tx: Tx, address: Address) -> Version | None:
-    """What a rollback returns to: the newest earlier version that was ever current."""
+    """What a rollback returns to: the newest earlier version that was not itself rolled back."""
     rows = versions.select().where(address.rows, versions.c.published_at.is_not(None))
     if present := get(tx, address):
         rows = rows.where(versions.c.version < present.version)
