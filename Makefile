@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FRONTEND := tests/kit/frontend
 
 .PHONY: dev test test-slow lint format docs bench
 
 dev: .venv/.installed
 	$(BIN)/outlast dev examples/support
 
-test: lint
+test: lint $(FRONTEND)/node_modules
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 test-slow: .venv/.installed
@@ -32,3 +33,9 @@ bench: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@
+
+# The official AG-UI client. Without npm, the tests that need it skip.
+$(FRONTEND)/node_modules: $(FRONTEND)/package.json
+	if command -v npm >/dev/null; then \
+	  npm install --prefix $(FRONTEND) --silent --no-package-lock --no-audit --no-fund && touch $@; \
+	fi

@@ -36,6 +36,19 @@ def calls(name, arguments=None, *, id="call_1", **members):
     return [delta(tool_calls=[head], **members), *pieces, delta("tool_calls"), USAGE]
 
 
+def calls_all(*asked):
+    """Several calls in one turn, each a name and its arguments."""
+    pieces = [
+        {
+            "index": n,
+            "id": f"call_{n}",
+            "function": {"name": name, "arguments": json.dumps(arguments)},
+        }
+        for n, (name, arguments) in enumerate(asked)
+    ]
+    return [delta(tool_calls=pieces), delta("tool_calls"), USAGE]
+
+
 def fault_in(messages):
     owed, seen = [], set()
     for message in messages:
@@ -67,7 +80,7 @@ class Provider:
         """A function from a request to its reply, for when the script is used up."""
         self._script = deque()
         handler = type("Handler", (_Handler,), {"provider": self})
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        self._server = _Server(("127.0.0.1", 0), handler)
         self.env = {
             "MODEL_PROVIDER_BASE_URL": f"http://127.0.0.1:{self._server.server_port}/v1",
             "OUTLAST_MODEL": "test-model",
@@ -76,6 +89,13 @@ class Provider:
 
     def script(self, *replies):
         self._script += replies
+
+    def reset(self):
+        self.requests, self.times, self.keys, self.respond = [], [], [], None
+        self._script.clear()
+
+    def texts(self, number=-1):
+        return [text for _, text in self.seen(number)]
 
     def seen(self, number=-1):
         """A request's conversation as (role, text) pairs, with a call shown by its tool's name."""
@@ -97,6 +117,10 @@ class Provider:
         if self._script:
             return self._script.popleft()
         return self.respond(request) if self.respond else Plain(400, {"error": "off script"})
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
 
 
 class _Handler(BaseHTTPRequestHandler):

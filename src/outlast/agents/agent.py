@@ -1,23 +1,113 @@
-"""`Agent`: a model, its tools, and which of them need a person's approval."""
+"""`Agent` and `Subagent`: a model, its tools, and which of them need a person's approval."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+
+from pydantic import BaseModel
 
 from outlast.agents.instructions import Instructions
-from outlast.agents.tools import Tool
+from outlast.agents.limits import Limits
+from outlast.agents.tools import AnyTool
+from outlast.agents.toolsets import files as file_tools
+from outlast.agents.toolsets.children import SubagentTool, WorkflowTool
+from outlast.agents.toolsets.langchain import LangChainTool, is_langchain_tool
+from outlast.agents.toolsets.mcp import McpServer
+from outlast.agents.toolsets.planning import write_todos
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
+from outlast.durable.workflows import Workflow
 
 
-class Agent:
+class Role:
+    """What an agent and a subagent both have."""
+
+    def __init__(
+        self,
+        label: str,
+        name: str,
+        description: str,
+        tools: Iterable[object],
+        interrupt_on: Mapping[str, bool] | None,
+        instructions: Instructions,
+    ) -> None:
+        self.name = name
+        self.label = label
+        self.description = description
+        self.prompt_key = checked_label("A prompt's key", instructions.key or name)
+        self.prompt_variables = dict(instructions.variables)
+        self.tools: dict[str, AnyTool] = {}
+        self.servers: list[McpServer] = []
+        for given in _listed(tools, f"The tools of the {label}"):
+            self._add(given)
+        gates = interrupt_on or {}
+        if not isinstance(gates, Mapping) or not all(type(v) is bool for v in gates.values()):
+            raise UsageError('interrupt_on maps tool names to True or False: {"refund": True}.')
+        self.interrupt_on = dict(gates)
+
+    def require_gated(self, tools: Iterable[str]) -> None:
+        """A typo in `interrupt_on` would let the tool run unasked, so none is passed over."""
+        if unknown := self.interrupt_on.keys() - (known := list(tools)):
+            raise UsageError(
+                f"The {self.label} has {min(unknown)!r} in interrupt_on, but no such tool. "
+                f"Its tools are: {', '.join(known) or 'none'}."
+            )
+
+    def _add(self, given: object) -> None:
+        if isinstance(given, McpServer):
+            self.servers.append(given)
+            return
+        if isinstance(given, Workflow):
+            given = WorkflowTool(given)
+        elif is_langchain_tool(given):
+            given = LangChainTool(given)
+        if not isinstance(given, AnyTool):
+            shown = getattr(given, "__name__", repr(given))
+            raise UsageError(f"The {self.label} lists {shown} as a tool. Put @tool above it.")
+        if self.tools.setdefault(given.name, given) is not given:
+            raise UsageError(f"The {self.label} has two tools named '{given.name}'.")
+
+
+class Subagent(Role):
+    """A helper to which an agent hands tasks. Each is a child run with a fresh context.
+
+    Args:
+        name: The name of the tool that calls it, and the key of its brief among the prompts.
+        description: When to use it, for the agent's model to read.
+        model: By default the agent's.
+        instructions: The first version of its brief, or else which prompt that is.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        description: str,
+        tools: Sequence[object] = (),
+        model: str | None = None,
+        interrupt_on: Mapping[str, bool] | None = None,
+        instructions: Instructions | str | None = None,
+    ) -> None:
+        label = f"subagent '{checked_name('a subagent', name)}'"
+        self.model = None if model is None else _checked_model(label, model)
+        self.brief = instructions.strip() if isinstance(instructions, str) else None
+        chosen = instructions if isinstance(instructions, Instructions) else Instructions()
+        super().__init__(label, name, description, tools, interrupt_on, chosen)
+
+
+class Agent(Role):
     """
     Args:
         name: The same as its folder's. Clients pass it as the model.
         model: A binding from `outlast.toml`, `default`, or a provider's model id.
-        tools: Functions that are decorated with `@tool`.
+        tools: Functions with `@tool` or `@workflow`, LangChain tools, and `mcp_tools(...)`.
         interrupt_on: The tools, by name, each call of which waits for an approval.
         instructions: Which published prompt is its instruction, and its variables.
         description: What the manifest says about it.
+        subagents: Helpers, each of which is one more tool.
+        limits: The budget for one message.
+        output: A Pydantic model that its answer has to fit.
+        editable_state: The keys of the shared state that a client may set.
+        files: Whether it has the file tools.
+        planning: Whether it has the to-do tool.
     """
 
     def __init__(
@@ -25,43 +115,72 @@ class Agent:
         *,
         name: str,
         model: str = "default",
-        tools: Sequence[Tool[..., Any]] = (),
+        tools: Sequence[object] = (),
         interrupt_on: Mapping[str, bool] | None = None,
         instructions: Instructions | None = None,
         description: str = "",
+        subagents: Sequence[Subagent] = (),
+        limits: Limits | None = None,
+        output: type[BaseModel] | None = None,
+        editable_state: Sequence[str] = (),
+        files: bool = True,
+        planning: bool = True,
     ) -> None:
-        self.name = checked_name("an agent", name)
-        if not isinstance(model, str) or not model:
-            raise UsageError(f"The model of the agent '{name}' must be a name, such as 'default'.")
-        self.model = model
-        self.description = description
+        label = f"agent '{checked_name('an agent', name)}'"
         if not isinstance(instructions, Instructions | None):
             raise UsageError(
-                f"Write the instruction of the agent '{name}' in prompts/{name}.md. instructions= "
+                f"Write the instruction of the {label} in prompts/{name}.md. instructions= "
                 "takes Instructions(key=, variables=), from outlast.agents."
             )
-        given = instructions or Instructions()
-        self.prompt_key = checked_label("A prompt's key", given.key or name)
-        self.prompt_variables = dict(given.variables)
-        self.tools: dict[str, Tool[..., Any]] = {}
-        if not isinstance(tools, Iterable):
-            raise UsageError(f"The tools of the agent '{name}' must be a list.")
-        for tool in tools:
-            if not isinstance(tool, Tool):
-                label = getattr(tool, "__name__", repr(tool))
-                raise UsageError(f"The agent '{name}' lists {label} as a tool. Put @tool above it.")
-            if self.tools.setdefault(tool.name, tool) is not tool:
-                raise UsageError(f"The agent '{name}' has two tools named '{tool.name}'.")
-        self.interrupt_on = self._checked_gates(interrupt_on or {})
+        if not isinstance(limits, Limits | None):
+            raise UsageError("limits= takes Limits(turns=, ...), from outlast.agents.")
+        if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
+            raise UsageError(f"The output of the {label} must be a Pydantic model's class.")
+        super().__init__(
+            label, name, description, tools, interrupt_on, instructions or Instructions()
+        )
+        self.model = _checked_model(label, model)
+        self.limits = limits or Limits()
+        self.output = output
+        self.editable_state = frozenset(_listed(editable_state, "editable_state"))
+        self.files, self.planning = files, planning
+        self.subagents: dict[str, Subagent] = {}
+        for subagent in _listed(subagents, f"The subagents of the {label}"):
+            self._enlist(subagent)
+        for role in self.roles:
+            if not role.servers:  # Otherwise its tools are known only once it is connected.
+                role.require_gated([*role.tools, *self.built_in(role)])
 
-    def _checked_gates(self, gates: Mapping[str, bool]) -> dict[str, bool]:
-        # A typo here would let the tool run unasked, so nothing is passed over.
-        if not isinstance(gates, Mapping) or not all(type(v) is bool for v in gates.values()):
-            raise UsageError('interrupt_on maps tool names to True or False: {"refund": True}.')
-        for name in gates:
-            if name not in self.tools:
-                raise UsageError(
-                    f"The agent '{self.name}' has {name!r} in interrupt_on, but no such tool. "
-                    f"Its tools are: {', '.join(self.tools) or 'none'}."
-                )
-        return dict(gates)
+    @property
+    def roles(self) -> list[Role]:
+        return [self, *self.subagents.values()]
+
+    @property
+    def briefs(self) -> dict[str, str]:
+        """The prompts whose first version stands in the code."""
+        return {sub.prompt_key: sub.brief for sub in self.subagents.values() if sub.brief}
+
+    def built_in(self, role: Role) -> dict[str, AnyTool]:
+        tools: list[AnyTool] = [*file_tools.TOOLS] if self.files else []
+        tools += [write_todos] if self.planning and role is self else []
+        return {tool.name: tool for tool in tools}
+
+    def _enlist(self, subagent: object) -> None:
+        if not isinstance(subagent, Subagent):
+            raise UsageError("subagents= takes a list of Subagent(...), from outlast.agents.")
+        if subagent.name == self.prompt_key:
+            raise UsageError(f"The {subagent.label} is named like its agent's prompt. Rename it.")
+        self._add(SubagentTool(subagent.name, subagent.description))
+        self.subagents[subagent.name] = subagent
+
+
+def _checked_model(label: str, model: object) -> str:
+    if not isinstance(model, str) or not model:
+        raise UsageError(f"The model of the {label} must be a name, such as 'default'.")
+    return model
+
+
+def _listed(given: Iterable[object], what: str) -> list[object]:
+    if isinstance(given, str | BaseModel) or not isinstance(given, Iterable):
+        raise UsageError(f"{what} must be a list.")
+    return list(given)

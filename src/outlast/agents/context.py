@@ -3,20 +3,22 @@
 import asyncio
 import functools
 import itertools
-import json
 from dataclasses import dataclass
 
-from outlast.agents.turn import Briefing, Equipped, Ruling, TurnRecord, call_model
-from outlast.core.codec import Json
-from outlast.core.errors import FatalError, OutcomeUnknown
+from outlast.agents.assignment import Assignment
+from outlast.agents.calls import Use
+from outlast.agents.compaction import compact
+from outlast.agents.records import Summary, TurnRecord, Verdict
+from outlast.agents.turn import Place, call_model
 from outlast.core.events import MessageAdded, ToolCalled, ToolReturned, Usage
 from outlast.core.ids import derived_id
 from outlast.core.messages import Cost, Message, ToolCall
-from outlast.durable.approvals import Decision, decision_on
 from outlast.durable.body import Body
-from outlast.durable.commands import Pause, Work
+from outlast.durable.commands import Work
 
 MODEL_RETRIES = 4
+MAX_COMPACTIONS = 3
+"""Before one turn."""
 
 
 @dataclass(frozen=True)
@@ -31,26 +33,17 @@ class Turn:
     message: Message
     cost: Cost
     results: list[Message]
-    """One for each of the message's tool calls."""
+    for_client: list[ToolCall]
+    """The calls that have no result, because the chat client is to give it."""
+    verdict: Verdict | None
+    """Set for an answer that has to have a shape."""
 
 
 class Context:
-    def __init__(
-        self,
-        body: Body,
-        equipped: Equipped,
-        *,
-        tip: str | None,
-        briefing: Briefing,
-        system: str,
-        max_turns: int,
-    ) -> None:
-        self.max_turns = max_turns
+    def __init__(self, body: Body, assignment: Assignment) -> None:
         self._body = body
-        self._equipped = equipped
-        self._tip = tip
-        self._briefing = briefing
-        self._system = system
+        self._assignment = assignment
+        self._tip = assignment.setup.after
         self._messages = itertools.count(1)
         self._turns = itertools.count(1)
         self._last_turn = ""
@@ -69,105 +62,71 @@ class Context:
     async def turn(self, *, history: HistoryRef) -> Turn:
         """Call the model once, then the tools that it asks for, in parallel and behind gates."""
         number, id = next(self._turns), self._next_id()
-        record: TurnRecord = await self._body.issue(
-            Work(
-                kind="turn",
-                name="turn",
-                fingerprint=str(number),
-                input={"after": history.tip},
-                perform=functools.partial(
-                    call_model, self._equipped, history.tip, self._briefing, self._system, id
-                ),
-                decode=TurnRecord.model_validate,
-                effect="read",
-                retries=MODEL_RETRIES,
-                retry_any_error=False,
-            )
-        )
-        message, self._last_turn = record.message, f"turn:{number}:1"
+        record = await self._call_within_window(number, history, id)
+        message = record.message
         self._body.emit(Usage(model=message.model or "", cost=record.cost))
-        if message.text.strip() or message.tool_calls:
+        if not message.is_empty:
             message = self._linked(message, id)
             self._body.emit(MessageAdded(message=message))
         uses = [
-            self._use(call, ruling, f"{number}.{index}")
+            Use(self._body, self._assignment, call, ruling, f"{number}.{index}")
             for index, (call, ruling) in enumerate(
                 zip(message.tool_calls, record.rulings, strict=True)
             )
         ]
-        return Turn(message, record.cost, list(await asyncio.gather(*uses)))
+        results = await asyncio.gather(*map(self._use, uses))
+        owed = [use.call for use, result in zip(uses, results, strict=True) if result is None]
+        return Turn(message, record.cost, list(filter(None, results)), owed, record.verdict)
 
     def blame_last_turn(self, error: Exception) -> Exception:
         """Mark an error, so that a retry of the run that it ends calls the model again."""
         self._body.blame(error, self._last_turn)
         return error
 
-    async def _use(self, call: ToolCall, ruling: Ruling, place: str) -> Message:
-        self._body.emit(ToolCalled(call=call))
-        content, is_error = await self._result(call.name, ruling, place)
-        result = Message(role="tool", tool_call_id=call.id, content=content, is_error=is_error)
-        result = self._linked(result, self._next_id())
-        self._body.emit(ToolReturned(name=call.name, message=result))
-        return result
+    async def _call_within_window(self, number: int, history: HistoryRef, id: str) -> TurnRecord:
+        spare = MAX_COMPACTIONS
+        while (record := await self._call(Place(number, history.tip, id, spare > 0))) is None:
+            history, spare = await self._compact(history), spare - 1
+        return record
 
-    async def _result(self, name: str, ruling: Ruling, place: str) -> tuple[str, bool]:
-        """What the model is told of a call, and whether that is an error."""
-        if ruling.problem:
-            return ruling.problem, True
-        arguments, preface = ruling.arguments, ""
-        if ruling.gated:
-            decision = await self._approval(name, arguments, place)
-            if decision.status == "rejected":
-                why = f" The reason: {decision.reason}" if decision.reason else ""
-                return f"A person rejected this call, so it did not run.{why}", True
-            if decision.payload != arguments:
-                arguments = decision.payload
-                preface = f"A person changed the arguments to {_text(arguments)}. The result:\n"
-        try:
-            return preface + _text(await self._step(name, arguments, ruling, place)), False
-        except OutcomeUnknown as error:
-            return preface + error.message, True
-        except Exception as error:
-            return f"{preface}The tool failed with {type(error).__name__}: {error}", True
-
-    async def _approval(self, name: str, arguments: Json, place: str) -> Decision:
-        tool = self._equipped.agent.tools.get(name)
-        pause = Pause(
-            kind="approval",
-            name="approval",
-            fingerprint=place,
-            input={"topic": name, "payload": arguments},
-            title=f"Approve {name}",
-            topic=name,
-            payload=arguments,
-            decode=decision_on(arguments),
+    async def _call(self, place: Place) -> TurnRecord | None:
+        work = Work(
+            kind="turn",
+            name="turn",
+            fingerprint=str(place.number),
+            input={"after": place.tip},
+            perform=functools.partial(call_model, self._assignment, place),
+            decode=lambda value: value and TurnRecord.model_validate(value),
+            effect="read",
+            retries=MODEL_RETRIES,
+            retry_any_error=False,
         )
-        if tool:
-            pause.schema, pause.check = tool.spec.parameters, tool.signature.encode
-        decision: Decision = await self._body.issue(pause)
-        return decision
+        record: TurnRecord | None = await self._body.issue(work)
+        self._last_turn = work.id
+        return record
 
-    async def _step(self, name: str, arguments: Json, ruling: Ruling, place: str) -> Json:
-        tool = self._equipped.agent.tools.get(name)
-
-        async def perform() -> Json:
-            if tool is None:
-                raise FatalError(f"The tool '{name}' has been removed, so it did not run.")
-            return await tool.perform(arguments)
-
-        return await self._body.issue(
+    async def _compact(self, history: HistoryRef) -> HistoryRef:
+        summary: Summary = await self._body.issue(
             Work(
-                kind="tool",
-                name=name,
-                fingerprint=place,
-                input=arguments,
-                perform=perform,
-                effect="once" if tool and tool.effect == "once" else ruling.effect,
-                retries=tool.retries if tool else 0,
+                name="compact",
+                input={"after": history.tip},
+                perform=functools.partial(compact, self._assignment, history.tip),
+                decode=Summary.model_validate,
+                effect="read",
+                retries=MODEL_RETRIES,
                 retry_any_error=False,
-                timeout=tool.timeout if tool else None,
             )
         )
+        self._body.emit(Usage(model=summary.message.model or "", cost=summary.cost))
+        self.add(summary.message)
+        return self.history
+
+    async def _use(self, use: Use) -> Message | None:
+        self._body.emit(ToolCalled(call=use.call))
+        if result := await use.result():
+            result = self._linked(result, self._next_id())
+            self._body.emit(ToolReturned(name=use.call.name, message=result))
+        return result
 
     def _next_id(self) -> str:
         return derived_id("msg", self._body.origin.run_id, next(self._messages))
@@ -176,7 +135,3 @@ class Context:
         linked = message.model_copy(update={"id": id, "parent_id": self._tip})
         self._tip = id
         return linked
-
-
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

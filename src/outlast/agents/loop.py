@@ -4,32 +4,39 @@ Stored runs replay through this. A change to its order of calls needs a new `VER
 old behaviour kept for the runs that recorded the old one.
 """
 
-from outlast.agents.context import Context
+from outlast.agents.context import Context, Turn
+from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 
 VERSION = 1
-MAX_TURNS = 250
-MAX_EMPTY_REPLIES = 3
+MAX_MISSES = 3
+"""Replies in a row that are empty, or have the wrong shape."""
 
 
-async def default_loop(message: Message, ctx: Context) -> str:
-    empty = 0
-    for _ in range(ctx.max_turns):
-        reply = (await ctx.turn(history=ctx.history)).message
-        if reply.tool_calls:
-            empty = 0
-        elif reply.text.strip():
-            return reply.text
-        elif (empty := empty + 1) == MAX_EMPTY_REPLIES:
-            error = OutlastError(
-                "model_reply_empty",
-                f"The model replied with nothing {empty} times in a row (it ended the last reply "
-                f"as '{reply.completion}'). Try another model, or a higher output limit.",
-            )
-            raise ctx.blame_last_turn(error)
-    raise OutlastError(
-        "turn_limit_exceeded",
-        f"The agent made {ctx.max_turns} model calls for one message and had no answer yet. Its "
-        "work is kept, so in a session another message lets it go on.",
+async def default_loop(message: Message, ctx: Context) -> Json:
+    """It needs no bound of its own: each turn is claimed from the agent's limits."""
+    misses = 0
+    while True:
+        turn = await ctx.turn(history=ctx.history)
+        reply, fault = turn.message, turn.verdict and turn.verdict.fault
+        if reply.tool_calls and not turn.for_client:
+            misses = 0
+        elif turn.for_client or (reply.text.strip() and not fault):
+            return turn.verdict.output if turn.verdict else reply.text
+        elif (misses := misses + 1) == MAX_MISSES:
+            raise ctx.blame_last_turn(_given_up(turn))
+        elif fault:
+            complaint = f"{fault}\nAnswer again, with only the JSON."
+            ctx.add(Message(role="user", source="correction", content=complaint))
+
+
+def _given_up(turn: Turn) -> OutlastError:
+    if turn.verdict:
+        problem = f"The model gave no answer of the right shape in {MAX_MISSES} tries."
+        return OutlastError("model_reply_invalid", f"{problem} {turn.verdict.fault}")
+    return OutlastError(
+        "model_reply_empty",
+        f"The model replied with nothing {MAX_MISSES} times in a row (it ended the last reply as "
+        f"'{turn.message.completion}'). Try another model, or a higher output limit.",
     )

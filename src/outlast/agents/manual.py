@@ -4,7 +4,8 @@ import itertools
 import json
 import re
 
-from outlast.agents.models import Prompt, Reply, Stream, ToolSpec
+from outlast.agents.models import Prompt, Reply, Stream
+from outlast.agents.records import ToolSpec
 from outlast.core.codec import Json
 from outlast.core.messages import Message, ToolCall
 
@@ -19,6 +20,9 @@ _KEY = re.compile(r"(?:^|\s)(\w+)=")
 class ManualModel:
     def __str__(self) -> str:
         return "manual (a stand-in, not an AI: you type the tool calls)"
+
+    async def window(self) -> None:
+        return None
 
     async def reply(self, prompt: Prompt, stream: Stream) -> Reply:
         last = prompt.messages[-1]

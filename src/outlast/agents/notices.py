@@ -1,22 +1,49 @@
-"""The text with which a chat reply ends when its run waits, and knowing it when it comes back."""
+"""How a chat reply names its run, and knowing the run when the reply comes back as history.
+
+A reply that ends because its run waits has a notice. One that calls a client's tool has the id.
+"""
 
 import re
 from collections.abc import Sequence
 
-from outlast.core.runs import Wait
+from outlast.core.codec import Json
+from outlast.core.messages import Message
+from outlast.core.runs import FOR_PEOPLE, Wait
 
-_NOTICE = re.compile(r"\[Waiting for a person: [^\n]{0,1000}?Run (run_[0-9a-f]{24})\.\]")
+_NOTICE = re.compile(r"\[Waiting(?: for a person)?: [^\n]{0,1000}?Run (run_[0-9a-f]{24})\.\]")
+_CALL = re.compile(r"call_([0-9a-f]{24})_\d+_\d+")
 
 
 def notice(run_id: str, waits: Sequence[Wait]) -> str:
+    if question := sole_question(waits):
+        asked = dict.fromkeys((waits[0].title, question["question"]))
+        options = f" ({' / '.join(question['options'])})" if question["options"] else ""
+        waiting = f"[Waiting for a person: your next message is the answer. Run {run_id}.]"
+        return f"{' '.join(asked)}{options}\n\n{waiting}"
     titles = "; ".join(" ".join(wait.title.split())[:200] for wait in waits[:3])
     more = f" and {len(waits) - 3} more" if len(waits) > 3 else ""
+    if waits[0].kind not in FOR_PEOPLE:
+        return f"[Waiting: {titles}{more}. This goes on by itself. Run {run_id}.]"
     return f"[Waiting for a person: {titles}{more}. This goes on once they answer. Run {run_id}.]"
 
 
-def named_run(text: str) -> str | None:
-    found = _NOTICE.search(text)
-    return found and found[1]
+def sole_question(waits: Sequence[Wait]) -> Json:
+    """The question that a message would answer: the first, if each wait is a single one."""
+    is_all = all(wait.kind == "question" and len(wait.payload["questions"]) == 1 for wait in waits)
+    return waits[0].payload["questions"][0] if waits and is_all else None
+
+
+def client_call_id(run_id: str, turn: int, index: int) -> str:
+    return f"call_{run_id.removeprefix('run_')}_{turn}_{index}"
+
+
+def named_run(message: Message) -> str | None:
+    if message.role != "assistant":
+        return None
+    if found := _NOTICE.search(message.content):
+        return found[1]
+    calls = (_CALL.fullmatch(call.id) for call in message.tool_calls)
+    return next((f"run_{call[1]}" for call in calls if call), None)
 
 
 def without_notice(text: str) -> str:

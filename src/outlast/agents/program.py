@@ -1,98 +1,93 @@
 """An agent as something that the engine can run: one run handles one message."""
 
+import functools
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from outlast.agents import loop
+from outlast.agents.agent import Agent
+from outlast.agents.assignment import Assignment, Equipment, role_for
 from outlast.agents.context import Context
-from outlast.agents.turn import Briefing, Equipped
-from outlast.core.codec import Codec, Json, Record
+from outlast.agents.records import HEAD, AgentInput, Home, Setup
+from outlast.agents.toolsets.files import SPILL_OVER
+from outlast.core import areas
+from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError, explain
-from outlast.core.messages import Message
+from outlast.core.journal import Origin
 from outlast.core.runs import Concurrency, RunKind
 from outlast.durable.commands import Work
-from outlast.durable.scope import require_body, require_step
-from outlast.store import ledger, versions
+from outlast.durable.scope import require_body
+from outlast.store import ledger, spending, versions
+from outlast.store.database import Tx
 from outlast.store.versions import Address
 
-HEAD = "head"
-MAX_MESSAGES = 10_000
-
 _INPUT = Codec[Json](Json, "The agent's input")
-
-
-class AgentInput(Record):
-    """A run's input. This is a stored format."""
-
-    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
-    """Only those that the session does not have yet."""
-    after: str | None = HEAD
-    """The message that they follow: an id, the session's latest when the run begins, or none."""
-    system: str = ""
-    """The caller's own system text."""
-
-
-class Setup(Briefing):
-    """The first step's journal entry. This is a stored format."""
-
-    loop_version: int
-    max_turns: int
-    after: str | None
+_IMAGE = re.compile(r"https?://|data:image/[\w.+-]+;base64,", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class AgentProgram:
-    equipped: Equipped
+    agent: Agent
+    equipment: Equipment
     kind: RunKind = "agent"
     concurrency: Concurrency = "concurrent"
 
     @property
     def name(self) -> str:
-        return self.equipped.agent.name
+        return self.agent.name
 
     def validate(self, input: object) -> Json:
         given = input if isinstance(input, AgentInput) else _from_author(input)
-        if not any(last.role == "user" and last.content.strip() for last in given.messages[-1:]):
-            problem = "The last of the messages must be the user's, and not be empty."
+        if not any(last.is_input and not last.is_empty for last in given.messages[-1:]):
+            problem = (
+                "The last of the messages must be the user's and not empty, or a tool's result."
+            )
+            raise OutlastError("request_invalid", problem)
+        if not all(_IMAGE.match(url) for message in given.messages for url in message.images):
+            problem = "An image must be an http(s) URL, or a data: URL of an image in base64."
             raise OutlastError("request_invalid", problem)
         return _INPUT.encode(given.model_dump(exclude_defaults=True))
 
     def prepare(self, input: Json) -> Callable[[], Awaitable[Json]]:
         given = AgentInput.model_validate(input)
 
-        async def set_up() -> Json:
-            after, session_id = given.after, require_step().origin.session_id
-            read, key = self.equipped.database.read, self.equipped.agent.prompt_key
-            if after == HEAD:
-                after = session_id and await read(ledger.head, self.name, session_id)
-            published = await read(versions.get, Address("prompts", self.name, key))
-            return Setup(
-                loop_version=loop.VERSION,
-                max_turns=loop.MAX_TURNS,
-                prompt_key=key,
-                prompt_version=published.version if published else None,
-                after=after,
-            ).model_dump()
-
         async def main() -> Json:
             body = require_body("An agent")
+            set_up = functools.partial(
+                self.equipment.database.read, self._set_up, given, body.origin
+            )
             setup: Setup = await body.issue(
                 Work(name="setup", perform=set_up, decode=Setup.model_validate, effect="read")
             )
-            ctx = Context(
-                body,
-                self.equipped,
-                tip=setup.after,
-                briefing=setup,
-                system=given.system,
-                max_turns=setup.max_turns,
-            )
+            ctx = Context(body, Assignment(self.agent, self.equipment, given, setup))
             added = [ctx.add(message) for message in given.messages]
             return await loop.default_loop(added[-1], ctx)
 
         return main
+
+    def _set_up(self, tx: Tx, given: AgentInput, origin: Origin) -> Json:
+        after, key = given.after, role_for(self.agent, given).prompt_key
+        if after == HEAD:
+            after = origin.session_id and ledger.head(tx, self.name, origin.session_id)
+        published = versions.get(tx, Address("prompts", self.name, key))
+        return Setup(
+            loop_version=loop.VERSION,
+            after=after,
+            home=given.home or _home(tx, origin),
+            prompt_key=key,
+            prompt_version=published.version if published else None,
+            spill_over=SPILL_OVER if self.agent.files else None,
+        ).model_dump()
+
+
+def _home(tx: Tx, origin: Origin) -> Home:
+    own = areas.of(origin.run_id, origin.session_id)
+    parent = [] if origin.session_id else spending.lineage(tx, origin.run_id)[1:2]
+    by_workflow = any(run.kind == "workflow" for run in parent)
+    return Home(files=areas.WORKFLOWS if by_workflow else own, state=own)
 
 
 def _from_author(input: object) -> AgentInput:

@@ -19,18 +19,12 @@ class ProviderModel:
     def __str__(self) -> str:
         return f"{self.bound.model} at {urlsplit(self.bound.provider.base_url).hostname}"
 
+    async def window(self) -> int | None:
+        bound = self.bound
+        return bound.window or await asyncio.to_thread(bound.provider.window, bound.model)
+
     async def reply(self, prompt: Prompt, stream: Stream) -> Reply:
-        provider, model = self.bound.provider, self.bound.model
-        system = [{"role": "system", "content": prompt.system}] if prompt.system else []
-        request = {
-            **self.bound.options,
-            "model": model,
-            "messages": system + [self._spelled(message) for message in prompt.messages],
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if prompt.tools:
-            request["tools"] = [{"type": "function", "function": vars(t)} for t in prompt.tools]
+        provider, model, request = self.bound.provider, self.bound.model, self._request(prompt)
         assembly = Assembly(stream)
         try:
             await self._complete(request, assembly)
@@ -38,6 +32,29 @@ class ProviderModel:
             raise provider.failure(None, f"its reply is not a chat completion ({error})") from None
         message = assembly.message(model)
         return Reply(message, await asyncio.to_thread(provider.cost, model, assembly.usage))
+
+    def _request(self, prompt: Prompt) -> dict[str, Json]:
+        system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        request = {
+            **self.bound.options,
+            "model": self.bound.model,
+            "messages": system + [self._spelled(message) for message in prompt.messages],
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if prompt.tools:
+            request["tools"] = [{"type": "function", "function": dict(t)} for t in prompt.tools]
+        if prompt.must_call:
+            request["tool_choice"] = "required"
+        if prompt.answer_schema is not None:
+            shape = {"name": "answer", "schema": prompt.answer_schema}
+            request["response_format"] = {"type": "json_schema", "json_schema": shape}
+        if prompt.max_tokens:
+            # OpenAI's newer models refuse the old name, and many other servers ignore the new.
+            is_openai = urlsplit(self.bound.provider.base_url).hostname == "api.openai.com"
+            is_new = is_openai or "max_completion_tokens" in request
+            request["max_completion_tokens" if is_new else "max_tokens"] = prompt.max_tokens
+        return request
 
     async def _complete(self, request: dict[str, Json], assembly: Assembly) -> None:
         provider = self.bound.provider
@@ -68,6 +85,10 @@ class ProviderModel:
     def _spelled(self, message: Message) -> dict[str, Json]:
         spelled: dict[str, Json] = {"role": message.role, "content": message.text}
         own = message.model == self.bound.model  # Another model would refuse its signatures.
+        if message.images:
+            text = [{"type": "text", "text": message.text}] if message.text else []
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
+            spelled["content"] = [*text, *images]
         if message.role == "tool":
             spelled["tool_call_id"] = message.tool_call_id
         if message.tool_calls:

@@ -5,11 +5,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from outlast.agents.models import ToolSpec
+from outlast.agents.records import ToolSpec, Way
 from outlast.core.codec import Json
 from outlast.core.durations import Duration, seconds
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
+from outlast.core.schemas import fitted
 from outlast.core.secrets import masked
 from outlast.core.signatures import Signature
 from outlast.durable.steps import check_decorated, check_options, journalled
@@ -18,7 +19,29 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Tool(Generic[P, R]):
+class AnyTool:
+    """Whatever a model may call, wherever it comes from."""
+
+    name: str
+    way: Way = "step"
+    effect: Effect = "once"
+    retries = 3
+    timeout: float | None = None
+
+    @property
+    def spec(self) -> ToolSpec:
+        raise NotImplementedError
+
+    def check(self, arguments: Json) -> Json:
+        """The arguments as they will be recorded. Raises OutlastError if they do not fit."""
+        return fitted(f"The input of the tool '{self.name}'", self.spec.parameters, arguments)
+
+    async def perform(self, arguments: Json) -> Json:
+        """Do it, inside a step. A tool whose way is `child` gives the `ChildStarted` of its run."""
+        raise NotImplementedError
+
+
+class Tool(AnyTool, Generic[P, R]):
     def __init__(
         self,
         function: Callable[P, R],
@@ -35,7 +58,7 @@ class Tool(Generic[P, R]):
         self.signature = Signature(function, f"tool '{self.name}'")
         self.signature.require_named_parameters()
         check_options(self.signature.label, effect, retries)
-        self.effect: Effect = effect
+        self.effect = effect
         self.retries = retries
         self.timeout = None if timeout is None else seconds(timeout)
         self._function = function
@@ -46,7 +69,12 @@ class Tool(Generic[P, R]):
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, self.signature.schema())
+        return ToolSpec(
+            name=self.name, description=self.description, parameters=self.signature.schema()
+        )
+
+    def check(self, arguments: Json) -> Json:
+        return self.signature.encode(arguments)
 
     async def perform(self, arguments: dict[str, Json]) -> Json:
         self.signature.decode(arguments)

@@ -1,38 +1,68 @@
 """Turning a branch of the ledger into a history that the strictest provider accepts."""
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 
 from outlast.core.codec import Json
 from outlast.core.messages import Message, ToolCall
 
-NO_RESULT = (
+CANCELLED = (
     "This call was cancelled before it returned. If it had already begun, it may have had its "
     "effect."
 )
+UNANSWERED = "The client has given no result for this call."
 
 
-def well_formed(branch: Sequence[Message]) -> list[Message]:
-    """Each call gets one result, in the order of the calls, and a stray result is left out."""
-    return list(_repaired(branch))
+def for_model(branch: Sequence[Message]) -> list[Message]:
+    """The latest summary and what it does not cover, with one result for each call."""
+    said = list(_well_formed([message for message in branch if message.source != "summary"]))
+    for summary in (message for message in reversed(branch) if message.source == "summary"):
+        covered = next(n for n, message in enumerate(said) if message.id == summary.covers)
+        return [summary, *itertools.dropwhile(_is_result, said[covered + 1 :])]
+    return said
 
 
-def _repaired(branch: Sequence[Message]) -> Iterator[Message]:
+def _well_formed(branch: Sequence[Message]) -> Iterator[Message]:
+    """Results follow in the order of their calls. A stray one is dropped, unless it is late."""
+    owed: dict[str | None, ToolCall] = {}
     for position, message in enumerate(branch):
-        if message.role == "tool":
-            continue
-        if not message.tool_calls:
+        if _is_result(message):
+            if late := owed.pop(message.tool_call_id, None):
+                text = f"[The earlier call of {late.name} has now returned]\n{message.content}"
+                yield Message(role="user", id=message.id, content=text)
+        elif not message.tool_calls:
             yield message
-            continue
-        yield message.model_copy(update={"tool_calls": [_parsable(c) for c in message.tool_calls]})
-        results = {}
-        for later in range(position + 1, len(branch)):
-            if branch[later].role != "tool":
-                break
-            results[branch[later].tool_call_id] = branch[later]
-        for call in message.tool_calls:
-            missing = Message(role="tool", tool_call_id=call.id, content=NO_RESULT, is_error=True)
-            yield results.get(call.id, missing)
+        else:
+            yield message.model_copy(
+                update={"tool_calls": [_parsable(c) for c in message.tool_calls]}
+            )
+            later = (branch[n] for n in range(position + 1, len(branch)))
+            results = list(itertools.takewhile(_is_result, later))
+            for call in message.tool_calls:
+                result = next((r for r in results if _answers(r, call)), None)
+                owed |= {call.id: call} if call.for_client and result is None else {}
+                why = UNANSWERED if call.for_client else CANCELLED
+                yield result or Message(
+                    role="tool", tool_call_id=call.id, content=why, is_error=True
+                )
+
+
+def _is_result(message: Message) -> bool:
+    return message.role == "tool"
+
+
+def _answers(result: Message, call: ToolCall) -> bool:
+    """A client may not speak for one of our tools."""
+    return result.tool_call_id == call.id and (call.for_client or result.source != "client")
+
+
+def as_json(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else as_json(value)
 
 
 def arguments_of(call: ToolCall) -> dict[str, Json]:

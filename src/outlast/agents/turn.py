@@ -5,129 +5,149 @@ calls are valid, their effects and their gates. So the body's control flow depen
 alone, and editing an agent never blocks its runs.
 """
 
-import contextvars
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from outlast.agents.agent import Agent
-from outlast.agents.models import Model, Prompt
-from outlast.agents.transcript import arguments_of, well_formed
-from outlast.core.catalogue import ErrorCode
-from outlast.core.codec import Json, Record
+from outlast.agents import budget, compaction
+from outlast.agents.assignment import Assignment
+from outlast.agents.models import Prompt, Reply, Stream
+from outlast.agents.notices import client_call_id
+from outlast.agents.records import Ruling, TurnRecord, Verdict
+from outlast.agents.shapes import Shape
+from outlast.agents.tools import AnyTool
+from outlast.agents.transcript import arguments_of, as_json, for_model
+from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.events import Notice, Reasoning, Text, TurnRestarted
+from outlast.core.events import Reasoning, Text, TurnRestarted
 from outlast.core.ids import derived_id
-from outlast.core.journal import Effect
-from outlast.core.messages import Cost, Message, ToolCall
-from outlast.core.templates import render
+from outlast.core.messages import Message, ToolCall
 from outlast.durable.scope import require_step
-from outlast.services.prompts import emptied
-from outlast.store import ledger, versions
-from outlast.store.database import Database
-from outlast.store.versions import Address
+from outlast.store import ledger
+
+_USABLE_ID = re.compile(r"[!-~]{1,200}")
+
+log = logging.getLogger("outlast")
 
 
 @dataclass(frozen=True)
-class Equipped:
-    """An agent together with what a runtime gives it."""
+class Place:
+    """Where a turn stands in its run."""
 
-    agent: Agent
-    models: Callable[[str], Model]
-    database: Database
-
-
-class Briefing(Record):
-    """What a run's model is told before the conversation. This is a stored format."""
-
-    prompt_key: str = ""
-    prompt_version: int | None = None
-    """The version that was published when the run began, if any was."""
+    number: int
+    tip: str | None
+    message_id: str
+    may_compact: bool
 
 
-class Ruling(Record):
-    """What is to be done with one tool call. This is a stored format."""
-
-    problem: str | None = None
-    """Why it cannot run, for the model to read."""
-    arguments: Json = None
-    effect: Effect = "once"
-    gated: bool = False
-
-
-class TurnRecord(Record):
-    """A turn's journal entry. This is a stored format."""
-
-    message: Message
-    cost: Cost = Cost()
-    rulings: list[Ruling] = []
-
-
-async def call_model(
-    equipped: Equipped, tip: str | None, briefing: Briefing, system: str, message_id: str
-) -> Json:
-    step, agent = require_step(), equipped.agent
+async def call_model(assignment: Assignment, place: Place) -> Json:
+    """A `TurnRecord`, or None if the conversation has to be compacted first."""
+    step, equipment = require_step(), assignment.equipment
     if step.repeated:
-        step.emit(TurnRestarted(message_id=message_id))
-
-    def stream(kind: Literal["text", "reasoning"], delta: str) -> None:
-        event = Text if kind == "text" else Reasoning
-        step.emit(event(message_id=message_id, attempt=step.step.attempt, delta=delta))
-
-    history = well_formed(await equipped.database.read(ledger.branch, tip))
+        step.emit(TurnRestarted(message_id=place.message_id))
+    claim = (step.origin.run_id, place.number, equipment.agents, equipment.clock.now())
+    if not await equipment.database.write(budget.claim_turn, *claim) and place.number == 2:
+        log.warning("The model's price is unknown, so Limits(cost=) cannot hold. Use tokens=.")
+    branch = await equipment.database.read(ledger.branch, place.tip)
+    shape, tools = _shape(assignment), await assignment.toolbox()
+    forced = {n: tools[n] for n in assignment.given.must_call if place.number == 1 and n in tools}
+    system = (
+        await assignment.instruction(),
+        assignment.given.system,
+        shape.demand if shape else "",
+    )
     prompt = Prompt(
-        system="\n\n".join(
-            part for part in (await _instruction(equipped, briefing), system) if part
-        ),
-        messages=history,
-        tools=[tool.spec for tool in agent.tools.values()],
+        system="\n\n".join(filter(None, system)),
+        messages=for_model(branch),
+        tools=[tool.spec for tool in (forced or tools).values()],
+        must_call=bool(forced),
+        answer_schema=shape.schema if shape and not forced else None,
     )
-    reply = await equipped.models(agent.model).reply(prompt, stream)
-    calls = list(_with_own_ids(reply.message.tool_calls, history, message_id))
-    record = TurnRecord(
-        message=reply.message.model_copy(update={"tool_calls": calls}),
-        cost=reply.cost,
-        rulings=[_rule(agent, call) for call in calls],
-    )
+    if (reply := await _reply(assignment, prompt, place)) is None:
+        return None
+    calls = list(_with_own_ids(reply.message.tool_calls, branch, place.message_id))
+    rulings = [_rule(call, tools, assignment.role.interrupt_on) for call in calls]
+    for index, ruling in enumerate(rulings):
+        if ruling.way == "client":
+            id = client_call_id(step.origin.run_id, place.number, index)
+            calls[index] = calls[index].model_copy(update={"id": id, "for_client": True})
+    message, verdict = _shaped(reply.message.model_copy(update={"tool_calls": calls}), shape)
+    record = TurnRecord(message=message, cost=reply.cost, rulings=rulings, verdict=verdict)
     return record.model_dump(exclude_defaults=True)
 
 
-async def _instruction(equipped: Equipped, briefing: Briefing) -> str:
-    agent, address = equipped.agent, Address("prompts", equipped.agent.name, briefing.prompt_key)
-    if briefing.prompt_version is None:
-        return ""
-    found = await equipped.database.read(versions.get, address, briefing.prompt_version)
-    text = found.value if found else ""
-    if problem := emptied(agent.name, briefing.prompt_key, text, agent.prompt_variables):
-        step = require_step()
-        code: ErrorCode = "prompt_would_empty"
-        step.emit(Notice(level="error", message=problem, code=code, step_id=step.step.step_id))
-        contextvars.Context().run(logging.getLogger("outlast").error, "%s", problem)
-        return ""
-    return render(text, agent.prompt_variables)
+def _shape(assignment: Assignment) -> Shape | None:
+    if (model := assignment.agent.output) and assignment.given.subagent is None:
+        return Shape(model.model_json_schema(), model)
+    schema = assignment.given.answer_schema
+    return None if schema is None else Shape(schema)
+
+
+async def _reply(assignment: Assignment, prompt: Prompt, place: Place) -> Reply | None:
+    model = assignment.model
+    compactable = place.may_compact and compaction.can_shorten(prompt.messages)
+    if compactable and compaction.is_due(prompt, await model.window()):
+        return None
+    try:
+        return await model.reply(prompt, _stream(place.message_id, prompt.answer_schema is None))
+    except OutlastError as error:
+        if error.code == "model_context_exceeded" and compactable:
+            return None
+        raise
+
+
+def _stream(message_id: str, with_text: bool) -> Stream:
+    """An answer that may yet prove to have the wrong shape is not shown while it is written."""
+    step = require_step()
+
+    def stream(kind: Literal["text", "reasoning"], delta: str) -> None:
+        if with_text or kind == "reasoning":
+            event = Text if kind == "text" else Reasoning
+            step.emit(event(message_id=message_id, attempt=step.step.attempt, delta=delta))
+
+    return stream
+
+
+def _shaped(message: Message, shape: Shape | None) -> tuple[Message, Verdict | None]:
+    """Where a shape is asked for, a valid answer is the only text that a client gets."""
+    if shape is None or not message.text.strip():
+        return message, None
+    if message.tool_calls:
+        thoughts = "\n\n".join(filter(None, (message.reasoning_content, message.text)))
+        return message.model_copy(update={"content": "", "reasoning_content": thoughts}), None
+    verdict = shape.judge(message.text)
+    changed = {"source": "correction"} if verdict.fault else {"content": as_json(verdict.output)}
+    return message.model_copy(update=changed), verdict
 
 
 def _with_own_ids(
     calls: Sequence[ToolCall], history: Sequence[Message], message_id: str
 ) -> Iterator[ToolCall]:
     """Some providers send no id, or the same one every time."""
-    taken = {"", *(call.id for message in history for call in message.tool_calls)}
+    taken = {call.id for message in history for call in message.tool_calls}
     for index, call in enumerate(calls):
-        id = derived_id("call", message_id, index) if call.id in taken else call.id
-        taken.add(id)
+        is_usable = call.id not in taken and _USABLE_ID.fullmatch(call.id)
+        taken.add(id := call.id if is_usable else derived_id("call", message_id, index))
         yield call.model_copy(update={"id": id})
 
 
-def _rule(agent: Agent, call: ToolCall) -> Ruling:
-    if (tool := agent.tools.get(call.name)) is None:
-        known = ", ".join(agent.tools) or "none"
+def _rule(call: ToolCall, tools: Mapping[str, AnyTool], gates: Mapping[str, bool]) -> Ruling:
+    if (tool := tools.get(call.name)) is None:
+        known = ", ".join(tools) or "none"
         return Ruling(problem=f"There is no tool {call.name!r}. The tools are: {known}.")
     try:
-        arguments = tool.signature.encode(arguments_of(call))
+        arguments = tool.check(arguments_of(call))
     except ValueError as error:
         return Ruling(problem=f"The tool did not run. Its arguments cannot be used: {error}.")
     except OutlastError as error:
         return Ruling(problem=f"The tool did not run. {error.message}")
-    gated = agent.interrupt_on.get(tool.name, False)
-    return Ruling(arguments=arguments, effect=tool.effect, gated=gated)
+    return Ruling(
+        arguments=arguments,
+        way=tool.way,
+        effect=tool.effect,
+        retries=tool.retries,
+        timeout=tool.timeout,
+        gate=tool.spec.parameters if gates.get(tool.name) else None,
+    )

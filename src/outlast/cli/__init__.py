@@ -18,6 +18,7 @@ from outlast.cli import (
     scaffold,
     schedules,
     secrets,
+    sessions,
     storage,
     waits,
 )
@@ -36,7 +37,7 @@ for command in (
     platform.models,
 ):
     app.command()(command)
-for group in (runs, waits, schedules, config, secrets, prompts, storage, db):
+for group in (runs, waits, sessions, schedules, config, secrets, prompts, storage, db):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 app.add_typer(config.settings, name="settings")
 app.add_typer(platform.approvals, name="approvals")

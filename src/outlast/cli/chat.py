@@ -16,6 +16,8 @@ from outlast.core.codec import loads
 from outlast.core.errors import OutlastError, error_in
 from outlast.core.ids import checked_label, new_id
 
+_YES_OR_NO = ("approval", "confirmation")
+
 
 def chat(
     agent: str,
@@ -77,7 +79,8 @@ def _send(client: Client, agent: str, session: str, text: str, *, show: bool) ->
 
 
 def _decide_here(client: Client, run_id: str) -> None:
-    while pending := waits.pending(client, run_id):
+    """A question is left open: the next line answers it."""
+    while pending := [w for w in waits.pending(client, run_id) if w["kind"] in _YES_OR_NO]:
         for wait in pending:
             say(f"{wait['title']} {compact(wait['payload'])}")
             choice = input("[y]es, [n]o or [l]ater? ")
@@ -89,3 +92,4 @@ def _decide_here(client: Client, run_id: str) -> None:
         run = runs.follow(client, run_id)
         if run["status"] != "waiting":
             say(run["error"]["message"] if run["error"] else compact(run["output"]))
+        waits.describe([w for w in waits.pending(client, run_id) if w["kind"] == "question"])

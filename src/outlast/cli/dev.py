@@ -16,6 +16,8 @@ from outlast.services.environment import DEFAULT_PORT, Environment
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
 
+LOOPBACK = "127.0.0.1"
+
 Directory = Annotated[Path, typer.Argument(help="The workspace.")]
 
 
@@ -24,6 +26,9 @@ def dev(
     port: Annotated[
         int, typer.Option(min=0, max=65_535, help="0 picks a free one.")
     ] = DEFAULT_PORT,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on, as for a container.")
+    ] = LOOPBACK,
     reload: Annotated[bool, typer.Option(help="Load the code again on every save.")] = True,
 ) -> None:
     """Serve a workspace to this machine, with any key."""
@@ -33,10 +38,12 @@ def dev(
     for chatty in ("alembic", "httpx2", "watchfiles"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server((host, port))
     except OSError as error:
-        problem = f"Port {port} cannot be used ({error.strerror}). Choose another with --port."
+        problem = f"{host}:{port} cannot be used ({error.strerror}). Choose another with --port."
         raise OutlastError("configuration_invalid", problem) from None
+    if not listener.getsockname()[0].startswith("127."):
+        say(f"Warning: there are no keys, so whoever reaches {host} can do all that you can.")
     with listener:
         asyncio.run(_serve(directory, listener, reload))
 
@@ -48,7 +55,8 @@ async def _serve(directory: Path, listener: socket.socket, reload: bool) -> None
     from outlast.runtime.runtime import Runtime
     from outlast.server import create_app
 
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    address, port = listener.getsockname()
+    url = f"http://{LOOPBACK if address == '0.0.0.0' else address}:{port}"
     given = Environment.of(directory).model_fields_set
     defaults = {"url": url, "grace": "30s"}
     env = {
@@ -97,6 +105,8 @@ def _banner(runtime: "Runtime", url: str) -> None:
         agents="\n".join(f"{agent.name}, on {models[agent.name]}" for agent in manifest.agents),
         workflows=", ".join(workflow.name for workflow in manifest.workflows),
         OpenAI_base_URL=f"{url}/openai/v1 (any key)",
+        Anthropic_base_URL=f"{url}/anthropic",
+        AG_UI_URL=f"{url}/agui/v1/agents/NAME",
         operator_API=f"{url}/openapi.json",
     )
     prefix = "" if url.endswith(f":{DEFAULT_PORT}") else f"OUTLAST_URL={url} "

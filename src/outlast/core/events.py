@@ -97,12 +97,23 @@ class ChildStarted(Stamped):
     run_id: str
     kind: RunKind
     name: str
+    """The workflow's, the agent's or the subagent's."""
+    tool_call_id: str | None = None
+    """The model's call that it carries out, if any."""
 
 
 class ChildEnded(Stamped):
     type: Literal["child_ended"] = "child_ended"
     run_id: str
     status: RunStatus
+
+
+class StateChanged(Stamped):
+    """A key of the conversation's shared state has a new value."""
+
+    type: Literal["state_changed"] = "state_changed"
+    key: str
+    value: Json
 
 
 class Usage(Stamped):
@@ -142,6 +153,7 @@ Event = (
     | WaitClosed
     | ChildStarted
     | ChildEnded
+    | StateChanged
     | Usage
     | Notice
     | RunEnded

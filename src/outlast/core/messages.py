@@ -13,14 +13,25 @@ class ToolCall(Record):
     arguments: str
     """The text that the model wrote, which need not be valid JSON."""
     opaque: dict[str, Json] = {}
+    for_client: bool = False
+    """Whether the chat client declared the tool, and so owes the result."""
 
 
 class Message(Record):
     role: Literal["user", "assistant", "tool"]
     content: str = ""
+    images: list[str] = []
+    """Web or `data:` URLs, which only the provider opens."""
     id: str = ""
     parent_id: str | None = None
     """The message before this one. Messages form a tree, so a conversation can branch."""
+    client_id: str | None = None
+    """The id by which a client knows it, if that is another."""
+    source: Literal["client", "correction", "summary"] | None = None
+    """Set for a result that a client gave, for an answer of the wrong shape and our complaint
+    about it, and for a summary that stands in for earlier messages."""
+    covers: str | None = None
+    """The last message that a summary stands in for, together with that one's tool results."""
 
     tool_calls: list[ToolCall] = []
     completion: Completion | None = None
@@ -37,6 +48,24 @@ class Message(Record):
     def text(self) -> str:
         """What a person is shown."""
         return self.content or self.refusal or ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text.strip() or self.images or self.tool_calls or self.tool_call_id)
+
+    @property
+    def is_input(self) -> bool:
+        """Whether it came from the caller's side of the conversation."""
+        return self.source == "client" or (self.role == "user" and self.source is None)
+
+    @property
+    def is_internal(self) -> bool:
+        """Whether it is for the model alone."""
+        return self.source in ("correction", "summary")
+
+    @property
+    def shown_id(self) -> str:
+        return self.client_id or self.id
 
 
 class Tokens(Record):

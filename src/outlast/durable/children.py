@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from outlast.core.codec import Json
+from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.events import ChildStarted
 from outlast.core.fingerprints import canonical, fingerprint
@@ -72,6 +72,8 @@ async def start_run(kind: RunKind, name: str, input: object, run_id: str | None 
 class AgentReply:
     run_id: str
     text: str
+    output: Any
+    """For an agent with `output=`, the JSON of its answer. Otherwise the text."""
 
 
 @must_be_awaited
@@ -83,7 +85,8 @@ async def call_agent(name: str, input: str | Sequence[Mapping[str, Any]]) -> Age
         input: A non-empty string, or messages with `role` and `content` that end in the user's.
     """
     run_id = await start_run("agent", name, input)
-    return AgentReply(run_id, await RunHandle(run_id, name, str).result())
+    output = await RunHandle[Json](run_id, name, lambda value: value).result()
+    return AgentReply(run_id, output if isinstance(output, str) else dumps(output), output)
 
 
 async def through_host(

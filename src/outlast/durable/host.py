@@ -3,7 +3,8 @@
 from typing import Protocol
 
 from outlast.core.errors import UsageError
-from outlast.core.runs import Run, RunKind
+from outlast.core.runs import Run, RunKind, Wait
+from outlast.durable.commands import Pause
 from outlast.durable.scope import current_step
 
 
@@ -17,6 +18,9 @@ class Host(Protocol):
 
     async def join(self, run_id: str) -> Run:
         """The run once it has finished. Inside a step this is a held wait."""
+
+    async def hold(self, pause: Pause) -> Wait:
+        """Open a wait from inside a step, which stays in memory, and give it once it has closed."""
 
     def hook_url(self, token: str, lifetime: float) -> str: ...
 

@@ -16,8 +16,9 @@ from outlast.durable.commands import Pause
 from outlast.durable.scope import require_body
 
 MAX_QUESTIONS = 100
+MAX_REMARK = 10_000
 
-Remark = Annotated[str, Field(max_length=10_000)]
+Remark = Annotated[str, Field(max_length=MAX_REMARK)]
 
 
 class Question(Record):

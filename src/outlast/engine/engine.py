@@ -17,8 +17,10 @@ from outlast.core.runs import Run, RunKind, Wait
 from outlast.core.secrets import refuse_revealed
 from outlast.core.timeline import timeline
 from outlast.durable.body import Program
-from outlast.durable.scope import current_step
+from outlast.durable.commands import Pause
+from outlast.durable.scope import current_step, require_step
 from outlast.engine import logs, rewinding
+from outlast.engine.pauses import wait_for
 from outlast.engine.site import POLL, Site, doze
 from outlast.engine.worker import Worker
 from outlast.store import amendments, journal, runs, standstill, waits
@@ -87,29 +89,38 @@ class Engine:
     async def join(self, run_id: str) -> Run:
         if (step := current_step()) is None:
             return await self.until(standstill.finished, run_id)
-        site, holder = self.site, step.origin.run_id
         child = await self._database.read(runs.get, run_id)
-        wait = Wait(
-            id=wait_id(holder, step.step.step_id + run_id),
-            run_id=holder,
-            kind="child",
-            status="pending",
-            title=f"Waiting for {child.name}",
-            token=run_id,
-            created_at=site.clock.now(),
-        )
-        await self._database.write(waits.hold, wait)
         step.emit(ChildStarted(run_id=run_id, kind=child.kind, name=child.name))
+        pause = Pause(kind="child", name="join", title=f"Waiting for {child.name}", token=run_id)
+        await self._sit_out(pause, step.step.step_id + run_id, standstill.finished, run_id)
+        child = await self._database.read(runs.get, run_id)
+        step.emit(ChildEnded(run_id=run_id, status=child.status))
+        return child
+
+    async def hold(self, pause: Pause) -> Wait:
+        step = require_step()
+        key, holder = step.key_for(pause.title, pause.payload), step.origin.run_id
+
+        def closed(tx: Tx, run_id: str, now: datetime) -> bool:
+            return waits.get(tx, wait_id(holder, key)).status != "pending"
+
+        return await self._sit_out(pause, key, closed, holder)
+
+    async def _sit_out(self, pause: Pause, key: str, over: Condition, watched: str) -> Wait:
+        step, site = require_step(), self.site
+        holder = step.origin.run_id
+        wait = wait_for(pause, wait_id(holder, key), holder, site.clock.now())
+        await self._database.write(waits.hold, wait)
         step.emit(WaitOpened(wait=wait))
         try:
             with site.hold(holder):
-                child = await self.until(standstill.finished, run_id)
+                await self.until(over, watched)
         except asyncio.CancelledError:
             await self._database.write(waits.settle, [wait.id], site.clock.now())
             raise
-        step.emit(WaitClosed(wait=await self._database.read(waits.get, wait.id)))
-        step.emit(ChildEnded(run_id=run_id, status=child.status))
-        return child
+        wait = await self._database.read(waits.get, wait.id)
+        step.emit(WaitClosed(wait=wait))
+        return wait
 
     def hook_url(self, token: str, lifetime: float) -> str:
         path = f"/api/hooks/{quote(token, safe='')}/resume"

@@ -43,16 +43,7 @@ class Pauses:
         return [wait.expires_at for wait, _ in self._open.values() if wait.expires_at]
 
     def open(self, pause: Pause, progress: Progress, now: datetime) -> None:
-        wait = Wait.model_validate(
-            {
-                **{name: getattr(pause, name) for name in _SHOWN},
-                "id": wait_id(self._run_id, pause.id),
-                "run_id": self._run_id,
-                "status": "pending",
-                "created_at": now,
-                "expires_at": pause.due if pause.timeout is None else later(now, pause.timeout),
-            }
-        )
+        wait = wait_for(pause, wait_id(self._run_id, pause.id), self._run_id, now)
         pause.started = True
         self._open[wait.id] = wait, pause
         progress.opened.append((wait, pause.check))
@@ -82,7 +73,17 @@ class Pauses:
                 progress.opened.append((wait, command.check))
 
 
-_SHOWN = ("kind", "title", "topic", "token", "payload", "schema")
+def wait_for(pause: Pause, id: str, run_id: str, now: datetime) -> Wait:
+    shown = ("kind", "title", "topic", "token", "payload", "schema")
+    expires_at = pause.due if pause.timeout is None else later(now, pause.timeout)
+    return Wait(
+        **{name: getattr(pause, name) for name in shown},
+        id=id,
+        run_id=run_id,
+        status="pending",
+        created_at=now,
+        expires_at=expires_at,
+    )
 
 
 def _outcome(command: Command, wait: Wait, child: Run | None, now: datetime) -> Outcome:

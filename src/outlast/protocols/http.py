@@ -43,9 +43,10 @@ async def parsed_body(request: Request, model: type[M]) -> M:
         raise OutlastError("request_invalid", f"The request is invalid: {explain(error)}") from None
 
 
-def frame(data: object, *, id: int | None = None) -> str:
+def frame(data: object, **fields: str | int) -> str:
+    """One event. The fields of SSE are `id` and `event`."""
     text = data if isinstance(data, str) else dumps_strict(data)
-    return f"data: {text}\n\n" if id is None else f"id: {id}\ndata: {text}\n\n"
+    return "".join(f"{name}: {value}\n" for name, value in fields.items()) + f"data: {text}\n\n"
 
 
 def event_stream(frames: AsyncGenerator[str], headers: Mapping[str, str] | None = None) -> Response:

@@ -1,23 +1,23 @@
-"""Chat as every wire needs it: a request becomes one run, and its events become one reply."""
+"""Chat as every wire needs it: a request starts a run, or finds the one that it belongs to."""
 
 import asyncio
-import contextlib
-import time
-from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from outlast.agents.notices import notice
-from outlast.agents.reconcile import reconcile
+from outlast.agents import answers, reconcile
+from outlast.agents.branches import Place
+from outlast.agents.program import AgentProgram
+from outlast.agents.records import AgentInput, Asks
+from outlast.core import areas
+from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.events import MessageAdded, Reasoning, Text, TurnRestarted, Usage
 from outlast.core.ids import checked_label, derived_id, digest, new_id
-from outlast.core.messages import Completion, Message, Tokens
-from outlast.core.runs import Run
+from outlast.core.messages import Message
+from outlast.core.runs import Run, Wait
 from outlast.engine.engine import Engine
-from outlast.store import runs, standstill, waits
+from outlast.store import journal, lanes, runs, states
 from outlast.store.database import Tx
-from outlast.store.lanes import lane_for
 from outlast.store.runs import NewRun
 
 RETRY_WINDOW = timedelta(hours=1)
@@ -27,139 +27,138 @@ RETRY_WINDOW = timedelta(hours=1)
 class ChatRequest:
     agent: str
     messages: Sequence[Message]
-    system: str = ""
+    asks: Asks = field(default_factory=Asks)
     session: str | None = None
+    state: Mapping[str, Json] = field(default_factory=dict)
+    """Keys that the agent does not list as editable are ignored."""
     idempotency_key: str | None = None
     is_retry: bool = False
     """Whether the client says that it has sent this request before."""
+    has_ids: bool = False
+    """Whether the client keeps every message, with its id. It may then bring nothing new."""
+    is_resume: bool = False
+
+    @property
+    def digest(self) -> str:
+        said = [part.model_dump(exclude_defaults=True) for part in (self.asks, *self.messages)]
+        return digest(self.agent, self.session, said, self.state)
 
 
 @dataclass(frozen=True)
-class Piece:
-    text: str
-    is_reasoning: bool = False
-
-
-@dataclass(frozen=True)
-class Ending:
-    completion: Completion
-    tokens: Tokens
+class Reception:
+    run: Run
+    after: int = 0
+    """The run's events up to this `seq` had happened before the request."""
 
 
 class Chat:
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._site = engine.site
+        self.engine = engine
         self._admitting = asyncio.Lock()
         """So that messages queue in the order in which they arrived."""
 
-    async def send(self, request: ChatRequest) -> Run:
-        """Start a run for a message, or find the one that a copy of the request started."""
-        agent, session, key = request.agent, request.session, request.idempotency_key
-        program = self._engine.find("agent", agent)
+    def program(self, agent: str) -> AgentProgram:
+        program = self.engine.find("agent", agent)
+        assert isinstance(program, AgentProgram)
+        return program
+
+    async def send(self, request: ChatRequest) -> Reception:
+        site, admission = self.engine.site, _Admission(self.program(request.agent), request)
+        async with self._admitting:
+            reception = await site.database.write(admission.receive, site.clock.now())
+        site.nudge.set()
+        return reception
+
+
+class _Admission:
+    def __init__(self, program: AgentProgram, request: ChatRequest) -> None:
+        self._program, self._request, self._asked = program, request, request.digest
+        self._sent = reconcile.tidied(request.messages)
+        key, session = request.idempotency_key, request.session
+        self._run_id = new_id("run") if key is None else derived_id("run", "chat", key)
+        self._token = f"chat:{digest(self._asked, key)}"
+        self._lane = None
         if session is not None:
             checked_label("A session's name", session, "request_invalid")
-        said = [message.model_dump(exclude_defaults=True) for message in request.messages]
-        asked = digest(agent, session, request.system, said)
-        run_id = new_id("run") if key is None else derived_id("run", "chat", key)
+            self._lane = lanes.of_session(request.agent, session)
 
-        def admit(tx: Tx, now: datetime) -> Run:
-            earlier = runs.repeated(tx, run_id, asked)
-            if earlier is None and request.is_retry and key is None:
-                earlier = runs.latest_for(tx, asked, now - RETRY_WINDOW)
-            if earlier:
-                return earlier
-            new = NewRun(
-                id=run_id,
-                kind="agent",
-                name=agent,
-                input=program.validate(
-                    reconcile(tx, agent, session, request.messages, request.system)
-                ),
-                request=asked,
-                session_id=session,
-                lane=lane_for(agent, program.concurrency, session),
+    def receive(self, tx: Tx, now: datetime) -> Reception:
+        if earlier := self._repeated(tx, now):
+            return earlier
+        request, agent = self._request, self._request.agent
+        if request.has_ids and request.session:
+            again = not request.is_resume
+            after, new = reconcile.by_id(tx, agent, request.session, self._sent, again=again)
+            found = self._answer(tx, new, now) if new else self._reattach(tx)
+            reception = found or self._start(tx, after, new, now)
+        else:
+            sent = reconcile.folded(tx, agent, self._sent)
+            found = self._answer(tx, sent, now)
+            reception = found or self._start(
+                tx, *reconcile.by_text(tx, agent, request.session, sent), now
             )
-            return runs.admit(tx, new, now)
+        editable = {
+            k: v for k, v in request.state.items() if k in self._program.agent.editable_state
+        }
+        if editable:
+            states.change(
+                tx, agent, areas.of(reception.run.id, request.session), lambda _: editable
+            )
+        return reception
 
-        async with self._admitting:
-            run = await self._site.database.write(admit, self._site.clock.now())
-        self._site.nudge.set()
-        return run
+    def _repeated(self, tx: Tx, now: datetime) -> Reception | None:
+        """What became of an earlier copy of the request."""
+        is_keyed, since = self._request.idempotency_key is not None, now - RETRY_WINDOW
+        if not is_keyed and not self._request.is_retry:
+            return None
+        run = (
+            runs.repeated(tx, self._run_id, self._asked)
+            if is_keyed
+            else runs.latest_for(tx, self._asked, since)
+        )
+        wait = answers.given_with(tx, self._token)
+        if (
+            wait
+            and wait.closed_at
+            and (is_keyed or wait.closed_at >= (run.created_at if run else since))
+        ):
+            return _following(tx, wait)
+        return Reception(run) if run else None
 
-    async def reply(
-        self, run_id: str, *, live: bool, hold: float = 0
-    ) -> AsyncGenerator[Piece | Ending]:
-        """What a client shows, up to the run's end or until it has waited `hold` for a person.
+    def _answer(self, tx: Tx, sent: Sequence[Message], now: datetime) -> Reception | None:
+        """Give the message to a run that has asked for it. One that waits otherwise refuses it."""
+        asker = reconcile.named(tx, self._request.agent, sent[-2]) if len(sent) > 1 else None
+        holder = lanes.holder(tx, self._lane) if self._lane else None
+        if (run := runs.get(tx, holder) if holder else asker) is None or not sent:
+            return None
+        first = run.input["messages"][-1].get("content", "")
+        is_regeneration = len(sent) > 1 and asker is None and answers.is_answer(sent[-1], first)
+        if not is_regeneration and (wait := answers.answer(tx, run, sent[-1], self._token, now)):
+            return _following(tx, wait)
+        reconcile.refuse_if_stuck(tx, run)
+        return None
 
-        A `live` reply comes token by token, and cannot survive a model call that starts again.
-        """
-        release_at = time.monotonic() + hold
+    def _reattach(self, tx: Tx) -> Reception:
+        lane = self._lane or ""
+        if run := next(iter(runs.in_lane(tx, lane)), None) or runs.last_in_lane(tx, lane):
+            return Reception(run, journal.last_seq(tx, run.id))
+        raise OutlastError("request_invalid", "There is no new message of the user's to answer.")
 
-        def over(tx: Tx, run_id: str, now: datetime) -> bool:
-            patient = time.monotonic() < release_at
-            return (standstill.stopped if patient else standstill.needs_person)(tx, run_id, now)
-
-        writer, after = _Writer(run_id, live), 0
-        while True:
-            async with contextlib.aclosing(self._engine.follow(run_id, after, over)) as events:
-                async for event in events:
-                    after = event.seq
-                    for piece in writer.read(event):
-                        yield piece
-            if pending := await self._site.database.read(waits.holding_up, run_id):
-                yield writer.paragraph("notice", notice(run_id, pending))
-                break
-            run = await self._site.database.read(runs.get, run_id)
-            if run.status == "blocked" or (run.finished and writer.ended):
-                _require_success(run)
-                break
-        yield Ending(writer.completion, writer.tokens)
-
-
-class _Writer:
-    """Joins the text of a run's turns into one reply."""
-
-    def __init__(self, run_id: str, live: bool) -> None:
-        self.tokens = Tokens()
-        self.completion: Completion = "complete"
-        self.ended = False
-        self._run_id = run_id
-        self._live = live
-        self._writing: str | None = None
-        self._from_model = False
-
-    def read(self, event: object) -> list[Piece]:
-        self.ended = getattr(event, "type", None) == "run_ended"
-        match event:
-            case Text() if self._live:
-                return [self.paragraph(event.message_id, event.delta)]
-            case Reasoning() if self._live:
-                return [Piece(event.delta, is_reasoning=True)]
-            case TurnRestarted() if event.message_id == self._writing:
-                raise OutlastError(
-                    "turn_restarted",
-                    f"The model's reply broke off and is being written again. The run "
-                    f"{self._run_id} goes on, and /api/runs/{self._run_id} will have its answer.",
-                )
-            case Usage(cost=cost):
-                self._from_model = True  # The messages before this one are the client's own.
-                self.tokens += cost.tokens
-            case MessageAdded(message=message) if self._from_model:
-                self.completion = message.completion or "complete"
-                if message.text and message.id != self._writing:
-                    return [self.paragraph(message.id, message.text)]
-        return []
-
-    def paragraph(self, id: str, text: str) -> Piece:
-        gap = "" if self._writing in (None, id) else "\n\n"
-        self._writing = id
-        return Piece(gap + text)
+    def _start(self, tx: Tx, after: Place, messages: list[Message], now: datetime) -> Reception:
+        asks = dict(self._request.asks)
+        new = NewRun(
+            id=self._run_id,
+            kind="agent",
+            name=self._request.agent,
+            input=self._program.validate(
+                AgentInput.model_construct(messages=messages, after=after, **asks)
+            ),
+            request=self._asked,
+            session_id=self._request.session,
+            lane=self._lane,
+        )
+        return Reception(runs.admit(tx, new, now))
 
 
-def _require_success(run: Run) -> None:
-    """A chat client is told of the model's failures. The details of others are for operators."""
-    if run.status == "failed" and run.error:
-        told = run.error.message if run.error.code != "run_failed" else run.error.type
-        raise OutlastError(run.error.code, f"The run {run.id} failed: {told}")
-    run.result()
+def _following(tx: Tx, answered: Wait) -> Reception:
+    return Reception(runs.get(tx, answered.answer["run_id"]), answered.answer["seq"])

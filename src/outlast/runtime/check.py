@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from outlast.agents.provider import ProviderModel
+from outlast.agents.toolsets.mcp_pool import McpPool
+from outlast.core.clock import Clock
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.journal import History
@@ -43,7 +45,9 @@ class Rehearsal:
         self._workspace = Workspace.load(root)
         self._database = Database(self._environment.database)
         self._bindings = Bindings(root)
-        self._programs = programs_of(self._workspace, self._models, self._database)
+        self._programs = programs_of(
+            self._workspace, self._models, self._database, Clock(), McpPool(root)
+        )
 
     async def replay(self, history: History) -> list[str]:
         """The names of the steps and waits that would come next. Raises Diverged."""
@@ -84,16 +88,18 @@ class Rehearsal:
 
     async def _empty_instructions(self, revision: str | None) -> list[str]:
         warnings, read = [], self._database.read
-        for name, agent in self._workspace.agents.items():
-            files, key = self._workspace.prompts[name], agent.prompt_key
+        agents = self._workspace.agents.values()
+        for agent, role in [(each, role) for each in agents for role in each.roles]:
+            name, key = agent.name, role.prompt_key
+            files = agent.briefs | self._workspace.prompts[name]
             text, address = files.get(key), Address("prompts", name, key)
             has_catalogue = (revision or "") >= "0002"
             if has_catalogue and (text is None or not await read(takes_file, address, text)):
                 published = await read(versions.get, address)
                 text = published.value if published else None
-            if text is None and (files or key != name):
-                warnings.append(f"The agent '{name}' has no instruction: add prompts/{key}.md.")
-            elif problem := emptied(name, key, text or "", agent.prompt_variables):
+            if text is None and (self._workspace.prompts[name] or key != name):
+                warnings.append(f"The {role.label} has no instruction: add prompts/{key}.md.")
+            elif problem := emptied(name, key, text or "", role.prompt_variables):
                 warnings.append(problem)
         return warnings
 
@@ -101,7 +107,8 @@ class Rehearsal:
         warnings = []
         for agent in self._workspace.agents.values():
             try:
-                self._models(agent.model)
+                for binding in (agent.model, *(sub.model for sub in agent.subagents.values())):
+                    self._models(binding or agent.model)
             except OutlastError as error:
                 warnings.append(f"The agent '{agent.name}' has no model. {error.message}")
         return warnings

@@ -19,6 +19,8 @@ class AgentSummary(Record):
     description: str
     model: str
     tools: list[ToolSummary]
+    """Those in its code, its subagents too. The built-in ones and an MCP server's are left out."""
+    output_schema: Json
 
 
 class WorkflowSummary(Record):
@@ -44,13 +46,14 @@ class Manifest(Record):
                 tools=[
                     ToolSummary(
                         name=tool.name,
-                        description=tool.description,
+                        description=tool.spec.description,
                         effect=tool.effect,
                         needs_approval=agent.interrupt_on.get(tool.name, False),
                         input_schema=tool.spec.parameters,
                     )
                     for tool in agent.tools.values()
                 ],
+                output_schema=agent.output and agent.output.model_json_schema(),
             )
             for name, agent in workspace.agents.items()
             if ("agent", name) not in workspace.internal

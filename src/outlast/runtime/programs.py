@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+from outlast.agents.assignment import Equipment
 from outlast.agents.models import Model
 from outlast.agents.program import AgentProgram
-from outlast.agents.turn import Equipped
+from outlast.agents.toolsets.mcp_pool import McpPool
+from outlast.core.clock import Clock
 from outlast.core.runs import RunKind
 from outlast.durable.body import Program
 from outlast.runtime.workspace import Workspace
@@ -12,10 +14,13 @@ from outlast.store.database import Database
 
 
 def programs_of(
-    workspace: Workspace, models: Callable[[str], Model], database: Database
+    workspace: Workspace,
+    models: Callable[[str], Model],
+    database: Database,
+    clock: Clock,
+    mcp: McpPool,
 ) -> dict[tuple[RunKind, str], Program]:
-    agents = [
-        AgentProgram(Equipped(agent, models, database)) for agent in workspace.agents.values()
-    ]
+    equipment = Equipment(workspace.agents, models, database, clock, mcp)
+    agents = [AgentProgram(agent, equipment) for agent in workspace.agents.values()]
     programs: list[Program] = [*workspace.workflows.values(), *agents]
     return {(program.kind, program.name): program for program in programs}

@@ -10,6 +10,7 @@ from typing import Any, Self
 from outlast.agents.manual import ManualModel
 from outlast.agents.models import Model
 from outlast.agents.provider import ProviderModel
+from outlast.agents.toolsets.mcp_pool import McpPool
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_run_id
@@ -24,6 +25,7 @@ from outlast.runtime.chat import Chat, ChatRequest
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.runs import Runs
+from outlast.runtime.sessions import Sessions
 from outlast.runtime.waits import Waits
 from outlast.runtime.workspace import Workspace
 from outlast.services.client import Client, Source, platforms
@@ -48,6 +50,7 @@ class Runtime:
     runs: Runs
     waits: Waits
     schedules: Schedules
+    sessions: Sessions
     client: Client
     """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
     chat: Chat
@@ -65,6 +68,7 @@ class Runtime:
         self._env = dict(env or {})
         self._dev = dev
         self._clock = Clock()
+        self._mcp = McpPool(self.directory)
         self._exits: contextlib.AsyncExitStack | None = None
 
     async def __aenter__(self) -> Self:
@@ -85,8 +89,9 @@ class Runtime:
             exits.callback(platforms.pop, engine)
             self.client = Client(Source({}, platform))
             self.runs, self.waits, self.schedules = Runs(engine), Waits(engine), Schedules(engine)
-            self.chat = Chat(engine)
+            self.sessions, self.chat = Sessions(self.platform, self.client), Chat(engine)
             await self._deploy()
+            exits.push_async_callback(self._mcp.close)
             exits.push_async_callback(engine.worker.stop)
             await engine.worker.start()
             open_hosts.append(engine)
@@ -113,7 +118,8 @@ class Runtime:
     async def send(self, agent: str, text: str, *, session: str | None = None) -> Run:
         """Start an agent on a message. Messages of one session are handled in order."""
         message = Message(role="user", content=text)
-        return await self.chat.send(ChatRequest(agent=agent, messages=[message], session=session))
+        request = ChatRequest(agent=agent, messages=[message], session=session)
+        return (await self.chat.send(request)).run
 
     def describe_models(self) -> dict[str, str]:
         """For each agent, the model that stands behind it, or why none does."""
@@ -145,9 +151,12 @@ class Runtime:
 
             await Migrations(self.directory, self.platform.environment).upgrade()
         for name, agent in workspace.agents.items():
-            files, declared = workspace.prompts[name], sorted(agent.prompt_variables)
-            await store.write(seed, name, files, agent.prompt_key, declared, self._clock.now())
-        await self._engine.deploy(programs_of(workspace, self._model, store))
+            files = agent.briefs | workspace.prompts[name]
+            declared = {role.prompt_key: sorted(role.prompt_variables) for role in agent.roles}
+            await store.write(seed, name, files, declared, self._clock.now())
+        await self._engine.deploy(
+            programs_of(workspace, self._model, store, self._clock, self._mcp)
+        )
         await declare(self._engine, workspace.workflows.values())
 
     def _model(self, binding: str) -> Model:

@@ -12,6 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from outlast.agents.agent import Agent
+from outlast.agents.tools import AnyTool, Tool
+from outlast.agents.toolsets.children import WorkflowTool
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name
 from outlast.core.runs import RunKind
@@ -159,16 +161,24 @@ class _Loader:
             )
         if agent.name in self._workspace.agents:
             raise _Misplaced(f"{FILE}: the agent '{agent.name}' is listed twice.")
-        for tool in agent.tools.values():
-            try:
-                tool.signature.check()
-            except OutlastError as error:
-                raise _Misplaced(f"{self._definition(tool)}: {error}") from None
+        for tool in [tool for role in agent.roles for tool in role.tools.values()]:
+            self._add_tool(tool)
         self._workspace.agents[agent.name] = agent
         files = self._visible(f"{glob.escape(folder)}/prompts/*.md")
         self._workspace.prompts[agent.name] = {file.stem: self._prompt(file) for file in files}
         if entry.internal:
             self._workspace.internal.add(("agent", agent.name))
+
+    def _add_tool(self, tool: AnyTool) -> None:
+        if isinstance(tool, WorkflowTool):
+            if tool.workflow.name not in self._workspace.workflows:
+                self._workspace.internal.add(("workflow", tool.workflow.name))
+            self._add_workflow(tool.workflow)
+        elif isinstance(tool, Tool):
+            try:
+                tool.signature.check()
+            except OutlastError as error:
+                raise _Misplaced(f"{self._definition(tool)}: {error}") from None
 
     def _prompt(self, path: Path) -> str:
         if path.stat().st_size > MAX_PROMPT_BYTES:

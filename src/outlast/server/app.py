@@ -4,12 +4,22 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Response
 
-from outlast.protocols import openai
+from outlast.protocols import agui, anthropic, openai
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
-from outlast.server import config, errors, objects, platform, prompts, runs, schedules, waits
-from outlast.server.guards import BodyLimit, LocalOnly
+from outlast.server import (
+    config,
+    errors,
+    objects,
+    platform,
+    prompts,
+    runs,
+    schedules,
+    sessions,
+    waits,
+)
+from outlast.server.guards import BodyLimit, KnownCallers
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -32,9 +42,20 @@ def create_app(runtime: Runtime) -> FastAPI:
         """The agents and workflows that are not internal."""
         return JsonResponse(runtime.manifest())
 
-    for part in (runs, waits, schedules, config, prompts, objects, platform, openai):
+    for part in (
+        runs,
+        waits,
+        sessions,
+        schedules,
+        config,
+        prompts,
+        objects,
+        platform,
+    ):
         app.include_router(part.router(runtime))
+    for wire in (openai, anthropic, agui):
+        app.include_router(wire.router(runtime))
     errors.install(app)
     app.add_middleware(BodyLimit)
-    app.add_middleware(LocalOnly)
+    app.add_middleware(KnownCallers, lambda: runtime.platform.environment)
     return app

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
-from outlast.protocols import openai
+from outlast.protocols import anthropic, openai
 from outlast.protocols.http import JsonResponse
 
 
@@ -24,6 +24,8 @@ class ErrorBody(Record):
 def response_for(path: str, error: OutlastError) -> Response:
     if f"{openai.PREFIX}/" in path:
         return openai.error_response(error)
+    if "/anthropic/" in path and "/api/" not in path:
+        return anthropic.error_response(error)
     body = ErrorBody(error=ErrorDetail(code=error.code, message=error.message))
     return JsonResponse(body, CATALOGUE[error.code].status)
 
@@ -49,7 +51,7 @@ def _named(request: Request, error: Exception) -> OutlastError:
             return OutlastError("request_invalid", f"The request is invalid: {'; '.join(faults)}")
         case HTTPException():
             route = f"{request.method} {request.scope['path'][:200]}"
-            hints = "OpenAI clients use /openai/v1, and /openapi.json lists the rest"
+            hints = "Base URLs end in /openai/v1 or /anthropic, and /openapi.json lists the rest"
             return OutlastError("not_found", f"There is no route {route}. {hints}.")
         case ClientDisconnect():
             return OutlastError("request_invalid", "The request broke off before its end.")

@@ -1,10 +1,12 @@
 """Configuration: the environment, and beneath it the workspace's `.env`."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError, explain
@@ -31,6 +33,24 @@ def _key(text: SecretStr) -> SecretStr:
     return _keys(text)
 
 
+def _each(pattern: str, example: str) -> BeforeValidator:
+    def split(given: str | tuple[str, ...] | None) -> Iterable[str]:
+        if not isinstance(given, str):
+            return given or ()
+        items = [item.rstrip("/") for item in given.lower().replace(",", " ").split()]
+        if wrong := [item for item in items if not re.fullmatch(pattern, item)]:
+            raise ValueError(f"each must be like {example}, and {wrong[0]!r} is not")
+        return items
+
+    return BeforeValidator(split)
+
+
+_HOST = r"([\w.-]+|\[[\da-f:]+\])"
+
+Hosts = Annotated[tuple[str, ...], NoDecode, _each(_HOST, "host.docker.internal, with no port")]
+Origins = Annotated[
+    tuple[str, ...], NoDecode, _each(rf"[a-z-]+://{_HOST}(:\d+)?", "http://localhost:3000")
+]
 HttpUrl = Annotated[str, AfterValidator(_http)]
 Key = Annotated[SecretStr, AfterValidator(_key)]
 KeyList = Annotated[SecretStr, AfterValidator(_keys)]
@@ -63,6 +83,8 @@ class Environment(BaseSettings):
     debug: bool = Field(False, alias="OUTLAST_DEBUG")
     url: HttpUrl = Field(f"http://127.0.0.1:{DEFAULT_PORT}", alias="OUTLAST_URL")
     api_key: SecretStr | None = Field(None, alias="OUTLAST_API_KEY")
+    allowed_hosts: Hosts = Field((), alias="OUTLAST_ALLOWED_HOSTS")
+    cors_origins: Origins = Field((), alias="OUTLAST_CORS_ORIGINS")
     model: str | None = Field(None, alias="OUTLAST_MODEL")
     provider_url: HttpUrl | None = Field(None, alias="MODEL_PROVIDER_BASE_URL")
     provider_key: SecretStr | None = Field(None, alias="MODEL_PROVIDER_API_KEY")

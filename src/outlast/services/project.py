@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, ConfigDict, StrictBool, ValidationError
+from pydantic import BeforeValidator, ConfigDict, PositiveInt, StrictBool, ValidationError
 
 from outlast.core.codec import Json, Record
 from outlast.core.contract import Capability
@@ -23,6 +23,7 @@ class ModelBinding(_Table):
     base_url: HttpUrl | None = None
     api_key_env: str | None = None
     """The variable that holds the key. The key itself never stands in this file."""
+    context_window: PositiveInt | None = None
     options: dict[str, Json] = {}
 
 

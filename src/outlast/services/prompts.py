@@ -200,13 +200,14 @@ def takes_file(tx: Tx, address: Address, text: str) -> bool:
 
 
 def seed(
-    tx: Tx, agent: str, files: Mapping[str, str], key: str, declared: list[str], now: datetime
+    tx: Tx, agent: str, files: Mapping[str, str], declared: Mapping[str, list[str]], now: datetime
 ) -> None:
-    """Take in an agent's prompt files, and note the variables that its instruction may use."""
+    """Take in an agent's prompt files, and note the variables that each instruction may use."""
     for name, text in files.items():
         versions.guard(tx, address := Address("prompts", agent, name))
         if takes_file(tx, address, text):
             versions.add(tx, address, text, FILE, now, publish=True)
-    for other in versions.current(tx, "declared", [agent]).keys() - {key}:
+    for other in versions.current(tx, "declared", [agent]).keys() - declared.keys():
         versions.withdraw(tx, Address("declared", agent, other))
-    versions.add(tx, Address("declared", agent, key), declared, None, now, publish=True)
+    for key, variables in declared.items():
+        versions.add(tx, Address("declared", agent, key), variables, None, now, publish=True)

@@ -6,6 +6,7 @@ import email.utils
 import importlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -31,6 +32,12 @@ SILENCE = 300.0
 
 _NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached")
 _MODERATED = ("content_policy_violation", "content_filter", "moderation_blocked")
+_TOO_LONG = re.compile(
+    r"context.(length|window|size)|(prompt|input) is too long|maximum prompt length"
+    r"|input token count.*exceeds",
+    re.IGNORECASE,
+)
+"""Providers have no common code for a prompt that does not fit."""
 
 
 class Provider:
@@ -87,7 +94,19 @@ class Provider:
         text = masked(str(details.get("message") or said))
         text = text.replace(self._api_key, MASK) if self._api_key else text
         problem = f"The model provider failed{f' ({status})' if status else ''}: {text[:2_000]}"
+        if status in (None, 400, 413, 422) and _TOO_LONG.search(f"{label} {text[:2_000]}"):
+            return OutlastError("model_context_exceeded", problem)
         return OutlastError(_code(status, label, details), problem, retry_after=wait)
+
+    def window(self, model: str) -> int | None:
+        """A model's context limit, if the price list has it. Slow the first time."""
+        from genai_prices import Usage, calc_price
+
+        try:
+            listed = calc_price(Usage(input_tokens=1), model, provider_api_url=self.base_url)
+        except (LookupError, ValueError):
+            return None
+        return listed.model.context_window
 
     def cost(self, model: str, usage: Mapping[str, Json]) -> Cost:
         """The provider's own figure, or else one from the price list. Slow the first time."""
@@ -138,6 +157,7 @@ class Bound:
     model: str
     options: Mapping[str, Json] = field(default_factory=dict)
     """More members for each request, such as `temperature`."""
+    window: int | None = None
 
 
 class NoProvider(OutlastError):
@@ -162,7 +182,7 @@ class Bindings:
         if not binding.model:
             problem = "Set OUTLAST_MODEL to the id of one of your provider's models."
             raise OutlastError("model_not_configured", problem)
-        return Bound(provider, binding.model, binding.options)
+        return Bound(provider, binding.model, binding.options, binding.context_window)
 
     def provider(self, environment: Environment, binding: ModelBinding) -> Provider:
         key = self._key(environment, binding)

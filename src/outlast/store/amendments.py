@@ -5,6 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from outlast.core import areas
 from outlast.core.errors import OutlastError
 from outlast.core.ids import wait_id
 from outlast.core.journal import Entry
@@ -97,5 +98,8 @@ def prune(tx: Tx, before: datetime, after: int, dry_run: bool) -> tuple[int, int
         if not dry_run:
             own = messages.c.run_id.in_(runs.family(root.id)) & messages.c.session_id.is_(None)
             tx.execute(messages.delete().where(own))
+            theirs = sa.select(sa.literal(areas.of_run("")) + table.c.id)
+            theirs = theirs.where(table.c.id.in_(runs.family(root.id)))
+            tx.execute(tables.states.delete().where(tables.states.c.area.in_(theirs)))
             tx.execute(table.delete().where(table.c.id.in_(runs.family(root.id))))
     return count, roots[-1].number if len(roots) == PRUNE_BATCH else None

@@ -51,3 +51,9 @@ def events_after(tx: Tx, run_id: str, seq: int) -> list[Event]:
     rows = sa.select(events.c.batch).where(events.c.run_id == run_id, events.c.last_seq > seq)
     batches = tx.scalars(rows.order_by(events.c.last_seq).limit(_BATCHES_PER_READ))
     return EVENTS.validate_python([e for batch in batches for e in batch if e["seq"] > seq])
+
+
+def last_seq(tx: Tx, run_id: str) -> int:
+    return (
+        tx.scalar(sa.select(sa.func.max(events.c.last_seq)).where(events.c.run_id == run_id)) or 0
+    )

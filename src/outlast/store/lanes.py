@@ -18,8 +18,12 @@ EXCLUSIVE = "exclusive"
 
 def lane_for(name: str, concurrency: Concurrency, session_id: str | None) -> str | None:
     if session_id is not None:
-        return f"session:{name}:{session_id}"
+        return of_session(name, session_id)
     return {"concurrent": None, "serial": f"serial:{name}", "exclusive": EXCLUSIVE}[concurrency]
+
+
+def of_session(agent: str, session_id: str) -> str:
+    return f"session:{agent}:{session_id}"
 
 
 def keys(kind: RunKind, parent_id: str | None, lane: str | None) -> list[str]:

@@ -6,8 +6,8 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from outlast.core.journal import Origin
 from outlast.core.messages import Message
+from outlast.core.runs import Run
 from outlast.store.database import Tx, insert
 from outlast.store.tables import messages, sessions
 
@@ -18,18 +18,20 @@ class Stored:
     message: Message
 
 
-def append(tx: Tx, origin: Origin, added: Sequence[Message], now: datetime) -> None:
+def append(
+    tx: Tx, agent: str, session_id: str | None, added: Sequence[Stored], now: datetime
+) -> None:
     if not added:
         return
-    home = {"run_id": origin.run_id, "agent": origin.name, "session_id": origin.session_id}
+    home = {"agent": agent, "session_id": session_id, "created_at": now}
     rows = [
-        {**home, "id": m.id, "parent_id": m.parent_id, "message": m, "created_at": now}
-        for m in added
+        {**home, **vars(item), "id": item.message.id, "parent_id": item.message.parent_id}
+        for item in added
     ]
     tx.execute(insert(tx, messages).on_conflict_do_nothing(), rows)
-    if origin.session_id is not None:
-        moved = {"head_id": added[-1].id, "updated_at": now}
-        session = insert(tx, sessions).values(agent=origin.name, id=origin.session_id, **moved)
+    if session_id is not None:
+        moved = {"head_id": added[-1].message.id, "updated_at": now}
+        session = insert(tx, sessions).values(agent=agent, id=session_id, **moved)
         tx.execute(session.on_conflict_do_update(index_elements=["agent", "id"], set_=moved))
 
 
@@ -54,8 +56,10 @@ def of_session(tx: Tx, agent: str, session_id: str) -> list[Stored]:
     return _stored(tx, (messages.c.agent == agent) & (messages.c.session_id == session_id))
 
 
-def of_run(tx: Tx, run_id: str) -> list[Message]:
-    return [stored.message for stored in _stored(tx, messages.c.run_id == run_id)]
+def of_run(tx: Tx, run: Run) -> list[Message]:
+    """Without the copies that forks of its session have."""
+    own = (messages.c.run_id == run.id) & (messages.c.session_id == run.session_id)
+    return [stored.message for stored in _stored(tx, own)]
 
 
 def _stored(tx: Tx, which: sa.ColumnElement[bool]) -> list[Stored]:

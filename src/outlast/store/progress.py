@@ -15,7 +15,7 @@ from outlast.core.codec import Json
 from outlast.core.events import Event, MessageAdded, ToolReturned, Usage
 from outlast.core.journal import Entry, Origin
 from outlast.core.messages import Cost
-from outlast.core.runs import UNFINISHED, Run, RunError, RunStatus, Wait
+from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Run, RunError, RunStatus, Wait
 from outlast.store import hooks, journal, lanes, ledger, runs, tables, waits
 from outlast.store.database import Tx, lock
 from outlast.store.tables import leases
@@ -89,6 +89,9 @@ def hear(tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False) -> News
     cancelled_at = tx.scalar(heard.returning(tables.runs.c.cancelled_at))
     awaited = (table.c.run_id == run_id) & table.c.awaited
     waits.close(tx, awaited & (table.c.expires_at <= now), "expired", table.c.expires_at)
+    if open_too:  # The steps that held waits open went with their worker.
+        held = (table.c.run_id == run_id) & ~table.c.awaited & table.c.kind.in_(FOR_PEOPLE)
+        waits.close(tx, held, "cancelled", now)
     found = waits.where(tx, awaited if open_too else awaited & ~waits.pending)
     ended = [w.token for w in found if w.kind == "child" and w.token and w.status == "answered"]
     return News(found, {child: runs.get(tx, child) for child in ended}, cancelled_at)
@@ -109,7 +112,8 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
     journal.append(tx, run_id, lease.position, progress.entries)
     journal.append_events(tx, run_id, progress.events)
     said = [e.message for e in progress.events if isinstance(e, MessageAdded | ToolReturned)]
-    ledger.append(tx, lease.origin, said, now)
+    stored = [ledger.Stored(run_id, message) for message in said]
+    ledger.append(tx, lease.origin.name, lease.origin.session_id, stored, now)
     if costs := [event.cost for event in progress.events if isinstance(event, Usage)]:
         _update(tx, run_id, cost=sum(costs, runs.get(tx, run_id).cost or Cost(usd=0)))
     waits.settle(tx, progress.settled, now)

@@ -66,6 +66,19 @@ def latest_for(tx: Tx, request: str, since: datetime) -> Run | None:
     return None if row is None else Run.model_validate(row)
 
 
+def in_lane(tx: Tx, lane: str) -> list[Run]:
+    """The unfinished ones, in the order of their turns."""
+    rows = runs.select().where(runs.c.lane == lane, runs.c.ended_at.is_(None))
+    return [Run.model_validate(row) for row in tx.execute(rows.order_by(runs.c.number)).mappings()]
+
+
+def last_in_lane(tx: Tx, lane: str) -> Run | None:
+    last = tx.scalar(
+        sa.select(runs.c.id).where(runs.c.lane == lane).order_by(runs.c.number.desc()).limit(1)
+    )
+    return get(tx, last) if last else None
+
+
 def row_of(
     tx: Tx, run_id: str, *, for_update: bool = False, only: Sequence[str] = ()
 ) -> sa.RowMapping:

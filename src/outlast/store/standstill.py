@@ -1,12 +1,15 @@
 """The conditions on which someone who follows a run stops waiting for it."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from outlast.core.runs import Wait
 from outlast.store import lanes, runs, tables, waits
 from outlast.store.database import Tx
+
+SOON = timedelta(minutes=1)
 
 Condition = Callable[[Tx, str, datetime], bool]
 
@@ -52,3 +55,18 @@ def needs_person(tx: Tx, run_id: str, now: datetime) -> bool:
     return stopped(tx, run_id, now) or (
         resting(tx, run_id, now) and bool(waits.holding_up(tx, run_id))
     )
+
+
+def held_long(tx: Tx, run_id: str, now: datetime) -> bool:
+    """Stopped, or resting for longer than a request should stay open."""
+    return stopped(tx, run_id, now) or (
+        resting(tx, run_id, now) and bool(long_waits(tx, run_id, now))
+    )
+
+
+def long_waits(tx: Tx, run_id: str, now: datetime) -> list[Wait]:
+    """The waits for people, or else the sleeps and hooks if none of them ends soon."""
+    if for_people := waits.holding_up(tx, run_id):
+        return for_people
+    others = waits.holding_up(tx, run_id, ("timer", "hook"))
+    return [] if any(w.expires_at and w.expires_at <= now + SOON for w in others) else others

@@ -52,6 +52,8 @@ runs = Table(
     Column("cancelled_at", Moment),
     Column("crashes", Integer, nullable=False),
     Column("cost", JsonText),
+    # The model calls that an agent's run has claimed from its budget.
+    Column("turns", Integer),
     Index("outlast_runs_by_wake", "wake_at"),
     Index("outlast_runs_by_status", "status", "number"),
     Index("outlast_runs_by_name", "name", "number"),
@@ -156,6 +158,14 @@ messages = Table(
     Column("created_at", Moment, nullable=False),
     Index("outlast_messages_by_session", "agent", "session_id", "number"),
     Index("outlast_messages_by_run", "run_id"),
+)
+
+states = Table(
+    "outlast_states",
+    metadata,
+    Column("agent", Label, primary_key=True),
+    Column("area", Label, primary_key=True),
+    Column("state", JsonText, nullable=False),
 )
 
 schedules = Table(

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.runs import FOR_PEOPLE, Page, Wait, WaitKind, WaitStatus
+from outlast.core.runs import FOR_PEOPLE, Page, Run, Wait, WaitKind, WaitStatus
 from outlast.store import lanes, runs
 from outlast.store.database import Tx, insert, lock
 from outlast.store.paging import PAGE, matching, page
@@ -28,11 +28,11 @@ def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
         refuse(tx, wait, pruned)
 
 
-def refuse(tx: Tx, wait: Wait, why: OutlastError) -> None:
-    """Close a wait that can never be answered. The body gets the error."""
-    values = {"answer": {"code": why.code}, "reason": why.message}
-    close(tx, waits.c.id == wait.id, "cancelled", wait.created_at, **values)
-    runs.tell(tx, wait.run_id, wait.created_at)
+def refuse(tx: Tx, wait: Wait, why: OutlastError, now: datetime | None = None) -> None:
+    """Close a wait that will never be answered. The body gets the error."""
+    now, values = now or wait.created_at, {"answer": {"code": why.code}, "reason": why.message}
+    runs.tell(tx, wait.run_id, now)
+    close(tx, waits.c.id == wait.id, "cancelled", now, **values)
 
 
 def hold(tx: Tx, wait: Wait) -> None:
@@ -71,14 +71,21 @@ def search(
     return page(tx, rows, Wait.model_validate, cursor, limit)
 
 
-def holding_up(tx: Tx, run_id: str) -> list[Wait]:
-    """What people must answer for a run to go on: for itself, its children or the run ahead."""
-    run = runs.row_of(tx, run_id)
+def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) -> list[Wait]:
+    """What must close for a run to go on: its own waits, its children's or the run ahead's."""
+    run = runs.row_of(tx, run_id, only=("ended_at", "lane", "behind"))
     if run["ended_at"]:
         return []
     first = lanes.holder(tx, run["lane"]) if run["behind"] else None
     family = runs.family(first or run_id)
-    return where(tx, pending, waits.c.kind.in_(FOR_PEOPLE), waits.c.run_id.in_(family))
+    return where(tx, pending, waits.c.kind.in_(kinds), waits.c.run_id.in_(family))
+
+
+def stopping(tx: Tx, run: Run) -> list[Wait]:
+    """What people must answer. A child that the run does not wait for holds nothing up."""
+    found = holding_up(tx, run.id)
+    own = holding_up(tx, run.id, (*FOR_PEOPLE, "child")) if found else []
+    return found if run.status == "waiting" or any(w.run_id == run.id for w in own) else []
 
 
 def require_open(wait: Wait, now: datetime) -> None:
@@ -90,12 +97,18 @@ def require_open(wait: Wait, now: datetime) -> None:
 
 
 def answer(
-    tx: Tx, wait: Wait, value: Json, by: str | None, reason: str | None, now: datetime
+    tx: Tx,
+    wait: Wait,
+    value: Json,
+    by: str | None,
+    reason: str | None,
+    now: datetime,
+    token: str | None = None,
 ) -> Wait:
     """Record the first answer. Raises `wait_closed` for any other."""
     runs.tell(tx, wait.run_id, now)  # First, because the run's row orders all that concerns it.
     require_open(get(tx, wait.id), now)
-    values = {"answer": value, "answered_by": by, "reason": reason}
+    values = {"answer": value, "answered_by": by, "reason": reason, "token": token or wait.token}
     if not close(tx, waits.c.id == wait.id, "answered", now, **values):
         require_open(get(tx, wait.id), now)
     return get(tx, wait.id)

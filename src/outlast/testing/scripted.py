@@ -18,7 +18,8 @@ def call(tool: str, /, **arguments: object) -> ToolCall:
 
 
 class ScriptedModel:
-    def __init__(self, *turns: Scripted) -> None:
+    def __init__(self, *turns: Scripted, context_window: int | None = None) -> None:
+        self.context_window = context_window
         self.prompts: list[Prompt] = []
         """What the model was sent for each turn: `system`, `messages` and `tools`."""
         self._turns = deque(turns)
@@ -33,6 +34,9 @@ class ScriptedModel:
         faults = self._unexpected + [f"A scripted turn was never used: {t!r}" for t in self._turns]
         if faults:
             raise AssertionError("\n".join(faults))
+
+    async def window(self) -> int | None:
+        return self.context_window
 
     async def reply(self, prompt: Prompt, stream: Stream) -> Reply:
         self.prompts.append(prompt)

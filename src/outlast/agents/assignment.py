@@ -1,0 +1,111 @@
+"""One run's view of its agent: the role that it plays, its model, its instruction and its tools."""
+
+import contextvars
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from outlast.agents.agent import Agent, Role
+from outlast.agents.models import Model
+from outlast.agents.records import AgentInput, Setup, ToolSpec, Way
+from outlast.agents.tools import AnyTool
+from outlast.agents.toolsets.mcp_pool import McpPool
+from outlast.core.catalogue import ErrorCode
+from outlast.core.clock import Clock
+from outlast.core.codec import Json
+from outlast.core.errors import FatalError, UsageError
+from outlast.core.events import Notice
+from outlast.core.templates import render
+from outlast.durable.scope import require_step
+from outlast.services.prompts import emptied
+from outlast.store import versions
+from outlast.store.database import Database
+from outlast.store.versions import Address
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What a runtime gives all its agents."""
+
+    agents: Mapping[str, Agent]
+    models: Callable[[str], Model]
+    database: Database
+    clock: Clock
+    mcp: McpPool
+
+
+class ClientTool(AnyTool):
+    way: Way = "client"
+
+    def __init__(self, spec: ToolSpec) -> None:
+        self.name, self._spec = spec.name, spec
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._spec
+
+    def check(self, arguments: Json) -> Json:
+        return arguments
+
+
+def role_for(agent: Agent, given: AgentInput) -> Role:
+    if role := agent if given.subagent is None else agent.subagents.get(given.subagent):
+        return role
+    raise FatalError(f"The subagent '{given.subagent}' has been removed.")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    agent: Agent
+    equipment: Equipment
+    given: AgentInput
+    setup: Setup
+
+    @property
+    def role(self) -> Role:
+        return role_for(self.agent, self.given)
+
+    @property
+    def model(self) -> Model:
+        subagent = self.agent.subagents.get(self.given.subagent or "")
+        return self.equipment.models((subagent and subagent.model) or self.agent.model)
+
+    async def toolbox(self) -> dict[str, AnyTool]:
+        """Of two tools with one name, the author's beats the client's, and that a built-in one."""
+        role, built_in = self.role, self.agent.built_in(self.role)
+        own = dict(role.tools)
+        for server in role.servers:
+            for tool in await self.equipment.mcp.tools(self.agent.name, server):
+                if own.setdefault(tool.name, tool) is not tool:
+                    problem = f"The {role.label} has two tools named '{tool.name}'."
+                    raise UsageError(f"{problem} Give mcp_tools a prefix=.")
+        role.require_gated([*own, *built_in])
+        theirs = {spec.name: ClientTool(spec) for spec in self.given.tools if spec.name not in own}
+        return {**built_in, **own, **theirs}
+
+    def declared(self, name: str) -> AnyTool | None:
+        """A tool that the code itself has. Unlike the rest of this, a body may ask for it."""
+        subagent = self.given.subagent
+        role = self.agent if subagent is None else self.agent.subagents.get(subagent)
+        if role is None or (role.servers and name not in role.tools):
+            return None
+        return role.tools.get(name) or self.agent.built_in(role).get(name)
+
+    async def instruction(self) -> str:
+        key, version, variables = (
+            self.setup.prompt_key,
+            self.setup.prompt_version,
+            self.role.prompt_variables,
+        )
+        if version is None:
+            return ""
+        address = Address("prompts", self.agent.name, key)
+        found = await self.equipment.database.read(versions.get, address, version)
+        text = found.value if found else ""
+        if problem := emptied(self.agent.name, key, text, variables):
+            step = require_step()
+            code: ErrorCode = "prompt_would_empty"
+            step.emit(Notice(level="error", message=problem, code=code, step_id=step.step.step_id))
+            contextvars.Context().run(logging.getLogger("outlast").error, "%s", problem)
+            return ""
+        return render(text, variables)

@@ -1,0 +1,44 @@
+"""Holding a run to the limits of every agent above it, and to its own."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from outlast.agents.agent import Agent
+from outlast.agents.limits import Limits
+from outlast.core.catalogue import ErrorCode
+from outlast.core.errors import OutlastError
+from outlast.core.runs import Run
+from outlast.store import spending
+from outlast.store.database import Tx, lock
+
+
+def claim_turn(
+    tx: Tx, run_id: str, number: int, agents: Mapping[str, Agent], now: datetime
+) -> bool:
+    """Count a run's nth model call, or raise. Gives whether every limit could be measured."""
+    line = spending.lineage(tx, run_id)
+    lock(tx, [f"budget {line[-1].id}"])  # Parallel subagents draw on the same turns.
+    spending.claim_turn(tx, run_id, number)
+    limited = [run for run in line if run.kind == "agent" and run.name in agents]
+    measured = [_hold_to(tx, agents[run.name].limits, run, now) for run in limited]
+    return all(measured)
+
+
+def _hold_to(tx: Tx, limits: Limits, run: Run, now: datetime) -> bool:
+    def used_up(code: ErrorCode, what: str) -> OutlastError:
+        return OutlastError(
+            code,
+            f"The agent '{run.name}' has used up its {what} and has no answer yet. Its work is "
+            "kept: send another message in the session, or raise the limit and retry the run.",
+        )
+
+    spent = spending.of_family(tx, run.id)
+    if limits.turns and spent.turns > limits.turns:
+        raise used_up("turn_limit_exceeded", f"{limits.turns:,} model calls")
+    if limits.tokens and spent.tokens.input + spent.tokens.output >= limits.tokens:
+        raise used_up("token_limit_exceeded", f"{limits.tokens:,} tokens")
+    if limits.cost and spent.usd >= limits.cost:
+        raise used_up("cost_limit_exceeded", f"${limits.cost:g}")
+    if limits.seconds and spending.working_time(tx, run, now) >= limits.seconds:
+        raise used_up("time_limit_exceeded", f"{limits.seconds:g} s of work")
+    return spent.is_priced or not limits.cost

@@ -1,0 +1,136 @@
+"""One tool call, from its gate to what the model is told. This is body code, and is replayed."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from outlast.agents import home
+from outlast.agents.assignment import Assignment
+from outlast.agents.records import Ruling
+from outlast.agents.toolsets import files
+from outlast.agents.transcript import as_text
+from outlast.core.codec import Json
+from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
+from outlast.core.events import ChildStarted
+from outlast.core.ids import digest
+from outlast.core.messages import Message, ToolCall
+from outlast.core.schemas import fitted
+from outlast.durable.approvals import Decision, decision_on
+from outlast.durable.body import Body
+from outlast.durable.children import RunHandle
+from outlast.durable.commands import Pause, Work
+from outlast.durable.questions import Question, ask
+
+
+@dataclass(frozen=True)
+class Use:
+    body: Body
+    assignment: Assignment
+    call: ToolCall
+    ruling: Ruling
+    place: str
+    """The number of its turn, and its own within that."""
+
+    async def result(self) -> Message | None:
+        """None if the result is the client's to give."""
+        if self.ruling.problem:
+            return self._told(self.ruling.problem, is_error=True)
+        arguments, preface = self.ruling.arguments, ""
+        if self.ruling.gate is not None:
+            decision = await self._approval()
+            if decision.status == "rejected":
+                why = f" The reason: {decision.reason}" if decision.reason else ""
+                return self._told(
+                    f"A person rejected this call, so it did not run.{why}", is_error=True
+                )
+            if decision.payload != arguments:
+                arguments = decision.payload
+                preface = f"A person changed the arguments to {as_text(arguments)}. The result:\n"
+        if self.ruling.way == "client":
+            return None
+        try:
+            text = as_text(await self._carry_out(arguments))
+        except OutcomeUnknown as error:
+            return self._told(preface + error.message, is_error=True)
+        except Exception as error:
+            failure = f"The tool failed with {type(error).__name__}: {error}"
+            return self._told(preface + failure, is_error=True)
+        return self._told(preface + await self._fitting(text or "(no output)"))
+
+    def _told(self, content: str, *, is_error: bool = False) -> Message:
+        return Message(role="tool", tool_call_id=self.call.id, content=content, is_error=is_error)
+
+    async def _approval(self) -> Decision:
+        name, arguments, schema = self.call.name, self.ruling.arguments, self.ruling.gate
+        tool = self.assignment.declared(name)
+        decision: Decision = await self.body.issue(
+            Pause(
+                kind="approval",
+                name="approval",
+                fingerprint=self.place,
+                input={"topic": name, "payload": arguments},
+                title=f"Approve {name}",
+                topic=name,
+                token=self.call.id,
+                payload=arguments,
+                schema=schema,
+                check=tool.check if tool else functools.partial(fitted, "The input", schema),
+                decode=decision_on(arguments),
+            )
+        )
+        return decision
+
+    async def _carry_out(self, arguments: Json) -> Json:
+        if self.ruling.way == "question":
+            return (await ask([Question(id="answer", question=arguments["question"])]))["answer"]
+        tool = self.assignment.declared(self.call.name)
+        is_once = self.ruling.way == "step" and tool is not None and tool.effect == "once"
+        value = await self.body.issue(
+            Work(
+                kind="tool",
+                name=self.call.name,
+                fingerprint=self.place,
+                input=arguments,
+                perform=self._at_home(functools.partial(self._perform, arguments)),
+                effect="once" if is_once else self.ruling.effect,
+                retries=self.ruling.retries,
+                retry_any_error=False,
+                timeout=self.ruling.timeout,
+            )
+        )
+        if self.ruling.way == "step":
+            return value
+        child = ChildStarted.model_validate(value | {"tool_call_id": self.call.id})
+        self.body.emit(child)
+        return await RunHandle(child.run_id, child.name, as_text).result()
+
+    async def _perform(self, arguments: Json) -> Json:
+        name = self.call.name
+        try:
+            tool = self.assignment.declared(name) or (await self.assignment.toolbox()).get(name)
+        except OutlastError as error:
+            raise (RetryableError(error.message) if error.transient else error) from None
+        if tool is None or tool.way != self.ruling.way:
+            raise FatalError(f"The tool '{name}' has been removed, so it did not run.")
+        return await tool.perform(arguments)
+
+    async def _fitting(self, text: str) -> str:
+        limit = self.assignment.setup.spill_over
+        if limit is None or len(text) <= limit:
+            return text
+        name = f"{self.call.name}-{digest(self.body.origin.run_id, self.place)[:8]}"
+        spill = self._at_home(functools.partial(files.spill, name, text))
+        try:
+            return str(
+                await self.body.issue(Work(name="spill", fingerprint=self.place, perform=spill))
+            )
+        except Exception as error:
+            problem = f"The result is too large, and no file could be made ({error})."
+            return f"[{problem} It begins:]\n{text[:limit]}"
+
+    def _at_home(self, work: Callable[[], Awaitable[Json]]) -> Callable[[], Awaitable[Json]]:
+        async def perform() -> Json:
+            home.current.set(self.assignment.setup.home)  # Each attempt has a context of its own.
+            return await work()
+
+        return perform

@@ -1,0 +1,95 @@
+"""What an agent's run stores: its input and its steps' results. These are stored formats."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from outlast.core.codec import Json, Record
+from outlast.core.journal import Effect
+from outlast.core.messages import Cost, Message
+
+HEAD = "head"
+MAX_MESSAGES = 10_000
+MAX_CLIENT_TOOLS = 500
+
+Way = Literal["step", "child", "question", "client"]
+"""How a call is carried out: in a step, by a child run, by a person or by the chat client."""
+
+
+class ToolSpec(Record):
+    name: str
+    description: str = ""
+    parameters: Json
+
+
+class Home(Record):
+    """The areas in which a run keeps its files and its state."""
+
+    files: str
+    state: str
+
+
+class Asks(Record):
+    """What a chat client wants of the agent, besides an answer."""
+
+    system: str = ""
+    tools: list[ToolSpec] = Field(default=[], max_length=MAX_CLIENT_TOOLS)
+    must_call: list[str] = []
+    """The first turn has only these of the client's tools, and has to call one."""
+    answer_schema: Json = None
+
+
+class AgentInput(Asks):
+    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    """Only those that the session does not have yet."""
+    after: str | None = HEAD
+    """The message that they follow: an id, the session's latest when the run begins, or none."""
+    subagent: str | None = None
+    home: Home | None = None
+    """A subagent's is its parent's."""
+
+
+class Setup(Record):
+    """The first step's result."""
+
+    loop_version: int
+    after: str | None
+    home: Home
+    prompt_key: str
+    prompt_version: int | None
+    """The version that was published when the run began, if any was."""
+    spill_over: int | None
+    """The characters from which a tool's result goes to a file."""
+
+
+class Ruling(Record):
+    """What is to be done with one tool call."""
+
+    problem: str | None = None
+    """Why it cannot run, for the model to read."""
+    arguments: Json = None
+    way: Way = "step"
+    effect: Effect = "once"
+    retries: int = 3
+    timeout: float | None = None
+    gate: Json = None
+    """If a person must approve it, the schema of its arguments."""
+
+
+class Verdict(Record):
+    """Whether an answer has the shape that was asked for."""
+
+    output: Json = None
+    fault: str | None = None
+
+
+class TurnRecord(Record):
+    message: Message
+    cost: Cost = Cost()
+    rulings: list[Ruling] = []
+    verdict: Verdict | None = None
+
+
+class Summary(Record):
+    message: Message
+    cost: Cost

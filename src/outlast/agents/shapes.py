@@ -1,0 +1,40 @@
+"""Structured output: the shape that an answer must have, and whether it has it."""
+
+import re
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+
+from outlast.agents.records import Verdict
+from outlast.core.codec import Json, check_depth, dumps, loads
+from outlast.core.errors import OutlastError, explain
+from outlast.core.schemas import fitted
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Shape:
+    schema: Json
+    model: type[BaseModel] | None = None
+
+    @property
+    def demand(self) -> str:
+        """For the system text, because not every provider heeds `response_format`."""
+        return f"Your final answer must be only JSON that fits this schema: {dumps(self.schema)}"
+
+    def judge(self, answer: str) -> Verdict:
+        fenced = _FENCED.fullmatch(answer.strip())
+        text = fenced[1] if fenced else answer
+        try:
+            if self.model:
+                valid = self.model.model_validate_json(text)
+                return Verdict(output=valid.model_dump(mode="json", by_alias=True))
+            check_depth(value := loads(text), "The answer")
+            return Verdict(output=fitted("The answer", self.schema, value))
+        except ValidationError as error:
+            return Verdict(fault=f"The answer is invalid: {explain(error)}")
+        except (ValueError, RecursionError) as error:
+            return Verdict(fault=f"The answer is not JSON: {error}")
+        except OutlastError as error:
+            return Verdict(fault=error.message)

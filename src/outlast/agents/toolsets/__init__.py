@@ -1,0 +1,1 @@
+"""The tools that come with Outlast, and those that come from other libraries."""

@@ -1,0 +1,61 @@
+"""Tools that are child runs: a subagent, or a workflow."""
+
+from typing import Any
+
+from outlast.agents.home import require_home
+from outlast.agents.records import AgentInput, ToolSpec, Way
+from outlast.agents.tools import AnyTool
+from outlast.core.codec import Json
+from outlast.core.events import ChildStarted
+from outlast.core.journal import Effect
+from outlast.core.messages import Message
+from outlast.durable.scope import require_step
+from outlast.durable.workflows import Workflow
+
+_TASK = {
+    "type": "string",
+    "minLength": 1,
+    "description": "The whole task. It sees nothing of this conversation but the files.",
+}
+
+
+class _Child(AnyTool):
+    way: Way = "child"
+    effect: Effect = "idempotent"  # Another attempt finds the run that the first one started.
+
+
+class SubagentTool(_Child):
+    def __init__(self, name: str, description: str) -> None:
+        self.name = name
+        self._description = description
+
+    @property
+    def spec(self) -> ToolSpec:
+        parameters = {"type": "object", "properties": {"task": _TASK}, "required": ["task"]}
+        return ToolSpec(name=self.name, description=self._description, parameters=parameters)
+
+    async def perform(self, arguments: Json) -> Json:
+        step, task = require_step(), Message(role="user", content=arguments["task"])
+        input = AgentInput(messages=[task], subagent=self.name, home=require_home("A subagent"))
+        run = await step.host.start("agent", step.origin.name, input, id=None)
+        return ChildStarted(run_id=run.id, kind="agent", name=self.name).model_dump()
+
+
+class WorkflowTool(_Child):
+    def __init__(self, workflow: Workflow[..., Any]) -> None:
+        self.name = workflow.name
+        self.workflow = workflow
+
+    @property
+    def spec(self) -> ToolSpec:
+        flow = self.workflow
+        return ToolSpec(
+            name=self.name, description=flow.description, parameters=flow.signature.schema()
+        )
+
+    def check(self, arguments: Json) -> Json:
+        return self.workflow.signature.encode(arguments)
+
+    async def perform(self, arguments: Json) -> Json:
+        run = await require_step().host.start("workflow", self.workflow.name, arguments, id=None)
+        return ChildStarted(run_id=run.id, kind="workflow", name=run.name).model_dump()

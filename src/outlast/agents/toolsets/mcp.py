@@ -1,0 +1,56 @@
+"""`mcp_tools`: declaring an MCP server. The runtime connects to it when it is first needed."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from outlast.core.durations import Duration, seconds
+from outlast.core.errors import UsageError
+
+Values = Mapping[str, str] | Callable[[], Awaitable[Mapping[str, str]]]
+"""A function is called before each connection, and may read `ambient.secrets`."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class McpServer:
+    url: str | None
+    command: tuple[str, ...]
+    values: Values
+    """The headers for a URL, or the environment for a command."""
+    only: tuple[str, ...] | None
+    prefix: str
+    timeout: float | None
+
+
+def mcp_tools(
+    *,
+    url: str | None = None,
+    headers: Values | None = None,
+    command: Sequence[str] | None = None,
+    env: Values | None = None,
+    only: Sequence[str] | None = None,
+    prefix: str = "",
+    timeout: Duration | None = None,
+) -> McpServer:
+    """An MCP server's tools, as one item for `tools=`.
+
+    Args:
+        url: A server that speaks streamable HTTP.
+        command: A program and its arguments, started in the workspace, that speaks over stdio.
+        only: The tools to take, by the server's names. By default all.
+        prefix: Put before each name, to keep two servers' tools apart.
+        timeout: The time that each call may take, with any wait for a person.
+    """
+    if bool(url) == bool(command) or (env if url else headers):
+        raise UsageError("mcp_tools takes either url= and headers=, or command= and env=.")
+    if isinstance(command, str) or isinstance(only, str):
+        raise UsageError('command= and only= are lists, as in command=["python", "server.py"].')
+    if url and not url.startswith(("http://", "https://")):
+        raise UsageError("An MCP server's URL must begin with http:// or https://.")
+    return McpServer(
+        url=url,
+        command=tuple(map(str, command or ())),
+        values=headers or env or {},
+        only=None if only is None else tuple(only),
+        prefix=prefix,
+        timeout=None if timeout is None else seconds(timeout),
+    )

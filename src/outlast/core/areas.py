@@ -1,0 +1,25 @@
+"""Where a conversation's files and state are kept. An area is a prefix of keys."""
+
+from urllib.parse import quote
+
+from outlast.core.ids import digest
+
+FILES = "fs"
+"""The bucket, of each agent's own, that has the files of all its conversations."""
+
+WORKFLOWS = "workflows"
+"""The files that an agent keeps across all the runs that workflows start."""
+
+
+def of_session(session_id: str) -> str:
+    spelled = quote(session_id, safe="")
+    fits = len(spelled) <= 200 and spelled.strip(".")
+    return f"sessions/{spelled if fits else '@' + digest(session_id)}"
+
+
+def of_run(run_id: str) -> str:
+    return f"runs/{run_id}"
+
+
+def of(run_id: str, session_id: str | None) -> str:
+    return of_run(run_id) if session_id is None else of_session(session_id)

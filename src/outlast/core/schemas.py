@@ -1,0 +1,48 @@
+"""JSON Schemas that come from outside, such as a client's or an MCP server's."""
+
+import functools
+import itertools
+from typing import Any
+
+from outlast.core.codec import Json, dumps
+from outlast.core.errors import OutlastError
+
+MAX_SCHEMA_BYTES = 2**17
+
+
+@functools.cache
+def _validator() -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    # A stranger's regular expression could hold up the whole worker, so none is run.
+    return validators.extend(Draft202012Validator, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
+
+
+def checked_schema(what: str, schema: Json) -> Json:
+    from jsonschema import SchemaError
+
+    try:
+        if len(text := dumps(schema)) > MAX_SCHEMA_BYTES:
+            raise SchemaError(f"it is over {MAX_SCHEMA_BYTES // 2**10} KiB")
+        if '"patternProperties"' in text:
+            raise SchemaError("patternProperties is not supported")
+        _validator().check_schema(schema, format_checker=None)
+    except (SchemaError, RecursionError) as error:
+        problem = f"{what} cannot be used: {getattr(error, 'message', error)!s:.500}."
+        raise OutlastError("request_invalid", problem) from None
+    return schema
+
+
+def fitted(what: str, schema: Json, value: Json) -> Json:
+    """The value, or an error that names where it does not fit. No reference is ever fetched."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    errors = _validator()(schema, registry=Registry()).iter_errors(value)
+    try:
+        faults = [f"{e.json_path}: {e.message:.200}" for e in itertools.islice(errors, 10)]
+    except (Unresolvable, RecursionError) as error:
+        faults = [f"its schema has a reference that leads nowhere ({error!s:.200})"]
+    if faults:
+        raise OutlastError("value_invalid", f"{what} is invalid: {'; '.join(faults)}")
+    return value

@@ -1,0 +1,31 @@
+"""The AG-UI wire: a thread is a session, and an interrupt is a wait."""
+
+from fastapi import APIRouter, Request, Response
+
+from outlast.protocols.chatting import RUN_HEADER, require_agent
+from outlast.protocols.http import event_stream, parsed_body
+from outlast.runtime.runtime import Runtime
+from outlast.runtime.threads import Thread
+
+PREFIX = "/agui/v1"
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix=PREFIX, include_in_schema=False)
+
+    @routes.post("/agents/{name}")
+    async def run_agent(name: str, request: Request) -> Response:
+        # On first use, because the protocol's models are slow to build.
+        from outlast.protocols.agui import interrupts, reading, writing
+
+        require_agent(runtime, name)
+        given = await parsed_body(request, reading.Input)
+        chat = reading.chat_request(name, given)
+        thread = Thread(runtime.chat.engine, name, given.thread_id)
+        await interrupts.resume(thread, given.resume or [])
+        reception = await runtime.chat.send(chat)
+        return event_stream(
+            writing.frames(thread, given, reception), {RUN_HEADER: reception.run.id}
+        )
+
+    return routes

@@ -1,0 +1,165 @@
+"""What the chat wires share: their headers, their content and the course of an exchange."""
+
+import re
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator
+from starlette.requests import Request
+from starlette.responses import Response
+
+from outlast.agents.records import Asks, ToolSpec
+from outlast.core.catalogue import CATALOGUE
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.ids import new_id
+from outlast.core.messages import Message
+from outlast.protocols.http import JsonResponse, event_stream
+from outlast.runtime.asides import side_reply
+from outlast.runtime.chat import ChatRequest
+from outlast.runtime.replies import Ending, Piece, Reply, reply
+from outlast.runtime.runtime import Runtime
+
+MAX_HOLD = 3_600
+RUN_HEADER = "x-outlast-run"
+
+
+def checked_tool_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.:-]{1,128}", name, re.ASCII):
+        raise ValueError("a tool's name must be 1 to 128 letters, digits and any of '_.:-'")
+    return name
+
+
+ToolName = Annotated[str, AfterValidator(checked_tool_name)]
+
+
+class Content(NamedTuple):
+    text: str = ""
+    images: Sequence[str] = ()
+
+    @classmethod
+    def joined(cls, parts: Iterable["Content"]) -> "Content":
+        parts = list(parts)
+        text = "\n".join(part.text for part in parts if part.text)
+        return cls(text, [url for part in parts for url in part.images])
+
+
+def with_images_shown(messages: Iterable[Message]) -> list[Message]:
+    """Providers take images only from the user, so those of results follow in a user's message."""
+    shown: list[Message] = []
+    carried: list[Message] = []
+    for message in messages:
+        if message.role != "tool":
+            shown += carried
+            carried = []
+        elif message.images:
+            id = message.client_id and f"{message.client_id}-images"
+            carried.append(Message(role="user", images=message.images, client_id=id))
+        shown.append(
+            message if message.role == "user" else message.model_copy(update={"images": []})
+        )
+    return shown + carried
+
+
+def client_tool(name: str, description: str | None, parameters: Json) -> ToolSpec:
+    schema = parameters or {"type": "object", "properties": {}}
+    return ToolSpec(name=name, description=description or "", parameters=schema)
+
+
+def forced(tools: Sequence[ToolSpec], name: str | None) -> list[str]:
+    """The tools among which the first turn must choose: the named one, or any of the client's."""
+    names = [tool.name for tool in tools]
+    if name is not None and name not in names:
+        raise OutlastError(
+            "request_invalid", f"tool_choice names {name!r:.200}, which is not in tools."
+        )
+    return names if name is None else [name]
+
+
+def listed_agents(runtime: Runtime) -> list[str]:
+    return [agent.name for agent in runtime.manifest().agents]
+
+
+def require_agent(runtime: Runtime, name: str) -> str:
+    if not runtime.has_agent(name):
+        known = ", ".join(listed_agents(runtime)) or "none"
+        raise OutlastError("agent_not_found", f"There is no agent {name[:200]!r}. Known: {known}.")
+    return name
+
+
+def chat_request(
+    request: Request, agent: str, messages: Sequence[Message], asks: Asks
+) -> ChatRequest:
+    header = request.headers.get
+    return ChatRequest(
+        agent=agent,
+        messages=with_images_shown(messages),
+        asks=asks,
+        session=header("x-outlast-session") or header("x-openwebui-chat-id") or None,
+        idempotency_key=header("idempotency-key") or None,
+        is_retry=header("x-stainless-retry-count", "0") != "0",
+    )
+
+
+@dataclass(frozen=True)
+class Exchange:
+    id: str
+    agent: str
+    began_at: datetime
+    reply: Reply
+    headers: dict[str, str]
+
+    @classmethod
+    async def begin(
+        cls, runtime: Runtime, request: Request, chat: ChatRequest, *, live: bool
+    ) -> "Exchange":
+        engine, hold = runtime.chat.engine, _hold(request)
+        program = runtime.chat.program(require_agent(runtime, chat.agent))
+        if request.headers.get("x-openwebui-task"):
+            return cls(
+                new_id("side"), chat.agent, engine.site.clock.now(), side_reply(program, chat), {}
+            )
+        reception = await runtime.chat.send(chat)
+        run, parts = reception.run, reply(engine, reception, live=live, hold=hold)
+        return cls(run.id, run.name, run.created_at, parts, {RUN_HEADER: run.id})
+
+    def streamed(self, frames: AsyncGenerator[str]) -> Response:
+        return event_stream(frames, self.headers)
+
+    async def whole(
+        self,
+        spelled: Callable[["Exchange", str, str, Ending], Json],
+        failed: Callable[[OutlastError], Response],
+    ) -> Response:
+        """`spelled` gets the reasoning and the text."""
+        try:
+            *pieces, ending = [part async for part in self.reply]
+        except OutlastError as error:
+            response = failed(error)
+            if self.headers:  # Sent again, the request would only join the run that has failed.
+                response.headers.update({**self.headers, "x-should-retry": "false"})
+            return response
+        assert isinstance(ending, Ending)
+        reasoning, text = (
+            "".join(p.text for p in pieces if isinstance(p, Piece) and p.is_reasoning == wanted)
+            for wanted in (True, False)
+        )
+        return JsonResponse(spelled(self, reasoning, text, ending), headers=self.headers)
+
+
+def refusal(error: OutlastError, body: Json) -> Response:
+    headers = {} if error.transient else {"x-should-retry": "false"}
+    return JsonResponse(body, CATALOGUE[error.code].status, headers)
+
+
+def _hold(request: Request) -> float:
+    given = request.headers.get("x-outlast-hold", "0")
+    try:
+        if 0 <= (hold := float(given)) <= MAX_HOLD:
+            return hold
+    except ValueError:
+        pass
+    problem = f"x-outlast-hold must be from 0 to {MAX_HOLD} seconds, not {given[:50]!r}."
+    raise OutlastError("request_invalid", problem)

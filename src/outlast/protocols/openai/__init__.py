@@ -1,0 +1,41 @@
+"""The OpenAI wire: an agent is a model, and a chat completion is a run."""
+
+from fastapi import APIRouter, Request, Response
+
+from outlast.core.codec import Json
+from outlast.protocols.chatting import Exchange, chat_request, listed_agents, require_agent
+from outlast.protocols.http import JsonResponse, parsed_body
+from outlast.protocols.openai.reading import Body
+from outlast.protocols.openai.writing import chunks, completion, error_response
+from outlast.runtime.runtime import Runtime
+
+__all__ = ["PREFIX", "error_response", "router"]
+
+PREFIX = "/openai/v1"
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix=PREFIX, include_in_schema=False)
+
+    @routes.get("/models")
+    async def list_models() -> Response:
+        return JsonResponse({"object": "list", "data": list(map(_model, listed_agents(runtime)))})
+
+    @routes.get("/models/{name}")
+    async def get_model(name: str) -> Response:
+        return JsonResponse(_model(require_agent(runtime, name)))
+
+    @routes.post("/chat/completions")
+    async def complete(request: Request) -> Response:
+        body = await parsed_body(request, Body)
+        chat = chat_request(request, body.model, body.conversation(), body.asks())
+        exchange = await Exchange.begin(runtime, request, chat, live=bool(body.stream))
+        if body.stream:
+            return exchange.streamed(chunks(exchange, with_usage=body.wants_usage))
+        return await exchange.whole(completion, error_response)
+
+    return routes
+
+
+def _model(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "outlast"}

@@ -1,0 +1,34 @@
+"""What a chat client asks beside the conversation. None of it makes a run or changes a session."""
+
+from outlast.agents.models import Prompt, unheard
+from outlast.agents.program import AgentProgram
+from outlast.agents.reconcile import plain, tidied
+from outlast.agents.transcript import for_model
+from outlast.core.errors import OutlastError
+from outlast.runtime.chat import ChatRequest
+from outlast.runtime.replies import Ending, Piece, Reply
+from outlast.store import versions
+from outlast.store.versions import Address
+
+MAX_TOKENS = 1_024
+
+
+async def side_reply(program: AgentProgram, request: ChatRequest) -> Reply:
+    """A title, tags or the like, from the agent's bare model."""
+    asks, messages = request.asks, for_model(list(plain(tidied(request.messages))))
+    if not messages:
+        raise OutlastError("request_invalid", "The request has no message to answer.")
+    prompt = Prompt(asks.system, messages, answer_schema=asks.answer_schema, max_tokens=MAX_TOKENS)
+    reply = await program.equipment.models(program.agent.model).reply(prompt, unheard)
+    yield Piece(reply.message.text)
+    yield Ending(reply.message.completion or "complete", reply.cost.tokens)
+
+
+async def count_tokens(program: AgentProgram, request: ChatRequest) -> int:
+    """An estimate for the request, with the agent's instruction and the tools in its code."""
+    agent, asks = program.agent, request.asks
+    address = Address("prompts", agent.name, agent.prompt_key)
+    instruction = await program.equipment.database.read(versions.get, address)
+    tools = [tool.spec for tool in (agent.built_in(agent) | agent.tools).values()]
+    system = (instruction.value if instruction else "") + asks.system
+    return Prompt(system, request.messages, [*tools, *asks.tools]).tokens

@@ -1,0 +1,155 @@
+"""A run's events as one reply, for a client that shows text and can call tools of its own."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from outlast.agents.notices import notice
+from outlast.core.errors import OutlastError
+from outlast.core.events import Event, MessageAdded, Reasoning, RunEnded, Text, TurnRestarted
+from outlast.core.messages import Completion, Message, Tokens, ToolCall
+from outlast.core.runs import Run
+from outlast.engine.engine import Engine
+from outlast.runtime.chat import Reception
+from outlast.store import runs, spending, standstill
+from outlast.store.database import Tx
+from outlast.store.standstill import Condition
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    is_reasoning: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    completion: Completion
+    tokens: Tokens
+    calls: Sequence[ToolCall] = ()
+    """Of the client's own tools."""
+
+
+Reply = AsyncGenerator[Piece | Ending]
+
+
+class Follower:
+    """The events of a run that concern its client. Each `until` goes on where the last ended."""
+
+    def __init__(self, engine: Engine, run: Run) -> None:
+        self._engine, self._run_id = engine, run.id
+        self._inputs = len(run.input["messages"])
+        self._seq = 0
+        self._has_ended = False
+
+    async def until(self, condition: Condition) -> AsyncGenerator[Event]:
+        past = [e async for e in self._engine.follow(self._run_id, self._seq, standstill.exists)]
+        restarts = {e.message_id: e.seq for e in past if isinstance(e, TurnRestarted)}
+        for event in past:
+            # Text that is already void is spared to a client that has not seen any of it.
+            is_void = isinstance(event, Text | Reasoning) and event.seq < restarts.get(
+                event.message_id, 0
+            )
+            if self._concerns(event) and not is_void:
+                yield event
+        async with contextlib.aclosing(
+            self._engine.follow(self._run_id, self._seq, condition)
+        ) as live:
+            async for event in live:
+                if self._concerns(event):
+                    yield event
+
+    async def stopped(self) -> Run | None:
+        """The run, if it has stopped and its last event has been given."""
+        run = await self._engine.site.database.read(runs.get, self._run_id)
+        return run if run.status == "blocked" or (run.finished and self._has_ended) else None
+
+    def _concerns(self, event: Event) -> bool:
+        self._seq, self._has_ended = event.seq, isinstance(event, RunEnded)
+        if not isinstance(event, MessageAdded):
+            return True
+        self._inputs -= 1
+        return self._inputs < 0 and not event.message.is_internal
+
+
+async def reply(engine: Engine, reception: Reception, *, live: bool, hold: float = 0) -> Reply:
+    """Up to the run's end, or until it has waited for `hold` seconds and will wait on.
+
+    A `live` reply comes token by token, and cannot survive a model call that starts again.
+    """
+    run, site, release_at = reception.run, engine.site, time.monotonic() + hold
+
+    def over(tx: Tx, run_id: str, now: datetime) -> bool:
+        is_patient = time.monotonic() < release_at
+        return (standstill.stopped if is_patient else standstill.held_long)(tx, run_id, now)
+
+    follower, writer = Follower(engine, run), _Writer(run.id, live)
+    while True:
+        async with contextlib.aclosing(follower.until(over)) as events:
+            async for event in events:
+                for piece in writer.read(event) if event.seq > reception.after else ():
+                    yield piece
+        if ended := await follower.stopped():
+            require_success(ended)
+            last = writer.last
+            break
+        if pending := await site.database.read(standstill.long_waits, run.id, site.clock.now()):
+            yield writer.paragraph("notice", notice(run.id, pending))
+            last = Message(role="assistant")
+            break
+    tokens = (await site.database.read(spending.of_family, run.id)).tokens
+    yield Ending(
+        last.completion or "complete", tokens, [c for c in last.tool_calls if c.for_client]
+    )
+
+
+class _Writer:
+    """Joins the text of a run's turns."""
+
+    def __init__(self, run_id: str, live: bool) -> None:
+        self.last = Message(role="assistant")
+        self._run_id = run_id
+        self._live = live
+        self._writing: str | None = None
+        self._thinking: str | None = None
+
+    def read(self, event: Event) -> list[Piece]:
+        match event:
+            case Text() if self._live:
+                return [self.paragraph(event.message_id, event.delta)]
+            case Reasoning() if self._live:
+                self._thinking = event.message_id
+                return [Piece(event.delta, is_reasoning=True)]
+            case TurnRestarted() if event.message_id == self._writing:
+                raise restarted(self._run_id)
+            case MessageAdded(message=message):
+                self.last, pieces = message, []
+                if message.reasoning_content and message.id != self._thinking:
+                    pieces.append(Piece(message.reasoning_content, is_reasoning=True))
+                if message.text and message.id != self._writing:
+                    pieces.append(self.paragraph(message.id, message.text))
+                return pieces
+        return []
+
+    def paragraph(self, id: str, text: str) -> Piece:
+        gap = "" if self._writing in (None, id) else "\n\n"
+        self._writing = id
+        return Piece(gap + text)
+
+
+def restarted(run_id: str) -> OutlastError:
+    return OutlastError(
+        "turn_restarted",
+        f"The model's reply broke off and is being written again. The run {run_id} goes on, and "
+        f"/api/runs/{run_id} will have its answer.",
+    )
+
+
+def require_success(run: Run) -> None:
+    """A chat client is told of the model's failures. The details of others are for operators."""
+    if run.status == "failed" and run.error:
+        told = run.error.message if run.error.code != "run_failed" else run.error.type
+        raise OutlastError(run.error.code, f"The run {run.id} failed: {told}")
+    run.result()

@@ -1,0 +1,93 @@
+"""`runtime.sessions`: listing, reading, forking and deleting conversations."""
+
+import builtins
+
+from outlast.core import areas
+from outlast.core.codec import Json
+from outlast.core.ids import checked_label, new_id
+from outlast.core.messages import Message
+from outlast.core.runs import Page
+from outlast.services.client import Client
+from outlast.services.platform import Platform
+from outlast.services.storage import Bucket
+from outlast.store import ledger, objects, sessions, states
+from outlast.store.database import Tx
+from outlast.store.objects import Shelf, StoredObject
+from outlast.store.paging import MAX_PAGE, PAGE
+from outlast.store.sessions import Session
+
+
+class Conversation(Session):
+    messages: list[Message]
+    """One branch, oldest first."""
+    tips: list[str]
+    """The last message of every branch."""
+    state: dict[str, Json]
+    files_prefix: str
+
+
+class Sessions:
+    def __init__(self, platform: Platform, client: Client) -> None:
+        self._store, self._clock = platform.store, platform.clock
+        self._client = client
+
+    async def list(
+        self, *, agent: str | None = None, cursor: str | None = None, limit: int = PAGE
+    ) -> Page[Session]:
+        """The most recently active first."""
+        return await self._store.read(sessions.search, agent, cursor, limit)
+
+    async def get(self, agent: str, id: str, *, at: str | None = None) -> Conversation:
+        """With the current branch, or the one that ends in the message `at`."""
+
+        def read(tx: Tx) -> Conversation:
+            session, area = sessions.get(tx, agent, id), areas.of_session(id)
+            every = [item.message for item in ledger.of_session(tx, agent, id)]
+            parents = {message.parent_id for message in every}
+            return Conversation(
+                **dict(session),
+                messages=[item.message for item in sessions.branch_up_to(tx, session, at)],
+                tips=[message.id for message in every if message.id not in parents],
+                state=states.get(tx, agent, area),
+                files_prefix=f"{area}/",
+            )
+
+        return await self._store.read(read)
+
+    async def fork(
+        self, agent: str, id: str, *, at: str | None = None, to: str | None = None
+    ) -> Session:
+        """Copy the messages up to `at`, with the files and the state as they are now."""
+        to = checked_label(
+            "A session's name", new_id("chat") if to is None else to, "request_invalid"
+        )
+        source = await self._store.read(sessions.get, agent, id)
+        fork = await self._store.write(sessions.fork, source, at, to, self._clock.now())
+        bucket = self._bucket(agent)
+        for file in await self._files(agent, id):
+            key = areas.of_session(to) + file.key.removeprefix(areas.of_session(id))
+            content = (await bucket.download_stream(file.key)).unwrap()
+            kept = file.model_dump(include={"content_type", "metadata"})
+            (await bucket.upload_stream(key, content, **kept)).unwrap()
+        return fork
+
+    async def delete(self, agent: str, id: str) -> Session:
+        """With its files, its state and its runs, none of which may be unfinished."""
+        session = await self._store.read(sessions.get, agent, id)
+        await self._store.read(sessions.require_idle, session)
+        for file in await self._files(agent, id):  # First, so that a crash leaves none ownerless.
+            (await self._bucket(agent).remove(file.key)).unwrap()
+        await self._store.write(sessions.delete, session)
+        return session
+
+    def _bucket(self, agent: str) -> Bucket:
+        return self._client.for_agent(agent).storage.bucket(areas.FILES)
+
+    async def _files(self, agent: str, id: str) -> builtins.list[StoredObject]:
+        shelf, prefix = Shelf(agent, areas.FILES), f"{areas.of_session(id)}/"
+        found: builtins.list[StoredObject] = []
+        cursor: str | None = ""
+        while cursor is not None:
+            page = await self._store.read(objects.search, shelf, prefix, cursor, MAX_PAGE)
+            found, cursor = found + page.data, page.next_cursor
+        return found

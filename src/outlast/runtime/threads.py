@@ -1,0 +1,55 @@
+"""A session as a frontend keeps it: with all its messages, its state and its open waits."""
+
+from dataclasses import dataclass
+
+from outlast.core import areas
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.messages import Message, Tokens
+from outlast.core.runs import Wait
+from outlast.engine import answering
+from outlast.engine.engine import Engine
+from outlast.store import lanes, ledger, spending, states, waits
+from outlast.store.database import Tx
+
+
+@dataclass(frozen=True)
+class Thread:
+    engine: Engine
+    agent: str
+    session: str
+
+    async def messages(self) -> list[Message]:
+        def read(tx: Tx) -> list[Message]:
+            return ledger.branch(tx, ledger.head(tx, self.agent, self.session))
+
+        return [m for m in await self.engine.site.database.read(read) if not m.is_internal]
+
+    async def state(self) -> dict[str, Json]:
+        area = areas.of_session(self.session)
+        return await self.engine.site.database.read(states.get, self.agent, area)
+
+    async def tokens(self, run_id: str) -> Tokens:
+        return (await self.engine.site.database.read(spending.of_family, run_id)).tokens
+
+    async def waits(self) -> list[Wait]:
+        """What people must answer for the session to go on."""
+
+        def read(tx: Tx) -> list[Wait]:
+            holder = lanes.holder(tx, lanes.of_session(self.agent, self.session))
+            return waits.holding_up(tx, holder) if holder else []
+
+        return await self.engine.site.database.read(read)
+
+    async def answer(self, wait: Wait, answer: Json) -> None:
+        """If somebody was quicker, their answer stands."""
+        try:
+            await answering.answer(self.engine.site, wait, answer, "frontend")
+        except OutlastError as error:
+            if error.code != "wait_closed":
+                raise
+
+    async def dismiss(self, wait: Wait) -> None:
+        site, why = self.engine.site, OutlastError("wait_closed", "The user chose not to answer.")
+        await site.database.write(waits.refuse, wait, why, site.clock.now())
+        site.nudge.set()

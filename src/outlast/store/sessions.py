@@ -1,0 +1,100 @@
+"""Whole sessions: listing, copying and deleting them."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core import areas
+from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
+from outlast.core.ids import new_id
+from outlast.core.messages import Message
+from outlast.core.runs import Page
+from outlast.store import lanes, ledger, runs, states, tables
+from outlast.store.database import Tx, lock
+from outlast.store.paging import page
+from outlast.store.tables import messages, sessions
+
+_WITH_HEAD = sa.select(sessions, messages.c.number).where(messages.c.id == sessions.c.head_id)
+
+
+class Session(Record):
+    agent: str
+    id: str
+    head_id: str
+    """The latest message, which ends the current branch."""
+    updated_at: datetime
+
+
+def search(tx: Tx, agent: str | None, cursor: str | None, limit: int) -> Page[Session]:
+    rows = _WITH_HEAD if agent is None else _WITH_HEAD.where(sessions.c.agent == agent)
+    return page(tx, rows, Session.model_validate, cursor, limit)
+
+
+def get(tx: Tx, agent: str, id: str) -> Session:
+    if row := tx.execute(sessions.select().where(_row(agent, id))).mappings().first():
+        return Session.model_validate(row)
+    problem = f"The agent {agent!r:.200} has no session {id!r:.200}."
+    raise OutlastError("session_not_found", problem)
+
+
+def require_free(tx: Tx, agent: str, id: str) -> None:
+    if ledger.head(tx, agent, id) or lanes.holder(tx, lanes.of_session(agent, id)):
+        raise OutlastError("session_exists", f"The agent '{agent}' already has a session {id!r}.")
+
+
+def branch_up_to(tx: Tx, session: Session, message_id: str | None) -> list[ledger.Stored]:
+    stored = {item.message.id: item for item in ledger.of_session(tx, session.agent, session.id)}
+    if (tip := message_id or session.head_id) not in stored:
+        raise OutlastError("session_not_found", f"The session has no message {tip!r:.200}.")
+    return [stored[message.id] for message in ledger.branch(tx, tip)]
+
+
+def fork(tx: Tx, source: Session, at: str | None, id: str, now: datetime) -> Session:
+    """Copy a branch and the state to a new session, which then owes nothing to its source."""
+    lock(tx, [lanes.of_session(source.agent, id)])
+    require_free(tx, source.agent, id)
+    branch = branch_up_to(tx, source, at)
+    ids: dict[str | None, str] = {item.message.id: new_id("msg") for item in branch}
+
+    def copied(old: Message) -> Message:
+        links = {"parent_id": ids.get(old.parent_id), "covers": ids.get(old.covers)}
+        return old.model_copy(update={"id": ids[old.id], "client_id": old.shown_id, **links})
+
+    copies = [ledger.Stored(item.run_id, copied(item.message)) for item in branch]
+    ledger.append(tx, source.agent, id, copies, now)
+    state = states.get(tx, source.agent, areas.of_session(source.id))
+    states.change(tx, source.agent, areas.of_session(id), lambda _: state)
+    return get(tx, source.agent, id)
+
+
+def require_idle(tx: Tx, session: Session) -> list[str]:
+    """The ids of the session's runs and of their descendants, all of which have ended."""
+    table = tables.runs
+    roots = sa.select(table.c.id).where(table.c.lane == lanes.of_session(session.agent, session.id))
+    members = []
+    for root in tx.scalars(roots).all():
+        family = sa.select(table.c.id, table.c.ended_at).where(table.c.id.in_(runs.family(root)))
+        for run_id, ended_at in tx.execute(family):
+            if ended_at is None:
+                problem = f"The session's run {run_id} has not ended. Cancel it first."
+                raise OutlastError("run_state_conflict", problem)
+            members.append(run_id)
+    return members
+
+
+def delete(tx: Tx, session: Session) -> None:
+    """Its runs go too, because their journals hold what was said."""
+    agent, id = session.agent, session.id
+    lock(tx, [lanes.of_session(agent, id)])
+    for run_id in require_idle(tx, session):
+        of_child = (messages.c.run_id == run_id) & messages.c.session_id.is_(None)
+        tx.execute(messages.delete().where(of_child))
+        tx.execute(tables.runs.delete().where(tables.runs.c.id == run_id))
+    tx.execute(messages.delete().where(messages.c.agent == agent, messages.c.session_id == id))
+    tx.execute(tables.states.delete().where(states.row(agent, areas.of_session(id))))
+    tx.execute(sessions.delete().where(_row(agent, id)))
+
+
+def _row(agent: str, id: str) -> sa.ColumnElement[bool]:
+    return (sessions.c.agent == agent) & (sessions.c.id == id)

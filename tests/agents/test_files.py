@@ -1,0 +1,124 @@
+"""The built-in tools: files and the to-do list."""
+
+import pytest
+
+from outlast import Agent, ambient, call_agent, tool, workflow
+from outlast.agents import files_prefix, session_state
+from outlast.agents.models import Prompt
+from outlast.testing import call
+from tests.kit import deploy, events
+
+
+@pytest.fixture
+async def use(runtime, model):
+    """Has the agent make calls, one in each turn, and gives what its model was told."""
+    await deploy(runtime, Agent(name="a"))
+
+    async def told(*asked, session="s"):
+        model.script(*asked, "Done")
+        await runtime.result(await runtime.send("a", "Go", session=session))
+        return [m.content for m in model.prompts[-1].messages if m.role == "tool"][-len(asked) :]
+
+    return told
+
+
+async def test_files_are_written_edited_found_and_read(use):
+    await use(
+        call("write_file", path="notes/a.md", content="one\nTwo two\n"),
+        call("write_file", path="/b.txt", content="two"),
+    )
+    assert await use(
+        call("edit_file", path="notes/a.md", old="wo", new="x"),
+        call("edit_file", path="notes/a.md", old="one", new="1"),
+        call("read_file", path="/notes/../notes/a.md", lines=1),
+        call("ls"),
+        call("glob", pattern="**/*.md"),
+        call("grep", text="TWO"),
+        call("read_file", path="notes"),
+    ) == [
+        "The tool failed with ValueError: Nothing was changed, because the text occurs 2 times.",
+        "Edited /notes/a.md in 1 place.",
+        "1\t1\n[There are 2 lines. Go on with start=2.]",
+        "/b.txt (3 bytes)\n/notes/",
+        "/notes/a.md",
+        "/b.txt:1: two\n/notes/a.md:2: Two two",
+        "The tool failed with FileNotFoundError: There is no file /notes.",
+    ]
+
+
+async def test_parallel_edits_of_one_file_all_count(use):
+    await use(call("write_file", path="f", content="a b c"))
+    edits = [call("edit_file", path="f", old=old, new=old.upper()) for old in "abc"]
+    assert (await use(edits, call("read_file", path="f")))[-1] == "1\tA B C"
+
+
+async def test_no_conversation_reaches_another_s_files(use, runtime):
+    for session in ("s", None):
+        await use(call("write_file", path="mine", content="secret"), session=session)
+    for session in ("t", "s/", "..", None):
+        told = await use(
+            call("glob", pattern="**"), call("read_file", path="../s/mine"), session=session
+        )
+        assert (told[0], "no file" in told[1]) == ("No file matches.", True)
+    listed = await runtime.client.for_agent("a").storage.bucket("fs").list("sessions/")
+    assert [item.key for item in listed.unwrap().data] == ["sessions/s/mine"]
+
+
+async def test_runs_that_workflows_start_share_one_area(runtime, model):
+    @workflow
+    async def nightly() -> str:
+        return await (await call_agent("a", "Go")).result()
+
+    await deploy(runtime, nightly, Agent(name="a"))
+    model.script(call("write_file", path="log", content="1"), "Done", call("ls"), "Done")
+    for _ in range(2):
+        await runtime.result(await runtime.start(nightly))
+    assert model.prompts[-1].messages[-1].content == "/log (1 bytes)"
+
+
+async def test_a_large_result_goes_to_a_file_that_the_author_can_list(runtime, model):
+    @tool
+    async def dump() -> str:
+        return "x" * 99_000 + "needle"
+
+    @tool
+    async def sizes() -> list[int]:
+        return [
+            f.size for f in (await ambient.storage.bucket("fs").list(files_prefix())).unwrap().data
+        ]
+
+    await deploy(runtime, Agent(name="a", tools=[dump, sizes]))
+    model.script(call("dump"), call("grep", text="needle"), call("sizes"), "Done")
+    await runtime.result(await runtime.send("a", "Go"))
+    preview, hit, listed = (m.content for m in model.prompts[-1].messages[2::2])
+    assert (len(preview) < 2_300, hit.endswith("xneedle"), listed) == (True, True, "[99006]")
+    assert hit.partition(":")[0] in preview
+
+
+async def test_the_to_do_list_is_in_the_state_and_the_events(use, runtime):
+    await use(call("write_todos", todos=[{"content": "Plan"}]))
+    todos = [{"content": "Plan", "status": "pending"}]
+    assert (await runtime.sessions.get("a", "s")).state == {"todos": todos}
+    [changed] = await events(runtime, (await runtime.runs.list()).data[0], "state_changed")
+    assert (changed.key, changed.value) == ("todos", todos)
+
+
+async def test_parallel_updates_of_the_state_all_count(runtime, model):
+    @tool
+    async def bump() -> int:
+        return await session_state.update("n", lambda n: n + 1, default=0)
+
+    await deploy(runtime, Agent(name="a", tools=[bump]))
+    for session, count in (("s", 10), ("s", 2), ("t", 1)):
+        model.script([call("bump")] * count, "Done")
+        await runtime.result(await runtime.send("a", "Go", session=session))
+    assert [(await runtime.sessions.get("a", name)).state for name in "st"] == [{"n": 12}, {"n": 1}]
+
+
+async def test_the_built_in_tools_are_small_and_can_be_switched_off(runtime, model):
+    for options in ({}, {"files": False}, {"files": False, "planning": False}):
+        await deploy(runtime, Agent(name="a", **options))
+        model.script("Hi")
+        await runtime.result(await runtime.send("a", "Hi"))
+    assert [len(prompt.tools) for prompt in model.prompts] == [7, 1, 0]
+    assert Prompt(model.prompts[0].system, [], model.prompts[0].tools).tokens < 600
