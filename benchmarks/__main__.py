@@ -9,7 +9,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import alone, ours, yardstick
+from benchmarks import alone, chat, ours, yardstick
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.s3 import SeaweedFS, find_weed
 
@@ -61,6 +61,14 @@ def streaming(new_database):
             s3.remove()
 
 
+def chatting(new_database):
+    short, long = alone(chat.storage, new_database(), (100, 1_000))
+    sizes = f"{long / 1_000:,.0f} bytes each, against {short / 100:,.0f} at 100"
+    yield report("Storage for 1,000 messages of a session", sizes, long / short / 10, 1.1)
+    failed, seconds = alone(chat.streams, new_database(), 200)
+    yield report("200 streams at once", f"{failed} failed, in {seconds:.1f} s", failed / 200, 0)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
@@ -79,6 +87,7 @@ def main():
                 against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25),
                 *waiting_runs(new_database),
                 *streaming(new_database),
+                *chatting(new_database),
             ]
         finally:
             if server:

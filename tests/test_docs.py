@@ -9,9 +9,11 @@ import typing
 import pytest
 
 import outlast
+from outlast import agents
 from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.services.environment import Environment
 from tests.kit import ROOT, copy_example, references, write
+from tests.kit.clients import FRONTEND, find_node
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,6 +32,16 @@ def test_the_examples_run(page, tmp_path, serve):
     for command in commands or [["-m", "pytest", *tests] if tests else ["-m", "outlast", "check"]]:
         done = subprocess.run([sys.executable, *command], cwd=shop, env=env, capture_output=True)
         assert done.returncode == 0, (done.stdout + done.stderr).decode()
+
+
+def test_the_frontend_s_example_runs(tmp_path, serve):
+    [script] = blocks(ROOT / "docs/agui.md", "js")
+    env = {"OUTLAST_URL": serve(copy_example("support", tmp_path)).url}
+    command = [find_node(), "--input-type=module"]
+    done = subprocess.run(
+        command, input=script, cwd=FRONTEND, env=env, capture_output=True, text=True
+    )
+    assert ('"refund_id": 1' in done.stdout, done.stderr) == (True, "")
 
 
 def test_the_readme_s_first_screen(tmp_path, serve):
@@ -77,3 +89,5 @@ def test_no_promised_name_is_lost():
         Approval Err ErrorCode Ok Result Secret ambient create_client is_error_code transaction
     """
     assert {name for name in outlast.__all__ if getattr(outlast, name)} == set(promised.split())
+    promised = "Agent Instructions Limits Subagent Tool ask_user files_prefix graph_tool mcp_tools"
+    assert {*promised.split(), "session_state", "tool"} == set(agents.__all__)

@@ -21,6 +21,12 @@ class Failed(Exception):
 ERRORS = (openai.APIError, anthropic.APIError, Failed)
 
 
+def find_node():
+    return ((FRONTEND / "node_modules").exists() and shutil.which("node")) or missing(
+        "@ag-ui/client"
+    )
+
+
 class Window:
     def __init__(self, url, agent, session):
         self.agent, self.session, self.messages = agent, session, []
@@ -65,10 +71,13 @@ class AnthropicWindow(Window):
 
 class AguiWindow(Window):
     def open(self, url):
-        if not (shutil.which("node") and (FRONTEND / "node_modules").exists()):
-            missing("@ag-ui/client")
         self.state, self.events = {}, []
-        command = ["node", FRONTEND / "run.js", f"{url}/agui/v1/agents/{self.agent}", self.session]
+        command = [
+            find_node(),
+            FRONTEND / "run.js",
+            f"{url}/agui/v1/agents/{self.agent}",
+            self.session,
+        ]
         self._node = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

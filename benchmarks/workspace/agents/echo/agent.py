@@ -1,0 +1,3 @@
+from outlast import Agent
+
+agent = Agent(name="echo")
