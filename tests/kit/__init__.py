@@ -70,7 +70,7 @@ def refused(code, *words):
 
 async def deploy(runtime, *definitions, instruction=""):
     """Replace a runtime's code with workflows and agents that a test has defined."""
-    workspace = runtime._workspace
+    workspace = runtime.workspace
     workspace.agents = {d.name: d for d in definitions if isinstance(d, Agent)}
     workspace.workflows = {d.name: d for d in definitions if not isinstance(d, Agent)}
     workspace.workflows |= SYSTEM_WORKFLOWS

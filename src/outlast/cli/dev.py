@@ -104,6 +104,7 @@ def _banner(runtime: "Runtime", url: str) -> None:
     fields(
         agents="\n".join(f"{agent.name}, on {models[agent.name]}" for agent in manifest.agents),
         workflows=", ".join(workflow.name for workflow in manifest.workflows),
+        Studio=f"{url}/",
         OpenAI_base_URL=f"{url}/openai/v1 (any key)",
         Anthropic_base_URL=f"{url}/anthropic",
         AG_UI_URL=f"{url}/agui/v1/agents/NAME",

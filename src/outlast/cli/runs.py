@@ -90,12 +90,19 @@ def list_runs(
     session: Annotated[str | None, typer.Option(help="Of this session.")] = None,
     parent: Annotated[str | None, typer.Option(help="Children of this run.")] = None,
     since: Annotated[str | None, typer.Option(help="Started in the last 2h, 7d, ...")] = None,
+    search: Annotated[str | None, typer.Option(help="Words of its id, input or error.")] = None,
     limit: int = 20,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
-    filters = {"status": status, "kind": kind, "name": name, "session_id": session}
+    filters = {
+        "status": status,
+        "kind": kind,
+        "name": name,
+        "session_id": session,
+        "search": search,
+    }
     page = Client().get(
         "/api/runs", **filters, parent_id=parent, since=_ago(since), limit=limit, cursor=cursor
     )

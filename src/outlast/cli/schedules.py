@@ -17,7 +17,7 @@ def list_schedules(as_json: AsJson = False) -> None:
     rows = [
         (
             *(schedule[name] for name in ("name", "workflow", "cron", "timezone")),
-            local_time(schedule["next_at"]),
+            "paused" if schedule["paused"] else local_time(schedule["next_at"]),
             schedule["last_error"] or schedule["last_run_id"] or "",
         )
         for schedule in page["data"]
@@ -41,6 +41,26 @@ def set_schedule(
         "PUT", _path(name), body=body | {"input": parse_json(input, "--input")}
     )
     report(schedule, as_json, f"Next tick: {local_time(schedule['next_at'])}")
+
+
+@app.command()
+def pause(name: str, as_json: AsJson = False) -> None:
+    """Skip a schedule's ticks until it is resumed."""
+    report(Client().post(f"{_path(name)}/pause"), as_json, f"Paused {name}.")
+
+
+@app.command()
+def resume(name: str, as_json: AsJson = False) -> None:
+    """Let a paused schedule tick again."""
+    schedule = Client().post(f"{_path(name)}/resume")
+    report(schedule, as_json, f"Next tick: {local_time(schedule['next_at'])}")
+
+
+@app.command()
+def run(name: str, as_json: AsJson = False) -> None:
+    """Start a schedule's workflow now."""
+    started = Client().post(f"{_path(name)}/run")
+    report(started, as_json, f"Started {started['run_id']}.")
 
 
 @app.command()

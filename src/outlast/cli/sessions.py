@@ -20,7 +20,10 @@ def list_sessions(
     """List sessions, the most recently active first."""
     page = Client().get("/api/sessions", agent=agent, limit=limit, cursor=cursor)
     listing(
-        page, as_json, {"SESSION": "id", "AGENT": "agent", "ACTIVE": "updated_at"}, "No sessions."
+        page,
+        as_json,
+        {"SESSION": "id", "AGENT": "agent", "ACTIVE": "updated_at", "TITLE": "title"},
+        "No sessions.",
     )
 
 

@@ -36,7 +36,7 @@ _NEXT = {
 
 @app.command("list")
 def list_waits(
-    status: Literal["pending", "answered", "expired", "cancelled", "all"] = "pending",
+    status: Literal["pending", "answered", "expired", "cancelled", "closed", "all"] = "pending",
     kind: WaitKind | None = None,
     run: Annotated[str | None, typer.Option(help="Of this run and its children.")] = None,
     topic: str | None = None,

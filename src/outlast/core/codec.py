@@ -8,7 +8,7 @@ from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from outlast.core.errors import OutlastError, UsageError, explain
+from outlast.core.errors import OutlastError, UsageError, explain, faults_in
 from outlast.core.secrets import Secret
 
 Json: TypeAlias = Any
@@ -97,7 +97,8 @@ class Codec(Generic[T]):
             [value] = self._adapter.validate_python([data], strict=False, by_name=True)
         except ValidationError as error:
             problem = f"{self._what} is invalid: {explain(error, skip=1)}"
-            raise OutlastError("value_invalid", problem) from None
+            faults = dict(faults_in(error, skip=1))
+            raise OutlastError("value_invalid", problem, faults=faults) from None
         return value
 
     def encode(self, value: object) -> Json:

@@ -1,5 +1,7 @@
 """The exceptions that Outlast raises, and those with which a step steers its retries."""
 
+from collections.abc import Mapping
+
 from pydantic import ValidationError
 
 from outlast.core.catalogue import CATALOGUE, ErrorCode, is_error_code
@@ -9,11 +11,20 @@ from outlast.core.durations import Duration, seconds
 class OutlastError(Exception):
     """An expected failure, with a code from the catalogue."""
 
-    def __init__(self, code: ErrorCode, message: str, *, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        code: ErrorCode,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        faults: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
         self.code: ErrorCode = code
         self.message = message
         self.retry_after = retry_after
+        self.faults = dict(faults or {})
+        """What is wrong with each member of a value, by its dotted path."""
 
     @property
     def transient(self) -> bool:
@@ -54,10 +65,11 @@ def error_in(body: object) -> OutlastError:
     return OutlastError("runtime_unreachable", f"The reply is not Outlast's: {body!r:.200}")
 
 
+def faults_in(error: ValidationError, *, skip: int = 0) -> list[tuple[str, str]]:
+    """Each invalid member's dotted path and its fault, without its value."""
+    found = error.errors(include_url=False, include_input=False)[:10]
+    return [(".".join(map(str, fault["loc"][skip:])), fault["msg"]) for fault in found]
+
+
 def explain(error: ValidationError, *, skip: int = 0) -> str:
-    """One line that names each invalid member, without repeating its value."""
-    problems = []
-    for problem in error.errors(include_url=False, include_input=False)[:10]:
-        where = ".".join(str(part) for part in problem["loc"][skip:])
-        problems.append(f"{where}: {problem['msg']}" if where else problem["msg"])
-    return "; ".join(problems)
+    return "; ".join(f"{at}: {fault}" if at else fault for at, fault in faults_in(error, skip=skip))

@@ -17,6 +17,7 @@ class Schedule(Record):
     timezone: str
     declared: bool
     """Whether `@workflow(cron=)` made it. A deploy changes only these."""
+    paused: bool = False
     next_at: datetime
     last_at: datetime | None = None
     last_run_id: str | None = None

@@ -77,7 +77,9 @@ class Workflow(Generic[P, R]):
         except OutlastError as error:
             if error.code != "value_invalid":
                 raise
-            raise OutlastError("workflow_input_invalid", error.message) from None
+            raise OutlastError(
+                "workflow_input_invalid", error.message, faults=error.faults
+            ) from None
 
     def prepare(self, input: Json) -> Callable[[], Awaitable[Json]]:
         arguments = self.signature.decode(input)

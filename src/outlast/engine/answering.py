@@ -28,7 +28,7 @@ async def answer(site: Site, wait: Wait, given: object, by: str | None) -> Wait:
     except OutlastError as error:
         if error.code != "value_invalid":
             raise
-        raise OutlastError("answer_invalid", error.message) from None
+        raise OutlastError("answer_invalid", error.message, faults=error.faults) from None
     closed = await site.database.write(waits.answer, wait, value, by, reason, site.clock.now())
     site.nudge.set()
     return closed

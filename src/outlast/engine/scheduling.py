@@ -6,6 +6,7 @@ from typing import Any
 
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label
+from outlast.core.runs import Run
 from outlast.core.schedules import Schedule, next_tick
 from outlast.durable.workflows import Workflow
 from outlast.engine.engine import Engine
@@ -38,6 +39,20 @@ class Schedules:
             raise OutlastError("schedule_invalid", problem)
         schedule = _schedule(self._engine, name, workflow, dict(input or {}), cron, timezone)
         return await self._database.write(schedules.put, schedule)
+
+    async def pause(self, name: str) -> Schedule:
+        """Skip its ticks until it is resumed. A deploy leaves it paused."""
+        now = self._engine.site.clock.now()
+        return await self._database.write(schedules.set_paused, name, True, now)
+
+    async def resume(self, name: str) -> Schedule:
+        now = self._engine.site.clock.now()
+        return await self._database.write(schedules.set_paused, name, False, now)
+
+    async def run(self, name: str) -> Run:
+        """Start its workflow now. That is no tick, and moves none."""
+        schedule = await self._database.read(schedules.get, name)
+        return await self._engine.start("workflow", schedule.workflow, schedule.input, id=None)
 
     async def remove(self, name: str) -> Schedule:
         return await self._database.write(schedules.remove, name)

@@ -73,8 +73,8 @@ class Rehearsal:
                 blocked.append(Stranded(**which, message=divergence.message))
         warnings += [
             f"The schedule '{s.name}' starts '{s.workflow}', which the workspace does not have."
-            for s in await read(schedules.every)
-            if not s.declared and s.workflow not in self._workspace.workflows
+            for s in await read(schedules.dynamic)
+            if s.workflow not in self._workspace.workflows
         ]
         return Report(replayed=len(run_ids), blocked=blocked, warnings=warnings)
 

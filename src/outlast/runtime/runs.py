@@ -1,7 +1,7 @@
 """`runtime.runs`: reading, following and operating runs."""
 
 import builtins
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Collection
 from datetime import datetime, timedelta
 
 from outlast.core.codec import Json
@@ -20,7 +20,10 @@ _CENTURY = 100 * 365 * 86_400
 
 
 class Runs:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(
+        self, engine: Engine, internal: Callable[[], Collection[tuple[RunKind, str]]]
+    ) -> None:
+        self._internal = internal
         self._engine = engine
         self._site = engine.site
         self._read = engine.site.database.read
@@ -38,13 +41,19 @@ class Runs:
         parent_id: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        search: str = "",
+        children: bool = True,
+        internal: bool = True,
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Run]:
-        """The newest first."""
+        """The newest first. `search` looks in the id, name, session, input and error."""
         equal = {"status": status, "kind": kind, "name": name}
         equal |= {"session_id": session_id, "parent_id": parent_id}
-        return await self._read(runs.search, equal, since, until, cursor, limit)
+        conditions = [runs.created(since, until), runs.mentioning(search)]
+        conditions += [] if children else [runs.top_level]
+        conditions += [] if internal else [runs.other_than(self._internal())]
+        return await self._read(runs.search, equal, conditions, cursor, limit)
 
     async def steps(self, run_id: str) -> builtins.list[StepRow]:
         return timeline((await self.export(run_id)).journal)

@@ -22,6 +22,7 @@ from outlast.engine.engine import Engine
 from outlast.engine.scheduling import Schedules, declare
 from outlast.engine.site import Options, Site
 from outlast.runtime.chat import Chat, ChatRequest
+from outlast.runtime.insight import Insight
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.runs import Runs
@@ -54,7 +55,9 @@ class Runtime:
     client: Client
     """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
     chat: Chat
-    """For the wires. Neither this nor the next is part of the public API."""
+    """For the wires. Neither this nor any below it is part of the public API."""
+    insight: Insight
+    workspace: Workspace
     platform: Platform
 
     def __init__(
@@ -74,12 +77,12 @@ class Runtime:
     async def __aenter__(self) -> Self:
         if self._exits:
             raise UsageError("This runtime has been opened before. Make another.")
-        self._workspace = Workspace.load(self.directory)
+        self.workspace = Workspace.load(self.directory)
         settings = Environment.of(self.directory, **self._env)
         async with contextlib.AsyncExitStack() as exits:
             settings.make_data_folder()
             self.platform = platform = Platform(
-                self.directory, settings, self._workspace.project, self._clock
+                self.directory, settings, self.workspace.project, self._clock
             )
             exits.push_async_callback(platform.close)
             await platform.store.write(schema.migrate)
@@ -88,7 +91,9 @@ class Runtime:
             platforms[engine] = platform
             exits.callback(platforms.pop, engine)
             self.client = Client(Source({}, platform))
-            self.runs, self.waits, self.schedules = Runs(engine), Waits(engine), Schedules(engine)
+            self.runs = Runs(engine, lambda: self.workspace.internal)
+            self.waits, self.schedules = Waits(engine), Schedules(engine)
+            self.insight = Insight(engine, lambda: self.workspace.internal)
             self.sessions, self.chat = Sessions(self.platform, self.client), Chat(engine)
             await self._deploy()
             exits.push_async_callback(self._mcp.close)
@@ -124,7 +129,7 @@ class Runtime:
     def describe_models(self) -> dict[str, str]:
         """For each agent, the model that stands behind it, or why none does."""
         described = {}
-        for name, agent in self._workspace.agents.items():
+        for name, agent in self.workspace.agents.items():
             try:
                 described[name] = str(self._model(agent.model))
             except OutlastError as error:
@@ -132,20 +137,20 @@ class Runtime:
         return described
 
     def has_agent(self, name: str) -> bool:
-        return name in self._workspace.agents
+        return name in self.workspace.agents
 
     def manifest(self) -> Manifest:
-        return Manifest.of(self._workspace)
+        return Manifest.of(self.workspace)
 
     async def reload(self) -> None:
         """Load the workspace again. If it is broken, this raises and the old code goes on."""
         settings = Environment.of(self.directory, **self._env)
-        self._workspace = Workspace.load(self.directory, fresh=True)
-        self.platform.reconfigure(settings, self._workspace.project)
+        self.workspace = Workspace.load(self.directory, fresh=True)
+        self.platform.reconfigure(settings, self.workspace.project)
         await self._deploy()
 
     async def _deploy(self) -> None:
-        workspace, store = self._workspace, self.platform.store
+        workspace, store = self.workspace, self.platform.store
         if self._dev and any(self.directory.glob(f"{MIGRATIONS}/*.py")):
             from outlast.services.migrations import Migrations
 

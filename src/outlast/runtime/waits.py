@@ -1,6 +1,7 @@
 """`runtime.waits`: the inbox, and the other ways in which a run is resumed."""
 
 from collections.abc import Collection
+from typing import Literal
 
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Page, Wait, WaitKind, WaitStatus
@@ -20,7 +21,7 @@ class Waits:
     async def list(
         self,
         *,
-        status: WaitStatus | None = None,
+        status: WaitStatus | Literal["closed"] | None = None,
         kinds: Collection[WaitKind] = (),
         run_id: str | None = None,
         topic: str | None = None,
@@ -29,9 +30,16 @@ class Waits:
         limit: int = PAGE,
     ) -> Page[Wait]:
         """The newest first. `run_id` includes that run's children."""
-        equal = {"status": status, "topic": topic, "token": token}
+        closed = status == "closed"
+        equal = {"status": None if closed else status, "topic": topic, "token": token}
         return await self._site.database.read(
-            waits.search, equal, kinds=kinds, family=run_id, cursor=cursor, limit=limit
+            waits.search,
+            equal,
+            kinds=kinds,
+            family=run_id,
+            only_closed=closed,
+            cursor=cursor,
+            limit=limit,
         )
 
     async def answer(self, wait_id: str, answer: object, *, by: str | None = None) -> Wait:

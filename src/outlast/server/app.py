@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Response
 
+from outlast import studio
 from outlast.protocols import agui, anthropic, openai
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
@@ -23,7 +24,7 @@ from outlast.server.guards import BodyLimit, KnownCallers
 
 
 def create_app(runtime: Runtime) -> FastAPI:
-    """The chat wires and the operator API of an open runtime, for callers on this machine."""
+    """The Studio, the chat wires and the operator API of an open runtime."""
     # The interactive docs pages are off, because they load their scripts from other sites.
     app = FastAPI(
         title="Outlast",
@@ -55,6 +56,7 @@ def create_app(runtime: Runtime) -> FastAPI:
         app.include_router(part.router(runtime))
     for wire in (openai, anthropic, agui):
         app.include_router(wire.router(runtime))
+    studio.install(app, runtime)
     errors.install(app)
     app.add_middleware(BodyLimit)
     app.add_middleware(KnownCallers, lambda: runtime.platform.environment)

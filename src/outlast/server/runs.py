@@ -41,6 +41,9 @@ class RunFilters(BaseModel):
     parent_id: str | None = None
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
+    search: str = ""
+    children: bool = True
+    internal: bool = True
     cursor: str | None = None
     limit: int = PAGE
 
@@ -130,7 +133,7 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
             raise (
                 OutlastError("workflow_input_invalid", error.message) if unreadable else error
             ) from None
-        return _accepted(await runtime.start(name, input, id=run_id))
+        return accepted(await runtime.start(name, input, id=run_id))
 
     @routes.post("/runs/{run_id}/cancel", response_model=Run)
     async def cancel_run(run_id: str) -> Response:
@@ -147,7 +150,7 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
     )
     async def fork_run(run_id: str, request: Request) -> Response:
         """Start a new run that keeps the results before a step."""
-        return _accepted(
+        return accepted(
             await runtime.runs.fork(run_id, step=(await parsed_body(request, Fork)).step)
         )
 
@@ -163,5 +166,5 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         return JsonResponse(Pruned(runs=count))
 
 
-def _accepted(run: Run) -> Response:
+def accepted(run: Run) -> Response:
     return JsonResponse(Accepted(run_id=run.id, status=run.status), 202)

@@ -8,6 +8,7 @@ from outlast.core.schedules import Schedule
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, takes
+from outlast.server.runs import Accepted, accepted
 
 
 class NewSchedule(Strict):
@@ -29,6 +30,19 @@ def router(runtime: Runtime) -> APIRouter:
         """Add a schedule that no deploy removes, or replace the one of that name."""
         new = await parsed_body(request, NewSchedule)
         return JsonResponse(await runtime.schedules.set(name, **dict(new)))
+
+    @routes.post("/schedules/{name:path}/pause", response_model=Schedule)
+    async def pause_schedule(name: str) -> Response:
+        return JsonResponse(await runtime.schedules.pause(name))
+
+    @routes.post("/schedules/{name:path}/resume", response_model=Schedule)
+    async def resume_schedule(name: str) -> Response:
+        return JsonResponse(await runtime.schedules.resume(name))
+
+    @routes.post("/schedules/{name:path}/run", status_code=202, response_model=Accepted)
+    async def run_schedule(name: str) -> Response:
+        """Start its workflow now."""
+        return accepted(await runtime.schedules.run(name))
 
     @routes.delete("/schedules/{name:path}", response_model=Schedule)
     async def remove_schedule(name: str) -> Response:

@@ -14,7 +14,7 @@ from outlast.store.paging import PAGE
 
 
 class WaitFilters(BaseModel):
-    status: WaitStatus | None = None
+    status: WaitStatus | Literal["closed"] | None = None
     kind: list[WaitKind] = []
     run_id: str | None = None
     topic: str | None = None

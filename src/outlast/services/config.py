@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 from pydantic import BaseModel, ValidationError
 
 from outlast.core.codec import Codec, Json
-from outlast.core.errors import OutlastError, explain
+from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import checked_label
 from outlast.core.results import Result
 from outlast.core.secrets import refuse_revealed
@@ -125,7 +125,6 @@ def assigned(model: type[BaseModel], others: dict[str, Json], key: str, value: o
     except ValidationError as error:
         # A fault of the whole model has no location. Another field's is not this write's to mend.
         if any(fault["loc"][:1] in ((), (key,)) for fault in error.errors()):
-            raise OutlastError(
-                "config_invalid", f"That value is invalid. {explain(error)}"
-            ) from None
+            problem, faults = f"That value is invalid. {explain(error)}", dict(faults_in(error))
+            raise OutlastError("config_invalid", problem, faults=faults) from None
     return Codec[Any](model.model_fields[key].annotation, f"The value of {key!r}").decode(value)

@@ -23,14 +23,17 @@ def _zone(name: str) -> str:
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 
+_FALLBACK = "What ambient.ai uses unless it is given a model."
+
 
 class WorkspaceSettings(Record):
-    name: Name
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    chat_model: Name = "default"
-    """What `ambient.ai` uses unless it is given a model. So are the next two."""
-    embedding_model: Name | None = None
-    image_model: Name | None = None
+    name: Name = Field(description="What the Studio calls this workspace.")
+    timezone: Annotated[str, AfterValidator(_zone)] = Field(
+        default="UTC", description="In which the Studio shows times, such as Europe/Paris."
+    )
+    chat_model: Name = Field(default="default", description=_FALLBACK)
+    embedding_model: Name | None = Field(default=None, description=_FALLBACK)
+    image_model: Name | None = Field(default=None, description=_FALLBACK)
 
 
 class Settings(Member):

@@ -20,7 +20,7 @@ def require_latest(tx: Tx, run: Run) -> None:
     """Going on with an earlier message would hide from the model what the session did since."""
     if run.session_id is not None:
         equal = {"name": run.name, "session_id": run.session_id}
-        if runs.search(tx, equal, None, None, None, 1).data[0].id != run.id:
+        if runs.search(tx, equal, [], None, 1).data[0].id != run.id:
             problem = (
                 f"The session of the run {run.id} has moved on. Send it a new message instead."
             )

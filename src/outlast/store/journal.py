@@ -57,3 +57,11 @@ def last_seq(tx: Tx, run_id: str) -> int:
     return (
         tx.scalar(sa.select(sa.func.max(events.c.last_seq)).where(events.c.run_id == run_id)) or 0
     )
+
+
+def before_last(tx: Tx, run_id: str, type: str) -> int:
+    """A `seq` from which to read a run's events, so as to begin with the last of a type."""
+    has_one = sa.type_coerce(events.c.batch, sa.Text).contains(f'"type":"{type}"')
+    rows = sa.select(events.c.batch).where(events.c.run_id == run_id, has_one)
+    batch = tx.scalar(rows.order_by(events.c.last_seq.desc()).limit(1)) or []
+    return max((event["seq"] - 1 for event in batch if event["type"] == type), default=0)

@@ -1,6 +1,6 @@
 """Runs: admitting one, finding them, and telling one that it has news."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from secrets import token_hex
@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core.codec import Json
+from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.runs import UNFINISHED, Page, Run, RunKind
 from outlast.store import lanes
@@ -16,7 +16,13 @@ from outlast.store.database import Tx, lock
 from outlast.store.paging import matching, page
 from outlast.store.tables import leases, runs
 
+MAX_SEARCH = 200
+
+Condition = sa.ColumnElement[bool]
+
 unfinished = runs.c.status.in_(UNFINISHED)
+# Spelled so that no planner prefers the parents' index, which would have to sort all the roots.
+top_level = sa.func.coalesce(runs.c.parent_id, "") == ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,17 +109,34 @@ def find(tx: Tx, run_id: str) -> Run | None:
 def search(
     tx: Tx,
     equal: Mapping[str, object],
-    since: datetime | None,
-    until: datetime | None,
+    conditions: Sequence[Condition],
     cursor: str | None,
     limit: int,
 ) -> Page[Run]:
-    rows = matching(runs, equal)
-    if since:
-        rows = rows.where(runs.c.created_at >= since)
-    if until:
-        rows = rows.where(runs.c.created_at < until)
-    return page(tx, rows, Run.model_validate, cursor, limit)
+    return page(tx, matching(runs, equal).where(*conditions), Run.model_validate, cursor, limit)
+
+
+def created(since: datetime | None, until: datetime | None) -> Condition:
+    bounds = [runs.c.created_at >= since] if since else []
+    return sa.and_(sa.true(), *bounds, *([runs.c.created_at < until] if until else []))
+
+
+def mentioning(words: str) -> Condition:
+    """Each word is somewhere in the id, name, session, input or error."""
+    if len(words) > MAX_SEARCH:
+        raise OutlastError("request_invalid", f"A search may have {MAX_SEARCH} characters.")
+
+    def has(word: str) -> Condition:
+        stored = (sa.type_coerce(column, sa.Text) for column in (runs.c.input, runs.c.error))
+        labels = (runs.c.id, runs.c.name, runs.c.session_id)
+        found = [column.icontains(dumps(word)[1:-1], autoescape=True) for column in stored]
+        return sa.or_(*found, *(column.icontains(word, autoescape=True) for column in labels))
+
+    return sa.and_(sa.true(), *map(has, words.split()))
+
+
+def other_than(programs: Collection[tuple[RunKind, str]]) -> Condition:
+    return (runs.c.kind + ":" + runs.c.name).not_in([f"{kind}:{name}" for kind, name in programs])
 
 
 def is_cancelled(tx: Tx, run_id: str) -> bool:

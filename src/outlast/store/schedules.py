@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+import sqlalchemy as sa
+
+from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule, next_tick
 from outlast.store import runs
@@ -14,7 +17,7 @@ from outlast.store.tables import schedules
 def every(tx: Tx, due_by: datetime | None = None) -> list[Schedule]:
     rows = schedules.select().order_by(schedules.c.name)
     if due_by:
-        rows = rows.where(schedules.c.next_at <= due_by)
+        rows = rows.where(schedules.c.next_at <= due_by, ~schedules.c.paused)
     return [Schedule.model_validate(row) for row in tx.execute(rows).mappings()]
 
 
@@ -34,9 +37,30 @@ def put(tx: Tx, schedule: Schedule) -> Schedule:
     return find(tx, schedule.name) or schedule
 
 
+def get(tx: Tx, name: str) -> Schedule:
+    if schedule := find(tx, name) or find(tx, f"cron:{name}"):
+        return schedule
+    raise OutlastError("schedule_not_found", f"There is no schedule {name[:200]!r}.")
+
+
+def dynamic(tx: Tx) -> Sequence[sa.Row[str, str, Json]]:
+    """Only these columns, because `outlast check` reads a database that has yet to be migrated."""
+    shown = sa.select(schedules.c.name, schedules.c.workflow, schedules.c.input)
+    return tx.execute(shown.where(~schedules.c.declared).order_by(schedules.c.name)).all()
+
+
+def set_paused(tx: Tx, name: str, paused: bool, now: datetime) -> Schedule:
+    """The ticks that fall in a pause are skipped."""
+    if (schedule := get(tx, name)).paused != paused:
+        this = schedules.update().where(schedules.c.name == schedule.name)
+        tx.execute(
+            this.values(paused=paused, next_at=next_tick(schedule.cron, schedule.timezone, now))
+        )
+    return get(tx, name)
+
+
 def remove(tx: Tx, name: str) -> Schedule:
-    if (schedule := find(tx, name) or find(tx, f"cron:{name}")) is None:
-        raise OutlastError("schedule_not_found", f"There is no schedule {name[:200]!r}.")
+    schedule = get(tx, name)
     if schedule.declared:
         problem = f"The schedule {name!r} is declared in code. Remove cron= from its @workflow."
         raise OutlastError("request_invalid", problem)

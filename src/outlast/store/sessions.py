@@ -24,11 +24,21 @@ class Session(Record):
     head_id: str
     """The latest message, which ends the current branch."""
     updated_at: datetime
+    title: str = ""
+    """The start of its first message. Only a list has it."""
 
 
 def search(tx: Tx, agent: str | None, cursor: str | None, limit: int) -> Page[Session]:
     rows = _WITH_HEAD if agent is None else _WITH_HEAD.where(sessions.c.agent == agent)
-    return page(tx, rows, Session.model_validate, cursor, limit)
+
+    def titled(row: sa.RowMapping) -> Session:
+        own = (messages.c.agent == row["agent"]) & (messages.c.session_id == row["id"])
+        first = tx.scalar(
+            sa.select(messages.c.message).where(own).order_by(messages.c.number).limit(1)
+        )
+        return Session.model_validate({**row, "title": (first or {}).get("content", "")[:100]})
+
+    return page(tx, rows, titled, cursor, limit)
 
 
 def get(tx: Tx, agent: str, id: str) -> Session:

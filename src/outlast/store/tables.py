@@ -10,6 +10,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
+    false,
 )
 
 from outlast.store.columns import JsonText, Label, Moment, Serial
@@ -61,6 +62,7 @@ runs = Table(
     Index("outlast_runs_by_lane", "lane", "ended_at", "number"),
     Index("outlast_runs_by_parent", "parent_id"),
     Index("outlast_runs_by_request", "request"),
+    Index("outlast_runs_by_creation", "created_at"),
 )
 
 # Apart from the run, so that a step's commit rewrites a small row and not the run's input.
@@ -181,6 +183,7 @@ schedules = Table(
     Column("last_at", Moment),
     Column("last_run_id", Label),
     Column("last_error", JsonText),
+    Column("paused", Boolean, nullable=False, server_default=false()),
     Index("outlast_schedules_by_next", "next_at"),
 )
 

@@ -60,15 +60,23 @@ def search(
     *,
     kinds: Collection[WaitKind] = (),
     family: str | None = None,
+    only_closed: bool = False,
     cursor: str | None = None,
     limit: int = PAGE,
 ) -> Page[Wait]:
     rows = matching(waits, equal)
+    if only_closed:
+        rows = rows.where(~pending)
     if kinds:
         rows = rows.where(waits.c.kind.in_(kinds))
     if family is not None:
         rows = rows.where(waits.c.run_id.in_(runs.family(family)))
     return page(tx, rows, Wait.model_validate, cursor, limit)
+
+
+def count_for_people(tx: Tx, at_most: int) -> int:
+    some = sa.select(waits.c.id).where(pending, waits.c.kind.in_(FOR_PEOPLE)).limit(at_most)
+    return tx.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
 
 
 def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) -> list[Wait]:

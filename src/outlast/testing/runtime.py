@@ -77,7 +77,8 @@ class TestRuntime(Runtime):
         """Move the clock on, and let what falls due on the way happen in its order."""
         target = later(self.now(), seconds(duration))
         while True:
-            times = [await self._idle(), *(s.next_at for s in await self.schedules.list())]
+            times = [await self._idle()]
+            times += [s.next_at for s in await self.schedules.list() if not s.paused]
             if self.now() >= target:
                 return
             self._clock.advance_to(min([target, *filter(None, times)]))

@@ -1,0 +1,61 @@
+"""Views that only read, for showing people what goes on."""
+
+from collections.abc import Callable, Collection
+from datetime import timedelta, tzinfo
+
+from outlast.core.events import StepStarted, Text, TurnRestarted
+from outlast.core.messages import Message
+from outlast.core.runs import Run, RunKind
+from outlast.engine.engine import Engine
+from outlast.store import activity, journal, lanes, ledger, runs, standing, standstill, waits
+from outlast.store.activity import Day
+from outlast.store.database import Tx
+from outlast.store.standing import Standing
+
+
+class Insight:
+    def __init__(
+        self, engine: Engine, internal: Callable[[], Collection[tuple[RunKind, str]]]
+    ) -> None:
+        self._engine, self._internal = engine, internal
+        self._read = engine.site.database.read
+        self._lease = timedelta(seconds=engine.site.options.lease)
+
+    async def standing(self, run_id: str) -> Standing:
+        return await self._read(standing.of, run_id, self._lease)
+
+    async def has_worker(self) -> bool:
+        return await self._read(standing.has_worker, self._lease)
+
+    async def inbox_size(self, at_most: int) -> int:
+        return await self._read(waits.count_for_people, at_most)
+
+    async def activity(self, days: int, zone: tzinfo) -> list[Day]:
+        """Up to today. Internal runs cost money, but are not counted."""
+        today = self._engine.site.clock.now().astimezone(zone).date()
+        counted = runs.other_than(self._internal())
+
+        def read(tx: Tx) -> list[Day]:
+            dates = (today - timedelta(days=n) for n in reversed(range(days)))
+            return [activity.of_day(tx, day, zone, counted) for day in dates]
+
+        return await self._read(read)
+
+    async def messages(self, run: Run) -> list[Message]:
+        return await self._read(ledger.of_run, run)
+
+    async def unfinished(self, agent: str, session: str) -> list[Run]:
+        """In the order of their turns."""
+        return await self._read(runs.in_lane, lanes.of_session(agent, session))
+
+    async def draft(self, run_id: str) -> Message | None:
+        """The text of the model's current turn, as far as it has been written."""
+        after = await self._read(journal.before_last, run_id, "step_started")
+        pieces: list[Text] = []
+        async for event in self._engine.follow(run_id, after, standstill.exists):
+            if isinstance(event, Text):
+                pieces.append(event)
+            elif isinstance(event, StepStarted | TurnRestarted):
+                pieces.clear()
+        text = "".join(piece.delta for piece in pieces)
+        return Message(role="assistant", id=pieces[0].message_id, content=text) if pieces else None

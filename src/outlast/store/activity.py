@@ -1,0 +1,36 @@
+"""How much ran, and what it cost, day by day."""
+
+from collections import Counter
+from datetime import date, datetime, time, timedelta, tzinfo
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Record
+from outlast.store import runs, tables
+from outlast.store.database import Tx
+from outlast.store.runs import Condition
+
+
+class Day(Record):
+    date: date
+    runs: dict[str, int]
+    """The root runs that began on it, by their present status."""
+    usd: float
+    """Of all runs that began on it, as far as their models' prices are known."""
+    tokens: int
+
+
+def of_day(tx: Tx, day: date, zone: tzinfo, counted: Condition) -> Day:
+    table = tables.runs
+    start, end = (datetime.combine(day + timedelta(days=n), time(), zone) for n in (0, 1))
+    cost = (sa.type_coerce if tx.dialect.name == "sqlite" else sa.cast)(table.c.cost, sa.JSON)
+    tokens = cost["tokens", "input"].as_float() + cost["tokens", "output"].as_float()
+    sums = (sa.case((counted & runs.top_level, 1), else_=0), cost["usd"].as_float(), tokens)
+    totals = sa.select(table.c.status, *(sa.func.coalesce(sa.func.sum(s), 0) for s in sums))
+    rows = tx.execute(totals.where(runs.created(start, end)).group_by(table.c.status)).all()
+    return Day(
+        date=day,
+        runs=+Counter({row[0]: row[1] for row in rows}),
+        usd=sum(row[2] for row in rows),
+        tokens=int(sum(row[3] for row in rows)),
+    )

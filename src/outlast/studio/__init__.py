@@ -1,0 +1,42 @@
+"""The Studio: pages that the server renders, from the operations that the API has too."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+from starlette.staticfiles import StaticFiles
+
+from outlast.runtime.runtime import Runtime
+from outlast.studio import (
+    agents,
+    config,
+    inbox,
+    overview,
+    playground,
+    prompts,
+    runs,
+    schedules,
+    secrets,
+    starting,
+    storage,
+)
+
+_SECTIONS = (
+    overview,
+    runs,
+    inbox,
+    playground,
+    starting,
+    agents,
+    prompts,
+    config,
+    secrets,
+    storage,
+    schedules,
+)
+
+
+def install(app: FastAPI, runtime: Runtime) -> None:
+    app.state.runtime = runtime
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for section in _SECTIONS:
+        app.include_router(section.routes, include_in_schema=False)

@@ -1,0 +1,171 @@
+"""A form from a JSON Schema, and a value from the form. The operation behind it validates."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from outlast.core.codec import Json, check_depth
+from outlast.core.errors import OutlastError
+from outlast.studio.spelling import label, pretty
+
+Kind = Literal["text", "number", "integer", "date", "choice", "lines", "json"]
+
+MAX_NESTING = 3
+"""Of objects whose members get fields of their own. Deeper ones are typed as JSON."""
+RAW = "$json"
+
+_BLANK = object()
+
+
+@dataclass(frozen=True)
+class Field:
+    path: tuple[str, ...]
+    kind: Kind
+    help: str
+    is_required: bool
+    is_nullable: bool
+    options: Sequence[Json]
+    value: Json
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def label(self) -> str:
+        return " · ".join(map(label, self.path))
+
+    @property
+    def text(self) -> str:
+        if self.value is _BLANK or self.value is None:
+            return ""
+        if self.kind == "lines":
+            return "\n".join(self.value)
+        return pretty(self.value) if self.kind in ("json", "choice") else str(self.value)
+
+    @property
+    def choices(self) -> list[tuple[str, str]]:
+        def shown(option: Json) -> str:
+            return ("Yes" if option else "No") if isinstance(option, bool) else str(option)
+
+        return [(pretty(option), shown(option)) for option in self.options]
+
+    def read(self, text: str) -> Json:
+        """Raises ValueError. What is left as it was shown keeps its value exactly."""
+        if text == self.text and self.value is not _BLANK:
+            return self.value
+        if not text.strip():
+            was_cleared = self.value is not _BLANK
+            empty = {"text": "", "lines": []}.get(self.kind, _BLANK) if was_cleared else _BLANK
+            return None if self.is_nullable else empty
+        match self.kind:
+            case "text" | "date":
+                return text
+            case "lines":
+                return [line.strip() for line in text.splitlines() if line.strip()]
+            case "number" | "integer":
+                return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+        return _json(text)
+
+
+def fields_of(schema: Json, values: Json = None, *, nesting: int = MAX_NESTING) -> list[Field]:
+    return list(_members(schema, schema, (), values, nesting))
+
+
+def _members(
+    root: Json, schema: Json, path: tuple[str, ...], values: Json, nesting: int
+) -> Iterator[Field]:
+    for name, declared in schema.get("properties", {}).items():
+        member, is_nullable = _resolved(root, declared)
+        given = values if isinstance(values, dict) else {}
+        value, is_required = (
+            given.get(name, member.get("default", _BLANK)),
+            name in schema.get("required", ()),
+        )
+        is_whole = member.get("properties") and not member.get("additionalProperties")
+        if is_whole and nesting and not is_nullable and (is_required or value is not _BLANK):
+            yield from _members(root, member, (*path, name), value, nesting - 1)
+            continue
+        options = [True, False] if member.get("type") == "boolean" else member.get("enum", [])
+        kind = "choice" if options else _kind(member, value)
+        help = member.get("description", "")
+        yield Field(
+            (*path, name), kind, help, is_required and not is_nullable, is_nullable, options, value
+        )
+
+
+def _resolved(root: Json, schema: Json) -> tuple[Json, bool]:
+    """Without a reference or an alternative of null, and whether it had the latter."""
+    if not isinstance(schema, dict):
+        return {}, False
+    others = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
+    is_nullable = len(others) < len(schema.get("anyOf", ()))
+    if len(others) == 1 and isinstance(others[0], dict):
+        schema = others[0] | schema
+    target = root.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
+    return (target if isinstance(target, dict) else {}) | schema, is_nullable
+
+
+def _kind(schema: Json, value: Json) -> Kind:
+    match schema:
+        case {"type": "string", "format": "date"}:
+            return "date"
+        case {"type": "string"}:
+            return "text"
+        case {"type": "number"}:
+            return "number"
+        case {"type": "integer"}:
+            return "integer"
+        case {"type": "array", "items": {"type": "string"}}:
+            items = value if isinstance(value, list) else []
+            is_plain = all(isinstance(i, str) and i.strip().splitlines() == [i] for i in items)
+            return "lines" if is_plain else "json"
+    return "json"
+
+
+def value_of(fields: Sequence[Field], form: Mapping[str, str]) -> Json:
+    """What was typed as raw JSON, or else into the fields."""
+    if RAW in form:
+        try:
+            return _json(form[RAW])
+        except ValueError as error:
+            raise _unreadable({RAW: str(error)}) from None
+    values, faults = {}, {}
+    for field in fields:
+        try:
+            values[field.path] = field.read(form.get(field.name, ""))
+        except ValueError as error:
+            faults[field.name] = str(error) if field.kind == "json" else "This is not a number."
+    if faults:
+        raise _unreadable(faults)
+    return _nested(values)
+
+
+def sample(fields: Sequence[Field]) -> Json:
+    """A start for typing raw JSON."""
+    return _nested(
+        {f.path: None if f.value is _BLANK and f.is_required else f.value for f in fields}
+    )
+
+
+def _nested(values: Mapping[tuple[str, ...], Json]) -> Json:
+    whole: dict[str, Json] = {}
+    for (*parents, name), value in values.items():
+        place = functools.reduce(lambda outer, key: outer.setdefault(key, {}), parents, whole)
+        if value is not _BLANK:
+            place[name] = value
+    return whole
+
+
+def _json(text: str) -> Json:
+    try:
+        check_depth(value := json.loads(text), "The value")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f'This is not JSON ({error}). Text needs "quotes".') from None
+    return value
+
+
+def _unreadable(faults: Mapping[str, str]) -> OutlastError:
+    return OutlastError("request_invalid", " ".join(faults.values()), faults=faults)

@@ -1,0 +1,108 @@
+"""What waits for a person, answering it, and who decided what."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fastapi import Response
+
+from outlast.core.codec import Json, dumps
+from outlast.core.errors import OutlastError
+from outlast.core.runs import FOR_PEOPLE, Wait
+from outlast.studio import forms
+from outlast.studio.forms import Field
+from outlast.studio.spelling import MAX_SHOWN
+from outlast.studio.visits import Visit, Visiting, section
+
+SHOWN = 25
+
+routes = section()
+
+
+@dataclass(frozen=True)
+class Card:
+    wait: Wait
+    fields: list[Field]
+    """For editing a tool's arguments, or for a hook's value."""
+    is_editable: bool
+    verdict: str
+
+
+def cards(waits: Sequence[Wait]) -> list[Card]:
+    return [
+        Card(wait, _fields(wait), len(dumps(wait.payload)) <= MAX_SHOWN, verdict(wait))
+        for wait in waits
+    ]
+
+
+def verdict(wait: Wait) -> str:
+    if wait.status == "answered" and wait.kind == "approval":
+        edited = wait.answer["payload"] not in (None, wait.payload)
+        return (
+            ("edited and approved" if edited else "approved")
+            if wait.answer["approved"]
+            else "rejected"
+        )
+    if wait.status == "answered" and wait.kind == "confirmation":
+        return "confirmed" if wait.answer["confirmed"] else "declined"
+    return wait.status
+
+
+def _fields(wait: Wait) -> list[Field]:
+    return (
+        forms.fields_of(wait.json_schema, wait.payload)
+        if isinstance(wait.json_schema, dict)
+        else []
+    )
+
+
+@routes.get("/inbox")
+async def inbox(visit: Visiting, cursor: str | None = None) -> Response:
+    return await _listed(visit, "inbox.html", "pending", cursor)
+
+
+@routes.get("/inbox/history")
+async def history(visit: Visiting, cursor: str | None = None) -> Response:
+    return await _listed(visit, "history.html", "closed", cursor)
+
+
+async def _listed(
+    visit: Visit, template: str, status: Literal["pending", "closed"], cursor: str | None
+) -> Response:
+    page = await visit.runtime.waits.list(
+        status=status, kinds=FOR_PEOPLE, cursor=cursor, limit=SHOWN
+    )
+    return await visit.page(template, page=page, cards=cards(page.data))
+
+
+@routes.post("/inbox/{wait_id}")
+async def answer(visit: Visiting, wait_id: str) -> Response:
+    waits = visit.runtime.waits
+    wait = await waits.get(wait_id)
+    try:
+        wait = await waits.answer(wait_id, _answer(wait, await visit.form()), by=visit.user)
+    except OutlastError as error:
+        if error.code != "wait_closed":
+            raise
+        wait = await waits.get(wait_id)
+        how = f"{wait.answered_by or 'Somebody'} has already {verdict(wait)} this"
+        how = how if wait.status == "answered" else "This has expired or was cancelled"
+        return visit.done(f"{how}, so your answer was not used.", is_warning=True)
+    return visit.done(f"You have {verdict(wait)}: {wait.title}")
+
+
+def _answer(wait: Wait, form: Mapping[str, str]) -> Json:
+    choice, reason = form.get("$choice"), form.get("$reason", "").strip() or None
+    if wait.kind == "question":
+        asked = wait.payload["questions"]
+        return {"answers": {q["id"]: form.get(f"answer-{n}") for n, q in enumerate(asked)}}
+    if wait.kind == "hook":
+        return forms.value_of(_fields(wait), form)
+    if choice not in ("yes", "no", "edit"):
+        raise OutlastError("answer_invalid", "Choose one of the buttons.")
+    if wait.kind == "confirmation":
+        return {"confirmed": choice == "yes", "feedback": reason}
+    edited = forms.value_of(_fields(wait), form) if choice == "edit" else None
+    if choice == "edit" and edited is None:
+        raise OutlastError("answer_invalid", "The payload cannot be changed to null.")
+    return {"approved": choice != "no", "payload": edited, "reason": reason}

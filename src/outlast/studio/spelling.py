@@ -1,0 +1,80 @@
+"""Times, amounts and values as people read them."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+
+from outlast.core.codec import Json
+from outlast.core.runs import Run
+
+FILTERS = ("clipped", "dollars", "gist", "label", "lasting", "parsed", "pretty", "size")
+MAX_SHOWN = 20_000
+
+_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+
+
+@dataclass(frozen=True)
+class Clockface:
+    zone: tzinfo
+    now: datetime
+
+    def __call__(self, moment: datetime, *, seconds: bool = False) -> str:
+        """With only as much of the date as differs from today's."""
+        local, today = moment.astimezone(self.zone), self.now.astimezone(self.zone).date()
+        time = f"{local:%H:%M:%S}" if seconds else f"{local:%H:%M}"
+        year = "" if local.year == today.year else f" {local.year}"
+        return time if local.date() == today else f"{local.day} {local:%b}{year}, {time}"
+
+
+def lasting(span: timedelta) -> str:
+    seconds = max(span.total_seconds(), 0)
+    if seconds < 1:
+        return f"{seconds * 1_000:.0f} ms"
+    unit, length = next((unit, length) for unit, length in _UNITS if seconds >= length)
+    return f"{round(seconds / length, 1 if seconds < 10 * length else 0):g} {unit}"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "KB", "MB"):
+        if count < 1_000:
+            return f"{count:.3g} {unit}"
+        count /= 1_000
+    return f"{count:.3g} GB"
+
+
+def label(name: str) -> str:
+    words = name.replace("_", " ")
+    return words[:1].upper() + words[1:]
+
+
+def pretty(value: Json) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def parsed(text: str) -> Json:
+    """A tool's arguments or result, which is often an object and need not be."""
+    try:
+        return json.loads(text) if text.startswith(("{", "[")) and len(text) <= MAX_SHOWN else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def clipped(text: str, limit: int = MAX_SHOWN) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[{len(text) - limit:,} more characters are not shown]"
+
+
+def gist(value: Json) -> str:
+    """One line on a value, or on what a run was asked."""
+    if isinstance(value, Run):
+        is_chat = value.kind == "agent"
+        value = value.input["messages"][-1].get("content", "") if is_chat else value.input
+    if isinstance(value, dict):
+        value = ", ".join(f"{name}: {item!s:.120}" for name, item in list(value.items())[:8])
+    line = " ".join(str(value)[:500].split())
+    return line if len(line) <= 120 else f"{line[:119]}…"

@@ -1,0 +1,43 @@
+"""Starting a workflow from a form."""
+
+from typing import Any
+
+from fastapi import Response
+
+from outlast.core.errors import OutlastError
+from outlast.core.ids import derived_id, new_id
+from outlast.durable.workflows import Workflow
+from outlast.studio import forms
+from outlast.studio.visits import Visit, Visiting, section
+
+routes = section()
+
+
+@routes.get("/playground/workflows/{name}")
+async def show_form(visit: Visiting, name: str) -> Response:
+    workflow = _workflow(visit, name)
+    fields = forms.fields_of(workflow.signature.schema())
+    return await visit.page(
+        "start.html",
+        workflow=workflow,
+        fields=fields,
+        sample=forms.sample(fields),
+        once=new_id("form"),
+    )
+
+
+@routes.post("/playground/workflows/{name}")
+async def start(visit: Visiting, name: str, once: str) -> Response:
+    """A form that is sent twice starts one run."""
+    fields = forms.fields_of(_workflow(visit, name).signature.schema())
+    input = forms.value_of(fields, await visit.form())
+    if not isinstance(input, dict):
+        raise OutlastError("request_invalid", "The input must be an object of arguments by name.")
+    run = await visit.runtime.start(name, input, id=derived_id("run", once, name, input))
+    return visit.done(to=visit.url("runs", run.id))
+
+
+def _workflow(visit: Visit, name: str) -> Workflow[..., Any]:
+    if name not in visit.workflows:
+        raise OutlastError("workflow_not_found", f"The workspace has no workflow {name!r:.200}.")
+    return visit.runtime.workspace.workflows[name]

@@ -1,0 +1,123 @@
+// What follows a form's reply, and the few forms that the browser handles itself.
+(() => {
+  const note = document.getElementById("note");
+  let noteTimer, isUnsaved = false;
+
+  function tell(text, isWarning) {
+    clearTimeout(noteTimer);
+    Object.assign(note, { hidden: !text, textContent: text, className: isWarning ? "warning" : "" });
+    if (!isWarning) noteTimer = setTimeout(() => (note.hidden = true), 5000);
+  }
+
+  function leave(text, to) {
+    isUnsaved = false;
+    sessionStorage.note = text;
+    if (to && new URL(to, location).href !== location.href.split("#")[0]) location.assign(to);
+    else location.reload();
+  }
+
+  tell(sessionStorage.note);
+  delete sessionStorage.note;
+  note.addEventListener("click", () => tell(""));
+  document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+
+  document.addEventListener("done", ({ target, detail }) => {
+    if (detail.to || !document.getElementById("live")) return leave(detail.note, detail.to);
+    target.reset();
+    tell(detail.note, detail.isWarning);
+    document.dispatchEvent(new Event("changed"));
+  });
+
+  document.addEventListener("htmx:beforeRequest", ({ target }) => {
+    if (!target.matches("form")) return;
+    target.querySelector(".problem").replaceChildren();
+    target.querySelectorAll(".fault").forEach((fault) => fault.remove());
+    target.querySelectorAll("[aria-invalid]").forEach((field) => (field.ariaInvalid = null));
+  });
+
+  // Each fault moves to its field. The whole message stays only if one of them has none.
+  document.addEventListener("htmx:afterSwap", ({ target }) => {
+    const message = target.querySelector(":scope > [data-faults]");
+    if (!message) return;
+    const fields = [...target.closest("form").querySelectorAll(".field [name]")];
+    const placed = Object.entries(JSON.parse(message.dataset.faults)).map(([path, text]) => {
+      const field = fields.find(({ name }) => `${path}.`.startsWith(`${name}.`));
+      if (!field) return null;
+      field.ariaInvalid = "true";
+      field.after(Object.assign(document.createElement("small"), { className: "fault", textContent: text }));
+      return field;
+    });
+    placed.find(Boolean)?.focus();
+    if (placed.length && placed.every(Boolean)) message.remove();
+  });
+
+  for (const failure of ["htmx:sendError", "htmx:responseError"]) {
+    document.addEventListener(failure, ({ target }) => {
+      if (target.matches("form")) tell("The server failed or did not answer. Check whether it was done before you try again.", true);
+    });
+  }
+
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") tell("");
+    if (event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches("[data-enter-sends]")) {
+      event.preventDefault();
+      event.target.form.requestSubmit();
+    }
+  });
+
+  document.addEventListener("input", ({ target }) => (isUnsaved ||= target.matches("[data-guarded]")));
+  addEventListener("beforeunload", (event) => isUnsaved && event.preventDefault());
+
+  document.addEventListener("click", async ({ target }) => {
+    if (!target.dataset.copy) return;
+    getSelection().selectAllChildren(target.previousElementSibling);
+    const isCopied = await navigator.clipboard?.writeText(target.dataset.copy).then(() => true, () => false);
+    tell(isCopied ? "Copied." : "It is selected, for you to copy.");
+  });
+
+  document.addEventListener("submit", (event) => {
+    const form = event.target;
+    const handle = form.matches("[data-preferences]") ? remember : form.matches("[data-uploads]") && upload;
+    if (!handle) return;
+    event.preventDefault();
+    handle(form);
+  });
+
+  function remember(form) {
+    for (const [name, value] of new FormData(form)) {
+      document.cookie = `${name}=${encodeURIComponent(value)}; path=/; max-age=31536000; samesite=lax`;
+    }
+    leave("Remembered.");
+  }
+
+  // Straight to the API, which streams, so that a file of any size fits.
+  async function upload(form) {
+    const { bucket, folder, files } = form.elements;
+    const { uploads, agent } = form.dataset;
+    const prefix = folder.value.split("/").filter(Boolean).map((part) => `${part}/`).join("");
+    const at = (...parts) => [uploads, ...parts.map(encodeURIComponent)].join("/");
+    form.inert = true;
+    try {
+      for (const file of files.files) {
+        const key = prefix + file.name;
+        const query = new URLSearchParams({ agent, prefix: key, limit: 1 });
+        const { data } = await call(`${at(bucket.value)}?${query}`);
+        if (data[0]?.key === key && !confirm(`Replace ${key}?`)) return;
+        tell(`Uploading ${file.name}…`);
+        await call(`${at(bucket.value, key)}?${new URLSearchParams({ agent })}`, { method: "PUT", body: file });
+      }
+      leave("Uploaded.", `${location.pathname}?${new URLSearchParams({ agent, bucket: bucket.value, folder: prefix })}`);
+    } catch (error) {
+      tell("");
+      form.querySelector(".problem").textContent = error.message;
+    } finally {
+      form.inert = false;
+    }
+  }
+
+  async function call(url, options) {
+    const body = await (await fetch(url, options)).json();
+    if (body.error) throw new Error(body.error.message);
+    return body;
+  }
+})();

@@ -1,0 +1,45 @@
+"""Browsing buckets. Bytes go up and down through the API, which never serves them as a page."""
+
+import sys
+
+from fastapi import Response
+
+from outlast.core.runs import Page
+from outlast.services.storage import Bucket
+from outlast.store.objects import StoredObject
+from outlast.store.paging import PAGE
+from outlast.studio.visits import Visiting, section
+
+routes = section()
+
+
+@routes.get("/storage")
+async def browse(
+    visit: Visiting, agent: str = "", bucket: str = "", folder: str = "", cursor: str | None = None
+) -> Response:
+    storage = visit.owner(agent).storage
+    buckets = (await storage.list_buckets()).unwrap()
+    bucket = bucket or next(iter(buckets), "")
+    page = await _folder(storage.bucket(bucket), folder, cursor) if bucket else None
+    return await visit.page(
+        "storage.html", owner=agent, buckets=buckets, bucket=bucket, folder=folder, page=page
+    )
+
+
+async def _folder(bucket: Bucket, folder: str, cursor: str | None) -> Page[StoredObject | str]:
+    """Its objects and the prefixes of its folders, whose contents are jumped over."""
+    entries: list[StoredObject | str] = []
+    while found := (await bucket.list(folder, cursor=cursor, limit=1)).unwrap().data:
+        if len(entries) == PAGE:
+            return Page(data=entries, next_cursor=cursor)
+        name, slash, _ = found[0].key.removeprefix(folder).partition("/")
+        entries.append(f"{folder}{name}/" if slash else found[0])
+        # Past every key in the folder, and past this one whatever it holds.
+        cursor = max(found[0].key, f"{folder}{name}/{chr(sys.maxunicode)}" if slash else "")
+    return Page(data=entries)
+
+
+@routes.post("/storage/remove")
+async def remove(visit: Visiting, bucket: str, key: str, agent: str = "") -> Response:
+    (await visit.owner(agent).storage.bucket(bucket).remove(key)).unwrap()
+    return visit.done(f"Deleted {key}.")

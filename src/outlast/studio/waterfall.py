@@ -1,0 +1,117 @@
+"""A run's steps, attempts, waits and children, as bars along one axis."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from outlast.core.events import Event, StepEnded, StepStarted
+from outlast.core.runs import Run
+from outlast.core.timeline import StepRow
+
+WORK = ("step", "turn", "tool")
+PAUSE = 0.2
+"""The most that one pause is drawn as, against all the work. A month would hide every step."""
+
+Span = tuple[datetime, datetime, str]
+"""With the status that colours it."""
+
+
+@dataclass(frozen=True)
+class Line:
+    row: StepRow | None
+    child: Run | None
+    status: str
+    took: timedelta | None
+    bars: list[tuple[float, float, str]]
+    """Where each begins and how wide it is, in hundredths, and its status."""
+
+
+def with_running(rows: list[StepRow], events: Iterable[Event]) -> list[StepRow]:
+    """Most steps reach the journal only when they end."""
+    running: dict[str, StepStarted] = {}
+    for event in events:
+        if isinstance(event, StepStarted):
+            running[event.step_id] = event
+        elif isinstance(event, StepEnded):
+            running.pop(event.step_id, None)
+    known = [
+        r.model_copy(update={"status": "started"})
+        if running.pop(r.id, None) and not r.ended_at
+        else r
+        for r in rows
+    ]
+    return known + [
+        StepRow(
+            position=n,
+            id=e.step_id,
+            kind="turn" if e.name == "turn" else "step",
+            name=e.name,
+            started_at=e.at,
+        )
+        for n, e in enumerate(running.values(), len(rows) + 1)
+        if e.at
+    ]
+
+
+def status_of(row: StepRow) -> str:
+    """As that of a run, so that the colours mean the same."""
+    if row.status == "started":
+        return "running" if row.kind in WORK else "waiting"
+    return "cancelled" if row.status == "dropped" else row.status
+
+
+def lines(rows: Sequence[StepRow], children: Sequence[Run], end: datetime) -> list[Line]:
+    """`end` is how far whatever is unfinished reaches."""
+    of_rows = [_spans(row, end) for row in rows]
+    of_children = [[(c.created_at, c.ended_at or end, c.status)] for c in children]
+    work = [
+        span for row, spans in zip(rows, of_rows, strict=True) if row.kind in WORK for span in spans
+    ]
+    place = _axis([span for spans in of_rows + of_children for span in spans], work)
+
+    def line(row: StepRow | None, child: Run | None, spans: Sequence[Span]) -> Line:
+        item = row or child
+        bars = [(place[start], place[stop] - place[start], status) for start, stop, status in spans]
+        took = spans[-1][1] - spans[0][0] if item and item.ended_at else None
+        return Line(row, child, status_of(row) if row else spans[0][2], took, bars)
+
+    drawn = [line(row, None, spans) for row, spans in zip(rows, of_rows, strict=True)]
+    for child, spans in zip(children, of_children, strict=True):
+        earlier = [
+            n
+            for n, d in enumerate(drawn, 1)
+            if (d.row.started_at if d.row else end) <= child.created_at
+        ]
+        drawn.insert(max(earlier, default=0), line(None, child, spans))
+    return drawn
+
+
+def _spans(row: StepRow, end: datetime) -> list[Span]:
+    if row.kind not in WORK:
+        return [(row.started_at, row.ended_at or end, "failed" if row.error else "waiting")]
+    spans = [
+        (a.started_at or a.ended_at, a.ended_at, "failed" if a.error else "completed")
+        for a in row.attempts[-50:]
+    ]
+    if row.status in ("started", "dropped"):
+        spans.append(
+            (spans[-1][1] if spans else row.started_at, row.ended_at or end, status_of(row))
+        )
+    return spans
+
+
+def _axis(spans: Sequence[Span], work: Sequence[Span]) -> dict[datetime, float]:
+    moments = sorted({moment for start, stop, _ in spans for moment in (start, stop)})
+    at_work = dict.fromkeys(moments, 0)
+    for start, stop, _ in work:
+        at_work[start] += 1
+        at_work[stop] -= 1
+    gaps = [(b - a).total_seconds() for a, b in itertools.pairwise(moments)]
+    is_busy = [count > 0 for count in itertools.accumulate(at_work.values())]
+    longest = PAUSE * sum(itertools.compress(gaps, is_busy)) or 1
+    widths = [gap if busy else min(gap, longest) for gap, busy in zip(gaps, is_busy, strict=False)]
+    scale = 99 / (sum(widths) or 1)
+    return dict(
+        zip(moments, (x * scale for x in itertools.accumulate(widths, initial=0.0)), strict=False)
+    )
