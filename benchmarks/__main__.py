@@ -1,4 +1,4 @@
-"""The engine against its targets: `python -m benchmarks [--postgres]`.
+"""Outlast against its targets: `python -m benchmarks [--postgres] [--only GROUP]`.
 
 Each figure is a ratio of two measurements from this one run. Every measurement gets a process and
 a database of its own.
@@ -9,7 +9,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import alone, chat, ours, yardstick
+from benchmarks import alone, chat, ours, studio, yardstick
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.s3 import SeaweedFS, find_weed
 
@@ -69,10 +69,36 @@ def chatting(new_database):
     yield report("200 streams at once", f"{failed} failed, in {seconds:.1f} s", failed / 200, 0)
 
 
+def browsing(new_database):
+    few, many = alone(studio.run_list, new_database(), (100, 100_000))
+    times = f"{many * 1000:.0f} ms against {few * 1000:.0f} ms with 100"
+    yield report("The Studio's list of 100,000 runs", times, many / few, 2)
+    short, long = alone(studio.run_page, new_database(), (200, 2_000))
+    times = f"{long * 1000:.0f} ms against {short * 1000:.0f} ms with 200"
+    yield report("A run of 2,000 steps, in Chromium", times, long / short, 3)
+
+
+def stepping(new_database):
+    yield against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, 1.25)
+    yield against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3)
+    yield against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25)
+
+
+GROUPS = {
+    "steps": stepping,
+    "waiting": waiting_runs,
+    "objects": streaming,
+    "chat": chatting,
+    "studio": browsing,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
-    server = Postgres(find_binaries(), durable=True) if parser.parse_args().postgres else None
+    parser.add_argument("--only", choices=GROUPS, action="append")
+    options = parser.parse_args()
+    server = Postgres(find_binaries(), durable=True) if options.postgres else None
     with tempfile.TemporaryDirectory() as folder:
 
         def new_database():
@@ -81,14 +107,7 @@ def main():
 
         print("| Scenario | Measured | Ratio | Target | |\n|---|---|---|---|---|")
         try:
-            met = [
-                against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, 1.25),
-                against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3),
-                against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25),
-                *waiting_runs(new_database),
-                *streaming(new_database),
-                *chatting(new_database),
-            ]
+            met = [ok for group in options.only or GROUPS for ok in GROUPS[group](new_database)]
         finally:
             if server:
                 server.remove()

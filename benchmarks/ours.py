@@ -18,7 +18,7 @@ IDLE = 15
 
 
 @contextlib.asynccontextmanager
-async def _opened(url, **more):
+async def opened(url, **more):
     with tempfile.TemporaryDirectory() as data:
         env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": data, **more}
         async with Runtime(WORKSPACE, env=env) as runtime:
@@ -26,7 +26,7 @@ async def _opened(url, **more):
 
 
 async def _timed(url, workflow, count):
-    async with _opened(url) as runtime:
+    async with opened(url) as runtime:
         for steps in (WARM_UP, count):
             began = time.perf_counter()
             run = await runtime.start(workflow, {"count": steps})
@@ -44,7 +44,7 @@ async def parallel(url, count):
 
 async def wake(url, count):
     """From the approval of a parked run to its result."""
-    async with _opened(url) as runtime:
+    async with opened(url) as runtime:
         for steps in (WARM_UP, count):
             run = await runtime.runs.settle((await runtime.start("paused", {"count": steps})).id)
             [wait] = (await runtime.waits.list(run_id=run.id)).data
@@ -55,7 +55,7 @@ async def wake(url, count):
 
 
 async def park(url, count):
-    async with _opened(url) as runtime:
+    async with opened(url) as runtime:
         runs = [await runtime.start("paused", {"count": 0}) for _ in range(count)]
         for run in runs:
             assert (await runtime.runs.settle(run.id)).status == "waiting"
@@ -63,7 +63,7 @@ async def park(url, count):
 
 async def idle(url):
     """A worker's resident memory, and the share of a core that it uses with nothing to do."""
-    async with _opened(url):
+    async with opened(url):
         await asyncio.sleep(2)
         began = time.process_time()
         await asyncio.sleep(IDLE)
@@ -72,7 +72,7 @@ async def idle(url):
 
 async def stream(url, env, size):
     """The bytes by which a streamed upload and download raise the process's peak memory."""
-    async with _opened(url, **env) as runtime:
+    async with opened(url, **env) as runtime:
         bucket = runtime.client.storage.bucket("bench")
         (await bucket.upload("warm-up", b"x")).unwrap()
         before = psutil.Process().memory_info().rss

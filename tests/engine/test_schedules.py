@@ -104,3 +104,15 @@ async def test_a_bad_schedule_is_refused(runtime, workspace):
     write(workspace, {"workflows/a.py": source})
     with refused("workspace_invalid", "workflows/a.py:2", "give 'x' a default"):
         await runtime.reload()
+
+
+async def test_a_paused_schedule_skips_its_ticks_through_a_deploy_but_can_be_run(runtime):
+    await deploy(runtime, ticking("0 * * * *"))
+    await runtime.schedules.pause("tick")
+    await deploy(runtime, ticking("0 * * * *"))
+    await runtime.advance("3h")
+    await runtime.schedules.resume("tick")
+    assert (await runtime.runs.list()).data == []
+    await runtime.schedules.run("tick")
+    await runtime.advance("1h")
+    assert len((await runtime.runs.list()).data) == 2

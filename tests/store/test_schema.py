@@ -74,8 +74,10 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     async with Runtime(workspace) as runtime:
         run = await runtime.runs.settle((await runtime.start("main")).id)
     for statement in (
-        *(f"DROP TABLE outlast_{name}" for name in ("versions", "secrets", "objects")),
-        "ALTER TABLE outlast_runs DROP COLUMN cost",
+        *(f"DROP TABLE outlast_{name}" for name in ("versions", "secrets", "objects", "states")),
+        *(f"ALTER TABLE outlast_runs DROP COLUMN {name}" for name in ("cost", "turns")),
+        "ALTER TABLE outlast_schedules DROP COLUMN paused",
+        "DROP INDEX outlast_runs_by_creation",
         "UPDATE outlast_schema SET version_num = '0001'",
     ):
         await connect().write(lambda tx, sql=statement: tx.exec_driver_sql(sql))

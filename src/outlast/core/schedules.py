@@ -24,6 +24,10 @@ class Schedule(Record):
     last_error: str | None = None
     """Why the latest tick started no run."""
 
+    @property
+    def in_words(self) -> str:
+        return CronSim(self.cron, self.next_at).explain()
+
     def latest_tick(self, now: datetime) -> datetime:
         """The last of the ticks that are due, of which `next_at` is the first."""
         window = timedelta(minutes=1)

@@ -33,10 +33,7 @@ async def _config_fields(visit: Visit, agent: str) -> dict[str, list[Field]]:
     values = (await visit.owner(agent).config.get_all()).unwrap()
     if model := visit.runtime.platform.config_model:
         return _by_key(model.model_json_schema(by_alias=False), values)
-    kinds = {str: "string", int: "number", float: "number", bool: "boolean"}
-    return _by_key(
-        {"properties": {k: {"type": kinds.get(type(v))} for k, v in values.items()}}, values
-    )
+    return _by_key({"properties": {k: forms.schema_like(v) for k, v in values.items()}}, values)
 
 
 def _settings_fields(visit: Visit) -> dict[str, list[Field]]:

@@ -14,6 +14,7 @@ Kind = Literal["text", "number", "integer", "date", "choice", "lines", "json"]
 
 MAX_NESTING = 3
 """Of objects whose members get fields of their own. Deeper ones are typed as JSON."""
+MAX_MEMBERS = 30
 RAW = "$json"
 
 _BLANK = object()
@@ -54,20 +55,48 @@ class Field:
 
     def read(self, text: str) -> Json:
         """Raises ValueError. What is left as it was shown keeps its value exactly."""
-        if text == self.text and self.value is not _BLANK:
+        if text == self.text.replace("\r\n", "\n").replace("\r", "\n") and self.value is not _BLANK:
             return self.value
         if not text.strip():
-            was_cleared = self.value is not _BLANK
-            empty = {"text": "", "lines": []}.get(self.kind, _BLANK) if was_cleared else _BLANK
-            return None if self.is_nullable else empty
+            return self._blank()
         match self.kind:
             case "text" | "date":
                 return text
             case "lines":
                 return [line.strip() for line in text.splitlines() if line.strip()]
             case "number" | "integer":
-                return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+                return _number(text)
         return _json(text)
+
+    def _blank(self) -> Json:
+        was_cleared = self.value is not _BLANK
+        if self.is_nullable:
+            return None
+        if self.kind == "lines" and (was_cleared or self.is_required):
+            return []
+        if self.kind == "text" and was_cleared:
+            return ""
+        if self.is_required and was_cleared:
+            raise ValueError("This needs a value.")
+        return _BLANK
+
+
+def schema_like(value: Json) -> Json:
+    """For a value that has no schema. An object that no form could hold stays JSON."""
+    if isinstance(value, dict) and 0 < len(value) <= MAX_MEMBERS and all(map(_is_name, value)):
+        return {
+            "properties": {k: schema_like(v) for k, v in value.items()},
+            "required": list(value),
+        }
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        return {"type": "array", "items": {"type": "string"}}
+    return {
+        "type": {str: "string", int: "number", float: "number", bool: "boolean"}.get(type(value))
+    }
+
+
+def _is_name(key: str) -> bool:
+    return key.replace(" ", "_").replace("-", "_").isidentifier()
 
 
 def fields_of(schema: Json, values: Json = None, *, nesting: int = MAX_NESTING) -> list[Field]:
@@ -137,7 +166,7 @@ def value_of(fields: Sequence[Field], form: Mapping[str, str]) -> Json:
         try:
             values[field.path] = field.read(form.get(field.name, ""))
         except ValueError as error:
-            faults[field.name] = str(error) if field.kind == "json" else "This is not a number."
+            faults[field.name] = str(error)
     if faults:
         raise _unreadable(faults)
     return _nested(values)
@@ -157,6 +186,13 @@ def _nested(values: Mapping[tuple[str, ...], Json]) -> Json:
         if value is not _BLANK:
             place[name] = value
     return whole
+
+
+def _number(text: str) -> float:
+    try:
+        return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+    except ValueError:
+        raise ValueError("This is not a number.") from None
 
 
 def _json(text: str) -> Json:

@@ -49,11 +49,9 @@ def verdict(wait: Wait) -> str:
 
 
 def _fields(wait: Wait) -> list[Field]:
-    return (
-        forms.fields_of(wait.json_schema, wait.payload)
-        if isinstance(wait.json_schema, dict)
-        else []
-    )
+    if wait.kind not in ("approval", "hook"):
+        return []
+    return forms.fields_of(wait.json_schema or forms.schema_like(wait.payload), wait.payload)
 
 
 @routes.get("/inbox")

@@ -100,7 +100,8 @@ async def send(visit: Visiting, agent: str, session: str) -> Response:
 async def fork(visit: Visiting, agent: str, session: str) -> Response:
     new = await visit.runtime.sessions.fork(visit.require_agent(agent), session)
     return visit.done(
-        "This is the copy.", to=visit.url("playground", "agents", agent, session=new.id)
+        "This is the fork: a copy that goes its own way.",
+        to=visit.url("playground", "agents", agent, session=new.id),
     )
 
 

@@ -106,7 +106,7 @@ async def preview(visit: Visiting, key: str, agent: str = "") -> Response:
 async def save(visit: Visiting, key: str, agent: str = "") -> Response:
     form, catalogue = await visit.form(), visit.owner(agent).prompts
     add = catalogue.update if (await catalogue.history(key)).data else catalogue.create
-    publish = form.get("action") == "publish"
+    publish = form.get("intent") == "publish"
     saved = (
         await add(key, form.get("text", ""), publish=publish, force="force" in form, by=visit.user)
     ).unwrap()

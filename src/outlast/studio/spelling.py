@@ -1,5 +1,6 @@
 """Times, amounts and values as people read them."""
 
+import itertools
 import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
@@ -40,7 +41,7 @@ def dollars(usd: float) -> str:
 
 def size(count: float) -> str:
     for unit in ("bytes", "KB", "MB"):
-        if count < 1_000:
+        if count < 999.5:
             return f"{count:.3g} {unit}"
         count /= 1_000
     return f"{count:.3g} GB"
@@ -74,7 +75,19 @@ def gist(value: Json) -> str:
     if isinstance(value, Run):
         is_chat = value.kind == "agent"
         value = value.input["messages"][-1].get("content", "") if is_chat else value.input
-    if isinstance(value, dict):
-        value = ", ".join(f"{name}: {item!s:.120}" for name, item in list(value.items())[:8])
-    line = " ".join(str(value)[:500].split())
+    line = " ".join(_inline(value, depth=0).split())
     return line if len(line) <= 120 else f"{line[:119]}…"
+
+
+def _inline(value: Json, depth: int) -> str:
+    if not isinstance(value, dict | list):
+        return str(value)[:500]
+    if depth == 3:
+        return "…"
+    items = value.items() if isinstance(value, dict) else ((None, item) for item in value)
+    shown = [
+        f"{f'{name}: ' if name else ''}{_inline(item, depth + 1)}"
+        for name, item in itertools.islice(items, 8)
+        if item is not None
+    ]
+    return ", ".join(shown) if depth == 0 else f"({', '.join(shown)})"

@@ -1,7 +1,8 @@
 // What follows a form's reply, and the few forms that the browser handles itself.
 (() => {
   const note = document.getElementById("note");
-  let noteTimer, isUnsaved = false;
+  const edited = new Set();
+  let noteTimer;
 
   function tell(text, isWarning) {
     clearTimeout(noteTimer);
@@ -10,7 +11,6 @@
   }
 
   function leave(text, to) {
-    isUnsaved = false;
     sessionStorage.note = text;
     if (to && new URL(to, location).href !== location.href.split("#")[0]) location.assign(to);
     else location.reload();
@@ -22,8 +22,11 @@
   document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 
   document.addEventListener("done", ({ target, detail }) => {
-    if (detail.to || !document.getElementById("live")) return leave(detail.note, detail.to);
-    target.reset();
+    edited.delete(target);
+    // A reload would lose what has been typed into the page's other forms.
+    const isLive = document.getElementById("live");
+    if (detail.to || (!isLive && !edited.size)) return leave(detail.note, detail.to);
+    if (!target.matches(".setting")) target.reset();
     tell(detail.note, detail.isWarning);
     document.dispatchEvent(new Event("changed"));
   });
@@ -65,8 +68,10 @@
     }
   });
 
-  document.addEventListener("input", ({ target }) => (isUnsaved ||= target.matches("[data-guarded]")));
-  addEventListener("beforeunload", (event) => isUnsaved && event.preventDefault());
+  document.addEventListener("input", ({ target }) => target.form?.matches("[hx-post]") && edited.add(target.form));
+  addEventListener("beforeunload", (event) => {
+    if ([...edited].some((form) => form.querySelector("[data-guarded]"))) event.preventDefault();
+  });
 
   document.addEventListener("click", async ({ target }) => {
     if (!target.dataset.copy) return;

@@ -1,11 +1,14 @@
 // Keeps the page's live part current: on a run's events, and every two seconds in any case.
 (() => {
   const POLL = 2000;
+  const SETTLING = 800;
   const live = document.getElementById("live");
   const offline = document.getElementById("offline");
   if (!live) return;
 
-  let timer, dueAt = Infinity, askedAt = 0, took = 0, shown, stream, followed, opened = [], wasAtEnd;
+  let timer, dueAt = Infinity, askedAt = 0, took = 0;
+  let stream, followed;
+  let shown, opened, places, wasAtEnd; // As they were before a swap.
 
   function refreshIn(delay) {
     if (Date.now() + delay >= dueAt) return;
@@ -34,6 +37,11 @@
     if (live.querySelector("[data-keeps-to-end]")) scrollTo(0, document.body.scrollHeight);
   }
 
+  function placesOfWaits() {
+    const cards = [...live.querySelectorAll(".wait")];
+    return new Map(cards.map((card) => [card, card.getBoundingClientRect().top]));
+  }
+
   function on(name, handle) {
     live.addEventListener(`htmx:${name}`, (event) => event.detail.target === live && handle(event));
   }
@@ -45,11 +53,18 @@
     if (page === shown) detail.shouldSwap = false;
     shown = page;
     opened = [...live.querySelectorAll("details[id][open]")].map((details) => details.id);
+    places = placesOfWaits();
     wasAtEnd = innerHeight + scrollY > document.body.scrollHeight - 80;
   });
   on("afterSwap", () => {
     for (const id of opened) document.getElementById(id)?.setAttribute("open", "");
     if (wasAtEnd) toEnd();
+    // A click that was meant for one approval must not land on another that has taken its place.
+    for (const [card, top] of placesOfWaits()) {
+      if (Math.abs(top - places.get(card)) < 2) continue;
+      card.classList.add("moved");
+      setTimeout(() => card.classList.remove("moved"), SETTLING);
+    }
   });
   on("afterRequest", ({ detail }) => {
     offline.hidden = detail.xhr.status !== 0;
