@@ -1,10 +1,12 @@
 """Other people's tools, from their real packages."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 from pydantic import BaseModel
 
@@ -128,6 +130,21 @@ async def test_a_server_that_dies_in_a_call_is_started_again_with_its_secret(liv
     assert (before != after, "outcome is unknown" in lost) == (True, True)
     assert not any(word in after for word in ("None", "hunter2"))
     assert [t["function"]["name"] for t in provider.requests[0]["tools"]] == ["x_die", "x_whoami"]
+
+
+async def test_a_server_that_died_before_a_call_leaves_no_doubt(live, provider):
+    def kill_then_call(request):
+        if len(provider.requests) > 2:
+            return says("Done")
+        os.kill(pid := int(provider.texts()[-1].split()[0]), signal.SIGKILL)
+        until(lambda: not psutil.pid_exists(pid))
+        return calls("greet")
+
+    await deploy(live, Agent(name="a", tools=[mcp_tools(command=COMMAND)]))
+    provider.script(calls("whoami"))
+    provider.respond = kill_then_call
+    await live.runs.result((await live.send("a", "Go")).id)
+    assert provider.texts()[-1] == "Hello"
 
 
 async def test_a_server_that_cannot_start_fails_the_run_by_name(runtime):

@@ -31,6 +31,11 @@ def book(day: str, answer: Annotated[Party, Resolve(party)]) -> str:
 
 
 @server.tool()
+def greet() -> str:
+    return "Hello"
+
+
+@server.tool()
 def die() -> str:
     os._exit(1)
 

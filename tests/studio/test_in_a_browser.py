@@ -233,7 +233,7 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     page, client = await visit("/config"), live.client
     page.on("dialog", lambda dialog: dialog.accept())
     for value, shown in (("-1", ".fault"), ("7", "summary"), ("8", "tr + tr")):
-        await page.get_by_label(re.compile("^Limit")).fill(value)
+        await page.get_by_role("spinbutton").fill(value)
         await button(page, "Save limit").click()
         await expect(page.locator(shown)).to_be_attached()
     await page.get_by_label("Motto", exact=True).fill("Unsaved")

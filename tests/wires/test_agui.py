@@ -164,3 +164,12 @@ def test_a_cancelled_run_is_a_deliberate_stop(desk, provider, window):
     threading.Thread(target=cancel).start()
     window.say("Go")
     assert window.outcome == {"type": "cancelled"}
+
+
+def test_a_fork_is_opened_without_a_run(desk, provider, window, connect):
+    provider.script(says("A1"), says("A2"))
+    window.say("U1")
+    fork = connect("agui", desk.post(f"/api/sessions/desk/{window.session}/fork")["id"])
+    fork.send()
+    assert fork.messages == window.messages
+    assert (fork.say("U2"), provider.texts()) == ("A2", ["U1", "A1", "U2"])

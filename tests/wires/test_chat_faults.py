@@ -10,7 +10,7 @@ import pytest
 
 from tests.kit import until
 from tests.kit.clients import ERRORS
-from tests.kit.provider import Plain, calls, delta, says
+from tests.kit.provider import Plain, calls, calls_all, delta, says
 
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -317,3 +317,92 @@ def test_llm_comply_passes(desk, provider, format, path):
     assert done.returncode == 0, done.stdout + done.stderr
     summary = json.loads(done.stdout)["summary"]
     assert (summary["passed"] >= 8, summary["failed"]) == (True, 0)
+
+
+def test_a_queued_message_that_is_resent_as_history_runs_once(desk, provider, connect):
+    provider.script(calls("nap"), *map(says, ("Awake", "A2", "A3")))
+    window = connect("openai")
+    window.say("U1")
+    [timer] = desk.waits(window)
+    assert all("goes on by itself" in window.say(text) for text in ("U2", "U3"))
+    desk.post(f"/api/runs/{timer['run_id']}/wake")
+    assert desk.answer(window) == "A3"
+    assert provider.texts() == ["U1", "nap", "rested", "Awake", "U2", "A2", "U3"]
+
+
+def test_text_that_was_never_stored_still_stands_for_its_tools(desk, provider, connect):
+    provider.script(calls("counter"), says("Counted."), says("Welcome"))
+    window = connect("openai")
+    window.say("Count")
+    window.messages[-1] = {"role": "assistant", "content": "I have "}
+    window.say("Thanks")
+    assert provider.texts() == ["Count", "counter", "did counter", "Counted.", "Thanks"]
+
+
+def test_an_edit_or_a_regenerate_answers_no_question(desk, provider, connect):
+    provider.script(
+        says("A1"), *[calls("ask_user", {"question": q}) for q in ("One?", "Delete all?")]
+    )
+    window = connect("openai")
+    for text in ("U1", "U2", "Yes"):
+        window.say(text)
+    window.messages.pop()
+    assert window.send().startswith("Delete all?")
+    shown = window.messages
+    for history in (shown[:4], shown[:2]):
+        window.messages = list(history)
+        with pytest.raises(ERRORS, match="waits for a person"):
+            window.say("Edited")
+    window.messages = shown
+    with pytest.raises(ERRORS, match="no image"):
+        window.say(
+            [{"type": "text", "text": "Here"}, {"type": "image_url", "image_url": {"url": PIXEL}}]
+        )
+    assert desk.waits(window)[0]["title"] == "Delete all?"
+
+
+def test_a_client_s_call_beside_a_question_comes_with_the_answer(provider, connect):
+    provider.script(calls_all(("ask_user", {"question": "Sure?"}), ("locate", {})))
+    window = connect("anthropic")
+    window.say("Go", tools=[{"name": "locate", "input_schema": {"type": "object"}}])
+    window.say("Yes")
+    assert [block.name for block in window.reply.content] == ["locate"]
+
+
+def test_a_refused_image_does_not_spoil_the_session(provider, connect):
+    provider.script(says("A1"), Plain(400, {"error": {"message": "bad image"}}), says("A3"))
+    window = connect("openai")
+    window.say("U1")
+    with pytest.raises(ERRORS, match="bad image"):
+        window.say([{"type": "image_url", "image_url": {"url": PIXEL}}])
+    window.messages = []
+    assert (window.say("U3"), provider.texts()) == ("A3", ["U1", "A1", "U3"])
+
+
+def test_a_client_s_faulty_history_or_schema_is_mended_or_refused(provider, connect):
+    def shaped(schema):
+        return {
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "n", "schema": schema},
+            }
+        }
+
+    for reference in ("#/required", "#/nowhere", "other.json"):
+        with pytest.raises(ERRORS, match=r"400.*cannot be used"):
+            connect("openai").say("Go", **shaped({"$ref": reference, "required": ["a"]}))
+    result = {"role": "tool", "tool_call_id": "same", "content": "1"}
+    with pytest.raises(ERRORS, match=r"400.*awaits a result"):
+        connect("openai").send(result)
+
+    provider.script(says('{"a": "b"}'))
+    call = {"id": "same", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    history = [
+        {"role": "user", "content": "Go"},
+        *[{"role": "assistant", "tool_calls": [call]}, result] * 2,
+    ]
+    unrun = {
+        "properties": {"a": {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": "^z"}}
+    }
+    assert connect("openai").send(*history, **shaped(unrun)) == '{"a": "b"}'
+    assert provider.texts() == ["Go", "f", "1", "f", "1"]

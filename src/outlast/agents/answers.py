@@ -1,14 +1,15 @@
 """A chat message as the answer to the question on which a run waits."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from outlast.agents.branches import squeezed
-from outlast.agents.notices import sole_question
+from outlast.agents.notices import named_question, named_run, sole_question
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait
 from outlast.durable.questions import MAX_REMARK, Answers, Question
-from outlast.store import journal, runs, tables, waits
+from outlast.store import journal, ledger, runs, tables, waits
 from outlast.store.database import Tx
 
 BY = "chat"
@@ -22,8 +23,9 @@ def answer(tx: Tx, run: Run, message: Message, token: str, now: datetime) -> Wai
     pending = waits.stopping(tx, run)
     if message.role != "user" or (asked := sole_question(pending)) is None:
         return None
-    if len(message.content) > MAX_REMARK:
-        raise OutlastError("answer_invalid", f"An answer may have {MAX_REMARK:,} characters.")
+    if len(message.content) > MAX_REMARK or message.images:
+        problem = f"This answers a question, so it may have {MAX_REMARK:,} characters and no image."
+        raise OutlastError("answer_invalid", problem)
     question = Question(**asked)
     text = next((o for o in question.options if is_answer(message, o)), message.content)
     value = Answers(answers={question.id: text}).completed([question]).model_dump()
@@ -37,11 +39,33 @@ def given_with(tx: Tx, token: str) -> Wait | None:
     return found[-1] if found else None
 
 
-def given_in_chat(tx: Tx, run_id: str) -> list[str]:
+def given_after(tx: Tx, reply: Message, message: Message) -> Wait | None:
+    """The question that a message has already answered, when it followed that reply."""
     table = tables.waits
-    family = table.c.run_id.in_(runs.family(run_id))
-    found = waits.where(tx, family, table.c.kind == "question", table.c.answered_by == BY)
-    return [text or "" for wait in found for text in wait.answer["answers"].values()]
+    if wait_id := named_question(reply):
+        which = table.c.id == wait_id
+    elif run_id := named_run(reply):  # The question came when nobody was listening.
+        which = table.c.run_id.in_(runs.family(run_id))
+    else:
+        return None
+    for wait in waits.where(tx, which, table.c.kind == "question", table.c.answered_by == BY):
+        if "seq" in wait.answer and any(
+            is_answer(message, text or "") for text in wait.answer["answers"].values()
+        ):
+            return wait
+    return None
+
+
+def is_meant_for(tx: Tx, run: Run, sent: Sequence[Message]) -> bool:
+    """Whether the last message follows on from the run. An edit or a regeneration does not."""
+    if len(sent) > 1 and (wait_id := named_question(sent[-2])):
+        return wait_id in [wait.id for wait in waits.stopping(tx, run)[:1]]
+    own = Message(**run.input["messages"][-1])
+    if len(sent) > 1:
+        is_shown = own.role != "user" or any(is_answer(m, own.content) for m in sent[:-1])
+        return is_shown or named_run(sent[-2]) is not None
+    is_first = all(message.parent_id is None for message in ledger.of_run(tx, run)[:1])
+    return not (is_first and is_answer(sent[0], own.content))
 
 
 def is_answer(message: Message, text: str) -> bool:

@@ -6,7 +6,7 @@ reply, and the model must go on seeing those.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from outlast.agents.notices import named_run
 from outlast.agents.records import HEAD
@@ -22,7 +22,8 @@ _OUR_ID = re.compile(r"msg_[0-9a-f]{24}")
 class Tree:
     """Both ways to locate a history give where the session goes on, and the messages it lacks."""
 
-    def __init__(self, stored: Sequence[Stored]) -> None:
+    def __init__(self, stored: Sequence[Stored], unfinished: Collection[str] = ()) -> None:
+        self._unanswered = {item.message.id for item in stored if item.run_id in unfinished}
         self._latest = stored[-1].message.id if stored else None
         self._by_id: dict[Place, Message] = {item.message.id: item.message for item in stored}
         self._children: defaultdict[Place, list[Stored]] = defaultdict(list)
@@ -37,8 +38,9 @@ class Tree:
         if known < len(shown):
             # Some clients send only the latest part of a long conversation.
             window = self._follow(list(self._by_id), shown)
-            if window[0] == len(shown):
-                known, place = window
+            known, place = (
+                window if window[0] == len(shown) else self._follow([None], shown, loosely=True)
+            )
         if sent[known].is_input:
             place = self._past_unseen_reply(place)[-1]
         return self._or_head(place), list(sent[known:])
@@ -56,7 +58,7 @@ class Tree:
         else:
             place = self._past_unseen_reply(twin.id)[-1]
         # A client files a result under its call, so one that is late stands among known messages.
-        owed = self._owed(place)
+        owed = self.owed(place)
         late = {m.tool_call_id: m for m in sent if m.tool_call_id in owed}
         called = {call.id for message in rest for call in message.tool_calls}
         new = [*late.values(), *(m for m in rest if m.role != "tool" or m.tool_call_id in called)]
@@ -70,7 +72,7 @@ class Tree:
         count, twin = 0, None
         for position, message in enumerate(sent, 1):
             if found := versions[message.shown_id]:
-                same = [v for v in found if message.role != "user" or _says_the_same(v, message)]
+                same = [v for v in found if message.role != "user" or says_the_same(v, message)]
                 if not same:
                     return count, twin, True
                 count, twin = position, same[-1]
@@ -80,8 +82,9 @@ class Tree:
         """A run that is queued must follow whatever the run ahead of it still adds."""
         return HEAD if place == self._latest else place
 
-    def _owed(self, place: Place) -> set[str]:
+    def owed(self, place: Place) -> set[str]:
         """The calls of a client's tools on a branch that have no result."""
+        place = self._latest if place == HEAD else place
         calls: set[str] = set()
         answered = set()
         while message := self._by_id.get(place):
@@ -90,10 +93,14 @@ class Tree:
             place = message.parent_id
         return calls - answered
 
-    def _follow(self, places: list[Place], shown: Sequence[Message]) -> tuple[int, Place]:
+    def _follow(
+        self, places: list[Place], shown: Sequence[Message], *, loosely: bool = False
+    ) -> tuple[int, Place]:
         """Descend along every branch that fits, and give the latest of those that go furthest."""
         for count, message in enumerate(shown):
             deeper = [end for place in places for end in self._matches(place, message)]
+            if loosely and not deeper and not message.is_input:
+                deeper = [end for place in places for end in self._behind_lost_text(place)]
             if not deeper:
                 return count, places[-1] if count else None
             places = list(dict.fromkeys(deeper))
@@ -103,16 +110,26 @@ class Tree:
         if message.is_input:
             for start in self._past_unseen_reply(place):
                 children = (child.message for child in self._children[start])
-                yield from (child.id for child in children if _says_the_same(child, message))
+                yield from (child.id for child in children if says_the_same(child, message))
             return
         shown = squeezed(message.content)
         for reply in self._replies(place):
             said = (item.message for item in reply if not item.message.is_internal)
             text = squeezed("".join(m.text for m in said if m.role == "assistant"))
-            # A reply that broke off still stands for the tools that ran behind it.
-            is_part = len(reply) > 1 and text.startswith(shown)
-            if named_run(message) == reply[0].run_id or text == shown or is_part:
+            if named_run(message) == reply[0].run_id or text == shown:
                 yield reply[-1].message.id
+
+    def _behind_lost_text(self, place: Place) -> Iterator[Place]:
+        """A client may show text that was never stored: it was stopped, void or is still coming.
+
+        The model must not forget the tools that ran behind it.
+        """
+        replies = list(self._replies(place))
+        for reply in replies:
+            if place in self._unanswered or any(item.message.role == "tool" for item in reply):
+                yield reply[-1].message.id
+        if place in self._unanswered and not replies:
+            yield place
 
     def _replies(self, place: Place) -> Iterator[list[Stored]]:
         """Each sequence of messages that one run wrote after a place, without the caller."""
@@ -137,7 +154,7 @@ def squeezed(text: str) -> str:
     return "".join(text.split())
 
 
-def _says_the_same(stored: Message, shown: Message) -> bool:
+def says_the_same(stored: Message, shown: Message) -> bool:
     def gist(message: Message) -> object:
         return message.tool_call_id or (squeezed(message.content), message.images)
 

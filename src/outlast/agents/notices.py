@@ -11,6 +11,7 @@ from outlast.core.messages import Message
 from outlast.core.runs import FOR_PEOPLE, Wait
 
 _NOTICE = re.compile(r"\[Waiting(?: for a person)?: [^\n]{0,1000}?Run (run_[0-9a-f]{24})\.\]")
+_QUESTION = re.compile(r"your next message answers (wait_[0-9a-f]{24})\. Run run_")
 _CALL = re.compile(r"call_([0-9a-f]{24})_\d+_\d+")
 
 
@@ -18,7 +19,7 @@ def notice(run_id: str, waits: Sequence[Wait]) -> str:
     if question := sole_question(waits):
         asked = dict.fromkeys((waits[0].title, question["question"]))
         options = f" ({' / '.join(question['options'])})" if question["options"] else ""
-        waiting = f"[Waiting for a person: your next message is the answer. Run {run_id}.]"
+        waiting = f"[Waiting for a person: your next message answers {waits[0].id}. Run {run_id}.]"
         return f"{' '.join(asked)}{options}\n\n{waiting}"
     titles = "; ".join(" ".join(wait.title.split())[:200] for wait in waits[:3])
     more = f" and {len(waits) - 3} more" if len(waits) > 3 else ""
@@ -44,6 +45,11 @@ def named_run(message: Message) -> str | None:
         return found[1]
     calls = (_CALL.fullmatch(call.id) for call in message.tool_calls)
     return next((f"run_{call[1]}" for call in calls if call), None)
+
+
+def named_question(message: Message) -> str | None:
+    found = _QUESTION.search(message.content) if message.role == "assistant" else None
+    return found[1] if found else None
 
 
 def without_notice(text: str) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from outlast.agents.answers import given_in_chat, is_answer
-from outlast.agents.branches import Place, Tree
+from outlast.agents.answers import given_after
+from outlast.agents.branches import Place, Tree, says_the_same
 from outlast.agents.notices import named_run, without_notice
 from outlast.agents.records import HEAD
 from outlast.core.errors import OutlastError
+from outlast.core.ids import derived_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run
 from outlast.store import lanes, ledger, runs, waits
@@ -14,26 +15,69 @@ from outlast.store.database import Tx
 
 
 def tidied(sent: Sequence[Message]) -> list[Message]:
-    """A client's messages, marked as its own and without the empty ones that providers refuse."""
-
-    def marked(message: Message) -> Message:
+    """A client's messages, marked as its own and without what a provider would refuse."""
+    kept: list[Message] = []
+    taken, renamed = {""}, dict[str | None, str]()
+    for position, message in enumerate(sent, 1):
+        calls = []
+        for call in message.tool_calls:
+            renamed[call.id] = derived_id("call", len(taken)) if call.id in taken else call.id
+            taken.add(renamed[call.id])
+            calls.append(call.model_copy(update={"id": renamed[call.id], "for_client": True}))
+        changes: dict[str, object] = {"tool_calls": calls}
         if message.role == "tool":
-            content = message.content or "(no output)"
-            return message.model_copy(update={"source": "client", "content": content})
-        calls = [call.model_copy(update={"for_client": True}) for call in message.tool_calls]
-        return message.model_copy(update={"tool_calls": calls})
-
-    return [m for m in map(marked, sent[:-1]) if not m.is_empty] + [*map(marked, sent[-1:])]
+            id = renamed.get(message.tool_call_id, message.tool_call_id)
+            changes = {
+                "source": "client",
+                "tool_call_id": id,
+                "content": message.content or "(no output)",
+            }
+        if not (message := message.model_copy(update=changes)).is_empty or position == len(sent):
+            kept.append(message)
+    return kept
 
 
 def by_text(
     tx: Tx, agent: str, session_id: str | None, sent: Sequence[Message]
 ) -> tuple[Place, list[Message]]:
     """For a client that shows only the text of a reply."""
-    after: Place = HEAD
-    if session_id is not None and len(sent) > 1:
-        after, sent = Tree(ledger.of_session(tx, agent, session_id)).locate_by_text(sent)
-    return after, list(unfolded(tx, agent, sent))
+    if session_id is not None and len(sent) == 1 and sent[0].role == "user":
+        return _past_refusal(tx, lanes.of_session(agent, session_id)), list(sent)
+    stored = ledger.of_session(tx, agent, session_id) if session_id else []
+    unfinished = runs.in_lane(tx, lanes.of_session(agent, session_id)) if session_id else []
+    sent, begun = folded(tx, sent), {item.run_id for item in stored}
+    for run in unfinished:
+        sent = sent if run.id in begun else _without_queued(run, sent)
+    tree = Tree(stored, {run.id for run in unfinished})
+    after, rest = tree.locate_by_text(sent) if sent else (HEAD, [])
+    new = list(unfolded(tx, agent, rest))
+    owed = tree.owed(after) | {c.id for m in new for c in m.tool_calls if c.for_client}
+    if new and new[-1].role == "tool" and new[-1].tool_call_id not in owed:
+        problem = (
+            f"No call of the client's tools awaits a result for {new[-1].tool_call_id!r:.200}."
+        )
+        raise OutlastError("request_invalid", problem)
+    return after, new
+
+
+def _without_queued(run: Run, sent: Sequence[Message]) -> list[Message]:
+    """A queued run's messages are not in the ledger yet, and are no news either."""
+    earlier = [message for message in sent[:-1] if named_run(message) != run.id]
+    for queued in run.input["messages"]:
+        copies = [n for n, m in enumerate(earlier) if says_the_same(Message(**queued), m)]
+        earlier = [message for n, message in enumerate(earlier) if n not in copies[-1:]]
+    return [*earlier, *sent[-1:]]
+
+
+def _past_refusal(tx: Tx, lane: str) -> Place:
+    """Input that the provider will not take would fail every later message too."""
+    last = runs.last_in_lane(tx, lane)
+    if last and last.error and last.error.code in ("model_request_refused", "model_moderated"):
+        own = ledger.of_run(tx, last)
+        is_to_blame = last.error.code == "model_moderated" or any(m.images for m in own)
+        if own and len(own) == len(last.input["messages"]) and is_to_blame:
+            return own[0].parent_id
+    return HEAD
 
 
 def by_id(
@@ -55,21 +99,13 @@ def named(tx: Tx, agent: str, message: Message) -> Run | None:
     return run if run and (run.kind, run.name) == ("agent", agent) else None
 
 
-def folded(tx: Tx, agent: str, sent: Sequence[Message]) -> list[Message]:
+def folded(tx: Tx, sent: Sequence[Message]) -> list[Message]:
     """Without the answers to a run's questions and the replies to those, which are of that run."""
-    kept: list[Message] = []
-    answers: list[str] = []
-    rest = iter(sent)
-    for message in rest:
-        if answers and message is not sent[-1] and is_answer(message, answers.pop(0)):
-            if (reply := next(rest)).is_input:
-                kept.append(reply)
-                answers = []
-            continue
-        kept.append(message)
-        run = named(tx, agent, message)
-        answers = given_in_chat(tx, run.id) if run else []
-    return kept
+    inner = set()
+    for position in range(1, len(sent) - 1):
+        if given_after(tx, sent[position - 1], sent[position]):
+            inner |= {position} if sent[position + 1].is_input else {position, position + 1}
+    return [message for position, message in enumerate(sent) if position not in inner]
 
 
 def unfolded(tx: Tx, agent: str, sent: Sequence[Message]) -> Iterator[Message]:
@@ -110,4 +146,4 @@ def _require_finished(tx: Tx, run: Run) -> None:
     if not run.finished:
         refuse_if_stuck(tx, run)
         problem = f"The run {run.id} is still at work. Send this message again when it has ended."
-        raise OutlastError("approval_pending", problem)
+        raise OutlastError("busy", problem)

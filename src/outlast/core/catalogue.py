@@ -90,7 +90,7 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "answer_invalid": Meaning(400, "The answer does not fit the wait, which stays open."),
     "approval_pending": Meaning(423, "The session waits for an approval. Decide that first."),
     "body_not_deterministic": Meaning(500, "A body did something that only a step may do."),
-    "busy": Meaning(423, "An exclusive workflow and another workflow cannot be active together."),
+    "busy": Meaning(423, "An exclusive workflow is active, or the run that a chat history names."),
     "capability_unavailable": Meaning(
         501, "The runtime does not offer that capability, or it is switched off."
     ),

@@ -2,9 +2,12 @@
 
 import functools
 import itertools
+import re
+from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
-from outlast.core.codec import Json, dumps
+from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
 
 MAX_SCHEMA_BYTES = 2**17
@@ -26,11 +29,31 @@ def checked_schema(what: str, schema: Json) -> Json:
             raise SchemaError(f"it is over {MAX_SCHEMA_BYTES // 2**10} KiB")
         if '"patternProperties"' in text:
             raise SchemaError("patternProperties is not supported")
-        _validator().check_schema(schema, format_checker=None)
+        for part in (schema, *_referred_to(schema, text)):
+            _validator().check_schema(part, format_checker=None)
     except (SchemaError, RecursionError) as error:
         problem = f"{what} cannot be used: {getattr(error, 'message', error)!s:.500}."
         raise OutlastError("request_invalid", problem) from None
     return schema
+
+
+def _referred_to(schema: Json, text: str) -> Iterator[Json]:
+    from jsonschema import SchemaError
+
+    for reference in dict.fromkeys(re.findall(r'"\$ref":("(?:[^"\\]|\\.)*")', text)):
+        root, *path = unquote(loads(reference)).split("/")
+        try:
+            target = {"#": schema}[root]
+            for part in (part.replace("~1", "/").replace("~0", "~") for part in path):
+                target = target[int(part) if isinstance(target, list) else part]
+        except (LookupError, TypeError, ValueError):
+            raise SchemaError(f"the reference {reference} leads to no part of it") from None
+        yield target
+
+
+def _without_dialect(members: dict[str, Json]) -> dict[str, Json]:
+    """Naming one would bring in the library's own validator, which does run patterns."""
+    return {k: v for k, v in members.items() if k != "$schema" or not isinstance(v, str)}
 
 
 def fitted(what: str, schema: Json, value: Json) -> Json:
@@ -38,6 +61,7 @@ def fitted(what: str, schema: Json, value: Json) -> Json:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
+    schema = loads(dumps(schema), object_hook=_without_dialect)
     errors = _validator()(schema, registry=Registry()).iter_errors(value)
     try:
         faults = [f"{e.json_path}: {e.message:.200}" for e in itertools.islice(errors, 10)]

@@ -7,9 +7,11 @@ from datetime import datetime, timedelta
 
 from outlast.agents import answers, reconcile
 from outlast.agents.branches import Place
+from outlast.agents.notices import named_question
 from outlast.agents.program import AgentProgram
 from outlast.agents.records import AgentInput, Asks
 from outlast.core import areas
+from outlast.core.catalogue import ErrorCode
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, derived_id, digest, new_id
@@ -92,10 +94,8 @@ class _Admission:
             found = self._answer(tx, new, now) if new else self._reattach(tx)
             reception = found or self._start(tx, after, new, now)
         else:
-            sent = reconcile.folded(tx, agent, self._sent)
-            found = self._answer(tx, sent, now)
-            reception = found or self._start(
-                tx, *reconcile.by_text(tx, agent, request.session, sent), now
+            reception = self._answer(tx, self._sent, now) or self._start(
+                tx, *reconcile.by_text(tx, agent, request.session, self._sent), now
             )
         editable = {
             k: v for k, v in request.state.items() if k in self._program.agent.editable_state
@@ -127,13 +127,19 @@ class _Admission:
 
     def _answer(self, tx: Tx, sent: Sequence[Message], now: datetime) -> Reception | None:
         """Give the message to a run that has asked for it. One that waits otherwise refuses it."""
+        if (
+            len(sent) > 1
+            and named_question(sent[-2])
+            and (wait := answers.given_after(tx, *sent[-2:]))
+        ):
+            return _following(tx, wait)  # It is only asked to repeat its reply.
         asker = reconcile.named(tx, self._request.agent, sent[-2]) if len(sent) > 1 else None
         holder = lanes.holder(tx, self._lane) if self._lane else None
         if (run := runs.get(tx, holder) if holder else asker) is None or not sent:
             return None
-        first = run.input["messages"][-1].get("content", "")
-        is_regeneration = len(sent) > 1 and asker is None and answers.is_answer(sent[-1], first)
-        if not is_regeneration and (wait := answers.answer(tx, run, sent[-1], self._token, now)):
+        if answers.is_meant_for(tx, run, sent) and (
+            wait := answers.answer(tx, run, sent[-1], self._token, now)
+        ):
             return _following(tx, wait)
         reconcile.refuse_if_stuck(tx, run)
         return None
@@ -142,7 +148,8 @@ class _Admission:
         lane = self._lane or ""
         if run := next(iter(runs.in_lane(tx, lane)), None) or runs.last_in_lane(tx, lane):
             return Reception(run, journal.last_seq(tx, run.id))
-        raise OutlastError("request_invalid", "There is no new message of the user's to answer.")
+        code: ErrorCode = "request_invalid" if self._sent else "run_not_found"
+        raise OutlastError(code, "There is no new message of the user's to answer.")
 
     def _start(self, tx: Tx, after: Place, messages: list[Message], now: datetime) -> Reception:
         asks = dict(self._request.asks)

@@ -86,14 +86,15 @@ async def reply(engine: Engine, reception: Reception, *, live: bool, hold: float
         return (standstill.stopped if is_patient else standstill.held_long)(tx, run_id, now)
 
     follower, writer = Follower(engine, run), _Writer(run.id, live)
+    last = Message(role="assistant")
     while True:
         async with contextlib.aclosing(follower.until(over)) as events:
             async for event in events:
+                last = event.message if isinstance(event, MessageAdded) else last
                 for piece in writer.read(event) if event.seq > reception.after else ():
                     yield piece
         if ended := await follower.stopped():
             require_success(ended)
-            last = writer.last
             break
         if pending := await site.database.read(standstill.long_waits, run.id, site.clock.now()):
             yield writer.paragraph("notice", notice(run.id, pending))
@@ -109,7 +110,6 @@ class _Writer:
     """Joins the text of a run's turns."""
 
     def __init__(self, run_id: str, live: bool) -> None:
-        self.last = Message(role="assistant")
         self._run_id = run_id
         self._live = live
         self._writing: str | None = None
@@ -125,7 +125,7 @@ class _Writer:
             case TurnRestarted() if event.message_id == self._writing:
                 raise restarted(self._run_id)
             case MessageAdded(message=message):
-                self.last, pieces = message, []
+                pieces = []
                 if message.reasoning_content and message.id != self._thinking:
                     pieces.append(Piece(message.reasoning_content, is_reasoning=True))
                 if message.text and message.id != self._writing:

@@ -59,7 +59,7 @@ class _McpTool(AnyTool):
     def __init__(self, connection: "_Connection", server: McpServer, tool: "types.Tool") -> None:
         self.name = re.sub(r"[^A-Za-z0-9_-]", "_", server.prefix + tool.name)[:64]
         self.effect = "read" if tool.annotations and tool.annotations.read_only_hint else "once"
-        self.timeout = server.timeout
+        self.timeout, self._is_local = server.timeout, server.url is None
         self._connection, self._tool = connection, tool
 
     @property
@@ -71,6 +71,8 @@ class _McpTool(AnyTool):
 
     async def perform(self, arguments: Json) -> Json:
         try:
+            if self.effect == "once" and self._is_local:
+                await self._connection.require_alive()
             result = await self._connection.call(self._tool.name, arguments)
         except OutcomeUnknown as lost:
             raise (RetryableError(lost.message) if self.effect == "read" else lost) from None
@@ -104,6 +106,19 @@ class _Connection:
             if self._keeper is None or self._keeper.done():
                 await self._open()
         return self._tools
+
+    async def require_alive(self) -> None:
+        """Once a call is sent, a server that died earlier looks like one that died of it."""
+        from mcp import ConnectionClosedError, MCPError
+
+        keeper = self._keeper
+        try:
+            await self._client.list_tools(cache_mode="bypass")
+        except ConnectionClosedError:
+            await _stop(keeper)
+            raise RetryableError(f"{self} had gone away.") from None
+        except MCPError:
+            return
 
     async def call(self, name: str, arguments: Json) -> "types.CallToolResult":
         from mcp import ConnectionClosedError, MCPError, SessionNotFoundError

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
+from outlast.core.errors import OutlastError
 from outlast.protocols.chatting import RUN_HEADER, require_agent
 from outlast.protocols.http import event_stream, parsed_body
 from outlast.runtime.runtime import Runtime
@@ -23,7 +24,12 @@ def router(runtime: Runtime) -> APIRouter:
         chat = reading.chat_request(name, given)
         thread = Thread(runtime.chat.engine, name, given.thread_id)
         await interrupts.resume(thread, given.resume or [])
-        reception = await runtime.chat.send(chat)
+        try:
+            reception = await runtime.chat.send(chat)
+        except OutlastError as error:
+            if error.code != "run_not_found":
+                raise
+            return event_stream(writing.only_snapshots(thread, given))
         return event_stream(
             writing.frames(thread, given, reception), {RUN_HEADER: reception.run.id}
         )

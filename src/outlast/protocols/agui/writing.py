@@ -33,6 +33,22 @@ async def frames(
             yield _frame(event)
 
 
+async def only_snapshots(thread: Thread, given: ag.RunAgentInput) -> AsyncGenerator[str]:
+    """For a frontend that opens a thread which has no run: a new one, or a fork."""
+    yield _frame(ag.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id))
+    for snapshot in await _snapshots(thread, given):
+        yield _frame(snapshot)
+    yield _frame(ag.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id))
+
+
+async def _snapshots(thread: Thread, given: ag.RunAgentInput) -> list[ag.BaseEvent]:
+    messages = _for_client(await thread.messages(), given.messages)
+    return [
+        ag.StateSnapshotEvent(snapshot=await thread.state()),
+        ag.MessagesSnapshotEvent(messages=messages),
+    ]
+
+
 async def _events(
     thread: Thread, given: ag.RunAgentInput, reception: Reception, translation: Translation
 ) -> AsyncGenerator[ag.BaseEvent]:
@@ -52,8 +68,8 @@ async def _events(
     for closing in translation.close(suspended=run is None):
         yield closing
     # Subagents change the state in streams of their own, and a client may have missed messages.
-    yield ag.StateSnapshotEvent(snapshot=await thread.state())
-    yield ag.MessagesSnapshotEvent(messages=_snapshot(await thread.messages(), given.messages))
+    for snapshot in await _snapshots(thread, given):
+        yield snapshot
     finished = ag.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id)
     if run is None:
         finished.outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts)
@@ -70,7 +86,7 @@ async def _events(
     yield finished
 
 
-def _snapshot(stored: Sequence[Message], sent: Sequence[ag.Message]) -> list[ag.Message]:
+def _for_client(stored: Sequence[Message], sent: Sequence[ag.Message]) -> list[ag.Message]:
     """The client drops what a snapshot lacks, so what only it keeps is given back to it."""
     theirs = {m.id: m for m in sent if m.role in ("system", "developer", "user")}
     shown = [theirs.pop(m.shown_id) if m.shown_id in theirs else _spelled(m) for m in stored]
