@@ -117,6 +117,14 @@ async def test_two_people_get_one_winner_and_a_refresh_keeps_what_is_typed(
     assert paid == []
 
 
+async def test_whoever_is_typing_is_told_that_another_has_decided(visit, live):
+    approval = (await live.client.approval.request(title="Pay?")).unwrap()
+    page = await visit("/inbox")
+    await page.get_by_label("Reason", exact=True).fill("I doubt it")
+    await live.waits.approve(approval.id)
+    await expect(page.locator("#note")).to_contain_text(re.compile("been decided.*I doubt it"))
+
+
 async def test_a_published_prompt_takes_effect_and_is_rolled_back(visit, live, provider, paid):
     async def instruction():
         provider.script(says("Hi"))
@@ -125,13 +133,13 @@ async def test_a_published_prompt_takes_effect_and_is_rolled_back(visit, live, p
 
     page = await visit("/agents/a")
     page.on("dialog", lambda dialog: dialog.accept())
-    await page.locator("textarea").fill("Be brief, {{name}}.")
+    await page.locator("textarea.prompt").fill("Be brief, {{name}}.")
     await page.get_by_label("a value to try").fill("friend")
     await expect(page.locator(".preview")).to_have_text("Be brief, friend.")
     await button(page, "Publish").click()
     await expect(page.locator("form.card .problem")).to_contain_text("Nothing was changed")
 
-    await page.locator("textarea").fill("Be brief.")
+    await page.locator("textarea.prompt").fill("Be brief.")
     await button(page, "Save as a draft").click()
     await expect(page.locator(".diff :is(del, ins)")).to_have_text(["kind.", "brief."])
     assert await instruction() == "Be kind."
@@ -139,7 +147,7 @@ async def test_a_published_prompt_takes_effect_and_is_rolled_back(visit, live, p
     await expect(page.locator("#note")).to_contain_text("Version 2 is published")
     assert await instruction() == "Be brief."
     await button(page, "Roll back").click()
-    await expect(page.locator("textarea")).to_have_value("Be kind.")
+    await expect(page.locator("textarea.prompt")).to_have_value("Be kind.")
     assert await instruction() == "Be kind."
 
 
@@ -167,7 +175,7 @@ async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(vis
         await book(to.city)
         await sleep("3d")
         answers = await ask([Question(id="size", question="Size?", options=["S", "L"])])
-        decision = await request_approval(payload={"fee": {"net": 3, "code": None}})
+        decision = await request_approval(payload={"fee": {"net": 3, "code": None}, "matches": 1})
         return [answers, decision.payload, (await confirm("Sure?")).confirmed]
 
     await deploy(live, ship)
@@ -203,7 +211,7 @@ async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(vis
     await button(page, "Yes").click()
     assert await live.runs.result(run.id) == [
         {"size": "L"},
-        {"fee": {"net": 4, "code": None}},
+        {"fee": {"net": 4, "code": None}, "matches": 1},
         True,
     ]
 
@@ -236,11 +244,12 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
         await page.get_by_role("spinbutton").fill(value)
         await button(page, "Save limit").click()
         await expect(page.locator(shown)).to_be_attached()
-    await page.get_by_label("Motto", exact=True).fill("Unsaved")
+    await page.get_by_role("textbox").fill("Unsaved")
     await page.get_by_text("History").click()
     await button(page, "Restore version 1").click()
     await expect(page.locator("#note")).to_contain_text("Restored")
-    await expect(page.get_by_label("Motto", exact=True)).to_have_value("Unsaved")
+    await expect(page.get_by_role("textbox")).to_have_value("Unsaved")
+    await expect(page.get_by_role("spinbutton")).to_have_value("7")
     assert (await client.config.get("limit")).unwrap() == 7
 
     await page.goto("/secrets")

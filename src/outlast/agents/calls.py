@@ -8,7 +8,7 @@ from outlast.agents import home
 from outlast.agents.assignment import Assignment
 from outlast.agents.records import Ruling
 from outlast.agents.toolsets import files
-from outlast.agents.transcript import as_text
+from outlast.agents.transcript import EDITED, as_text
 from outlast.core.codec import Json
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
 from outlast.core.events import ChildStarted
@@ -45,7 +45,7 @@ class Use:
                 )
             if decision.payload != arguments:
                 arguments = decision.payload
-                preface = f"A person changed the arguments to {as_text(arguments)}. The result:\n"
+                preface = f"{EDITED} {as_text(arguments)}. The result:\n"
         if self.ruling.way == "client":
             return None
         try:

@@ -32,7 +32,11 @@ def _by_key(schema: Json, values: Json) -> dict[str, list[Field]]:
 async def _config_fields(visit: Visit, agent: str) -> dict[str, list[Field]]:
     values = (await visit.owner(agent).config.get_all()).unwrap()
     if model := visit.runtime.platform.config_model:
-        return _by_key(model.model_json_schema(by_alias=False), values)
+        # Keys are the names of its fields, while the members of a value go by their aliases.
+        names = {field.alias or name: name for name, field in model.model_fields.items()}
+        schema = model.model_json_schema()
+        keyed = {names.get(alias, alias): member for alias, member in schema["properties"].items()}
+        return _by_key(schema | {"properties": keyed}, values)
     return _by_key({"properties": {k: forms.schema_like(v) for k, v in values.items()}}, values)
 
 

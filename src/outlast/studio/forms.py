@@ -4,13 +4,14 @@ import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from outlast.core.codec import Json, check_depth
 from outlast.core.errors import OutlastError
 from outlast.studio.spelling import label, pretty
 
-Kind = Literal["text", "number", "integer", "date", "choice", "lines", "json"]
+Kind = Literal["text", "number", "integer", "date", "moment", "choice", "lines", "json"]
 
 MAX_NESTING = 3
 """Of objects whose members get fields of their own. Deeper ones are typed as JSON."""
@@ -18,6 +19,11 @@ MAX_MEMBERS = 30
 RAW = "$json"
 
 _BLANK = object()
+_EXAMPLES = {
+    "date-time": "Such as 2027-01-31 09:30+01:00, with the offset from UTC.",
+    "duration": "Such as 01:30:00, or P2D for two days.",
+    "time": "Such as 09:30.",
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,11 @@ class Field:
     @property
     def name(self) -> str:
         return ".".join(self.path)
+
+    @property
+    def control(self) -> str:
+        """Its name in a form, where one such as `reset` would hide the form's own method."""
+        return f":{self.name}"
 
     @property
     def label(self) -> str:
@@ -62,6 +73,8 @@ class Field:
         match self.kind:
             case "text" | "date":
                 return text
+            case "moment":
+                return _moment(text)
             case "lines":
                 return [line.strip() for line in text.splitlines() if line.strip()]
             case "number" | "integer":
@@ -119,7 +132,10 @@ def _members(
             continue
         options = [True, False] if member.get("type") == "boolean" else member.get("enum", [])
         kind = "choice" if options else _kind(member, value)
-        help = member.get("description", "")
+        members = f"Its members: {', '.join(member['properties'])}." if is_whole else None
+        help = " ".join(
+            filter(None, (member.get("description"), _EXAMPLES.get(member.get("format")), members))
+        )
         yield Field(
             (*path, name), kind, help, is_required and not is_nullable, is_nullable, options, value
         )
@@ -141,8 +157,10 @@ def _kind(schema: Json, value: Json) -> Kind:
     match schema:
         case {"type": "string", "format": "date"}:
             return "date"
-        case {"type": "string"}:
-            return "text"
+        case {"type": "string", "format": "date-time"}:
+            return "moment"
+        case {"type": "string"} | {"anyOf": [{"type": "number"}, {"type": "string"}, *_]}:
+            return "text"  # A Decimal too, whose digits a float would change.
         case {"type": "number"}:
             return "number"
         case {"type": "integer"}:
@@ -164,7 +182,7 @@ def value_of(fields: Sequence[Field], form: Mapping[str, str]) -> Json:
     values, faults = {}, {}
     for field in fields:
         try:
-            values[field.path] = field.read(form.get(field.name, ""))
+            values[field.path] = field.read(form.get(field.control, ""))
         except ValueError as error:
             faults[field.name] = str(error)
     if faults:
@@ -186,6 +204,13 @@ def _nested(values: Mapping[tuple[str, ...], Json]) -> Json:
         if value is not _BLANK:
             place[name] = value
     return whole
+
+
+def _moment(text: str) -> str:
+    try:
+        return datetime.fromisoformat(text.strip()).isoformat()
+    except ValueError:
+        raise ValueError("Write it as year-month-day, and then the time.") from None
 
 
 def _number(text: str) -> float:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
+from outlast.core.ids import digest
 from outlast.studio import spelling
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def _templates() -> "Environment":
         auto_reload=False,
     )
     templates.filters |= {name: getattr(spelling, name) for name in spelling.FILTERS}
-    templates.filters["markdown"] = markdown
+    templates.filters |= {"markdown": markdown, "digest": digest}
     return templates
 
 

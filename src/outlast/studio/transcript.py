@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from outlast.agents.transcript import EDITED
 from outlast.core.messages import Message, ToolCall
 
 
@@ -10,6 +11,10 @@ from outlast.core.messages import Message, ToolCall
 class Entry:
     message: Message
     calls: list[tuple[ToolCall, Message | None]]
+
+    @staticmethod
+    def was_edited(result: Message) -> bool:
+        return result.content.startswith(EDITED)
 
 
 def transcript(messages: Sequence[Message]) -> list[Entry]:

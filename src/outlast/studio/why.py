@@ -32,13 +32,15 @@ def why(standing: Standing, rows: Sequence[StepRow], when: Clockface) -> Why:
         return Why("Stopping", "It was cancelled, and is cleaning up.")
     if standing.behind:
         return Why("Queued behind another run", other_run=standing.behind)
-    for wait in (wait for wait in standing.waits if wait.kind in FOR_PEOPLE):
+    own = [wait for wait in standing.waits if wait.run_id == run.id]
+    needs_child = any(wait.kind == "child" for wait in own)
+    for wait in (w for w in (standing.waits if needs_child else own) if w.kind in FOR_PEOPLE):
         return Why(f"Waiting for {_AWAITED[wait.kind]} since {when(wait.created_at)}")
-    if standing.blocked_child:
+    if standing.blocked_child and needs_child:
         return Why("Waiting for a child that is blocked", other_run=standing.blocked_child)
     if run.status == "queued":
         return Why("Queued for a worker")
-    return _busy(run, standing.waits, rows, when)
+    return _busy(run, own, rows, when)
 
 
 def _stopped(run: Run, when: Clockface) -> Why:
@@ -63,7 +65,7 @@ def _busy(run: Run, waits: Sequence[Wait], rows: Sequence[StepRow], when: Clockf
             f"Step {row.position} failed, and is tried again{again}",
             row.error.message if row.error else "",
         )
-    for wait in (wait for wait in waits if wait.run_id == run.id):
+    for wait in sorted(waits, key=lambda w: (w.kind == "timer", w.expires_at or w.created_at)):
         if wait.kind == "timer" and wait.expires_at:
             return Why(f"Sleeping until {when(wait.expires_at)}")
         if wait.kind == "child":

@@ -12,9 +12,22 @@
 
   function leave(text, to) {
     sessionStorage.note = text;
+    if (!to) sessionStorage.typed = JSON.stringify([...edited].filter(isKeepable).map(typedInto));
     if (to && new URL(to, location).href !== location.href.split("#")[0]) location.assign(to);
     else location.reload();
   }
+
+  // A reload shows what has changed, and must not lose what is typed into the page's other forms.
+  const isKeepable = (form) => form.isConnected && !form.querySelector(".secret, .fault");
+  const typedInto = (form) => [form.getAttribute("hx-post"), [...new FormData(form)]];
+  for (const [address, values] of JSON.parse(sessionStorage.typed ?? "[]")) {
+    const form = [...document.forms].find((form) => form.getAttribute("hx-post") === address);
+    for (const [name, value] of form ? values : []) {
+      Object.assign(form.elements.namedItem(name) ?? {}, { value });
+      edited.add(form);
+    }
+  }
+  delete sessionStorage.typed;
 
   tell(sessionStorage.note);
   delete sessionStorage.note;
@@ -23,10 +36,8 @@
 
   document.addEventListener("done", ({ target, detail }) => {
     edited.delete(target);
-    // A reload would lose what has been typed into the page's other forms.
-    const isLive = document.getElementById("live");
-    if (detail.to || (!isLive && !edited.size)) return leave(detail.note, detail.to);
-    if (!target.matches(".setting")) target.reset();
+    if (detail.to || !document.getElementById("live")) return leave(detail.note, detail.to);
+    target.closest(".wait")?.querySelectorAll("form").forEach((form) => edited.delete(form));
     tell(detail.note, detail.isWarning);
     document.dispatchEvent(new Event("changed"));
   });
@@ -36,15 +47,37 @@
     target.querySelector(".problem").replaceChildren();
     target.querySelectorAll(".fault").forEach((fault) => fault.remove());
     target.querySelectorAll("[aria-invalid]").forEach((field) => (field.ariaInvalid = null));
+    if (target.matches(".composer")) clearUnlessRefused(target);
+  });
+
+  // At once, because the next message may be under way before the reply comes.
+  function clearUnlessRefused(form) {
+    const box = form.querySelector("textarea");
+    const sent = box.value;
+    box.value = "";
+    const restore = ({ detail }) => detail.xhr.status === 204 || (box.value = sent + box.value);
+    form.addEventListener("htmx:afterRequest", restore, { once: true });
+  }
+
+  document.addEventListener("refreshed", () => {
+    for (const form of [...edited].filter((form) => !form.isConnected)) {
+      edited.delete(form);
+      const typed = [...form.querySelectorAll("input, textarea")].map(({ value }) => value).join(" ");
+      tell(`What you were answering has been decided, or is now on the next page. You had typed: ${typed}`, true);
+    }
   });
 
   // Each fault moves to its field. The whole message stays only if one of them has none.
   document.addEventListener("htmx:afterSwap", ({ target }) => {
     const message = target.querySelector(":scope > [data-faults]");
     if (!message) return;
+    if (target.closest(".action")) {
+      tell(message.textContent, true); // A refresh would wipe it from beside its button.
+      return message.remove();
+    }
     const fields = [...target.closest("form").querySelectorAll(".field [name]")];
     const placed = Object.entries(JSON.parse(message.dataset.faults)).map(([path, text]) => {
-      const field = fields.find(({ name }) => `${path}.`.startsWith(`${name}.`));
+      const field = fields.find(({ name }) => `:${path}.`.startsWith(`${name}.`));
       if (!field) return null;
       field.ariaInvalid = "true";
       field.after(Object.assign(document.createElement("small"), { className: "fault", textContent: text }));
@@ -64,7 +97,7 @@
     if (event.key === "Escape") tell("");
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches("[data-enter-sends]")) {
       event.preventDefault();
-      event.target.form.requestSubmit();
+      event.target.form.querySelector("button").click();
     }
   });
 

@@ -8,7 +8,7 @@
 
   let timer, dueAt = Infinity, askedAt = 0, took = 0;
   let stream, followed;
-  let shown, opened, places, wasAtEnd; // As they were before a swap.
+  let shown, opened, scrolled, places, wasAtEnd; // As they were before a swap.
 
   function refreshIn(delay) {
     if (Date.now() + delay >= dueAt) return;
@@ -37,6 +37,8 @@
     if (live.querySelector("[data-keeps-to-end]")) scrollTo(0, document.body.scrollHeight);
   }
 
+  const scrollers = () => [...live.querySelectorAll("aside, pre")];
+
   function placesOfWaits() {
     const cards = [...live.querySelectorAll(".wait")];
     return new Map(cards.map((card) => [card, card.getBoundingClientRect().top]));
@@ -50,15 +52,19 @@
   on("beforeSwap", ({ detail }) => {
     took = Date.now() - askedAt;
     const page = detail.serverResponse.slice(detail.serverResponse.indexOf("<body"));
-    if (page === shown) detail.shouldSwap = false;
+    // A form that has been sent must stay on the page, to hear what became of it.
+    if (page === shown || live.querySelector("form.htmx-request")) return (detail.shouldSwap = false);
     shown = page;
+    scrolled = scrollers().map((element) => element.scrollTop);
     opened = [...live.querySelectorAll("details[id][open]")].map((details) => details.id);
     places = placesOfWaits();
     wasAtEnd = innerHeight + scrollY > document.body.scrollHeight - 80;
   });
   on("afterSwap", () => {
     for (const id of opened) document.getElementById(id)?.setAttribute("open", "");
+    scrollers().forEach((element, index) => (element.scrollTop = scrolled[index] ?? 0));
     if (wasAtEnd) toEnd();
+    document.dispatchEvent(new Event("refreshed"));
     // A click that was meant for one approval must not land on another that has taken its place.
     for (const [card, top] of placesOfWaits()) {
       if (Math.abs(top - places.get(card)) < 2) continue;
