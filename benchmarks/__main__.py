@@ -5,11 +5,12 @@ a database of its own.
 """
 
 import argparse
+import asyncio
 import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import alone, chat, ours, studio, yardstick
+from benchmarks import alone, chat, ours, scaling, studio, yardstick
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.s3 import SeaweedFS, find_weed
 
@@ -17,10 +18,13 @@ ROUNDS = 3
 WAITING_RUNS = 10_000
 
 
-def report(name, figures, value, target):
-    verdict = "met" if value <= target else "MISSED"
-    print(f"| {name} | {figures} | {value:.3f} | {target} | {verdict} |", flush=True)
-    return value <= target
+def report(name, figures, value, target, *, at_least=False):
+    is_met = value >= target if at_least else value <= target
+    print(
+        f"| {name} | {figures} | {value:.3f} | {target} | {'met' if is_met else 'MISSED'} |",
+        flush=True,
+    )
+    return is_met
 
 
 def against_dbos(new_database, name, scenario, count, target):
@@ -78,6 +82,13 @@ def browsing(new_database):
     yield report("A run of 2,000 steps, in Chromium", times, long / short, 3)
 
 
+def working(new_database):
+    with tempfile.TemporaryDirectory() as folder:
+        one, two = (asyncio.run(scaling.throughput(new_database(), folder, n)) for n in (1, 2))
+    rates = f"{two:.1f} runs a second against {one:.1f} with one"
+    yield report("Two workers", rates, two / one, 1.8, at_least=True)
+
+
 def stepping(new_database):
     yield against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, 1.25)
     yield against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3)
@@ -90,6 +101,7 @@ GROUPS = {
     "objects": streaming,
     "chat": chatting,
     "studio": browsing,
+    "workers": working,
 }
 
 

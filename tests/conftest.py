@@ -22,7 +22,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 for name in [
-    name for name in os.environ if name.startswith(("OUTLAST_", "MODEL_PROVIDER_", "AWS_"))
+    name for name in os.environ if name.startswith(("OUTLAST_", "MODEL_PROVIDER_", "AWS_", "OTEL_"))
 ]:
     del os.environ[name]
 
@@ -86,8 +86,8 @@ async def api(live):
 def serve():
     servers = []
 
-    def start(workspace, *options, env=None):
-        servers.append(DevServer(workspace, env or {}, options))
+    def start(workspace, *options, env=None, kind=DevServer):
+        servers.append(kind(workspace, env or {}, options))
         return servers[-1]
 
     yield start

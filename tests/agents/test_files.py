@@ -67,7 +67,7 @@ async def test_no_conversation_reaches_another_s_files(use, runtime):
 async def test_runs_that_workflows_start_share_one_area(runtime, model):
     @workflow
     async def nightly() -> str:
-        return await (await call_agent("a", "Go")).result()
+        return (await call_agent("a", "Go")).text
 
     await deploy(runtime, nightly, Agent(name="a"))
     model.script(call("write_file", path="log", content="1"), "Done", call("ls"), "Done")

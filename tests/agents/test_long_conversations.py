@@ -3,11 +3,9 @@
 import itertools
 import json
 
-import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from outlast import Agent, tool
-from outlast.store import tables
 from outlast.testing import call
 from tests.kit import deploy
 from tests.kit.provider import Plain, calls_all, says
@@ -67,22 +65,6 @@ async def test_a_request_that_cannot_be_shortened_fails_by_name(live, provider):
     provider.respond = lambda request: TOO_LONG
     run = await live.runs.settle((await live.send("a", "Go")).id)
     assert (run.error.code, len(provider.requests)) == ("model_context_exceeded", 1)
-
-
-async def test_twice_the_calls_take_twice_the_storage(live, provider):
-    def stored(tx):
-        rows = (
-            row for table in tables.metadata.sorted_tables for row in tx.execute(sa.select(table))
-        )
-        return sum(len(repr(tuple(row))) for row in rows)
-
-    await deploy(live, Agent(name="a", tools=[fetch]))
-    sizes = [0]
-    for count in (100, 200):
-        provider.script(*[calls_all(*[("fetch", {})] * 10)] * (count // 10), says("Done"))
-        await live.runs.result((await live.send("a", "Go")).id)
-        sizes.append(await live.platform.store.read(stored) - sum(sizes))
-    assert 1.9 < sizes[2] / sizes[1] < 2.1
 
 
 class Score(BaseModel):

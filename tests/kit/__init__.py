@@ -80,6 +80,10 @@ async def deploy(runtime, *definitions, instruction=""):
     await runtime._deploy()
 
 
+def configure(runtime, **settings):
+    runtime.platform.environment = runtime.platform.environment.model_copy(update=settings)
+
+
 async def launch(runtime, workflow, *others, **input):
     """Deploy workflows, start the first, and let it go as far as it can."""
     await deploy(runtime, workflow, *others)

@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import re
-import socket
 import subprocess
 import sys
 
 import httpx2
 import uvicorn
 
+from outlast.cli.serving import listening
 from outlast.server import create_app
 from tests.kit import eventually, until
 
@@ -28,6 +29,8 @@ def outlast(*arguments, cwd, env=None, input=None):
 
 
 class DevServer:
+    COMMAND, READY = "dev", "another terminal"
+
     def __init__(self, workspace, env, options):
         self.workspace = workspace
         self._env, self._options, self._port = env, options, 0
@@ -38,7 +41,7 @@ class DevServer:
         command = [
             "-m",
             "outlast",
-            "dev",
+            self.COMMAND,
             self.workspace,
             "--port",
             str(self._port),
@@ -48,9 +51,9 @@ class DevServer:
             self.process = subprocess.Popen(
                 [sys.executable, *command], env={**os.environ, **self._env}, stdout=log, stderr=log
             )
-        until(lambda: "another terminal" in self.output or self.process.poll() is not None)
+        until(lambda: self.READY in self.output or self.process.poll() is not None)
         assert self.process.poll() is None, self.output
-        self.url, self._port = re.search(r"(http://127.0.0.1:(\d+))", self.output).groups()
+        self.url, self._port = re.search(r" at (http://127.0.0.1:(\d+))", self.output).groups()
 
     def kill(self):
         self.process.kill()
@@ -76,14 +79,24 @@ class DevServer:
         return until(lambda: (run := self.get(f"/api/runs/{run_id}"))["status"] == status and run)
 
 
+class Server(DevServer):
+    COMMAND, READY = "serve", "Serving "
+
+    def logs(self):
+        return [json.loads(line) for line in self.output.splitlines()]
+
+
 @contextlib.asynccontextmanager
-async def serving(runtime):
+async def serving(runtime, app=None):
     """Gives the base URL."""
     config = uvicorn.Config(
-        create_app(runtime), log_config=None, timeout_graceful_shutdown=1, ws="none"
+        app or create_app(runtime, require_keys=False),
+        log_config=None,
+        timeout_graceful_shutdown=1,
+        ws="none",
     )
     server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with listening("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         task = asyncio.create_task(server.serve([listener]))
         await eventually(lambda: server.started)

@@ -2,10 +2,10 @@ import json
 from urllib.parse import urlsplit
 
 import pytest
+from pydantic import ByteSize
 
 from outlast import FatalError, hook_url, request_approval, sleep, step, wait_for_hook, workflow
-from outlast.server import guards
-from tests.kit import deploy
+from tests.kit import configure, deploy
 
 
 @step
@@ -194,12 +194,12 @@ async def test_a_foreign_host_or_origin_is_refused(api, headers):
         assert error(response) == (403, "forbidden")
 
 
-async def test_a_body_that_is_too_large_or_deep_is_refused(api, monkeypatch):
+async def test_a_body_that_is_too_large_or_deep_is_refused(api, live):
     async def unannounced():
         for _ in range(300):
             yield b" " * 1000
 
-    monkeypatch.setattr(guards, "MAX_BODY_BYTES", 200_000)
+    configure(live, max_body=ByteSize(200_000))
     for body, code in [
         (b" " * 200_001, "request_too_large"),
         (unannounced(), "request_too_large"),

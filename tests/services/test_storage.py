@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import httpx2
 import pytest
+from pydantic import ByteSize
 
 from outlast import Ok, ambient
-from outlast.services import storage
 from outlast.testing import TestRuntime
-from tests.kit import code, free_port, in_tool
+from tests.kit import code, configure, free_port, in_tool
 from tests.kit.s3 import KEYS
 from tests.kit.servers import serving
 
@@ -48,7 +48,7 @@ async def test_an_object_from_upload_to_removal(runtime):
     assert await bucket.download("empty") == Ok(b"")
 
 
-async def test_streams_appear_whole_or_not_at_all(runtime, monkeypatch):
+async def test_streams_appear_whole_or_not_at_all(runtime):
     data = random.Random(1).randbytes(12 * 2**20)
     stored = (await bucket.upload_stream("big", io.BytesIO(data))).unwrap()
     assert stored.sha256 == hashlib.sha256(data).hexdigest()
@@ -59,7 +59,7 @@ async def test_streams_appear_whole_or_not_at_all(runtime, monkeypatch):
 
     with pytest.raises(ConnectionError):
         await bucket.upload_stream("big", broken())
-    monkeypatch.setattr(storage, "MAX_OBJECT_BYTES", 5)
+    configure(runtime, max_upload=ByteSize(5))
     assert code(await bucket.upload("big", b"too long")) == "value_too_large"
     assert (
         b"".join([chunk async for chunk in (await bucket.download_stream("big")).unwrap()]) == data

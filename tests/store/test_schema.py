@@ -73,9 +73,12 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     )
     async with Runtime(workspace) as runtime:
         run = await runtime.runs.settle((await runtime.start("main")).id)
+    later_tables = "versions secrets objects states keys sign_ins audit"
     for statement in (
-        *(f"DROP TABLE outlast_{name}" for name in ("versions", "secrets", "objects", "states")),
-        *(f"ALTER TABLE outlast_runs DROP COLUMN {name}" for name in ("cost", "turns")),
+        *(f"DROP TABLE outlast_{name}" for name in later_tables.split()),
+        "DROP INDEX outlast_runs_by_key",
+        "ALTER TABLE outlast_workers DROP COLUMN about",
+        *(f"ALTER TABLE outlast_runs DROP COLUMN {name}" for name in ("cost", "turns", "key_id")),
         "ALTER TABLE outlast_schedules DROP COLUMN paused",
         "DROP INDEX outlast_runs_by_creation",
         "UPDATE outlast_schema SET version_num = '0001'",

@@ -26,3 +26,13 @@ async def paused(count: int) -> int:
     number = await sequential(count)
     await request_approval(timeout="30d")
     return number
+
+
+@step
+async def fetch() -> None:
+    await asyncio.sleep(0.5)
+
+
+@workflow
+async def waiting_on_io() -> None:
+    await fetch()

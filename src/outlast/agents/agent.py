@@ -1,6 +1,7 @@
 """`Agent` and `Subagent`: a model, its tools, and which of them need a person's approval."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -15,6 +16,8 @@ from outlast.agents.toolsets.planning import write_todos
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
 from outlast.durable.workflows import Workflow
+
+T = TypeVar("T")
 
 
 class Role:
@@ -180,7 +183,7 @@ def _checked_model(label: str, model: object) -> str:
     return model
 
 
-def _listed(given: Iterable[object], what: str) -> list[object]:
+def _listed(given: Iterable[T], what: str) -> list[T]:
     if isinstance(given, str | BaseModel) or not isinstance(given, Iterable):
         raise UsageError(f"{what} must be a list.")
     return list(given)

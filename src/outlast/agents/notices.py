@@ -39,7 +39,7 @@ def client_call_id(run_id: str, turn: int, index: int) -> str:
 
 
 def named_run(message: Message) -> str | None:
-    if message.role != "assistant":
+    if message.role != "assistant" or message.source == "foreign":
         return None
     if found := _NOTICE.search(message.content):
         return found[1]
@@ -48,7 +48,7 @@ def named_run(message: Message) -> str | None:
 
 
 def named_question(message: Message) -> str | None:
-    found = _QUESTION.search(message.content) if message.role == "assistant" else None
+    found = _QUESTION.search(message.content) if named_run(message) else None
     return found[1] if found else None
 
 

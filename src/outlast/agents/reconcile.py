@@ -6,6 +6,7 @@ from outlast.agents.answers import given_after
 from outlast.agents.branches import Place, Tree, says_the_same
 from outlast.agents.notices import named_run, without_notice
 from outlast.agents.records import HEAD
+from outlast.core.callers import Caller
 from outlast.core.errors import OutlastError
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message
@@ -50,7 +51,7 @@ def by_text(
         sent = sent if run.id in begun else _without_queued(run, sent)
     tree = Tree(stored, {run.id for run in unfinished})
     after, rest = tree.locate_by_text(sent) if sent else (HEAD, [])
-    new = list(unfolded(tx, agent, rest))
+    new = list(unfolded(tx, rest))
     owed = tree.owed(after) | {c.id for m in new for c in m.tool_calls if c.for_client}
     if new and new[-1].role == "tool" and new[-1].tool_call_id not in owed:
         problem = (
@@ -93,10 +94,21 @@ def by_id(
     return after, new if any(message.is_input for message in new) else []
 
 
-def named(tx: Tx, agent: str, message: Message) -> Run | None:
-    """The run of this agent's that a reply stands for."""
-    run = runs.find(tx, run_id) if (run_id := named_run(message)) else None
-    return run if run and (run.kind, run.name) == ("agent", agent) else None
+def vouched(tx: Tx, agent: str, caller: Caller, sent: Sequence[Message]) -> list[Message]:
+    """A history in which a reply stands for a run only if that is this agent's and the caller's."""
+
+    def checked(message: Message) -> Message:
+        run = named(tx, message)
+        if run and (run.kind, run.name) == ("agent", agent) and caller.owns(run.key_id):
+            return message
+        return next(plain([message]), Message(role="assistant"))
+
+    return [m for m in map(checked, sent) if m.is_input or not m.is_empty]
+
+
+def named(tx: Tx, message: Message) -> Run | None:
+    """The run that a reply stands for."""
+    return runs.find(tx, run_id) if (run_id := named_run(message)) else None
 
 
 def folded(tx: Tx, sent: Sequence[Message]) -> list[Message]:
@@ -108,12 +120,12 @@ def folded(tx: Tx, sent: Sequence[Message]) -> list[Message]:
     return [message for position, message in enumerate(sent) if position not in inner]
 
 
-def unfolded(tx: Tx, agent: str, sent: Sequence[Message]) -> Iterator[Message]:
+def unfolded(tx: Tx, sent: Sequence[Message]) -> Iterator[Message]:
     """As the model should see them: a reply that names its run gives way to the real messages."""
     told = set()
     for message in sent:
-        if (run := named(tx, agent, message)) is None:
-            yield from plain([message])
+        if (run := named(tx, message)) is None:
+            yield message
         elif run.id not in told:
             told.add(run.id)
             _require_finished(tx, run)
@@ -123,10 +135,11 @@ def unfolded(tx: Tx, agent: str, sent: Sequence[Message]) -> Iterator[Message]:
 
 
 def plain(sent: Sequence[Message]) -> Iterator[Message]:
-    """Without our notices."""
+    """Without our notices, and standing for no run."""
     for message in sent:
         if named_run(message):
-            message = message.model_copy(update={"content": without_notice(message.content)})
+            text = without_notice(message.content)
+            message = message.model_copy(update={"content": text, "source": "foreign"})
         if message.is_input or not message.is_empty:
             yield message
 

@@ -9,7 +9,6 @@ from outlast.core.journal import Effect
 from outlast.core.messages import Cost, Message
 
 HEAD = "head"
-MAX_MESSAGES = 10_000
 MAX_CLIENT_TOOLS = 500
 
 Way = Literal["step", "child", "question", "client"]
@@ -40,7 +39,7 @@ class Asks(Record):
 
 
 class AgentInput(Asks):
-    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[Message] = Field(min_length=1)
     """Only those that the session does not have yet."""
     after: str | None = HEAD
     """The message that they follow: an id, the session's latest when the run begins, or none."""

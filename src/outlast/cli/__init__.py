@@ -12,7 +12,9 @@ from outlast.cli import (
     config,
     db,
     dev,
+    keys,
     platform,
+    production,
     prompts,
     runs,
     scaffold,
@@ -30,14 +32,20 @@ for command in (
     scaffold.init,
     scaffold.add,
     dev.dev,
+    production.serve,
+    production.worker,
     check.check,
     runs.run,
     chat.chat,
     platform.contract,
     platform.models,
+    platform.workers,
+    platform.audit,
+    production.backup,
+    production.restore,
 ):
     app.command()(command)
-for group in (runs, waits, sessions, schedules, config, secrets, prompts, storage, db):
+for group in (runs, waits, sessions, schedules, config, secrets, prompts, storage, db, keys):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 app.add_typer(config.settings, name="settings")
 app.add_typer(platform.approvals, name="approvals")

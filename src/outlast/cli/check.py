@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from outlast.cli.dev import Directory
 from outlast.cli.output import AsJson, print_json, say
+from outlast.cli.serving import Directory
 
 if TYPE_CHECKING:
     from outlast.runtime.check import Report

@@ -20,8 +20,7 @@ class Client:
         settings = Environment.of(Path.cwd())
         self._url = settings.url
         self._headers = {"content-type": "application/json", **settings.authorization}
-        with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
-            self._headers["x-outlast-user"] = quote(getpass.getuser())
+        self._headers["x-outlast-user"] = quote(user_name())
 
     def get(self, path: str, **params: Json) -> Json:
         return self.call("GET", path, params=params)
@@ -63,10 +62,19 @@ class Client:
                 timeout=httpx2.Timeout(120, connect=5),
             ) as response:
                 if not response.is_success:
-                    raise error_in(json.loads(response.read()))
+                    error = error_in(json.loads(response.read()))
+                    if error.code == "unauthorized":
+                        error.message += " Commands send OUTLAST_API_KEY."
+                    raise error
                 yield response
         except (httpx2.HTTPError, httpx2.InvalidURL, json.JSONDecodeError) as error:
             raise unreachable(self._url, error) from None
+
+
+def user_name() -> str:
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        return getpass.getuser()
+    return ""
 
 
 def segment(name: str) -> str:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from outlast.cli.dev import Directory
 from outlast.cli.output import AsJson, report, say
+from outlast.cli.serving import Directory
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:

@@ -1,81 +1,44 @@
 """`outlast dev`: serve a workspace on this machine, and reload it on every save."""
 
 import asyncio
-import logging
-import signal
 import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from outlast.cli import serving
 from outlast.cli.output import fields, say
+from outlast.cli.serving import LOOPBACK, Directory, Host, Port
 from outlast.core.errors import OutlastError
-from outlast.services.environment import DEFAULT_PORT, Environment
+from outlast.services.environment import DEFAULT_PORT
 
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
 
-LOOPBACK = "127.0.0.1"
-
-Directory = Annotated[Path, typer.Argument(help="The workspace.")]
-
 
 def dev(
     directory: Directory = Path(),
-    port: Annotated[
-        int, typer.Option(min=0, max=65_535, help="0 picks a free one.")
-    ] = DEFAULT_PORT,
-    host: Annotated[
-        str, typer.Option(help="The address to listen on, as for a container.")
-    ] = LOOPBACK,
+    port: Port = DEFAULT_PORT,
+    host: Host = LOOPBACK,
     reload: Annotated[bool, typer.Option(help="Load the code again on every save.")] = True,
 ) -> None:
     """Serve a workspace to this machine, with any key."""
-    logging.basicConfig(
-        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", datefmt="%X"
-    )
-    for chatty in ("alembic", "httpx2", "watchfiles"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
-    try:
-        listener = socket.create_server((host, port))
-    except OSError as error:
-        problem = f"{host}:{port} cannot be used ({error.strerror}). Choose another with --port."
-        raise OutlastError("configuration_invalid", problem) from None
-    if not listener.getsockname()[0].startswith("127."):
-        say(f"Warning: there are no keys, so whoever reaches {host} can do all that you can.")
-    with listener:
+    serving.log_as("text")
+    with serving.listening(host, port) as listener:
+        if not listener.getsockname()[0].startswith(("127.", "::1")):
+            say(f"Warning: there are no keys, so whoever reaches {host} can do all that you can.")
         asyncio.run(_serve(directory, listener, reload))
 
 
 async def _serve(directory: Path, listener: socket.socket, reload: bool) -> None:
-    # These take a second to import, which the other commands are spared.
-    import uvicorn
-
     from outlast.runtime.runtime import Runtime
-    from outlast.server import create_app
 
-    address, port = listener.getsockname()
-    url = f"http://{LOOPBACK if address == '0.0.0.0' else address}:{port}"
-    given = Environment.of(directory).model_fields_set
-    defaults = {"url": url, "grace": "30s"}
-    env = {
-        f"OUTLAST_{name.upper()}": value for name, value in defaults.items() if name not in given
-    }
-    async with Runtime(directory, env=env, dev=True) as runtime:
-        config = uvicorn.Config(
-            create_app(runtime), log_level="warning", log_config=None, timeout_graceful_shutdown=1
-        )
-        server, stopped = uvicorn.Server(config), asyncio.Event()
-        # uvicorn raises the signal again when it has stopped, and the runtime has yet to.
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop, server.handle_exit)
-        watching = [asyncio.create_task(_watch(runtime, stopped))] if reload else []
-        _banner(runtime, url)
-        await server.serve([listener])
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C does not wait for steps.
-        stopped.set()
-        await asyncio.gather(*watching)
+    async with Runtime(directory, env=serving.defaults(directory, listener), dev=True) as runtime:
+        stopping = serving.stop_signal()
+        watching = [asyncio.create_task(_watch(runtime, stopping))] if reload else []
+        _banner(runtime, serving.url_of(listener))
+        await asyncio.gather(serving.serve_until(stopping, runtime, listener), *watching)
 
 
 async def _watch(runtime: "Runtime", stopped: asyncio.Event) -> None:

@@ -62,7 +62,9 @@ def listing(page: Json, as_json: bool, columns: Mapping[str, str], empty: str) -
         return
     rows = [
         [
-            local_time(row[m]) if m.endswith("_at") else " ".join(compact(row[m], 70).split())
+            local_time(row[m])
+            if m.split("_")[-1] == "at"
+            else " ".join(compact(row[m], 70).split())
             for m in columns.values()
         ]
         for row in page["data"]

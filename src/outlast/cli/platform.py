@@ -41,3 +41,27 @@ def request(
 def cancel(id: str, as_json: AsJson = False) -> None:
     """Withdraw a request."""
     report(Client().post(f"/api/approvals/{segment(id)}/cancel", {}), as_json, "Withdrawn.")
+
+
+def workers(as_json: AsJson = False) -> None:
+    """List the processes that drive runs."""
+    columns = {name.upper(): name for name in ("host", "pid", "version", "runs", "concurrency")}
+    listing(
+        Client().get("/api/workers"),
+        as_json,
+        columns | {"HEARD": "seen_at"},
+        "No worker is running.",
+    )
+
+
+def audit(
+    actor: str | None = None,
+    action: str | None = None,
+    limit: int = 50,
+    cursor: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show who did what, the newest first."""
+    page = Client().get("/api/audit", actor=actor, action=action, limit=limit, cursor=cursor)
+    columns = {name.upper(): name for name in ("at", "actor", "action", "subject", "run_id")}
+    listing(page, as_json, columns, "Nothing is recorded.")

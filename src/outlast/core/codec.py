@@ -60,6 +60,14 @@ def is_json(value: object, what: str, depth: int = 0) -> bool:
     return value is None or type(value) in (str, int, float, bool)
 
 
+def depth_of(data: Json) -> int:
+    level, depth = [data], 0
+    while level := [v for v in level if isinstance(v, dict | list)]:
+        level = [item for v in level for item in (v.values() if isinstance(v, dict) else v)]
+        depth += 1
+    return depth
+
+
 def check_depth(data: Json, what: str) -> None:
     is_json(data, what)
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from outlast.core.catalogue import ErrorCode
 from outlast.core.codec import Json
+from outlast.core.journal import CallKind
 from outlast.core.messages import Cost, Message, ToolCall
 from outlast.core.runs import RunError, RunKind, RunStatus, Wait
 
@@ -68,6 +69,7 @@ class ToolReturned(Stamped):
 
 class StepStarted(Stamped):
     type: Literal["step_started"] = "step_started"
+    kind: CallKind = "step"
     step_id: str
     name: str
     attempt: int

@@ -27,9 +27,10 @@ class Message(Record):
     """The message before this one. Messages form a tree, so a conversation can branch."""
     client_id: str | None = None
     """The id by which a client knows it, if that is another."""
-    source: Literal["client", "correction", "summary"] | None = None
+    source: Literal["client", "correction", "summary", "foreign"] | None = None
     """Set for a result that a client gave, for an answer of the wrong shape and our complaint
-    about it, and for a summary that stands in for earlier messages."""
+    about it, for a summary that stands in for earlier messages, and for a reply in a client's
+    history that names a run which is not the client's."""
     covers: str | None = None
     """The last message that a summary stands in for, together with that one's tool results."""
 

@@ -51,6 +51,12 @@ class RunError(Record):
         )
 
     @property
+    def for_client(self) -> "RunError":
+        """A chat client is told of our own failures, but not of the author's exceptions."""
+        told = self.type or "Error" if self.code == "run_failed" else self.message
+        return RunError(code=self.code, message=told)
+
+    @property
     def summary(self) -> str:
         """One sentence: an exception's own text often makes no sense without its class."""
         steps = ", ".join(dict.fromkeys(id.rsplit(":", 2)[0] for id in self.step_ids))
@@ -70,6 +76,8 @@ class Run(Record):
     session_id: str | None = None
     parent_id: str | None = None
     forked_from: str | None = None
+    key_id: str | None = None
+    """The key with which a chat request started it."""
     cost: Cost | None = None
     """Of its own model calls, without its children's."""
     created_at: datetime
@@ -117,6 +125,15 @@ class Wait(Record):
     created_at: datetime
     expires_at: datetime | None = None
     closed_at: datetime | None = None
+
+    @property
+    def verdict(self) -> str:
+        """Its status, or for a decision what that was."""
+        if self.status == "answered" and self.kind == "approval":
+            return "approved" if self.answer["approved"] else "rejected"
+        if self.status == "answered" and self.kind == "confirmation":
+            return "confirmed" if self.answer["confirmed"] else "declined"
+        return self.status
 
 
 class Page(Record, Generic[T]):

@@ -30,7 +30,7 @@ async def answer(site: Site, wait: Wait, given: object, by: str | None) -> Wait:
             raise
         raise OutlastError("answer_invalid", error.message, faults=error.faults) from None
     closed = await site.database.write(waits.answer, wait, value, by, reason, site.clock.now())
-    site.nudge.set()
+    site.announce()
     return closed
 
 

@@ -52,7 +52,9 @@ class Attempts:
             scope.current.set,
             scope.StepScope(self._origin, step, repeated, self._emitter(work.id), self._host),
         )
-        self._emit(StepStarted(step_id=work.id, name=work.name, attempt=work.attempt))
+        self._emit(
+            StepStarted(step_id=work.id, kind=work.kind, name=work.name, attempt=work.attempt)
+        )
         self.running[work.id] = asyncio.create_task(self._attempt(work), context=context)
 
     def take_outcomes(self) -> list[Outcome]:

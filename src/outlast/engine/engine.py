@@ -42,7 +42,7 @@ class Engine:
         """Use this code from each run's next replay on, and give blocked runs a try with it."""
         self.site.programs = programs
         await self._database.write(runs.wake_blocked, self.site.clock.now())
-        self.site.nudge.set()
+        self.site.announce()
 
     def find(self, kind: RunKind, name: str) -> Program:
         if program := self.site.programs.get((kind, name)):
@@ -53,8 +53,10 @@ class Engine:
         )
 
     async def admit(self, new: NewRun) -> Run:
-        run = await self._database.write(runs.admit, new, self.site.clock.now())
-        self.site.nudge.set()
+        """What a run starts is never refused for the backlog, which it may be working off."""
+        backlog = None if current_step() else self.site.options.max_backlog
+        run = await self._database.write(runs.admit, new, self.site.clock.now(), backlog)
+        self.site.announce()
         return run
 
     # What `Host` promises to steps and scripts.
@@ -83,7 +85,7 @@ class Engine:
 
     async def cancel(self, run_id: str) -> Run:
         run = await self._database.write(runs.cancel, run_id, self.site.clock.now())
-        self.site.nudge.set()
+        self.site.announce()
         return run
 
     async def join(self, run_id: str) -> Run:
@@ -138,7 +140,7 @@ class Engine:
         else:
             problem = f"The run {run_id} is {run.status}. Only a failed or blocked one is retried."
             raise OutlastError("run_state_conflict", problem)
-        self.site.nudge.set()
+        self.site.announce()
         return await self._database.read(runs.get, run_id)
 
     async def _revive(self, run: Run, failed: list[str], now: datetime) -> None:
@@ -179,7 +181,7 @@ class Engine:
         if entries:
             new = dataclasses.replace(new, seed=origin.seed, epoch=origin.started_at)
         run = await self._database.write(amendments.fork, new, entries, now)
-        self.site.nudge.set()
+        self.site.announce()
         return run
 
     # Following a run.

@@ -1,8 +1,10 @@
 """Python's logging, made aware of runs."""
 
 import logging
+from datetime import UTC, datetime
 from typing import Any, Literal
 
+from outlast.core.codec import dumps
 from outlast.core.events import Notice
 from outlast.core.failures import MAX_TEXT
 from outlast.core.secrets import any_revealed, masked
@@ -24,6 +26,7 @@ class _RunAware:
         record = self._make(*args, **kwargs)
         _mask(record)
         where = scope.current.get()
+        record.outlast_origin = where.origin if where else None
         if isinstance(where, scope.StepScope):
             where.emit(_notice(record, where.step.step_id))
         elif where and where.muted:
@@ -31,6 +34,24 @@ class _RunAware:
         elif where:
             where.emit(_notice(record, None))
         return record
+
+
+class JsonLines(logging.Formatter):
+    """One object on each line, with the run that the line comes from or is about."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        origin = getattr(record, "outlast_origin", None)
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _text(record, with_traceback=False).rstrip(),
+            "run_id": origin.run_id if origin else getattr(record, "run_id", None),
+            "exception": self.formatException(record.exc_info)
+            if record.exc_info
+            else record.exc_text,
+        }
+        return dumps({name: value for name, value in line.items() if value is not None})
 
 
 def install() -> None:

@@ -1,8 +1,11 @@
 """Telling living workers from dead ones, and freeing the runs of the dead."""
 
+import os
+import socket
 import time
 from collections.abc import Collection
 from datetime import timedelta
+from importlib.metadata import version
 
 from filelock import FileLock, Timeout
 
@@ -24,6 +27,13 @@ class Presence:
         self.foreign: set[str] = set()
         """Programs that only other workers have, whose runs are left to them."""
         self._site = site
+        self._about = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "version": version("outlast"),
+            "concurrency": site.options.concurrency,
+            "started_at": site.clock.now(),
+        }
         self._lock = self._lock_of(self.id)
         self._heard_at = self._listening_since = 0.0
 
@@ -34,7 +44,7 @@ class Presence:
     async def beat(self, driven: Collection[str]) -> None:
         site = self._site
         mine = [f"{kind}:{name}" for kind, name in site.programs]
-        peers = await site.database.write(leases.heartbeat, self.id, mine)
+        peers = await site.database.write(leases.heartbeat, self.id, mine, self._about)
         # After an outage or a pause everyone looks silent, so give them a lease to be heard.
         if time.monotonic() - self._heard_at > site.options.lease / 2:
             self._listening_since = time.monotonic()

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -34,6 +35,7 @@ class Recorder:
         """`_recent` begins after the first of these, and the database ends with the second."""
         self._secret_after: int | None = None
         self._committed_at = time.monotonic()
+        self._watcher: Callable[[Event], None] | None = None
 
     async def open(self) -> History:
         site, claim = self._site, self._claim
@@ -43,6 +45,8 @@ class Recorder:
         self._lease = Lease(
             history.origin, claim.lane, claim.fence, len(history.journal), claim.seq
         )
+        if site.watch:
+            self._watcher = await _patiently(functools.partial(site.watch, history.origin))
         return history
 
     async def hear(self, *, open_too: bool = False) -> News:
@@ -61,6 +65,8 @@ class Recorder:
         """Show an event to live subscribers now. It is stored with the next commit."""
         event.seq, event.at = self._last + 1, self._site.clock.now()
         self._recent.append(event)
+        if self._watcher:
+            self._watcher(event)
         self._site.bell.ring(self._claim.run_id)
 
     def events_after(self, seq: int) -> list[Event] | None:
@@ -89,10 +95,14 @@ class Recorder:
         del self._recent[: self._stored - self._floor]
         self._floor, self._stored, self._secret_after = self._stored, lease.seq, None
         self._committed_at = time.monotonic()
-        site.bell.ring(self._claim.run_id)
-        if (rest := progress.rest) and rest.error:
-            run = f"{self._claim.run_id} of '{lease.origin.name}'"
-            log.warning("The run %s is now %s. %s", run, rest.status, rest.error.summary)
+        site.announce(self._claim.run_id)
+        if (rest := progress.rest) and (rest.error or rest.final):
+            run, about = (
+                f"{self._claim.run_id} of '{lease.origin.name}'",
+                {"run_id": self._claim.run_id},
+            )
+            level, why = (logging.WARNING, rest.error.summary) if rest.error else (logging.INFO, "")
+            log.log(level, "The run %s is now %s. %s", run, rest.status, why, extra=about)
         return held
 
     @property

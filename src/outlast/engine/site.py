@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from outlast.core.clock import Clock
+from outlast.core.events import Event
+from outlast.core.journal import Origin
 from outlast.core.runs import RunKind
 from outlast.durable.body import Program
 from outlast.durable.commands import LINGER
 from outlast.durable.divergence import Diverged
 from outlast.store.database import Database
+from outlast.store.grapevine import Grapevine
 
 POLL = 0.25
 """Seconds between looks at the database for what other processes have done."""
+WORK = "*"
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Options:
     """Replay each run before it parks, so that a body that cannot be replayed shows at once."""
     retention: float | None = None
     """Seconds for which finished runs are kept."""
+    max_backlog: int | None = None
+    """Queued runs, from which on new requests are refused."""
 
 
 class Bell:
@@ -68,6 +74,19 @@ class Site:
     """Set it to have the worker look for due runs now."""
     holding: Counter[str] = field(default_factory=Counter)
     """The held waits of each run. A run that has any gives up its concurrency slot."""
+
+    grapevine: Grapevine | None = None
+    watch: Callable[[Origin], Awaitable[Callable[[Event], None]]] | None = None
+    """Gives whoever wants the events of a run, for as long as it is driven here."""
+
+    def announce(self, run_id: str = WORK) -> None:
+        """Tell every process that a run has stored events or, without one, that runs are due."""
+        self.hear(run_id)
+        if self.grapevine:
+            self.grapevine.tell(run_id)
+
+    def hear(self, word: str) -> None:
+        self.nudge.set() if word == WORK else self.bell.ring(word)
 
     @contextlib.contextmanager
     def hold(self, run_id: str) -> Iterator[None]:

@@ -45,6 +45,8 @@ class Worker:
 
     async def stop(self) -> None:
         """Let steps finish for the grace period. Nothing is recorded for one that does not."""
+        if self._stopping:
+            return
         self._stopping = True
         self._site.nudge.set()
         if self._serving and self._housekeeping:
@@ -126,12 +128,20 @@ class Worker:
         try:
             await driver.drive()
         except LeaseLost:
-            log.warning("The run %s has gone to another worker, as this one was silent.", run_id)
+            log.warning(
+                "The run %s has gone to another worker, as this one was silent.",
+                run_id,
+                extra={"run_id": run_id},
+            )
         except Exception:
-            log.exception("Driving the run %s failed. It will be picked up again.", run_id)
+            log.exception(
+                "Driving the run %s failed. It will be picked up again.",
+                run_id,
+                extra={"run_id": run_id},
+            )
         finally:
             del self._tasks[driver]
             if self.drivers.get(run_id) is driver:
                 del self.drivers[run_id]
-            self._site.bell.ring(run_id)
-            self._site.nudge.set()
+            self._site.announce(run_id)
+            self._site.announce()

@@ -11,12 +11,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from outlast.agents.records import Asks, ToolSpec
-from outlast.core.catalogue import CATALOGUE
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.core.messages import Message
-from outlast.protocols.http import JsonResponse, event_stream
+from outlast.protocols.http import (
+    JsonResponse,
+    M,
+    caller_of,
+    event_stream,
+    failure,
+    json_body,
+    parsed,
+    settings_for,
+)
 from outlast.runtime.asides import side_reply
 from outlast.runtime.chat import ChatRequest
 from outlast.runtime.replies import Ending, Piece, Reply, reply
@@ -78,13 +86,24 @@ def forced(tools: Sequence[ToolSpec], name: str | None) -> list[str]:
     return names if name is None else [name]
 
 
-def listed_agents(runtime: Runtime) -> list[str]:
-    return [agent.name for agent in runtime.manifest().agents]
+async def chat_body(request: Request, model: type[M]) -> M:
+    body, limit = await json_body(request, if_empty={}), settings_for(request).max_messages
+    messages = body.get("messages") if isinstance(body, dict) else None
+    if isinstance(messages, list) and len(messages) > limit:
+        raise OutlastError("request_invalid", f"A request may have {limit:,} messages at most.")
+    return parsed(body, model)
 
 
-def require_agent(runtime: Runtime, name: str) -> str:
-    if not runtime.has_agent(name):
-        known = ", ".join(listed_agents(runtime)) or "none"
+def listed_agents(runtime: Runtime, request: Request) -> list[str]:
+    workspace, own = runtime.workspace, caller_of(request).agents
+    public = [name for name in workspace.agents if ("agent", name) not in workspace.internal]
+    return [name for name in own if name in workspace.agents] if own else public
+
+
+def require_agent(runtime: Runtime, request: Request, name: str) -> str:
+    listed = listed_agents(runtime, request)
+    if name not in (runtime.workspace.agents if caller_of(request).is_operator else listed):
+        known = ", ".join(listed) or "none"
         raise OutlastError("agent_not_found", f"There is no agent {name[:200]!r}. Known: {known}.")
     return name
 
@@ -92,12 +111,14 @@ def require_agent(runtime: Runtime, name: str) -> str:
 def chat_request(
     request: Request, agent: str, messages: Sequence[Message], asks: Asks
 ) -> ChatRequest:
-    header = request.headers.get
+    header, caller = request.headers.get, caller_of(request)
+    session = header("x-outlast-session") or header("x-openwebui-chat-id")
     return ChatRequest(
         agent=agent,
         messages=with_images_shown(messages),
         asks=asks,
-        session=header("x-outlast-session") or header("x-openwebui-chat-id") or None,
+        caller=caller,
+        session=caller.prefix + session if session else None,
         idempotency_key=header("idempotency-key") or None,
         is_retry=header("x-stainless-retry-count", "0") != "0",
     )
@@ -116,7 +137,7 @@ class Exchange:
         cls, runtime: Runtime, request: Request, chat: ChatRequest, *, live: bool
     ) -> "Exchange":
         engine, hold = runtime.chat.engine, _hold(request)
-        program = runtime.chat.program(require_agent(runtime, chat.agent))
+        program = runtime.chat.program(require_agent(runtime, request, chat.agent))
         if request.headers.get("x-openwebui-task"):
             return cls(
                 new_id("side"), chat.agent, engine.site.clock.now(), side_reply(program, chat), {}
@@ -150,8 +171,7 @@ class Exchange:
 
 
 def refusal(error: OutlastError, body: Json) -> Response:
-    headers = {} if error.transient else {"x-should-retry": "false"}
-    return JsonResponse(body, CATALOGUE[error.code].status, headers)
+    return failure(error, body, {} if error.transient else {"x-should-retry": "false"})
 
 
 def _hold(request: Request) -> float:

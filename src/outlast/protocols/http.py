@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncGenerator, Mapping
 from typing import TypeVar
 
@@ -9,8 +10,12 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from outlast.core.codec import Json, check_depth, dumps_strict, loads
+from outlast.core.callers import Caller
+from outlast.core.catalogue import CATALOGUE
+from outlast.core.codec import Json, depth_of, dumps_strict, loads
 from outlast.core.errors import OutlastError, explain
+from outlast.runtime.runtime import Runtime
+from outlast.services.environment import Environment
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -24,6 +29,27 @@ class JsonResponse(Response):
         return dumps_strict(content).encode()
 
 
+def settings_for(request: Request) -> Environment:
+    runtime: Runtime = request.app.state.runtime
+    return runtime.platform.environment
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+def failure(
+    error: OutlastError, body: object, headers: Mapping[str, str] | None = None
+) -> Response:
+    response = JsonResponse(body, CATALOGUE[error.code].status, headers)
+    if error.retry_after is not None:
+        response.headers["retry-after"] = str(math.ceil(error.retry_after))
+    if error.code == "unauthorized":
+        response.headers["www-authenticate"] = "Bearer"
+    return response
+
+
 async def json_body(request: Request, *, if_empty: Json = None) -> Json:
     raw = await request.body()
     try:
@@ -32,13 +58,20 @@ async def json_body(request: Request, *, if_empty: Json = None) -> Json:
         raise OutlastError("value_too_large", "The request's body nests too deeply.") from None
     except ValueError as error:
         raise OutlastError("request_invalid", f"The request's body is not JSON: {error}.") from None
-    check_depth(body, "The request's body")
+    if depth_of(body) > (limit := settings_for(request).max_depth):
+        raise OutlastError(
+            "value_too_large", f"The request's body nests deeper than {limit} levels."
+        )
     return body
 
 
 async def parsed_body(request: Request, model: type[M]) -> M:
+    return parsed(await json_body(request, if_empty={}), model)
+
+
+def parsed(body: Json, model: type[M]) -> M:
     try:
-        return model.model_validate(await json_body(request, if_empty={}))
+        return model.model_validate(body)
     except ValidationError as error:
         raise OutlastError("request_invalid", f"The request is invalid: {explain(error)}") from None
 

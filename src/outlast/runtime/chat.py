@@ -11,6 +11,7 @@ from outlast.agents.notices import named_question
 from outlast.agents.program import AgentProgram
 from outlast.agents.records import AgentInput, Asks
 from outlast.core import areas
+from outlast.core.callers import CODE, Caller
 from outlast.core.catalogue import ErrorCode
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
@@ -19,7 +20,7 @@ from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait
 from outlast.engine.engine import Engine
 from outlast.store import journal, lanes, runs, states
-from outlast.store.database import Tx
+from outlast.store.database import Tx, lock
 from outlast.store.runs import NewRun
 
 RETRY_WINDOW = timedelta(hours=1)
@@ -30,7 +31,9 @@ class ChatRequest:
     agent: str
     messages: Sequence[Message]
     asks: Asks = field(default_factory=Asks)
+    caller: Caller = CODE
     session: str | None = None
+    """As it is stored, with the caller's prefix."""
     state: Mapping[str, Json] = field(default_factory=dict)
     """Keys that the agent does not list as editable are ignored."""
     idempotency_key: str | None = None
@@ -43,7 +46,7 @@ class ChatRequest:
     @property
     def digest(self) -> str:
         said = [part.model_dump(exclude_defaults=True) for part in (self.asks, *self.messages)]
-        return digest(self.agent, self.session, said, self.state)
+        return digest(self.caller.key_id, self.agent, self.session, said, self.state)
 
 
 @dataclass(frozen=True)
@@ -65,19 +68,25 @@ class Chat:
         return program
 
     async def send(self, request: ChatRequest) -> Reception:
-        site, admission = self.engine.site, _Admission(self.program(request.agent), request)
+        site, admission = (
+            self.engine.site,
+            _Admission(self.program(request.agent), request, self.engine.site.options.max_backlog),
+        )
         async with self._admitting:
             reception = await site.database.write(admission.receive, site.clock.now())
-        site.nudge.set()
+        site.announce()
         return reception
 
 
 class _Admission:
-    def __init__(self, program: AgentProgram, request: ChatRequest) -> None:
+    def __init__(self, program: AgentProgram, request: ChatRequest, backlog: int | None) -> None:
+        self._backlog = backlog
         self._program, self._request, self._asked = program, request, request.digest
         self._sent = reconcile.tidied(request.messages)
         key, session = request.idempotency_key, request.session
-        self._run_id = new_id("run") if key is None else derived_id("run", "chat", key)
+        self._run_id = (
+            new_id("run") if key is None else derived_id("run", "chat", request.caller.key_id, key)
+        )
         self._token = f"chat:{digest(self._asked, key)}"
         self._lane = None
         if session is not None:
@@ -85,6 +94,9 @@ class _Admission:
             self._lane = lanes.of_session(request.agent, session)
 
     def receive(self, tx: Tx, now: datetime) -> Reception:
+        lock(
+            tx, [self._lane or self._token]
+        )  # Another server may have the same session or request.
         if earlier := self._repeated(tx, now):
             return earlier
         request, agent = self._request, self._request.agent
@@ -92,18 +104,14 @@ class _Admission:
             again = not request.is_resume
             after, new = reconcile.by_id(tx, agent, request.session, self._sent, again=again)
             found = self._answer(tx, new, now) if new else self._reattach(tx)
-            reception = found or self._start(tx, after, new, now)
         else:
-            reception = self._answer(tx, self._sent, now) or self._start(
-                tx, *reconcile.by_text(tx, agent, request.session, self._sent), now
-            )
-        editable = {
-            k: v for k, v in request.state.items() if k in self._program.agent.editable_state
-        }
-        if editable:
-            states.change(
-                tx, agent, areas.of(reception.run.id, request.session), lambda _: editable
-            )
+            sent = reconcile.vouched(tx, agent, request.caller, self._sent)
+            if (found := self._answer(tx, sent, now)) is None:
+                after, new = reconcile.by_text(tx, agent, request.session, sent)
+        reception = found or self._start(tx, after, new, now)
+        editable = self._program.agent.editable_state & request.state.keys()
+        if edits := {key: request.state[key] for key in editable}:
+            states.change(tx, agent, areas.of(reception.run.id, request.session), lambda _: edits)
         return reception
 
     def _repeated(self, tx: Tx, now: datetime) -> Reception | None:
@@ -111,35 +119,28 @@ class _Admission:
         is_keyed, since = self._request.idempotency_key is not None, now - RETRY_WINDOW
         if not is_keyed and not self._request.is_retry:
             return None
-        run = (
-            runs.repeated(tx, self._run_id, self._asked)
-            if is_keyed
-            else runs.latest_for(tx, self._asked, since)
-        )
+        if is_keyed:
+            run = runs.repeated(tx, self._run_id, self._asked)
+        elif run := runs.latest_for(tx, self._asked, since):
+            since = run.created_at
         wait = answers.given_with(tx, self._token)
-        if (
-            wait
-            and wait.closed_at
-            and (is_keyed or wait.closed_at >= (run.created_at if run else since))
-        ):
+        if wait and (is_keyed or (wait.closed_at or now) >= since):
             return _following(tx, wait)
         return Reception(run) if run else None
 
     def _answer(self, tx: Tx, sent: Sequence[Message], now: datetime) -> Reception | None:
         """Give the message to a run that has asked for it. One that waits otherwise refuses it."""
-        if (
-            len(sent) > 1
-            and named_question(sent[-2])
-            and (wait := answers.given_after(tx, *sent[-2:]))
-        ):
-            return _following(tx, wait)  # It is only asked to repeat its reply.
-        asker = reconcile.named(tx, self._request.agent, sent[-2]) if len(sent) > 1 else None
+        before = sent[-2] if len(sent) > 1 and not self._request.has_ids else None
+        if before and named_question(before) and (wait := answers.given_after(tx, *sent[-2:])):
+            repeated = _following(tx, wait)  # It is only asked for the same reply again.
+            if self._request.caller.owns(repeated.run.key_id):
+                return repeated
         holder = lanes.holder(tx, self._lane) if self._lane else None
-        if (run := runs.get(tx, holder) if holder else asker) is None or not sent:
+        run = runs.get(tx, holder) if holder else before and reconcile.named(tx, before)
+        if not isinstance(run, Run) or not sent:
             return None
-        if answers.is_meant_for(tx, run, sent) and (
-            wait := answers.answer(tx, run, sent[-1], self._token, now)
-        ):
+        is_meant = answers.is_meant_for(tx, run, sent)
+        if is_meant and (wait := answers.answer(tx, run, sent[-1], self._token, now)):
             return _following(tx, wait)
         reconcile.refuse_if_stuck(tx, run)
         return None
@@ -162,9 +163,10 @@ class _Admission:
             ),
             request=self._asked,
             session_id=self._request.session,
+            key_id=self._request.caller.key_id,
             lane=self._lane,
         )
-        return Reception(runs.admit(tx, new, now))
+        return Reception(runs.admit(tx, new, now, self._backlog))
 
 
 def _following(tx: Tx, answered: Wait) -> Reception:

@@ -1,15 +1,30 @@
 """Views that only read, for showing people what goes on."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from datetime import timedelta, tzinfo
 
 from outlast.core.events import StepStarted, Text, TurnRestarted
 from outlast.core.messages import Message
-from outlast.core.runs import Run, RunKind
+from outlast.core.runs import Page, Run, RunKind
 from outlast.engine.engine import Engine
-from outlast.store import activity, journal, lanes, ledger, runs, standing, standstill, waits
+from outlast.store import (
+    activity,
+    audit,
+    census,
+    journal,
+    lanes,
+    ledger,
+    runs,
+    standing,
+    standstill,
+    waits,
+)
 from outlast.store.activity import Day
+from outlast.store.audit import AuditEntry
+from outlast.store.census import WorkerInfo
 from outlast.store.database import Tx
+from outlast.store.paging import PAGE
 from outlast.store.standing import Standing
 
 
@@ -26,6 +41,23 @@ class Insight:
 
     async def has_worker(self) -> bool:
         return await self._read(standing.has_worker, self._lease)
+
+    async def workers(self) -> list[WorkerInfo]:
+        return await self._read(census.workers, self._lease)
+
+    async def backlog(self) -> Counter[str]:
+        """The unfinished runs, by status."""
+        return await self._read(census.unfinished_runs)
+
+    async def audit(
+        self,
+        *,
+        actor: str | None = None,
+        action: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[AuditEntry]:
+        return await self._read(audit.search, actor, action, cursor, limit)
 
     async def inbox_size(self, at_most: int) -> int:
         return await self._read(waits.count_for_people, at_most)

@@ -148,8 +148,8 @@ def restarted(run_id: str) -> OutlastError:
 
 
 def require_success(run: Run) -> None:
-    """A chat client is told of the model's failures. The details of others are for operators."""
     if run.status == "failed" and run.error:
-        told = run.error.message if run.error.code != "run_failed" else run.error.type
-        raise OutlastError(run.error.code, f"The run {run.id} failed: {told}")
+        raise OutlastError(
+            run.error.code, f"The run {run.id} failed: {run.error.for_client.message}"
+        )
     run.result()

@@ -39,6 +39,7 @@ class Runs:
         name: str | None = None,
         session_id: str | None = None,
         parent_id: str | None = None,
+        key_id: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         search: str = "",
@@ -49,7 +50,7 @@ class Runs:
     ) -> Page[Run]:
         """The newest first. `search` looks in the id, name, session, input and error."""
         equal = {"status": status, "kind": kind, "name": name}
-        equal |= {"session_id": session_id, "parent_id": parent_id}
+        equal |= {"session_id": session_id, "parent_id": parent_id, "key_id": key_id}
         conditions = [runs.created(since, until), runs.mentioning(search)]
         conditions += [] if children else [runs.top_level]
         conditions += [] if internal else [runs.other_than(self._internal())]

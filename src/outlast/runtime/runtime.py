@@ -1,5 +1,6 @@
 """`Runtime`: the one place where a workspace, a database and a worker are wired together."""
 
+import asyncio
 import contextlib
 import dataclasses
 import os
@@ -22,7 +23,9 @@ from outlast.engine.engine import Engine
 from outlast.engine.scheduling import Schedules, declare
 from outlast.engine.site import Options, Site
 from outlast.runtime.chat import Chat, ChatRequest
+from outlast.runtime.door import Door
 from outlast.runtime.insight import Insight
+from outlast.runtime.keys import Keys
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.runs import Runs
@@ -36,6 +39,10 @@ from outlast.services.platform import Platform
 from outlast.services.prompts import seed
 from outlast.services.providers import NoProvider
 from outlast.store import schema
+from outlast.store.database import database_time
+from outlast.store.grapevine import Grapevine
+
+READY_WITHIN = 3.0
 
 
 class Runtime:
@@ -46,16 +53,19 @@ class Runtime:
         env: Configuration variables that beat the environment and `.env`.
         dev: Apply the author's migrations, replay each run before it parks, and use the manual
             stand-in if no model is set up.
+        worker: Whether it drives runs. Without that it starts, answers and follows them for others.
     """
 
     runs: Runs
     waits: Waits
     schedules: Schedules
     sessions: Sessions
+    keys: Keys
     client: Client
     """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
     chat: Chat
     """For the wires. Neither this nor any below it is part of the public API."""
+    door: Door
     insight: Insight
     workspace: Workspace
     platform: Platform
@@ -66,10 +76,11 @@ class Runtime:
         *,
         env: Mapping[str, str] | None = None,
         dev: bool = False,
+        worker: bool = True,
     ) -> None:
         self.directory = Path(directory).expanduser().resolve()
         self._env = dict(env or {})
-        self._dev = dev
+        self.is_dev, self._has_worker, self._is_draining = dev, worker, False
         self._clock = Clock()
         self._mcp = McpPool(self.directory)
         self._exits: contextlib.AsyncExitStack | None = None
@@ -90,19 +101,57 @@ class Runtime:
             self._engine = platform.engine = engine = Engine(site, platform.links)
             platforms[engine] = platform
             exits.callback(platforms.pop, engine)
-            self.client = Client(Source({}, platform))
-            self.runs = Runs(engine, lambda: self.workspace.internal)
-            self.waits, self.schedules = Waits(engine), Schedules(engine)
-            self.insight = Insight(engine, lambda: self.workspace.internal)
-            self.sessions, self.chat = Sessions(self.platform, self.client), Chat(engine)
+            self._offer_operations(engine, platform)
+            await self._connect(site, exits)
             await self._deploy()
             exits.push_async_callback(self._mcp.close)
-            exits.push_async_callback(engine.worker.stop)
-            await engine.worker.start()
+            if self._has_worker:
+                exits.push_async_callback(engine.worker.stop)
+                await engine.worker.start()
             open_hosts.append(engine)
             exits.callback(open_hosts.remove, engine)
             self._exits = exits.pop_all()
         return self
+
+    def _offer_operations(self, engine: Engine, platform: Platform) -> None:
+        self.client = Client(Source({}, platform))
+        self.runs = Runs(engine, lambda: self.workspace.internal)
+        self.waits, self.schedules = Waits(engine), Schedules(engine)
+        self.insight = Insight(engine, lambda: self.workspace.internal)
+        self.sessions, self.chat = Sessions(platform, self.client), Chat(engine)
+        self.keys, self.door = Keys(platform.store), Door(platform)
+
+    async def _connect(self, site: Site, exits: contextlib.AsyncExitStack) -> None:
+        """To the other processes, and to a collector of telemetry."""
+        if not site.database.is_sqlite:
+            site.grapevine = Grapevine(site.database, site.hear)
+            task = asyncio.create_task(site.grapevine.run())
+            exits.push_async_callback(asyncio.wait, [task])
+            exits.callback(task.cancel)
+        if endpoint := self.platform.environment.otlp_endpoint:
+            try:
+                from outlast.runtime.telemetry import Telemetry
+            except ImportError:
+                problem = "OTEL_EXPORTER_OTLP_ENDPOINT needs an extra: pip install 'outlast[otel]'"
+                raise OutlastError("configuration_invalid", problem) from None
+            telemetry = Telemetry(endpoint, site.database)
+            site.watch = telemetry.watch
+            exits.push_async_callback(telemetry.close)
+
+    async def drain(self) -> None:
+        """Take no more work, let steps finish for the grace period, and hand the rest over."""
+        self._is_draining = True
+        if self._has_worker:
+            await self._engine.worker.stop()
+
+    async def require_ready(self) -> None:
+        """Raise unless requests should be sent here."""
+        if self._is_draining:
+            raise OutlastError("not_ready", "The server is stopping.")
+        try:
+            await asyncio.wait_for(self.platform.store.read(database_time), READY_WITHIN)
+        except (OutlastError, TimeoutError):
+            raise OutlastError("not_ready", "The database does not answer.") from None
 
     async def __aexit__(self, *error: object) -> None:
         if self._exits:
@@ -151,7 +200,7 @@ class Runtime:
 
     async def _deploy(self) -> None:
         workspace, store = self.workspace, self.platform.store
-        if self._dev and any(self.directory.glob(f"{MIGRATIONS}/*.py")):
+        if self.is_dev and any(self.directory.glob(f"{MIGRATIONS}/*.py")):
             from outlast.services.migrations import Migrations
 
             await Migrations(self.directory, self.platform.environment).upgrade()
@@ -168,10 +217,10 @@ class Runtime:
         try:
             return ProviderModel(self.platform.bind(binding))
         except NoProvider:
-            if self._dev:
+            if self.is_dev:
                 return ManualModel()
             raise
 
     def _options(self) -> Options:
         named = {field.name for field in dataclasses.fields(Options)}
-        return Options(rehearse=self._dev, **self.platform.environment.model_dump(include=named))
+        return Options(rehearse=self.is_dev, **self.platform.environment.model_dump(include=named))

@@ -32,10 +32,15 @@ class Sessions:
         self._client = client
 
     async def list(
-        self, *, agent: str | None = None, cursor: str | None = None, limit: int = PAGE
+        self,
+        *,
+        agent: str | None = None,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = PAGE,
     ) -> Page[Session]:
         """The most recently active first."""
-        return await self._store.read(sessions.search, agent, cursor, limit)
+        return await self._store.read(sessions.search, agent, prefix, cursor, limit)
 
     async def get(self, agent: str, id: str, *, at: str | None = None) -> Conversation:
         """With the current branch, or the one that ends in the message `at`."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from outlast.core import areas
+from outlast.core.callers import Caller
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message, Tokens
@@ -18,6 +19,7 @@ class Thread:
     engine: Engine
     agent: str
     session: str
+    caller: Caller
 
     async def messages(self) -> list[Message]:
         def read(tx: Tx) -> list[Message]:
@@ -44,7 +46,7 @@ class Thread:
     async def answer(self, wait: Wait, answer: Json) -> None:
         """If somebody was quicker, their answer stands."""
         try:
-            await answering.answer(self.engine.site, wait, answer, "frontend")
+            await answering.answer(self.engine.site, wait, answer, self.caller.name)
         except OutlastError as error:
             if error.code != "wait_closed":
                 raise
@@ -52,4 +54,4 @@ class Thread:
     async def dismiss(self, wait: Wait) -> None:
         site, why = self.engine.site, OutlastError("wait_closed", "The user chose not to answer.")
         await site.database.write(waits.refuse, wait, why, site.clock.now())
-        site.nudge.set()
+        site.announce()

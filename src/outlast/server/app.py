@@ -13,6 +13,7 @@ from outlast.server import (
     config,
     errors,
     objects,
+    oversight,
     platform,
     prompts,
     runs,
@@ -20,11 +21,16 @@ from outlast.server import (
     sessions,
     waits,
 )
-from outlast.server.guards import BodyLimit, KnownCallers
+from outlast.server.access import Access
+from outlast.server.guards import BodyLimit, KnownPlaces
 
 
-def create_app(runtime: Runtime) -> FastAPI:
-    """The Studio, the chat wires and the operator API of an open runtime."""
+def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI:
+    """The Studio, the chat wires and the operator API. Open the runtime before the first request.
+
+    It needs keys unless the runtime is `dev`. Without them it answers only its own machine.
+    """
+    has_keys = not runtime.is_dev if require_keys is None else require_keys
     # The interactive docs pages are off, because they load their scripts from other sites.
     app = FastAPI(
         title="Outlast",
@@ -34,9 +40,17 @@ def create_app(runtime: Runtime) -> FastAPI:
         responses={"4XX": {"model": errors.ErrorBody}},
     )
 
+    app.state.runtime, app.state.has_keys = runtime, has_keys
+
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
+
+    @app.get("/ready")
+    async def ready() -> dict[str, str]:
+        """503 while the server is stopping, or its database does not answer."""
+        await runtime.require_ready()
+        return {"status": "ready"}
 
     @app.get("/api/manifest", response_model=Manifest)
     async def manifest() -> Response:
@@ -52,12 +66,14 @@ def create_app(runtime: Runtime) -> FastAPI:
         prompts,
         objects,
         platform,
+        oversight,
     ):
         app.include_router(part.router(runtime))
     for wire in (openai, anthropic, agui):
         app.include_router(wire.router(runtime))
-    studio.install(app, runtime)
+    studio.install(app)
     errors.install(app)
-    app.add_middleware(BodyLimit)
-    app.add_middleware(KnownCallers, lambda: runtime.platform.environment)
+    app.add_middleware(BodyLimit, lambda: runtime.platform.environment)
+    app.add_middleware(Access, runtime, has_keys)
+    app.add_middleware(KnownPlaces, lambda: runtime.platform.environment, has_keys)
     return app

@@ -1,26 +1,28 @@
 """What the operator API's routes share in reading a request."""
 
 from typing import Annotated
-from urllib.parse import unquote
 
-from fastapi import Depends, Header, Response
+from fastapi import Depends, Response
 from pydantic import BaseModel
 
+from outlast.core.callers import Caller
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.results import Result
 from outlast.core.runs import Page
-from outlast.protocols.http import JsonResponse
+from outlast.protocols.http import JsonResponse, caller_of
 from outlast.runtime.runtime import Runtime
 from outlast.services.client import Client
 
+Calling = Annotated[Caller, Depends(caller_of)]
 
-def _user(x_outlast_user: Annotated[str, Header(max_length=600)] = "api") -> str:
-    return unquote(x_outlast_user)
+
+def _user(caller: Calling) -> str:
+    return caller.name
 
 
 User = Annotated[str, Depends(_user)]
-"""Who the caller says that they are. It is kept with their answers."""
+"""The name of the caller's key or, where there are none, who they say that they are."""
 
 
 def owner_of(runtime: Runtime, agent: str | None) -> Client:

@@ -9,7 +9,7 @@ from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.protocols import anthropic, openai
-from outlast.protocols.http import JsonResponse
+from outlast.protocols.http import failure
 
 
 class ErrorDetail(Record):
@@ -27,7 +27,7 @@ def response_for(path: str, error: OutlastError) -> Response:
     if "/anthropic/" in path and "/api/" not in path:
         return anthropic.error_response(error)
     body = ErrorBody(error=ErrorDetail(code=error.code, message=error.message))
-    return JsonResponse(body, CATALOGUE[error.code].status)
+    return failure(error, body)
 
 
 def install(app: FastAPI) -> None:

@@ -13,16 +13,18 @@ from pydantic import (
     StrictInt,
 )
 
+from outlast.core.callers import Caller
 from outlast.core.codec import Record, dumps
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
+from outlast.core.events import Notice, RunEnded
 from outlast.core.ids import derived_id
 from outlast.core.journal import History
 from outlast.core.runs import Page, Run, RunKind, RunStatus
 from outlast.core.timeline import StepRow
 from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import Strict, User, takes
+from outlast.server.bodies import Calling, Strict, User, takes
 from outlast.store.paging import MAX_PAGE, PAGE
 
 Seq = Annotated[int, Field(ge=0, lt=2**63)]
@@ -39,6 +41,7 @@ class RunFilters(BaseModel):
     name: str | None = None
     session_id: str | None = None
     parent_id: str | None = None
+    key_id: str | None = None
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
     search: str = ""
@@ -72,13 +75,21 @@ def router(runtime: Runtime) -> APIRouter:
 
 def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
     @routes.get("/runs", response_model=Page[Run])
-    async def list_runs(filters: Annotated[RunFilters, Query()]) -> Response:
+    async def list_runs(filters: Annotated[RunFilters, Query()], caller: Calling) -> Response:
         """Runs, the newest first."""
-        return JsonResponse(await runtime.runs.list(**dict(filters)))
+        given = dict(filters)
+        if not caller.is_operator:
+            session = filters.session_id and caller.prefix + filters.session_id
+            given |= {"key_id": caller.key_id, "session_id": session, "search": ""}
+        page = await runtime.runs.list(**given)
+        return JsonResponse(
+            page.model_copy(update={"data": [_for(caller, run) for run in page.data]})
+        )
 
     @routes.get("/runs/{run_id}", response_model=Run)
-    async def get_run(run_id: str) -> Response:
-        return JsonResponse(await runtime.runs.get(run_id))
+    async def get_run(run_id: str, caller: Calling) -> Response:
+        await runtime.door.require_own(caller, run_id)
+        return JsonResponse(_for(caller, await runtime.runs.get(run_id)))
 
     @routes.get("/runs/{run_id}/steps", response_model=Page[StepRow])
     async def list_steps(
@@ -92,18 +103,22 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
     @routes.get("/runs/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
     async def follow_events(
         run_id: str,
+        caller: Calling,
         after: Seq = 0,
         follow: bool = True,
         last_event_id: Annotated[Seq, Header()] = 0,
     ) -> Response:
         """Server-sent events, up to the run's end or, without `follow`, up to now."""
+        await runtime.door.require_own(caller, run_id)
         await runtime.runs.get(run_id)
 
         async def frames() -> AsyncGenerator[str]:
             async for event in runtime.runs.events(
                 run_id, after=last_event_id or after, follow=follow
             ):
-                yield frame(event, id=event.seq)
+                if caller.is_operator or not isinstance(event, Notice):
+                    shown = _for(caller, event) if isinstance(event, RunEnded) else event
+                    yield frame(shown, id=event.seq)
 
         return event_stream(frames())
 
@@ -136,9 +151,10 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         return accepted(await runtime.start(name, input, id=run_id))
 
     @routes.post("/runs/{run_id}/cancel", response_model=Run)
-    async def cancel_run(run_id: str) -> Response:
+    async def cancel_run(run_id: str, caller: Calling) -> Response:
         """Ask the run and its children to stop. Their bodies may first clean up."""
-        return JsonResponse(await runtime.runs.cancel(run_id))
+        await runtime.door.require_own(caller, run_id)
+        return JsonResponse(_for(caller, await runtime.runs.cancel(run_id)))
 
     @routes.post("/runs/{run_id}/retry", response_model=Run)
     async def retry_run(run_id: str) -> Response:
@@ -164,6 +180,13 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         """Delete runs that ended long ago."""
         count = await runtime.runs.prune(**dict(await parsed_body(request, Prune)))
         return JsonResponse(Pruned(runs=count))
+
+
+def _for(caller: Caller, shown: Run | RunEnded) -> Run | RunEnded:
+    """A traceback, like a log line, is for operators."""
+    if caller.is_operator or shown.error is None:
+        return shown
+    return shown.model_copy(update={"error": shown.error.for_client})
 
 
 def accepted(run: Run) -> Response:

@@ -2,11 +2,13 @@
 
 from fastapi import APIRouter, Request, Response
 
+from outlast.core.callers import Caller
+from outlast.core.ids import new_id
 from outlast.core.runs import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.runtime.sessions import Conversation
-from outlast.server.bodies import Strict, takes
+from outlast.server.bodies import Calling, Strict, takes
 from outlast.store.paging import PAGE
 from outlast.store.sessions import Session
 
@@ -19,19 +21,20 @@ class SessionFork(Strict):
 
 
 def router(runtime: Runtime) -> APIRouter:
-    routes = APIRouter(prefix="/api/sessions", tags=["sessions"])
+    routes, sessions = APIRouter(prefix="/api/sessions", tags=["sessions"]), runtime.sessions
 
     @routes.get("", response_model=Page[Session])
     async def list_sessions(
-        agent: str | None = None, cursor: str | None = None, limit: int = PAGE
+        caller: Calling, agent: str | None = None, cursor: str | None = None, limit: int = PAGE
     ) -> Response:
         """Sessions, the most recently active first."""
-        return JsonResponse(await runtime.sessions.list(agent=agent, cursor=cursor, limit=limit))
+        page = await sessions.list(agent=agent, prefix=caller.prefix, cursor=cursor, limit=limit)
+        return JsonResponse(page.model_copy(update={"data": [_for(caller, s) for s in page.data]}))
 
     @routes.get("/{agent}/{id:path}", response_model=Conversation)
-    async def get_session(agent: str, id: str, at: str | None = None) -> Response:
+    async def get_session(caller: Calling, agent: str, id: str, at: str | None = None) -> Response:
         """Its state and its current branch, or the branch that ends in the message `at`."""
-        return JsonResponse(await runtime.sessions.get(agent, id, at=at))
+        return JsonResponse(_for(caller, await sessions.get(agent, caller.prefix + id, at=at)))
 
     @routes.post(
         "/{agent}/{id:path}/fork",
@@ -39,14 +42,21 @@ def router(runtime: Runtime) -> APIRouter:
         response_model=Session,
         openapi_extra=takes(SessionFork),
     )
-    async def fork_session(agent: str, id: str, request: Request) -> Response:
+    async def fork_session(caller: Calling, agent: str, id: str, request: Request) -> Response:
         """Copy a branch, the files and the state to a new session."""
-        options = dict(await parsed_body(request, SessionFork))
-        return JsonResponse(await runtime.sessions.fork(agent, id, **options), 201)
+        asked = await parsed_body(request, SessionFork)
+        to = caller.prefix + (asked.to or new_id("chat"))
+        return JsonResponse(
+            _for(caller, await sessions.fork(agent, caller.prefix + id, at=asked.at, to=to)), 201
+        )
 
     @routes.delete("/{agent}/{id:path}", response_model=Session)
-    async def delete_session(agent: str, id: str) -> Response:
+    async def delete_session(caller: Calling, agent: str, id: str) -> Response:
         """Delete it with its files, its state and its runs."""
-        return JsonResponse(await runtime.sessions.delete(agent, id))
+        return JsonResponse(_for(caller, await sessions.delete(agent, caller.prefix + id)))
 
     return routes
+
+
+def _for(caller: Caller, session: Session) -> Session:
+    return session.model_copy(update={"id": session.id.removeprefix(caller.prefix)})

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
+from outlast.core.callers import Caller
 from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
 from outlast.core.runs import Page, Wait, WaitKind, WaitStatus
 from outlast.protocols.http import JsonResponse, json_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import User, takes
+from outlast.server.bodies import Calling, takes
 from outlast.store.paging import PAGE
 
 
@@ -30,29 +32,50 @@ class HookReceipt(Record):
 def router(runtime: Runtime) -> APIRouter:
     routes = APIRouter(prefix="/api", tags=["waits"])
 
+    async def own_wait(caller: Caller, wait_id: str) -> Wait:
+        wait = await runtime.waits.get(wait_id)
+        try:
+            await runtime.door.require_own(caller, wait.run_id)
+        except OutlastError as error:
+            missing = OutlastError("wait_not_found", f"There is no wait {wait_id!r}.")
+            raise (missing if error.code == "run_not_found" else error) from None
+        return wait
+
     @routes.get("/waits", response_model=Page[Wait])
-    async def list_waits(filters: Annotated[WaitFilters, Query()]) -> Response:
+    async def list_waits(filters: Annotated[WaitFilters, Query()], caller: Calling) -> Response:
         """Waits, the newest first. `run_id` includes that run's children."""
+        if not caller.is_operator and not filters.run_id:
+            raise OutlastError(
+                "forbidden", "A chat key lists only the waits of a run. Give run_id."
+            )
+        await runtime.door.require_own(caller, filters.run_id or "")
         others = filters.model_dump(exclude={"kind"})
         return JsonResponse(await runtime.waits.list(kinds=filters.kind, **others))
 
     @routes.get("/waits/{wait_id}", response_model=Wait)
-    async def get_wait(wait_id: str) -> Response:
-        return JsonResponse(await runtime.waits.get(wait_id))
+    async def get_wait(wait_id: str, caller: Calling) -> Response:
+        return JsonResponse(await own_wait(caller, wait_id))
 
     @routes.post("/waits/{wait_id}/answer", response_model=Wait, openapi_extra=takes())
-    async def answer_wait(wait_id: str, request: Request, user: User) -> Response:
+    async def answer_wait(wait_id: str, request: Request, caller: Calling) -> Response:
         """The first valid answer wins. An invalid one leaves the wait open."""
-        return JsonResponse(await runtime.waits.answer(wait_id, await json_body(request), by=user))
+        caller.require_may_answer(await own_wait(caller, wait_id))
+        return JsonResponse(
+            await runtime.waits.answer(wait_id, await json_body(request), by=caller.name)
+        )
 
     @routes.post("/hooks/{token:path}/resume", response_model=HookReceipt, openapi_extra=takes())
     async def resume_hook(
-        token: str, request: Request, user: User, expires: int = 0, signature: str | None = None
+        token: str,
+        request: Request,
+        caller: Calling,
+        expires: int = 0,
+        signature: str | None = None,
     ) -> Response:
         """The body is the value. If no run waits for it yet, it is kept."""
-        if signature is not None:
-            runtime.platform.verify_link(["hook", token], expires, signature)
-        sender = user if signature is None else "signed URL"
+        if signature is not None or not caller.is_operator:
+            runtime.platform.verify_link(["hook", token], expires, signature or "")
+        sender = caller.name if signature is None else "signed URL"
         wait = await runtime.waits.resume_hook(token, await json_body(request), by=sender)
         return JsonResponse(HookReceipt(status="delivered" if wait else "kept"))
 

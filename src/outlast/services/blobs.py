@@ -50,11 +50,13 @@ class Blobs:
 
         try:
             with _failures():
-                await obstore.put_async(self._store, _path(blob_id), watched(), max_concurrency=2)
+                await obstore.put_async(
+                    self._store, blob_path(blob_id), watched(), max_concurrency=2
+                )
                 if (
                     self._folder
                 ):  # Before a row names them, the bytes must be able to outlast a power cut.
-                    file = self._folder / _path(blob_id)
+                    file = self._folder / blob_path(blob_id)
                     for path in (file, file.parent, self._folder):
                         await asyncio.to_thread(flush_to_disk, path)
         except Exception as error:
@@ -63,7 +65,7 @@ class Blobs:
     async def open(self, blob_id: str) -> AsyncIterator[bytes] | None:
         with _failures():
             try:
-                found = await obstore.get_async(self._store, _path(blob_id))
+                found = await obstore.get_async(self._store, blob_path(blob_id))
             except FileNotFoundError:
                 return None
 
@@ -77,11 +79,13 @@ class Blobs:
     async def discard(self, blob_id: str) -> None:
         """Nothing names these bytes any more, so failing to delete them only wastes space."""
         try:
-            await obstore.delete_async(self._store, _path(blob_id))
+            await obstore.delete_async(self._store, blob_path(blob_id))
         except FileNotFoundError:
             return
         except (BaseError, OSError) as error:
-            logging.getLogger("outlast").warning("%s was not deleted: %s", _path(blob_id), error)
+            logging.getLogger("outlast").warning(
+                "%s was not deleted: %s", blob_path(blob_id), error
+            )
 
 
 def _s3(environment: Environment, bucket: str, prefix: str) -> S3Store:
@@ -105,7 +109,7 @@ def _s3(environment: Environment, bucket: str, prefix: str) -> S3Store:
     )
 
 
-def _path(blob_id: str) -> str:
+def blob_path(blob_id: str) -> str:
     return f"{blob_id[-2:]}/{blob_id}"
 
 

@@ -49,7 +49,12 @@ def create_app_engine(environment: Environment) -> AsyncEngine:
         engine = create_async_engine(url, connect_args={"timeout": 30})
         tune_sqlite(engine.sync_engine)
         return engine
-    engine = create_async_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+    engine = create_async_engine(
+        url.set(drivername="postgresql+psycopg"),
+        pool_pre_ping=True,
+        pool_size=environment.pool_size,
+        max_overflow=0,
+    )
     if not own:
         sa.event.listen(engine.sync_engine, "connect", _enter_schema, insert=True)
     return engine

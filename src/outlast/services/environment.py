@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from outlast.core.codec import MAX_DEPTH
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError, explain
 
@@ -92,6 +93,14 @@ class Environment(BaseSettings):
     concurrency: int = Field(200, alias="OUTLAST_CONCURRENCY", gt=0)
     grace: Seconds = Field(5, alias="OUTLAST_GRACE")
     lease: Seconds = Field(30, alias="OUTLAST_LEASE")
+    pool_size: int = Field(10, alias="OUTLAST_POOL_SIZE", ge=2)
+    max_backlog: int = Field(10_000, alias="OUTLAST_MAX_BACKLOG", gt=0)
+    max_body: ByteSize = Field(ByteSize(20 * 2**20), alias="OUTLAST_MAX_BODY", gt=0)
+    max_upload: ByteSize = Field(ByteSize(20 * 2**30), alias="OUTLAST_MAX_UPLOAD", gt=0)
+    max_depth: int = Field(MAX_DEPTH, alias="OUTLAST_MAX_DEPTH", gt=0, le=MAX_DEPTH)
+    max_messages: int = Field(10_000, alias="OUTLAST_MAX_MESSAGES", gt=0)
+    rate_limit: int = Field(6_000, alias="OUTLAST_RATE_LIMIT", gt=0)
+    otlp_endpoint: HttpUrl | None = Field(None, alias="OTEL_EXPORTER_OTLP_ENDPOINT")
 
     @classmethod
     def of(cls, workspace: Path, **overrides: str) -> Self:

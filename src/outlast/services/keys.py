@@ -10,20 +10,23 @@ from outlast.core.errors import OutlastError
 from outlast.services.environment import Environment
 
 
-class Keys:
+class Keyring:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._file = environment.data_dir / "secret.key"
 
-    def all(self) -> list[bytes]:
-        """Read afresh each time, because another process may have rotated them."""
-        given, old = self._environment.secret_key, self._environment.old_secret_keys
-        if not given and not self._environment.database.startswith("sqlite"):
+    def require_given(self) -> None:
+        if not self._environment.secret_key and not self._environment.database.startswith("sqlite"):
             raise OutlastError(
                 "configuration_invalid",
                 "Set OUTLAST_SECRET_KEY to the same long random text on every worker. On Postgres "
                 "it cannot be generated.",
             )
+
+    def all(self) -> list[bytes]:
+        """Read afresh each time, because another process may have rotated them."""
+        self.require_given()
+        given, old = self._environment.secret_key, self._environment.old_secret_keys
         if not given and not self._file.exists():
             self._add(only_if_first=True)
         texts = [given.get_secret_value()] if given else []

@@ -15,7 +15,7 @@ from outlast.services.client import ClientConfig
 from outlast.services.conventions import config_model
 from outlast.services.environment import Environment
 from outlast.services.handshake import Handshake
-from outlast.services.keys import Keys
+from outlast.services.keys import Keyring
 from outlast.services.project import Project
 from outlast.services.providers import Bindings, Bound
 from outlast.services.remote import Remote
@@ -41,8 +41,10 @@ class Platform:
         """Set inside a runtime. Elsewhere, runs are reached over HTTP."""
         self.app_engine: AsyncEngine | None = None
         """The author's database, once it has been used."""
-        self.store = Database(environment.database, patience=max(environment.lease / 2, 2))
-        self.keys = Keys(environment)
+        self.store = Database(
+            environment.database, patience=max(environment.lease / 2, 2), pool=environment.pool_size
+        )
+        self.keys = Keyring(environment)
         self.links = Links(environment.url, self.keys.all)
         self.bindings = Bindings(root)
         self.remote = Remote(environment)
@@ -92,7 +94,7 @@ class Platform:
 
     def nudge(self) -> None:
         if self.engine:
-            self.engine.site.nudge.set()
+            self.engine.site.announce()
 
     @cached_property
     def blobs(self) -> "Blobs":

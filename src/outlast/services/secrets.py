@@ -18,7 +18,7 @@ from outlast.core.secrets import Secret
 from outlast.engine import logs
 from outlast.services.member import Member, checked_keys, operation
 from outlast.services.platform import Platform
-from outlast.store import secrets
+from outlast.store import audit, secrets
 from outlast.store.database import Tx, lock
 from outlast.store.secrets import Sealed
 
@@ -63,6 +63,7 @@ class Secrets(Member):
             if strange := secrets.not_under(tx, vault.key_ids):
                 raise _wrong_key(strange[0])  # Or the store would need two keys from now on.
             secrets.put(tx, sealed := vault.seal(owner, name, plain, now))
+            audit.record(tx, "secret.set", audit.owned(owner, name))
             return sealed
 
         return _info(await self._store.write(put))
@@ -100,6 +101,7 @@ async def rotate_key(platform: Platform) -> int:
         stale = secrets.not_under(tx, vault.key_ids[:1])
         for old in stale:
             secrets.put(tx, vault.seal(old.owner, old.name, vault.open(old), old.updated_at))
+        audit.record(tx, "secret.rotated", f"{len(stale)} secrets")
         return len(stale)
 
     return await platform.store.write(rotate)

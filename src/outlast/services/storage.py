@@ -7,6 +7,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import ByteSize
+
 from outlast.core.codec import Codec, dumps
 from outlast.core.durations import Duration
 from outlast.core.errors import OutlastError, UsageError
@@ -21,7 +23,6 @@ from outlast.store.objects import Shelf, StoredObject
 from outlast.store.paging import PAGE
 from outlast.store.versions import WORKSPACE
 
-MAX_OBJECT_BYTES = 20 * 2**30
 MAX_WHOLE_BYTES = 256 * 2**20
 MAX_KEY_BYTES = 1_024
 MAX_METADATA_BYTES = 8 * 2**10
@@ -178,7 +179,7 @@ class Bucket(Member):
     ) -> StoredObject:
         shelf, blobs, blob_id = self._shelf, self._platform.blobs, new_id("blob")
         described = _described(_checked_key(key), content_type, metadata or {})
-        meter = _Meter()
+        meter = _Meter(self._platform.environment.max_upload)
         await blobs.write(blob_id, meter.measure(chunks))
         measured = {"size": meter.size, "sha256": meter.hash.hexdigest(), "updated_at": self._now}
         stored = StoredObject.model_validate(described | measured)
@@ -188,7 +189,8 @@ class Bucket(Member):
 
 
 class _Meter:
-    def __init__(self) -> None:
+    def __init__(self, limit: ByteSize) -> None:
+        self._limit = limit
         self.size = 0
         self.hash = hashlib.sha256()
 
@@ -204,8 +206,8 @@ class _Meter:
         if not isinstance(chunk, bytes | bytearray | memoryview):
             raise UsageError("upload_stream takes chunks of bytes. Open a file with 'rb'.")
         self.size += len(chunk)
-        if self.size > MAX_OBJECT_BYTES:
-            problem = f"An object may have {MAX_OBJECT_BYTES // 2**30} GiB at most."
+        if self.size > self._limit:
+            problem = f"An object may have {self._limit.human_readable()} at most."
             raise OutlastError("value_too_large", problem)
         self.hash.update(chunk)
         return bytes(chunk)

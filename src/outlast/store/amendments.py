@@ -10,7 +10,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import wait_id
 from outlast.core.journal import Entry
 from outlast.core.runs import FOR_PEOPLE, Run
-from outlast.store import journal, lanes, runs, tables
+from outlast.store import audit, journal, lanes, runs, tables
 from outlast.store.database import Tx, lock
 
 PRUNE_BATCH = 200
@@ -62,12 +62,14 @@ def revive(
     queued = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
     cleared = dict.fromkeys(("error", "ended_at"))
     tx.execute(tables.runs.update().where(tables.runs.c.id == failed.id).values(queued | cleared))
+    audit.record(tx, "run.retried", failed.name, failed.id)
     return runs.get(tx, failed.id)
 
 
 def fork(tx: Tx, new: runs.NewRun, entries: Sequence[Entry], now: datetime) -> Run:
     run = runs.admit(tx, new, now)
     journal.append(tx, run.id, 0, entries)
+    audit.record(tx, "run.forked", run.name, run.id)
     return run
 
 

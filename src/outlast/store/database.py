@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from outlast.core.callers import actor
 from outlast.core.errors import OutlastError
 from outlast.store.columns import Moment
 
@@ -20,7 +21,13 @@ T = TypeVar("T")
 
 Tx = sa.Connection
 
-THREADS = 5
+CONNECTING: dict[str, Any] = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "tcp_user_timeout": 30_000,
+}
+"""Without the last two, a server that vanishes would be waited on for many minutes."""
+
 _OUR_FAULTS = (sa.exc.IntegrityError, sa.exc.DataError)
 _DEADLOCK = "40P01"
 _LOCK_SPACE = 0x6F75746C
@@ -29,35 +36,40 @@ _LOCKS = 1024
 
 
 class Database:
-    def __init__(self, url: str, *, patience: float = 30) -> None:
+    def __init__(self, url: str, *, patience: float = 30, pool: int = 10) -> None:
         """`patience` is the seconds for which Postgres lets a silent transaction hold its locks."""
-        self.engine = create_engine(url, patience)
+        self.engine = create_engine(url, patience, pool)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
-        self._readers = ThreadPoolExecutor(THREADS, "outlast-read")
+        self._readers = ThreadPoolExecutor(pool // 2, "outlast-read")
         # SQLite has one writer. Queueing for a thread is fairer than polling for its lock.
-        self._writers = ThreadPoolExecutor(1 if self.is_sqlite else THREADS, "outlast-write")
+        self._writers = ThreadPoolExecutor(1 if self.is_sqlite else pool // 2, "outlast-write")
 
     async def read(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), write=False)
+        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), None)
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
     async def write(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), write=True)
+        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), actor.get())
         return await asyncio.get_running_loop().run_in_executor(self._writers, work)
+
+    def read_blocking(self, query: Callable[[Tx], T]) -> T:
+        """For a thread that has no event loop."""
+        return self._readers.submit(self._transact, query, None).result()
 
     async def close(self) -> None:
         for threads in (self._readers, self._writers):
             await asyncio.to_thread(threads.shutdown)
         self.engine.dispose()
 
-    def _transact(self, query: Callable[[Tx], T], *, write: bool) -> T:
+    def _transact(self, query: Callable[[Tx], T], writer: str | None) -> T:
         while True:
             try:
                 with self.engine.connect() as tx:
+                    tx.info["actor"], write = writer, writer is not None
                     if self.is_sqlite:
                         tx.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                     result = query(tx)
@@ -74,14 +86,14 @@ class Database:
                     raise OutlastError("database_unavailable", problem) from None
 
 
-def create_engine(url: str, patience: float) -> sa.Engine:
+def create_engine(url: str, patience: float, pool: int) -> sa.Engine:
     parsed = parsed_url(url)
-    options: dict[str, Any] = {"pool_size": 2 * THREADS, "hide_parameters": True}
+    options: dict[str, Any] = {"pool_size": pool, "max_overflow": 0, "hide_parameters": True}
     if parsed.drivername != "sqlite":
         engine = sa.create_engine(
             parsed.set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
-            connect_args={"connect_timeout": 10},
+            connect_args=CONNECTING,
             **options,
         )
 

@@ -11,6 +11,7 @@ from secrets import token_hex
 
 import sqlalchemy as sa
 
+from outlast.core.codec import Json
 from outlast.store.database import Tx, database_time, insert
 from outlast.store.runs import unfinished, wake_blocked
 from outlast.store.tables import leases, runs, workers
@@ -91,10 +92,10 @@ def claim(tx: Tx, worker_id: str, run_ids: list[str], now: datetime) -> list[Cla
     return sorted(claims, key=lambda c: run_ids.index(c.run_id))
 
 
-def heartbeat(tx: Tx, worker_id: str, programs: list[str]) -> list[Peer]:
+def heartbeat(tx: Tx, worker_id: str, programs: list[str], about: Json) -> list[Peer]:
     """Say that this worker lives, and learn of the others."""
     now = database_time(tx)
-    alive = {"programs": programs, "seen_at": now}
+    alive = {"programs": programs, "seen_at": now, "about": about}
     row = insert(tx, workers).values(id=worker_id, **alive)
     tx.execute(row.on_conflict_do_update(index_elements=["id"], set_=alive))
     others = tx.execute(workers.select().where(workers.c.id != worker_id))

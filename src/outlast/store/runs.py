@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.runs import UNFINISHED, Page, Run, RunKind
-from outlast.store import lanes
+from outlast.store import audit, lanes
 from outlast.store.database import Tx, lock
 from outlast.store.paging import matching, page
 from outlast.store.tables import leases, runs
@@ -35,16 +35,21 @@ class NewRun:
     session_id: str | None = None
     parent_id: str | None = None
     forked_from: str | None = None
+    key_id: str | None = None
     lane: str | None = None
     seed: str = field(default_factory=lambda: token_hex(16))
     epoch: datetime | None = None
 
 
-def admit(tx: Tx, new: NewRun, now: datetime) -> Run:
+def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run:
     """Queue a run. Asking again for the same id and request gives the run that is there."""
     lock(tx, [new.id, *lanes.keys(new.kind, new.parent_id, new.lane)])
     if earlier := repeated(tx, new.id, new.request):
         return earlier
+    queued = sa.select(runs.c.number).where(runs.c.status == "queued")
+    if backlog and tx.scalar(queued.offset(backlog - 1).limit(1)):
+        problem = f"{backlog:,} runs are queued already. Try again soon, or add workers."
+        raise OutlastError("backlog_full", problem, retry_after=5)
     if new.parent_id and get(tx, new.parent_id, for_update=True).finished:
         raise OutlastError("run_state_conflict", f"The run {new.parent_id} has already ended.")
     behind = lanes.enter(tx, new.kind, new.name, new.parent_id, new.lane)
@@ -176,6 +181,7 @@ def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
         raise OutlastError("run_state_conflict", f"The run {run_id} has already {run.status}.")
     if row_of(tx, run_id)["cancelled_at"] is None:
         cancel_family(tx, run_id, now)
+        audit.record(tx, "run.cancelled", run.name, run_id)
     return get(tx, run_id)
 
 

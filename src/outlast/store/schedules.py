@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule, next_tick
-from outlast.store import runs
+from outlast.store import audit, runs
 from outlast.store.database import Tx, insert
 from outlast.store.runs import NewRun
 from outlast.store.tables import schedules
@@ -56,6 +56,7 @@ def set_paused(tx: Tx, name: str, paused: bool, now: datetime) -> Schedule:
         tx.execute(
             this.values(paused=paused, next_at=next_tick(schedule.cron, schedule.timezone, now))
         )
+        audit.record(tx, "schedule.paused" if paused else "schedule.resumed", schedule.name)
     return get(tx, name)
 
 

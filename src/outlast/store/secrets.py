@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from outlast.store import audit
 from outlast.store.database import Tx, insert
 from outlast.store.tables import secrets
 
@@ -38,4 +39,6 @@ def put(tx: Tx, sealed: Sealed) -> None:
 
 def remove(tx: Tx, owner: str, name: str) -> bool:
     this = secrets.delete().where(secrets.c.owner == owner, secrets.c.name == name)
-    return tx.execute(this).rowcount > 0
+    if existed := tx.execute(this).rowcount > 0:
+        audit.record(tx, "secret.removed", audit.owned(owner, name))
+    return existed

@@ -10,7 +10,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Page
-from outlast.store import lanes, ledger, runs, states, tables
+from outlast.store import audit, lanes, ledger, runs, states, tables
 from outlast.store.database import Tx, lock
 from outlast.store.paging import page
 from outlast.store.tables import messages, sessions
@@ -28,8 +28,9 @@ class Session(Record):
     """The start of its first message. Only a list has it."""
 
 
-def search(tx: Tx, agent: str | None, cursor: str | None, limit: int) -> Page[Session]:
+def search(tx: Tx, agent: str | None, prefix: str, cursor: str | None, limit: int) -> Page[Session]:
     rows = _WITH_HEAD if agent is None else _WITH_HEAD.where(sessions.c.agent == agent)
+    rows = rows.where(sa.func.substr(sessions.c.id, 1, len(prefix)) == prefix)
 
     def titled(row: sa.RowMapping) -> Session:
         own = (messages.c.agent == row["agent"]) & (messages.c.session_id == row["id"])
@@ -104,6 +105,7 @@ def delete(tx: Tx, session: Session) -> None:
     tx.execute(messages.delete().where(messages.c.agent == agent, messages.c.session_id == id))
     tx.execute(tables.states.delete().where(states.row(agent, areas.of_session(id))))
     tx.execute(sessions.delete().where(_row(agent, id)))
+    audit.record(tx, "session.deleted", audit.owned(agent, id))
 
 
 def _row(agent: str, id: str) -> sa.ColumnElement[bool]:

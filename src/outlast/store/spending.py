@@ -22,7 +22,10 @@ class Spent:
 
 def lineage(tx: Tx, run_id: str) -> list[Run]:
     """A run and its ancestors, the root last. Their inputs and outputs are left out."""
-    line, shown = [], ("id", "kind", "name", "status", "parent_id", "created_at", "started_at")
+    line, shown = (
+        [],
+        ("id", "kind", "name", "status", "parent_id", "key_id", "created_at", "started_at"),
+    )
     next_id: str | None = run_id
     while next_id:
         line.append(Run(input=None, **runs.row_of(tx, next_id, only=shown)))

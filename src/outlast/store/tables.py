@@ -55,6 +55,7 @@ runs = Table(
     Column("cost", JsonText),
     # The model calls that an agent's run has claimed from its budget.
     Column("turns", Integer),
+    Column("key_id", Label),
     Index("outlast_runs_by_wake", "wake_at"),
     Index("outlast_runs_by_status", "status", "number"),
     Index("outlast_runs_by_name", "name", "number"),
@@ -62,6 +63,7 @@ runs = Table(
     Index("outlast_runs_by_lane", "lane", "ended_at", "number"),
     Index("outlast_runs_by_parent", "parent_id"),
     Index("outlast_runs_by_request", "request"),
+    Index("outlast_runs_by_key", "key_id", "number"),
     Index("outlast_runs_by_creation", "created_at"),
 )
 
@@ -193,6 +195,7 @@ workers = Table(
     Column("id", Label, primary_key=True),
     Column("programs", JsonText, nullable=False),
     Column("seen_at", Moment, nullable=False),
+    Column("about", JsonText),
 )
 
 versions = Table(
@@ -233,4 +236,37 @@ objects = Table(
     Column("metadata", JsonText, nullable=False),
     Column("sha256", Label, nullable=False),
     Column("updated_at", Moment, nullable=False),
+)
+
+keys = Table(
+    "outlast_keys",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("name", Label, nullable=False),
+    Column("hash", Label, nullable=False, unique=True),
+    Column("scope", Label, nullable=False),
+    Column("agents", JsonText, nullable=False),
+    Column("may_approve", Boolean, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("revoked_at", Moment),
+)
+
+sign_ins = Table(
+    "outlast_sign_ins",
+    metadata,
+    Column("hash", Label, primary_key=True),
+    Column("key_id", Label, nullable=False),
+    Column("expires_at", Moment, nullable=False),
+)
+
+# It outlives the runs that it names, so `run_id` is no foreign key.
+audit = Table(
+    "outlast_audit",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("actor", Label, nullable=False),
+    Column("action", Label, nullable=False),
+    Column("subject", Label, nullable=False),
+    Column("run_id", Label),
 )

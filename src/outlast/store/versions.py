@@ -12,6 +12,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from outlast.core.codec import Json, Record
+from outlast.store import audit
 from outlast.store.database import Tx, lock
 from outlast.store.tables import versions
 
@@ -92,7 +93,15 @@ def add(
 
 
 def make_current(tx: Tx, address: Address, version: Version, now: datetime) -> Version:
-    withdraw(tx, address)
+    guard(tx, address)
+    if (present := get(tx, address)) is None or present.version != version.version:
+        _audit(
+            tx,
+            address,
+            "published" if address.space == "prompts" else "set",
+            f", version {version.version}",
+        )
+    tx.execute(versions.update().where(address.rows, versions.c.current).values(current=False))
     # Going back disowns the later versions, so that no other rollback returns to them.
     later = versions.update().where(address.rows, versions.c.version > version.version)
     tx.execute(later.values(published_at=None))
@@ -106,7 +115,15 @@ def withdraw(tx: Tx, address: Address) -> bool:
     """Leave a key with no current version, and say whether it had one."""
     guard(tx, address)
     unmark = versions.update().where(address.rows, versions.c.current).values(current=False)
-    return tx.execute(unmark).rowcount > 0
+    if had_one := tx.execute(unmark).rowcount > 0:
+        _audit(tx, address, "unset")
+    return had_one
+
+
+def _audit(tx: Tx, address: Address, verb: str, detail: str = "") -> None:
+    if address.space != "declared":
+        subject = audit.owned(address.owner, address.key) + detail
+        audit.record(tx, f"{address.space.removesuffix('s')}.{verb}", subject)
 
 
 def previous(tx: Tx, address: Address) -> Version | None:

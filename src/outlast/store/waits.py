@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.runs import FOR_PEOPLE, Page, Run, Wait, WaitKind, WaitStatus
-from outlast.store import lanes, runs
+from outlast.store import audit, lanes, runs
 from outlast.store.database import Tx, insert, lock
 from outlast.store.paging import PAGE, matching, page
 from outlast.store.tables import waits
@@ -119,7 +119,10 @@ def answer(
     values = {"answer": value, "answered_by": by, "reason": reason, "token": token or wait.token}
     if not close(tx, waits.c.id == wait.id, "answered", now, **values):
         require_open(get(tx, wait.id), now)
-    return get(tx, wait.id)
+    closed = get(tx, wait.id)
+    if wait.kind != "hook":  # Those come from programs, and in any number.
+        audit.record(tx, f"wait.{closed.verdict}", wait.title, wait.run_id)
+    return closed
 
 
 def close(

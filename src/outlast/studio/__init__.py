@@ -5,22 +5,26 @@ from pathlib import Path
 from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
-from outlast.runtime.runtime import Runtime
+from outlast.runtime.runtime import Runtime as Runtime
 from outlast.studio import (
     agents,
     config,
     inbox,
+    oversight,
     overview,
     playground,
     prompts,
     runs,
     schedules,
     secrets,
+    signing_in,
     starting,
     storage,
 )
 
 _SECTIONS = (
+    signing_in,
+    oversight,
     overview,
     runs,
     inbox,
@@ -35,8 +39,7 @@ _SECTIONS = (
 )
 
 
-def install(app: FastAPI, runtime: Runtime) -> None:
-    app.state.runtime = runtime
+def install(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for section in _SECTIONS:
         app.include_router(section.routes, include_in_schema=False)

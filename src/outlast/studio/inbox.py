@@ -36,16 +36,8 @@ def cards(waits: Sequence[Wait]) -> list[Card]:
 
 
 def verdict(wait: Wait) -> str:
-    if wait.status == "answered" and wait.kind == "approval":
-        edited = wait.answer["payload"] not in (None, wait.payload)
-        return (
-            ("edited and approved" if edited else "approved")
-            if wait.answer["approved"]
-            else "rejected"
-        )
-    if wait.status == "answered" and wait.kind == "confirmation":
-        return "confirmed" if wait.answer["confirmed"] else "declined"
-    return wait.status
+    is_edited = wait.verdict == "approved" and wait.answer["payload"] not in (None, wait.payload)
+    return "edited and approved" if is_edited else wait.verdict
 
 
 def _fields(wait: Wait) -> list[Field]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from secrets import token_urlsafe
 from typing import Annotated, Any
-from urllib.parse import parse_qsl, quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -46,8 +46,11 @@ class Visit:
 
     @property
     def user(self) -> str:
-        """Who the visitor says that they are."""
-        return unquote(self.request.cookies.get("outlast_user", ""))[:200].strip() or "studio"
+        return str(self.request.state.caller.name)
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.request.app.state.has_keys)
 
     @property
     def when(self) -> Clockface:

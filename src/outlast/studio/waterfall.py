@@ -45,7 +45,7 @@ def with_running(rows: list[StepRow], events: Iterable[Event]) -> list[StepRow]:
         StepRow(
             position=n,
             id=e.step_id,
-            kind="turn" if e.name == "turn" else "step",
+            kind=e.kind,
             name=e.name,
             started_at=e.at,
         )

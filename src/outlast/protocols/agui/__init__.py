@@ -3,8 +3,9 @@
 from fastapi import APIRouter, Request, Response
 
 from outlast.core.errors import OutlastError
-from outlast.protocols.chatting import RUN_HEADER, require_agent
-from outlast.protocols.http import event_stream, parsed_body
+from outlast.protocols.chatting import RUN_HEADER, chat_body, require_agent
+from outlast.protocols.http import caller_of, event_stream
+from outlast.protocols.http import parsed_body as parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.runtime.threads import Thread
 
@@ -19,10 +20,11 @@ def router(runtime: Runtime) -> APIRouter:
         # On first use, because the protocol's models are slow to build.
         from outlast.protocols.agui import interrupts, reading, writing
 
-        require_agent(runtime, name)
-        given = await parsed_body(request, reading.Input)
-        chat = reading.chat_request(name, given)
-        thread = Thread(runtime.chat.engine, name, given.thread_id)
+        require_agent(runtime, request, name)
+        given = await chat_body(request, reading.Input)
+        caller = caller_of(request)
+        thread = Thread(runtime.chat.engine, name, caller.prefix + given.thread_id, caller)
+        chat = reading.chat_request(thread, given)
         await interrupts.resume(thread, given.resume or [])
         try:
             reception = await runtime.chat.send(chat)

@@ -7,19 +7,20 @@ from typing import Self
 from ag_ui import core as ag
 from pydantic import model_validator
 
-from outlast.agents.records import MAX_CLIENT_TOOLS, MAX_MESSAGES, Asks
+from outlast.agents.records import MAX_CLIENT_TOOLS, Asks
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, digest
 from outlast.core.messages import Message, ToolCall
 from outlast.protocols.chatting import Content, checked_tool_name, client_tool, with_images_shown
 from outlast.runtime.chat import ChatRequest
+from outlast.runtime.threads import Thread
 
 
 class Input(ag.RunAgentInput):
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
-        if len(self.messages) > MAX_MESSAGES or len(self.tools or []) > MAX_CLIENT_TOOLS:
-            raise ValueError(f"it may have {MAX_MESSAGES:,} messages and {MAX_CLIENT_TOOLS} tools")
+        if len(self.tools or []) > MAX_CLIENT_TOOLS:
+            raise ValueError(f"it may have {MAX_CLIENT_TOOLS} tools at most")
         for tool in self.tools or []:
             checked_tool_name(tool.name)
         for message in self.messages:
@@ -28,17 +29,18 @@ class Input(ag.RunAgentInput):
         return self
 
 
-def chat_request(agent: str, given: Input) -> ChatRequest:
+def chat_request(thread: Thread, given: Input) -> ChatRequest:
     system = [m.content for m in given.messages if m.role == "system" or m.role == "developer"]
     context = [f"{item.description}:\n{item.value}" for item in given.context or []]
     tools = [
         client_tool(tool.name, tool.description, tool.parameters) for tool in given.tools or []
     ]
     request = ChatRequest(
-        agent=agent,
+        agent=thread.agent,
+        caller=thread.caller,
         messages=with_images_shown(_conversation(given)),
         asks=Asks(system="\n\n".join(system + context), tools=tools),
-        session=given.thread_id,
+        session=thread.session,
         state=given.state if isinstance(given.state, dict) else {},
         has_ids=True,
         is_resume=bool(given.resume),

@@ -7,12 +7,18 @@ from fastapi import APIRouter, Request, Response
 from outlast.core.codec import Json
 from outlast.protocols.anthropic.reading import Body
 from outlast.protocols.anthropic.writing import error_response, events, message
-from outlast.protocols.chatting import Exchange, chat_request, listed_agents, require_agent
+from outlast.protocols.chatting import (
+    Exchange,
+    chat_body,
+    chat_request,
+    listed_agents,
+    require_agent,
+)
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime import asides
 from outlast.runtime.runtime import Runtime
 
-__all__ = ["PREFIX", "error_response", "router"]
+__all__ = ["PREFIX", "error_response", "parsed_body", "router"]
 
 PREFIX = "/anthropic/v1"
 
@@ -21,18 +27,18 @@ def router(runtime: Runtime) -> APIRouter:
     routes = APIRouter(prefix=PREFIX, include_in_schema=False)
 
     @routes.get("/models")
-    async def list_models() -> Response:
-        names = listed_agents(runtime)
+    async def list_models(request: Request) -> Response:
+        names = listed_agents(runtime, request)
         ends = {"first_id": names[0] if names else None, "last_id": names[-1] if names else None}
         return JsonResponse({"data": list(map(_model, names)), "has_more": False, **ends})
 
     @routes.get("/models/{name}")
-    async def get_model(name: str) -> Response:
-        return JsonResponse(_model(require_agent(runtime, name)))
+    async def get_model(name: str, request: Request) -> Response:
+        return JsonResponse(_model(require_agent(runtime, request, name)))
 
     @routes.post("/messages")
     async def create_message(request: Request) -> Response:
-        body = await parsed_body(request, Body)
+        body = await chat_body(request, Body)
         chat = chat_request(request, body.model, body.conversation(), body.asks())
         exchange = await Exchange.begin(runtime, request, chat, live=bool(body.stream))
         if body.stream:
@@ -42,8 +48,8 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/messages/count_tokens")
     async def count_tokens(request: Request) -> Response:
-        body = await parsed_body(request, Body)
-        program = runtime.chat.program(require_agent(runtime, body.model))
+        body = await chat_body(request, Body)
+        program = runtime.chat.program(require_agent(runtime, request, body.model))
         chat = chat_request(request, body.model, body.conversation(), body.asks())
         return JsonResponse({"input_tokens": await asides.count_tokens(program, chat)})
 

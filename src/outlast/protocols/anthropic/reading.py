@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PlainValidator, StrictBool
 
-from outlast.agents.records import MAX_CLIENT_TOOLS, MAX_MESSAGES, Asks
+from outlast.agents.records import MAX_CLIENT_TOOLS, Asks
 from outlast.agents.transcript import as_json
 from outlast.core.codec import Json
 from outlast.core.messages import Message, ToolCall
@@ -97,7 +97,7 @@ class _Thinking(BaseModel):
 
 class Body(BaseModel):
     model: str
-    messages: list[_Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[_Message] = Field(min_length=1)
     system: Blocks = []
     tools: list[_Tool] | None = Field(default=None, max_length=MAX_CLIENT_TOOLS)
     tool_choice: _Choice | None = None

@@ -15,6 +15,7 @@ from outlast.runtime.replies import Ending, Piece
 
 _STOP = {"length": "max_tokens", "filtered": "refusal"}
 _ERRORS = {
+    401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",

@@ -3,13 +3,19 @@
 from fastapi import APIRouter, Request, Response
 
 from outlast.core.codec import Json
-from outlast.protocols.chatting import Exchange, chat_request, listed_agents, require_agent
+from outlast.protocols.chatting import (
+    Exchange,
+    chat_body,
+    chat_request,
+    listed_agents,
+    require_agent,
+)
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.protocols.openai.reading import Body
 from outlast.protocols.openai.writing import chunks, completion, error_response
 from outlast.runtime.runtime import Runtime
 
-__all__ = ["PREFIX", "error_response", "router"]
+__all__ = ["PREFIX", "error_response", "parsed_body", "router"]
 
 PREFIX = "/openai/v1"
 
@@ -18,16 +24,18 @@ def router(runtime: Runtime) -> APIRouter:
     routes = APIRouter(prefix=PREFIX, include_in_schema=False)
 
     @routes.get("/models")
-    async def list_models() -> Response:
-        return JsonResponse({"object": "list", "data": list(map(_model, listed_agents(runtime)))})
+    async def list_models(request: Request) -> Response:
+        return JsonResponse(
+            {"object": "list", "data": list(map(_model, listed_agents(runtime, request)))}
+        )
 
     @routes.get("/models/{name}")
-    async def get_model(name: str) -> Response:
-        return JsonResponse(_model(require_agent(runtime, name)))
+    async def get_model(name: str, request: Request) -> Response:
+        return JsonResponse(_model(require_agent(runtime, request, name)))
 
     @routes.post("/chat/completions")
     async def complete(request: Request) -> Response:
-        body = await parsed_body(request, Body)
+        body = await chat_body(request, Body)
         chat = chat_request(request, body.model, body.conversation(), body.asks())
         exchange = await Exchange.begin(runtime, request, chat, live=bool(body.stream))
         if body.stream:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PlainValidator, StrictBool
 
-from outlast.agents.records import MAX_CLIENT_TOOLS, MAX_MESSAGES, Asks
+from outlast.agents.records import MAX_CLIENT_TOOLS, Asks
 from outlast.core.codec import Json
 from outlast.core.messages import Message, ToolCall
 from outlast.core.schemas import checked_schema
@@ -72,7 +72,7 @@ class _StreamOptions(BaseModel):
 
 class Body(BaseModel):
     model: str
-    messages: list[_Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[_Message] = Field(min_length=1)
     tools: list[_Tool] | None = Field(default=None, max_length=MAX_CLIENT_TOOLS)
     tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
     response_format: _Format | None = None

@@ -1,0 +1,31 @@
+"""Throughput by the number of worker processes."""
+
+import time
+
+from benchmarks.ours import WORKSPACE
+from outlast import Runtime
+from tests.kit import eventually
+from tests.kit.processes import spawn
+
+CAP = 8
+RUNS = 320
+
+
+async def throughput(url, folder, count):
+    """Runs a second, from the start of the first to the end of the last."""
+    env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": folder, "OUTLAST_CONCURRENCY": str(CAP)}
+    async with Runtime(WORKSPACE, env=env, worker=False) as runtime:
+        workers = [spawn(WORKSPACE, env) for _ in range(count)]
+
+        async def all_there():
+            return len(await runtime.insight.workers()) == count
+
+        try:
+            await eventually(all_there)
+            began = time.perf_counter()
+            for run in [await runtime.start("waiting_on_io") for _ in range(RUNS)]:
+                await runtime.runs.result(run.id)
+            return RUNS / (time.perf_counter() - began)
+        finally:
+            for worker in workers:
+                worker.kill()

@@ -1,0 +1,91 @@
+"""`outlast serve`, `worker`, `backup` and `restore`."""
+
+import asyncio
+import logging
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from outlast.cli import serving
+from outlast.cli.output import say
+from outlast.cli.serving import LOOPBACK, Directory, Host, LogFormat, Port
+from outlast.services.environment import DEFAULT_PORT, Environment
+
+if TYPE_CHECKING:
+    from outlast.runtime.runtime import Runtime
+
+log = logging.getLogger("outlast")
+
+
+def serve(
+    directory: Directory = Path(),
+    host: Host = LOOPBACK,
+    port: Port = DEFAULT_PORT,
+    worker: Annotated[bool, typer.Option(help="Also drive runs.")] = True,
+    log_format: LogFormat = "json",
+) -> None:
+    """Serve a workspace to those who have a key."""
+    serving.log_as(log_format)
+    with serving.listening(host, port) as listener:
+        asyncio.run(_run(directory, listener, worker))
+
+
+def worker(directory: Directory = Path(), log_format: LogFormat = "json") -> None:
+    """Drive runs, and serve nothing."""
+    serving.log_as(log_format)
+    asyncio.run(_run(directory, None, True))
+
+
+async def _run(directory: Path, listener: socket.socket | None, worker: bool) -> None:
+    from outlast.runtime.runtime import Runtime
+    from outlast.services.keys import Keyring
+
+    Keyring(Environment.of(directory)).require_given()
+    stopping = serving.stop_signal()
+    async with Runtime(
+        directory, env=serving.defaults(directory, listener), worker=worker
+    ) as runtime:
+        await _warn_of_gaps(runtime, is_serving=listener is not None)
+        if listener:
+            log.info("Serving %s at %s", runtime.directory, serving.url_of(listener))
+            await serving.serve_until(stopping, runtime, listener)
+        else:
+            log.info("Working on %s", runtime.directory)
+            await stopping.wait()
+    log.info("Stopped.")
+
+
+async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
+    from outlast.services.conventions import MIGRATIONS
+    from outlast.services.migrations import Migrations
+
+    settings = runtime.platform.environment
+    if is_serving and all(key.revoked_at for key in await runtime.keys.list()):
+        log.warning(
+            "There is no key yet. In the workspace, run: outlast keys create admin --scope operator"
+        )
+    if not runtime.platform.store.is_sqlite and not settings.storage_url:
+        log.warning("Objects are on this machine alone. For several, set OUTLAST_STORAGE_URL.")
+    has_migrations = any(runtime.directory.glob(f"{MIGRATIONS}/*.py"))
+    if has_migrations and (await Migrations(runtime.directory, settings).status()).pending:
+        log.warning("Your own tables have pending migrations. Run: outlast db upgrade")
+    for agent, model in runtime.describe_models().items():
+        log.info("The agent '%s' is on %s", agent, model)
+
+
+def backup(file: Path, directory: Directory = Path()) -> None:
+    """Write the data folder to one archive, also while it is served."""
+    from outlast.runtime import backups
+
+    backups.backup(Environment.of(directory), file)
+    say(f"Wrote {file}. It holds the key to your secrets, so keep it safe.")
+
+
+def restore(file: Path, directory: Directory = Path()) -> None:
+    """Fill an empty data folder from a backup."""
+    from outlast.runtime import backups
+
+    backups.restore(Environment.of(directory), file)
+    say("Restored. Runs go on from then, so what they have done since will be done again.")

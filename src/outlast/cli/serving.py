@@ -1,0 +1,105 @@
+"""What the commands that run a runtime share: logging, listening, and stopping in good order."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from outlast.core.errors import OutlastError
+from outlast.services.environment import Environment
+
+if TYPE_CHECKING:
+    from outlast.runtime.runtime import Runtime
+
+LOOPBACK = "127.0.0.1"
+
+Directory = Annotated[Path, typer.Argument(help="The workspace.")]
+Host = Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every one.")]
+Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")]
+LogFormat = Literal["json", "text"]
+
+
+def log_as(format: LogFormat) -> None:
+    from outlast.engine.logs import JsonLines
+
+    handler, text = (
+        logging.StreamHandler(),
+        logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%X"),
+    )
+    handler.setFormatter(JsonLines() if format == "json" else text)
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
+    for chatty in ("alembic", "httpx2", "watchfiles"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+
+
+def listening(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2_048)
+    except OSError as error:
+        problem = f"{host}:{port} cannot be used ({error.strerror}). Choose another with --port."
+        raise OutlastError("configuration_invalid", problem) from None
+    # asyncio omits this for such a socket, and each reply's body would then wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    address, port, *_ = listener.getsockname()
+    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(address, address)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def defaults(directory: Path, listener: socket.socket | None) -> dict[str, str]:
+    """What a command assumes, unless the environment says otherwise."""
+    given = Environment.of(directory).model_fields_set
+    assumed = {"grace": "30s", **({"url": url_of(listener)} if listener else {})}
+    return {
+        f"OUTLAST_{name.upper()}": value for name, value in assumed.items() if name not in given
+    }
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by the first SIGTERM or Ctrl-C. Another Ctrl-C does not wait for steps."""
+    stopping = asyncio.Event()
+
+    def stop() -> None:
+        stopping.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    return stopping
+
+
+async def serve_until(stopping: asyncio.Event, runtime: "Runtime", listener: socket.socket) -> None:
+    """The worker stops first, so that replies which are being streamed can end."""
+    import uvicorn  # With the next it takes a second to import, which other commands are spared.
+
+    from outlast.server import create_app
+
+    class Server(uvicorn.Server):
+        @contextlib.contextmanager
+        def capture_signals(self) -> Iterator[None]:
+            yield
+
+    app = create_app(runtime)
+    server = Server(
+        uvicorn.Config(app, log_level="warning", log_config=None, timeout_graceful_shutdown=1)
+    )
+
+    async def stop() -> None:
+        await stopping.wait()
+        try:
+            await runtime.drain()
+        finally:
+            server.should_exit = True
+
+    await asyncio.gather(server.serve([listener]), stop())

@@ -1,0 +1,26 @@
+"""`runtime.keys`: who may call a server."""
+
+import builtins
+from collections.abc import Sequence
+
+from outlast.store import keys
+from outlast.store.database import Database
+from outlast.store.keys import Key, NewKey, Scope
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create(
+        self, name: str, *, scope: Scope, agents: Sequence[str] = (), may_approve: bool = False
+    ) -> NewKey:
+        """`agents` and `may_approve` are for a chat key. An operator's key may do everything."""
+        return await self._database.write(keys.create, name, scope, agents, may_approve)
+
+    async def list(self) -> builtins.list[Key]:
+        return await self._database.read(keys.every)
+
+    async def revoke(self, name: str) -> Key:
+        """By its name or id. It fails from the next request on, at every server."""
+        return await self._database.write(keys.revoke, name)

@@ -1,0 +1,85 @@
+"""Finding out who calls. A route that is not listed here is for operators alone."""
+
+import re
+from urllib.parse import quote, unquote, urlencode
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from outlast.core.callers import ANONYMOUS, Caller, actor
+from outlast.core.errors import OutlastError
+from outlast.runtime.door import COOKIE
+from outlast.runtime.runtime import Runtime
+from outlast.server.errors import response_for
+from outlast.server.guards import is_signed, request_line, route
+
+_OPEN = re.compile(r"GET /(health|ready|api/contract|static/[^/]+)|(GET|POST) /sign-in")
+_FOR_CHAT = re.compile(
+    r"""(GET|POST)\ /(openai|anthropic|agui)/v1/.+
+    | GET\ /api/runs(/[^/]+(/events)?)? | POST\ /api/runs/[^/]+/cancel
+    | GET\ /api/waits(/[^/]+)? | POST\ /api/waits/[^/]+/answer
+    | (GET|POST|DELETE)\ /api/sessions(/.+)?""",
+    re.VERBOSE,
+)
+"""Each of these routes keeps a chat key to what is its own."""
+_FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui)/.*")
+
+
+class Access:
+    def __init__(self, app: ASGIApp, runtime: Runtime, has_keys: bool) -> None:
+        self._app, self._runtime, self._has_keys = app, runtime, has_keys
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope)
+        try:
+            caller = await self._keyed(request) if self._has_keys else _self_named(request)
+        except OutlastError as error:
+            await _refusal(request, error)(scope, receive, send)
+            return
+        state = {**scope.get("state", {}), "caller": caller}
+        token = actor.set(caller.name)
+        try:
+            await self._app({**scope, "state": state}, receive, send)
+        finally:
+            actor.reset(token)
+
+    async def _keyed(self, request: Request) -> Caller:
+        line, header = request_line(request.scope), request.headers.get
+        if _OPEN.fullmatch(line) or is_signed(request.scope):
+            return ANONYMOUS
+        scheme, _, bearer = header("authorization", "").partition(" ")
+        secret = bearer.strip() if scheme.lower() == "bearer" else header("x-api-key")
+        is_own_page = (
+            request.method == "GET" or header("sec-fetch-site", "same-origin") == "same-origin"
+        )
+        caller = await self._runtime.door.admit(
+            secret, request.cookies.get(COOKIE) if is_own_page else None
+        )
+        if not caller.is_operator and not _FOR_CHAT.fullmatch(line):
+            raise OutlastError(
+                "forbidden", f"The key '{caller.name}' is for chat. This needs an operator's."
+            )
+        return caller
+
+
+def _self_named(request: Request) -> Caller:
+    is_studio = not _FOR_PROGRAMS.fullmatch(route(request.scope))
+    given = request.headers.get("x-outlast-user") or request.cookies.get("outlast_user", "")
+    return Caller.local(unquote(given)[:200].strip() or ("studio" if is_studio else "api"))
+
+
+def _refusal(request: Request, error: OutlastError) -> Response:
+    path, sign_in = route(request.scope), f"{request.scope.get('root_path', '')}/sign-in"
+    response = response_for(path, error)
+    if error.code == "unauthorized" and not _FOR_PROGRAMS.fullmatch(path):
+        response.headers["hx-redirect"] = sign_in
+        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            back = quote(path) + (
+                f"?{query}" if (query := request.scope["query_string"].decode("latin-1")) else ""
+            )
+            return RedirectResponse(f"{sign_in}?{urlencode({'back': back})}", 303)
+    return response
