@@ -2,12 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 FRONTEND := tests/kit/frontend
 
-.PHONY: dev test test-slow lint format docs bench
+.PHONY: dev test pytest test-slow lint format docs bench chaos
 
 dev: .venv/.installed
 	$(BIN)/outlast dev examples/support
 
-test: lint $(FRONTEND)/node_modules
+test: .venv/.installed $(FRONTEND)/node_modules
+	$(MAKE) --no-print-directory -j2 lint pytest
+
+# Compiled first, because the tests start hundreds of processes that may not write bytecode.
+pytest: .venv/.installed
+	$(BIN)/python -m compileall -q src tests/kit
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 test-slow: .venv/.installed
@@ -28,6 +33,9 @@ docs: .venv/.installed
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks
+
+chaos: .venv/.installed
+	$(BIN)/python -m tests.production.chaos
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

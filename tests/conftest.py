@@ -27,8 +27,14 @@ for name in [
     del os.environ[name]
 
 
+@pytest.fixture
+def postgres(_postgres):
+    yield _postgres
+    _postgres.drop_databases()
+
+
 @pytest.fixture(scope="session")
-def postgres():
+def _postgres():
     server = Postgres(find_binaries() or missing("Postgres"))
     yield server
     server.remove()

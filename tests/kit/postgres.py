@@ -22,7 +22,7 @@ class Postgres:
     def __init__(self, binaries, *, durable=False):
         self._binaries = binaries
         self._folder = Path(tempfile.mkdtemp(prefix="outlast-pg-"))
-        self._port = free_port()
+        self._port, self._made = free_port(), []
         self._fsync = "on" if durable else "off"
         if os.geteuid() == 0:  # Postgres refuses to run as root.
             shutil.chown(self._folder, "nobody")
@@ -44,7 +44,16 @@ class Postgres:
         name, server = f"d{uuid.uuid4().hex}", f"postgresql://postgres@127.0.0.1:{self._port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
+        self._made.append(name)
         return f"{server}/{name}"
+
+    def drop_databases(self):
+        """Sooner is cheaper: their files are deleted before they have reached the disk."""
+        with psycopg.connect(
+            f"postgresql://postgres@127.0.0.1:{self._port}/postgres", autocommit=True
+        ) as connection:
+            while self._made:
+                connection.execute(f"DROP DATABASE {self._made.pop()} WITH (FORCE)")
 
     def _run(self, program, *arguments):
         user = ["runuser", "-u", "nobody", "--"] if os.geteuid() == 0 else []
