@@ -13,7 +13,7 @@ test: .venv/.installed $(FRONTEND)/node_modules
 # Compiled first, because the tests start hundreds of processes that may not write bytecode.
 pytest: .venv/.installed
 	$(BIN)/python -m compileall -q src tests/kit
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 test-slow: .venv/.installed
 	$(BIN)/pytest -m slow

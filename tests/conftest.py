@@ -1,3 +1,4 @@
+import gc
 import os
 
 import httpx2
@@ -20,6 +21,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # With so many packages loaded, a full collection takes long.
 
 for name in [
     name for name in os.environ if name.startswith(("OUTLAST_", "MODEL_PROVIDER_", "AWS_", "OTEL_"))

@@ -12,7 +12,7 @@ import outlast
 from outlast import agents
 from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.services.environment import Environment
-from tests.kit import ROOT, copy_example, references, write
+from tests.kit import PYTEST, ROOT, copy_example, references, write
 from tests.kit.clients import FRONTEND, find_node
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,7 +29,7 @@ def test_the_examples_run(page, tmp_path, serve):
     tests = [name for name in files if name.startswith("tests/")]
     env = {"OUTLAST_URL": serve(shop).url} if "client.py" in files else {}
     commands = [[name] for name in ("client.py", "script.py") if name in files]
-    for command in commands or [["-m", "pytest", *tests] if tests else ["-m", "outlast", "check"]]:
+    for command in commands or [[*PYTEST, *tests] if tests else ["-m", "outlast", "check"]]:
         done = subprocess.run([sys.executable, *command], cwd=shop, env=env, capture_output=True)
         assert done.returncode == 0, (done.stdout + done.stderr).decode()
 

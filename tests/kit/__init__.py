@@ -17,6 +17,8 @@ from outlast.runtime.workspace import SYSTEM_WORKFLOWS
 from outlast.testing import call
 
 ROOT = Path(__file__).parents[2]
+PYTEST = ["-m", "pytest", "--disable-plugin-autoload", "-p", "pytest_asyncio.plugin"]
+"""As an author has it, without the slow plugins of our other packages."""
 
 
 def free_port():

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from outlast import Agent, Ok, ambient, create_client, step, tool, workflow
 from outlast.services.environment import Environment
-from outlast.services.keys import Keys
+from outlast.services.keys import Keyring
 from outlast.services.secrets import rotate_key
 from outlast.testing import TestRuntime
 from tests.kit import code, deploy, in_step, in_tool, refused
@@ -168,4 +168,4 @@ def test_keys_are_long_and_an_empty_entry_is_no_key(workspace):
         with refused("configuration_invalid", name):
             Environment.of(workspace, **{f"OUTLAST_{name}": text})
     given = {"OUTLAST_SECRET_KEY": "n" * 16, "OUTLAST_OLD_SECRET_KEYS": f"{'o' * 16}, ,"}
-    assert Keys(Environment.of(workspace, **given)).all() == [b"n" * 16, b"o" * 16]
+    assert Keyring(Environment.of(workspace, **given)).all() == [b"n" * 16, b"o" * 16]

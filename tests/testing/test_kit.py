@@ -5,7 +5,7 @@ import pytest
 
 from outlast import Agent, request_approval, workflow
 from outlast.testing import ScriptedModel, TestRuntime, replay
-from tests.kit import copy_example, deploy, launch, refused
+from tests.kit import PYTEST, copy_example, deploy, launch, refused
 from tests.kit.servers import outlast
 
 
@@ -43,6 +43,6 @@ async def test_a_file_that_is_no_history_is_named(workspace):
 def test_the_examples_and_a_new_workspace_pass_their_own_tests(name, tmp_path):
     outlast("init", "new", cwd=tmp_path) if name == "new" else copy_example(name, tmp_path)
     tested = subprocess.run(
-        [sys.executable, "-m", "pytest"], cwd=tmp_path / name, capture_output=True, text=True
+        [sys.executable, *PYTEST], cwd=tmp_path / name, capture_output=True, text=True
     )
     assert tested.returncode == 0, tested.stdout

@@ -21,20 +21,24 @@ class SessionFork(Strict):
 
 
 def router(runtime: Runtime) -> APIRouter:
-    routes, sessions = APIRouter(prefix="/api/sessions", tags=["sessions"]), runtime.sessions
+    routes = APIRouter(prefix="/api/sessions", tags=["sessions"])
 
     @routes.get("", response_model=Page[Session])
     async def list_sessions(
         caller: Calling, agent: str | None = None, cursor: str | None = None, limit: int = PAGE
     ) -> Response:
         """Sessions, the most recently active first."""
-        page = await sessions.list(agent=agent, prefix=caller.prefix, cursor=cursor, limit=limit)
+        page = await runtime.sessions.list(
+            agent=agent, prefix=caller.prefix, cursor=cursor, limit=limit
+        )
         return JsonResponse(page.model_copy(update={"data": [_for(caller, s) for s in page.data]}))
 
     @routes.get("/{agent}/{id:path}", response_model=Conversation)
     async def get_session(caller: Calling, agent: str, id: str, at: str | None = None) -> Response:
         """Its state and its current branch, or the branch that ends in the message `at`."""
-        return JsonResponse(_for(caller, await sessions.get(agent, caller.prefix + id, at=at)))
+        return JsonResponse(
+            _for(caller, await runtime.sessions.get(agent, caller.prefix + id, at=at))
+        )
 
     @routes.post(
         "/{agent}/{id:path}/fork",
@@ -47,13 +51,16 @@ def router(runtime: Runtime) -> APIRouter:
         asked = await parsed_body(request, SessionFork)
         to = caller.prefix + (asked.to or new_id("chat"))
         return JsonResponse(
-            _for(caller, await sessions.fork(agent, caller.prefix + id, at=asked.at, to=to)), 201
+            _for(
+                caller, await runtime.sessions.fork(agent, caller.prefix + id, at=asked.at, to=to)
+            ),
+            201,
         )
 
     @routes.delete("/{agent}/{id:path}", response_model=Session)
     async def delete_session(caller: Calling, agent: str, id: str) -> Response:
         """Delete it with its files, its state and its runs."""
-        return JsonResponse(_for(caller, await sessions.delete(agent, caller.prefix + id)))
+        return JsonResponse(_for(caller, await runtime.sessions.delete(agent, caller.prefix + id)))
 
     return routes
 
