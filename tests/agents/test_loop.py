@@ -218,7 +218,9 @@ async def test_twice_the_tool_calls_take_about_twice_the_storage(workspace, mode
         return f"{n:5}" * 1000
 
     async def stored_bytes(count):
-        model.script(*(call("read", n=n) for n in range(count)), "Done")
+        model.script(
+            *([call("read", n=n + i) for i in range(5)] for n in range(0, count, 5)), "Done"
+        )
         async with TestRuntime(workspace, model=model) as runtime:
             assert (await ask(runtime, read, session="s")).output == "Done"
             pages = sa.text(

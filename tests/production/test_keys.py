@@ -1,5 +1,6 @@
 """Who gets in, what a chat key reaches, and what is recorded of it."""
 
+import contextlib
 import re
 
 import httpx2
@@ -8,7 +9,7 @@ import pytest
 from fastapi import FastAPI
 from playwright.async_api import expect
 
-from outlast import Agent, Runtime, tool
+from outlast import Agent, Runtime, request_approval, step, tool, workflow
 from outlast.agents import ask_user
 from outlast.server import create_app
 from outlast.store import tables
@@ -160,6 +161,32 @@ async def test_approving_is_a_right_of_its_own_on_every_wire(live, api, key, pro
     )
     assert {resumed.status_code, answered.status_code} == {200 if may_approve else 403}
     assert (await live.runs.settle(run.id)).status == ("completed" if may_approve else "waiting")
+
+
+async def test_a_chat_key_sees_its_run_s_child_but_not_its_exceptions_and_cannot_drop_it(
+    live, api, key, provider
+):
+    @step(retries=0)
+    async def look_up() -> None:
+        raise RuntimeError("internal detail")
+
+    @workflow
+    async def review() -> None:
+        with contextlib.suppress(RuntimeError):
+            await look_up()
+        await request_approval()
+
+    await deploy(live, review, Agent(name="a", tools=[review]))
+    customer = await key("customer")
+    provider.script(calls("review"))
+    run_id = (await chat(api, customer, "Go")).headers["x-outlast-run"]
+    [child] = (await api.get(f"/api/runs?parent_id={run_id}", headers=customer)).json()["data"]
+    events = (await api.get(f"/api/runs/{child['id']}/events?follow=false", headers=customer)).text
+    assert ("step_ended" in events, "internal detail" in events) == (True, False)
+    cancels = [
+        await api.post(f"/api/runs/{id}/cancel", headers=customer) for id in (child["id"], run_id)
+    ]
+    assert [response.status_code for response in cancels] == [403, 200]
 
 
 async def test_the_audit_log_has_the_key_s_name_and_no_secret_is_stored(live, api, key, provider):

@@ -94,6 +94,18 @@ def test_a_server_without_a_worker_and_a_handover_on_sigterm(plant, database, se
     assert executed(plant) == ["pay-0", "reserve-0"]
 
 
+def test_a_reply_that_outlasts_its_server_ends_with_an_error_that_names_the_run(plant, serve):
+    server = serve(plant, "--no-worker", env={"OUTLAST_GRACE": "0.2"}, kind=Server)
+    body = {"model": "clerk", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    with (
+        operator(server, {}) as api,
+        api.stream("POST", "/openai/v1/chat/completions", json=body) as reply,
+    ):
+        server.process.terminate()
+        assert f"{reply.headers['x-outlast-run']} goes on" in reply.read().decode()
+    assert (server.process.wait(30), server.logs()[-1]["message"]) == (0, "Stopped.")
+
+
 async def test_news_crosses_processes_without_polling(plant, postgres, monkeypatch):
     for module in (engine, worker):
         monkeypatch.setattr(module, "POLL", 3_600)
@@ -154,6 +166,9 @@ def test_a_backup_that_is_taken_under_load_restores_whole(tmp_path, serve):
     copy = copy_example("support", tmp_path / "elsewhere")
     (cut := tmp_path / "cut").write_bytes(archive.read_bytes()[:-4])
     assert "was not restored" in outlast("restore", cut, cwd=copy).stderr
+    (stale := copy / ".outlast/outlast.db-wal").touch()
+    assert "outlast.db-wal" in outlast("restore", archive, cwd=copy).stderr
+    stale.unlink()
     assert outlast("restore", archive, cwd=copy).returncode == 0
     restored = serve(copy, "--no-reload")
     assert len(httpx2.get(f"{restored.url}/api/storage/b/hot").content) == 50_000

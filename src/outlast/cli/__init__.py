@@ -1,5 +1,6 @@
 """The `outlast` command."""
 
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -67,6 +68,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At the default, collecting takes a quarter of the time to start.
     try:
         app(prog_name="outlast")
     except OutlastError as error:

@@ -35,7 +35,7 @@ async def _serve(directory: Path, listener: socket.socket, reload: bool) -> None
     from outlast.runtime.runtime import Runtime
 
     async with Runtime(directory, env=serving.defaults(directory, listener), dev=True) as runtime:
-        stopping = serving.stop_signal()
+        stopping = serving.stop_signal(runtime.platform.environment.grace)
         watching = [asyncio.create_task(_watch(runtime, stopping))] if reload else []
         _banner(runtime, serving.url_of(listener))
         await asyncio.gather(serving.serve_until(stopping, runtime, listener), *watching)

@@ -36,6 +36,8 @@ def create(
         lambda keys: keys.create(name, scope=scope, agents=agent or (), may_approve=may_approve),
     )
     report(new, as_json, new["key"])
+    for unknown in (a for a in agent or () if not (workspace / "agents" / a).is_dir()):
+        typer.echo(f"Warning: this workspace has no folder agents/{unknown}.", err=True)
 
 
 @app.command("list")

@@ -1,8 +1,10 @@
 """`outlast serve`, `worker`, `backup` and `restore`."""
 
 import asyncio
+import contextlib
 import logging
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +13,7 @@ import typer
 from outlast.cli import serving
 from outlast.cli.output import say
 from outlast.cli.serving import LOOPBACK, Directory, Host, LogFormat, Port
+from outlast.core.errors import OutlastError
 from outlast.services.environment import DEFAULT_PORT, Environment
 
 if TYPE_CHECKING:
@@ -28,14 +31,24 @@ def serve(
 ) -> None:
     """Serve a workspace to those who have a key."""
     serving.log_as(log_format)
-    with serving.listening(host, port) as listener:
+    with _fatal_logged(), serving.listening(host, port) as listener:
         asyncio.run(_run(directory, listener, worker))
 
 
 def worker(directory: Directory = Path(), log_format: LogFormat = "json") -> None:
     """Drive runs, and serve nothing."""
     serving.log_as(log_format)
-    asyncio.run(_run(directory, None, True))
+    with _fatal_logged():
+        asyncio.run(_run(directory, None, True))
+
+
+@contextlib.contextmanager
+def _fatal_logged() -> Iterator[None]:
+    try:
+        yield
+    except OutlastError as error:
+        log.critical("%s", error.message)
+        raise typer.Exit(1) from None
 
 
 async def _run(directory: Path, listener: socket.socket | None, worker: bool) -> None:
@@ -43,14 +56,13 @@ async def _run(directory: Path, listener: socket.socket | None, worker: bool) ->
     from outlast.services.keys import Keyring
 
     Keyring(Environment.of(directory)).require_given()
-    stopping = serving.stop_signal()
-    async with Runtime(
-        directory, env=serving.defaults(directory, listener), worker=worker
-    ) as runtime:
+    env = serving.defaults(directory, listener)
+    stopping = serving.stop_signal(Environment.of(directory, **env).grace)
+    async with Runtime(directory, env=env, worker=worker) as runtime:
         await _warn_of_gaps(runtime, is_serving=listener is not None)
         if listener:
             log.info("Serving %s at %s", runtime.directory, serving.url_of(listener))
-            await serving.serve_until(stopping, runtime, listener)
+            await serving.serve_until(stopping, runtime, listener, is_patient=not worker)
         else:
             log.info("Working on %s", runtime.directory)
             await stopping.wait()
@@ -79,8 +91,11 @@ def backup(file: Path, directory: Directory = Path()) -> None:
     """Write the data folder to one archive, also while it is served."""
     from outlast.runtime import backups
 
-    backups.backup(Environment.of(directory), file)
-    say(f"Wrote {file}. It holds the key to your secrets, so keep it safe.")
+    backups.backup(settings := Environment.of(directory), file)
+    if settings.secret_key:
+        say(f"Wrote {file}. Keep OUTLAST_SECRET_KEY too, without which its secrets cannot be read.")
+    else:
+        say(f"Wrote {file}. It holds the key to your secrets, so keep it safe.")
 
 
 def restore(file: Path, directory: Directory = Path()) -> None:
@@ -89,3 +104,4 @@ def restore(file: Path, directory: Directory = Path()) -> None:
 
     backups.restore(Environment.of(directory), file)
     say("Restored. Runs go on from then, so what they have done since will be done again.")
+    say("Keys that were revoked since then work again. Check `outlast keys list`.")

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import os
 import signal
 import socket
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
 
 LOOPBACK = "127.0.0.1"
+OVERTIME = 15
+"""Seconds after the grace period at which a process ends in any case."""
 
 Directory = Annotated[Path, typer.Argument(help="The workspace.")]
 Host = Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every one.")]
@@ -66,11 +70,18 @@ def defaults(directory: Path, listener: socket.socket | None) -> dict[str, str]:
     }
 
 
-def stop_signal() -> asyncio.Event:
+def stop_signal(grace: float) -> asyncio.Event:
     """Set by the first SIGTERM or Ctrl-C. Another Ctrl-C does not wait for steps."""
     stopping = asyncio.Event()
 
+    def give_up() -> None:
+        logging.getLogger("outlast").error("Stopping took too long. Does the database answer?")
+        os._exit(1)  # A thread that waits on a silent database would hold up any gentler exit.
+
     def stop() -> None:
+        last_resort = threading.Timer(grace + OVERTIME, give_up)
+        last_resort.daemon = True
+        last_resort.start()
         stopping.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -79,8 +90,14 @@ def stop_signal() -> asyncio.Event:
     return stopping
 
 
-async def serve_until(stopping: asyncio.Event, runtime: "Runtime", listener: socket.socket) -> None:
-    """The worker stops first, so that replies which are being streamed can end."""
+async def serve_until(
+    stopping: asyncio.Event,
+    runtime: "Runtime",
+    listener: socket.socket,
+    *,
+    is_patient: bool = False,
+) -> None:
+    """Replies that are open get until the worker has stopped or, if patient, the grace period."""
     import uvicorn  # With the next it takes a second to import, which other commands are spared.
 
     from outlast.server import create_app
@@ -92,14 +109,16 @@ async def serve_until(stopping: asyncio.Event, runtime: "Runtime", listener: soc
 
     app = create_app(runtime)
     server = Server(
-        uvicorn.Config(app, log_level="warning", log_config=None, timeout_graceful_shutdown=1)
+        uvicorn.Config(app, log_level="warning", log_config=None, timeout_graceful_shutdown=2)
     )
 
     async def stop() -> None:
         await stopping.wait()
         try:
             await runtime.drain()
+            if is_patient and (requests := set(server.server_state.tasks)):
+                await asyncio.wait(requests, timeout=runtime.platform.environment.grace)
         finally:
-            server.should_exit = True
+            runtime.chat.engine.site.is_closing = server.should_exit = True
 
     await asyncio.gather(server.serve([listener]), stop())

@@ -175,6 +175,7 @@ class Engine:
             id=fork_id,
             request=fork_id,
             forked_from=run_id,
+            key_id=(await self._database.read(runs.get, run_id)).key_id,
             lane=lane_for(origin.name, program.concurrency, origin.session_id),
             **origin.model_dump(include={"kind", "name", "input", "session_id"}),
         )
@@ -219,6 +220,9 @@ class Engine:
                 if not events:
                     if over:
                         return
+                    if self.site.is_closing:
+                        problem = f"This server is stopping. The run {run_id} goes on."
+                        raise OutlastError("not_ready", problem)
                     await doze(rung, POLL)
 
     def _may_hold(self, condition: Condition, run_id: str) -> bool:

@@ -1,5 +1,6 @@
 """Telling living workers from dead ones, and freeing the runs of the dead."""
 
+import logging
 import os
 import socket
 import time
@@ -9,6 +10,7 @@ from importlib.metadata import version
 
 from filelock import FileLock, Timeout
 
+from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.engine.site import Site
 from outlast.store import leases
@@ -60,6 +62,8 @@ class Presence:
         try:
             await self._site.database.write(leases.retire, self.id, self._site.clock.now())
             (self._site.folder / self.id).unlink(missing_ok=True)
+        except OutlastError as error:
+            logging.getLogger("outlast").warning("%s Its runs are free after the lease.", error)
         finally:
             self._lock.release()
 

@@ -75,6 +75,8 @@ class Site:
     holding: Counter[str] = field(default_factory=Counter)
     """The held waits of each run. A run that has any gives up its concurrency slot."""
 
+    is_closing: bool = False
+    """Whether those who follow a run must stop waiting here."""
     grapevine: Grapevine | None = None
     watch: Callable[[Origin], Awaitable[Callable[[Event], None]]] | None = None
     """Gives whoever wants the events of a run, for as long as it is driven here."""

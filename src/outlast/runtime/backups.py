@@ -64,6 +64,7 @@ def _snapshot(folder: Path, stage: Path) -> None:
                 reader.backup(copy)
     with _opened(stage / "outlast.db") as copy:
         copy.execute("DELETE FROM outlast_workers")  # So that their runs need not wait out a lease.
+        copy.execute("DELETE FROM outlast_sign_ins")
     if (folder / KEY).exists():
         shutil.copy(folder / KEY, stage)
 
@@ -78,8 +79,10 @@ def _link_objects(database: sqlite3.Connection, folder: Path, stage: Path) -> No
 
 def restore(settings: Environment, source: Path) -> None:
     folder = _embedded(settings)
-    if any((folder / name).exists() for name in (*DATABASES, KEY, "objects")):
-        problem = f"{folder} holds data. Stop its server and move it away, so that nothing is lost."
+    # SQLite would apply a log that a crash has left behind to the restored database.
+    patterns = (*(f"{name}*" for name in DATABASES), KEY, "objects")
+    if found := sorted(path.name for pattern in patterns for path in folder.glob(pattern)):
+        problem = f"{folder} holds data ({', '.join(found)}). Stop its server, and move it away."
         raise OutlastError("backup_failed", problem)
     settings.make_data_folder()
     with _failures(f"{source} was not restored"), tempfile.TemporaryDirectory(dir=folder) as stage:

@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 from outlast.core.callers import Caller, actor
 from outlast.core.errors import OutlastError
 from outlast.services.platform import Platform
 from outlast.store import keys, spending
+from outlast.store.keys import Key
 
 COOKIE = "outlast_sign_in"
 SIGNED_IN_FOR = timedelta(hours=12)
@@ -48,13 +50,9 @@ class Door:
 
     async def admit(self, secret: str | None, cookie: str | None) -> Caller:
         if secret:
-            key = await self._store.read(keys.with_secret, secret)
+            key = await self._find(keys.with_secret, secret)
         else:
-            key = (
-                await self._store.read(keys.signed_in, cookie, self._clock.now())
-                if cookie
-                else None
-            )
+            key = await self._find(keys.signed_in, cookie, self._clock.now()) if cookie else None
         if key is None:
             problem = "That key is unknown or revoked." if secret else "This server needs a key."
             advice = "Send one as a bearer token. `outlast keys create` makes one."
@@ -65,7 +63,7 @@ class Door:
     async def sign_in(self, secret: str, address: str) -> str:
         """The value for the cookie."""
         self._failures.take(address)
-        key, now = await self._store.read(keys.with_secret, secret), self._clock.now()
+        key, now = await self._find(keys.with_secret, secret), self._clock.now()
         if key is None or key.scope != "operator":
             raise OutlastError("unauthorized", "That is not an operator's key, or it is revoked.")
         self._failures.give_back(address)
@@ -74,6 +72,12 @@ class Door:
 
     async def sign_out(self, cookie: str) -> None:
         await self._store.write(keys.sign_out, cookie)
+
+    async def _find(self, query: Callable[..., Key | None], *arguments: object) -> Key | None:
+        try:
+            return await self._store.read(query, *arguments)
+        except OutlastError as error:  # Its message says where the database is, to a stranger.
+            raise OutlastError(error.code, "The database does not answer.") from None
 
     async def require_own(self, caller: Caller, run_id: str) -> None:
         """Another's run is refused as if there were none."""

@@ -10,7 +10,7 @@ from outlast.core.messages import Message, Tokens
 from outlast.core.runs import Wait
 from outlast.engine import answering
 from outlast.engine.engine import Engine
-from outlast.store import lanes, ledger, spending, states, waits
+from outlast.store import audit, lanes, ledger, spending, states, waits
 from outlast.store.database import Tx
 
 
@@ -43,6 +43,12 @@ class Thread:
 
         return await self.engine.site.database.read(read)
 
+    async def require_may_answer(self, wait: Wait) -> None:
+        self.caller.require_may_answer(wait)
+        root = (await self.engine.site.database.read(spending.lineage, wait.run_id))[-1]
+        if not self.caller.owns(root.key_id):
+            raise OutlastError("forbidden", "That wait is of a run that another key has started.")
+
     async def answer(self, wait: Wait, answer: Json) -> None:
         """If somebody was quicker, their answer stands."""
         try:
@@ -53,5 +59,10 @@ class Thread:
 
     async def dismiss(self, wait: Wait) -> None:
         site, why = self.engine.site, OutlastError("wait_closed", "The user chose not to answer.")
-        await site.database.write(waits.refuse, wait, why, site.clock.now())
+
+        def dismiss(tx: Tx) -> None:
+            waits.refuse(tx, wait, why, site.clock.now())
+            audit.record(tx, "wait.dismissed", wait.title, wait.run_id)
+
+        await site.database.write(dismiss)
         site.announce()

@@ -14,7 +14,7 @@ from outlast.runtime.runtime import Runtime
 from outlast.server.errors import response_for
 from outlast.server.guards import is_signed, request_line, route
 
-_OPEN = re.compile(r"GET /(health|ready|api/contract|static/[^/]+)|(GET|POST) /sign-in")
+_OPEN = re.compile(r"(GET|HEAD) /(health|ready|api/contract|static/[^/]+)|(GET|POST) /sign-in")
 _FOR_CHAT = re.compile(
     r"""(GET|POST)\ /(openai|anthropic|agui)/v1/.+
     | GET\ /api/runs(/[^/]+(/events)?)? | POST\ /api/runs/[^/]+/cancel

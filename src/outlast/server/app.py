@@ -42,10 +42,12 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
 
     app.state.runtime, app.state.has_keys = runtime, has_keys
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
+    @app.head("/ready", include_in_schema=False)
     @app.get("/ready")
     async def ready() -> dict[str, str]:
         """503 while the server is stopping, or its database does not answer."""

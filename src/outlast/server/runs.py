@@ -1,5 +1,6 @@
 """The operator API: starting, reading and operating runs."""
 
+import contextlib
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
@@ -17,7 +18,7 @@ from outlast.core.callers import Caller
 from outlast.core.codec import Record, dumps
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
-from outlast.core.events import Notice, RunEnded
+from outlast.core.events import Event, Notice, RunEnded, StepEnded
 from outlast.core.ids import derived_id
 from outlast.core.journal import History
 from outlast.core.runs import Page, Run, RunKind, RunStatus
@@ -79,8 +80,12 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         """Runs, the newest first."""
         given = dict(filters)
         if not caller.is_operator:
-            session = filters.session_id and caller.prefix + filters.session_id
-            given |= {"key_id": caller.key_id, "session_id": session, "search": ""}
+            if filters.search:  # It would look into errors that the key is not shown.
+                raise OutlastError("forbidden", "Only an operator's key may search runs.")
+            if filters.parent_id:
+                await runtime.door.require_own(caller, filters.parent_id)
+            given["key_id"] = None if filters.parent_id else caller.key_id
+            given["session_id"] = filters.session_id and caller.prefix + filters.session_id
         page = await runtime.runs.list(**given)
         return JsonResponse(
             page.model_copy(update={"data": [_for(caller, run) for run in page.data]})
@@ -113,12 +118,12 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         await runtime.runs.get(run_id)
 
         async def frames() -> AsyncGenerator[str]:
-            async for event in runtime.runs.events(
-                run_id, after=last_event_id or after, follow=follow
-            ):
-                if caller.is_operator or not isinstance(event, Notice):
-                    shown = _for(caller, event) if isinstance(event, RunEnded) else event
-                    yield frame(shown, id=event.seq)
+            events = runtime.runs.events(run_id, after=last_event_id or after, follow=follow)
+            # The stream then just ends, and its client reattaches, perhaps at another server.
+            with contextlib.suppress(OutlastError):
+                async for event in events:
+                    if shown := event if caller.is_operator else _censored(event):
+                        yield frame(shown, id=event.seq)
 
         return event_stream(frames())
 
@@ -154,6 +159,9 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
     async def cancel_run(run_id: str, caller: Calling) -> Response:
         """Ask the run and its children to stop. Their bodies may first clean up."""
         await runtime.door.require_own(caller, run_id)
+        if not caller.is_operator and (await runtime.runs.get(run_id)).parent_id:
+            # Or a customer could drop a review, and have the agent go on without it.
+            raise OutlastError("forbidden", "A chat key may cancel only a whole run, not a child.")
         return JsonResponse(_for(caller, await runtime.runs.cancel(run_id)))
 
     @routes.post("/runs/{run_id}/retry", response_model=Run)
@@ -182,11 +190,22 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         return JsonResponse(Pruned(runs=count))
 
 
-def _for(caller: Caller, shown: Run | RunEnded) -> Run | RunEnded:
-    """A traceback, like a log line, is for operators."""
-    if caller.is_operator or shown.error is None:
-        return shown
-    return shown.model_copy(update={"error": shown.error.for_client})
+def _for(caller: Caller, run: Run) -> Run:
+    if caller.is_operator:
+        return run
+    session = run.session_id and run.session_id.removeprefix(caller.prefix)
+    return run.model_copy(
+        update={"session_id": session, "error": run.error and run.error.for_client}
+    )
+
+
+def _censored(event: Event) -> Event | None:
+    """Log lines and the author's exceptions are for operators."""
+    if isinstance(event, RunEnded) and event.error:
+        return event.model_copy(update={"error": event.error.for_client})
+    if isinstance(event, StepEnded):
+        return event.model_copy(update={"error": None})
+    return None if isinstance(event, Notice) else event
 
 
 def accepted(run: Run) -> Response:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from outlast.core.callers import Caller
+from outlast.core.callers import CODE, Caller
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, digest
@@ -50,10 +50,8 @@ def create(tx: Tx, name: str, scope: Scope, agents: Sequence[str], may_approve: 
     if scope == "operator" and agents:
         raise OutlastError("request_invalid", "Only a chat key can be limited to some agents.")
     lock(tx, ["keys"])
-    if _find(tx, keys.c.name == name):
-        raise OutlastError(
-            "key_exists", f"There is a key {name!r}. Revoke it, or use another name."
-        )
+    if name == CODE.name or _find(tx, keys.c.name == name):
+        raise OutlastError("key_exists", f"The name {name!r} is in use. Choose another.")
     new = NewKey(
         id=f"key_{token_hex(6)}",
         name=name,

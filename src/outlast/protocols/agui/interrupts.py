@@ -50,7 +50,7 @@ async def resume(thread: Thread, entries: Sequence[ag.ResumeEntry]) -> None:
     """An entry counts only for a wait of this thread that is still open."""
     still_open = {wait.id: wait for wait in await thread.waits()} if entries else {}
     for named in still_open.keys() & {entry.interrupt_id for entry in entries}:
-        thread.caller.require_may_answer(still_open[named])
+        await thread.require_may_answer(still_open[named])
     for entry in entries:
         if (wait := still_open.pop(entry.interrupt_id, None)) is None:
             continue
