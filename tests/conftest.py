@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 
 import httpx2
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from outlast import Runtime
 from outlast.testing import TestRuntime
 from tests.kit import missing, write
-from tests.kit.postgres import Postgres, find_binaries
+from tests.kit.postgres import Postgres, find_binaries, migrate
 from tests.kit.provider import Provider
 from tests.kit.s3 import SeaweedFS, find_weed
 from tests.kit.servers import DevServer, serving
@@ -49,13 +50,23 @@ def s3():
     server.remove()
 
 
+@pytest.fixture(scope="session")
+def _migrated_file(tmp_path_factory):
+    migrate(f"sqlite:///{(file := tmp_path_factory.mktemp('template') / 'outlast.db')}")
+    return file
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
-def database(request, tmp_path):
-    """The variables that put a runtime on each kind of database."""
+def database(request, tmp_path, _migrated_file):
+    """The variables that put a runtime on each kind of database. A copy is quicker to make."""
+    is_empty = request.node.get_closest_marker("unmigrated")
     if request.param == "sqlite":
         url = f"sqlite:///{tmp_path}/outlast.db"
+        if not is_empty:
+            shutil.copy(_migrated_file, tmp_path)
     else:
-        url = request.getfixturevalue("postgres").new_database()
+        server = request.getfixturevalue("postgres")
+        url = server.new_database() if is_empty else server.new_database(server.migrated)
     return {"OUTLAST_DATABASE_URL": url, "OUTLAST_SECRET_KEY": "a key for the tests alone"}
 
 

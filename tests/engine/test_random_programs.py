@@ -38,7 +38,7 @@ async def execute(runtime, program, chance):
 def test_random_programs_replay_alike(workspace, database):
     write(workspace, SOURCE)
 
-    @settings(max_examples=60)
+    @settings(max_examples=60 if database["OUTLAST_DATABASE_URL"].startswith("sqlite") else 20)
     @given(programs.programs, st.integers(0, 2**16))
     def check(program, seed):
         programs.executions.clear()

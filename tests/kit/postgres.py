@@ -1,5 +1,6 @@
 """A throwaway Postgres server."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import psycopg
 
+from outlast.store import schema
+from outlast.store.database import create_engine
 from tests.kit import free_port
 
 
@@ -16,6 +19,13 @@ def find_binaries():
     candidates = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     found = candidates[-1] if candidates else shutil.which("initdb")
     return found and Path(found).resolve().parent
+
+
+def migrate(url):
+    engine = create_engine(url, patience=30, pool=2)
+    with engine.begin() as tx:
+        schema.migrate(tx)
+    engine.dispose()
 
 
 class Postgres:
@@ -40,12 +50,18 @@ class Postgres:
         self.crash()
         shutil.rmtree(self._folder)
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         name, server = f"d{uuid.uuid4().hex}", f"postgresql://postgres@127.0.0.1:{self._port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         self._made.append(name)
         return f"{server}/{name}"
+
+    @functools.cached_property
+    def migrated(self):
+        """The name of a template that has our tables."""
+        migrate(self.new_database())
+        return self._made.pop()
 
     def drop_databases(self):
         """Sooner is cheaper: their files are deleted before they have reached the disk."""

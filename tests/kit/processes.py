@@ -17,7 +17,10 @@ _FORKS.set_forkserver_preload(
     [
         "outlast.runtime.runtime",
         "openai",
-        "genai_prices",
+        "genai_prices.data",
+        "aiosqlite",
+        "anyio._backends._asyncio",
+        "httpcore2",
         "alembic.command",
         "psycopg",
         "pytest",

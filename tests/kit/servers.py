@@ -15,6 +15,9 @@ from outlast.cli.serving import listening
 from outlast.server import create_app
 from tests.kit import eventually, until
 
+_HTTP = httpx2.Client(limits=httpx2.Limits(max_keepalive_connections=0))
+"""One for all, because making one takes longer than a request."""
+
 
 def outlast(*arguments, cwd, env=None, input=None):
     return subprocess.run(
@@ -67,10 +70,10 @@ class DevServer:
         return outlast(*arguments, cwd=self.workspace, env={"OUTLAST_URL": self.url}, input=input)
 
     def get(self, path):
-        return httpx2.get(self.url + path).raise_for_status().json()
+        return _HTTP.get(self.url + path).raise_for_status().json()
 
     def post(self, path, body=None):
-        return httpx2.post(self.url + path, json=body).raise_for_status().json()
+        return _HTTP.post(self.url + path, json=body).raise_for_status().json()
 
     def start_run(self, workflow, **input):
         return self.post(f"/api/workflows/{workflow}/start", input)["run_id"]

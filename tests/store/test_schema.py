@@ -12,6 +12,8 @@ from outlast.store.tables import metadata
 from tests.kit import free_port, refused, write
 from tests.kit.servers import outlast
 
+pytestmark = pytest.mark.unmigrated
+
 
 @pytest.fixture
 async def connect(database):

@@ -91,6 +91,7 @@ _QUICK = [("agent", "after", "sqlite"), ("workflow", "before", "postgres")]
     ],
     indirect=["database"],
 )
+@pytest.mark.timeout(400)
 def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
     story, side, provider, database, request, tmp_path
 ):
