@@ -27,6 +27,21 @@ def test_the_session_commands(desk, provider):
     )
 
 
+def test_steering_a_schedule_from_the_command_line_is_audited(desk):
+    def done(*arguments):
+        result = desk.cli(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    done("schedules", "set", "yearly", "--workflow", "nap", "--cron", "0 0 1 1 *")
+    done("schedules", "pause", "yearly")
+    assert "paused" in done("schedules", "list")
+    run_id = json.loads(done("schedules", "run", "yearly", "--json"))["run_id"]
+    assert run_id in done("runs", "list", "--search", run_id[-10:])
+    assert "Next tick" in done("schedules", "resume", "yearly")
+    assert "yearly" in done("audit", "--action", "schedule.resumed")
+
+
 async def test_other_hosts_and_origins_are_an_explicit_setting(workspace):
     env = {
         "OUTLAST_ALLOWED_HOSTS": "Docker.test, b.test",

@@ -96,8 +96,7 @@ async def chat_body(request: Request, model: type[M]) -> M:
 
 def listed_agents(runtime: Runtime, request: Request) -> list[str]:
     workspace, own = runtime.workspace, caller_of(request).agents
-    public = [name for name in workspace.agents if ("agent", name) not in workspace.internal]
-    return [name for name in own if name in workspace.agents] if own else public
+    return [name for name in own if name in workspace.agents] if own else workspace.listed("agent")
 
 
 def require_agent(runtime: Runtime, request: Request, name: str) -> str:

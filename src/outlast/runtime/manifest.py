@@ -56,7 +56,7 @@ class Manifest(Record):
                 output_schema=agent.output and agent.output.model_json_schema(),
             )
             for name, agent in workspace.agents.items()
-            if ("agent", name) not in workspace.internal
+            if name in workspace.listed("agent")
         ]
         workflows = [
             WorkflowSummary(
@@ -68,6 +68,6 @@ class Manifest(Record):
                 output_schema=workflow.signature.output.schema(),
             )
             for name, workflow in workspace.workflows.items()
-            if ("workflow", name) not in workspace.internal
+            if name in workspace.listed("workflow")
         ]
         return cls(agents=agents, workflows=workflows)

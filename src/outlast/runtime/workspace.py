@@ -38,6 +38,11 @@ class Workspace:
     workflows: dict[str, Workflow[..., Any]] = field(default_factory=dict)
     internal: set[tuple[RunKind, str]] = field(default_factory=set)
 
+    def listed(self, kind: RunKind) -> list[str]:
+        """The names of those that are not internal."""
+        names = self.agents if kind == "agent" else self.workflows
+        return [name for name in names if (kind, name) not in self.internal]
+
     @classmethod
     def load(cls, root: Path, *, fresh: bool = False) -> "Workspace":
         """Import a workspace. Raises one error that lists every problem with its file and line."""

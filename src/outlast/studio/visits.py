@@ -63,15 +63,11 @@ class Visit:
 
     @property
     def agents(self) -> list[str]:
-        workspace = self.runtime.workspace
-        return [name for name in workspace.agents if ("agent", name) not in workspace.internal]
+        return self.runtime.workspace.listed("agent")
 
     @property
     def workflows(self) -> list[str]:
-        workspace = self.runtime.workspace
-        return [
-            name for name in workspace.workflows if ("workflow", name) not in workspace.internal
-        ]
+        return self.runtime.workspace.listed("workflow")
 
     def require_agent(self, name: str) -> str:
         if name not in self.agents:
