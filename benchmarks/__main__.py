@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import alone, chat, ours, scaling, studio, yardstick
+from benchmarks import alone, chat, ours, rag, scaling, studio, yardstick
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.s3 import SeaweedFS, find_weed
 
@@ -95,6 +95,21 @@ def stepping(new_database):
     yield against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25)
 
 
+def searching(new_database):
+    small, _, _ = alone(rag.scale, new_database(), 10_000)
+    large, mine, bare = alone(rag.scale, new_database(), 100_000)
+    times = f"{large:.1f} s against {small:.1f} s for 10,000"
+    yield report("Ingesting 100,000 chunks, for each chunk", times, large / small / 10, 1.5)
+    times = f"{mine * 1000:.0f} ms against {bare * 1000:.0f} ms"
+    yield report("A hybrid search of 100,000 chunks", times, mine / bare, 3)
+
+
+def ranking(new_database, folder):
+    for name, model, target in (("keyword", "", 0.37), ("hybrid", rag.LOCAL, 0.42)):
+        score = alone(rag.quality, new_database(), folder, model)
+        yield report(f"nDCG@10, {name}", folder.name, score, target, at_least=True)
+
+
 GROUPS = {
     "steps": stepping,
     "waiting": waiting_runs,
@@ -102,6 +117,7 @@ GROUPS = {
     "chat": chatting,
     "studio": browsing,
     "workers": working,
+    "rag": searching,
 }
 
 
@@ -109,7 +125,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
     parser.add_argument("--only", choices=GROUPS, action="append")
+    parser.add_argument("--judged", type=Path, metavar="FOLDER", help="only rank this collection")
     options = parser.parse_args()
+    groups = [GROUPS[name] for name in options.only or GROUPS]
+    if options.judged:
+        groups = [lambda new_database: ranking(new_database, options.judged)]
     server = Postgres(find_binaries(), durable=True) if options.postgres else None
     with tempfile.TemporaryDirectory() as folder:
 
@@ -119,7 +139,7 @@ def main():
 
         print("| Scenario | Measured | Ratio | Target | |\n|---|---|---|---|---|")
         try:
-            met = [ok for group in options.only or GROUPS for ok in GROUPS[group](new_database)]
+            met = [ok for group in groups for ok in group(new_database)]
         finally:
             if server:
                 server.remove()

@@ -90,4 +90,5 @@ def test_no_promised_name_is_lost():
     """
     assert {name for name in outlast.__all__ if getattr(outlast, name)} == set(promised.split())
     promised = "Agent Instructions Limits Subagent Tool ask_user files_prefix graph_tool mcp_tools"
-    assert {*promised.split(), "session_state", "tool"} == set(agents.__all__)
+    more = "rag_tool session_state tool"
+    assert {*promised.split(), *more.split()} == set(agents.__all__)

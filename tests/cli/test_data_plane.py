@@ -6,7 +6,7 @@ import re
 import httpx2
 import pytest
 
-from tests.kit import copy_example
+from tests.kit import copy_example, write
 from tests.kit.provider import Plain, says
 from tests.kit.servers import outlast
 
@@ -83,3 +83,19 @@ def test_storage_approvals_models_and_the_contract(cli, server, provider, tmp_pa
     assert "storage.objects" in cli("contract")
     assert server.get("/api/database") == {"current": "5f1c0a9d2b77", "pending": []}
     assert "Nothing has changed" in cli("db revision")
+
+
+def test_documents(cli, server):
+    write(server.workspace, {"policies/old/refunds.md": "Ask Ada.", "policies/logo.png": "x"})
+    shown = cli("rag ingest ./policies/ policies/refunds.md -c policies", fails=True)
+    assert "Skipped: policies/logo.png cannot be read" in shown
+    assert "policies: 3 added, 1 skipped." in shown
+    shown = cli("rag search Europe --collection policies --top-k 1")
+    assert ("1. policies/shipping.csv" in shown, "keyword only" in shown) == (True, True)
+    server.post("/api/rag/policies/documents", {"id": "a", "text": "Ada", "metadata": {"n": 1}})
+    found = server.post("/api/rag/policies/search", {"text": "ada", "filter": {"n": 1}})
+    assert [hit["document_id"] for hit in found["data"]] == ["a"]
+    assert "deleted: 1" in cli("rag delete policies/old/refunds.md -c policies")
+    assert "OUTLAST_EMBEDDING_MODEL" in cli("rag reembed -c policies", fails=True)
+    assert server.get("/api/rag")["data"][0]["documents"] == 3
+    assert server.get("/api/storage/rag-uploads")["data"] == []

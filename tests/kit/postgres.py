@@ -12,12 +12,14 @@ import psycopg
 
 from outlast.store import schema
 from outlast.store.database import create_engine
-from tests.kit import free_port
+from tests.kit import ROOT, free_port
 
 
 def find_binaries():
-    candidates = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    found = candidates[-1] if candidates else shutil.which("initdb")
+    """The one in `.services`, which has pgvector, or else the first on the path, or Debian's."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    places = map(str, [ROOT / ".services/bin", os.environ["PATH"], *debian])
+    found = shutil.which("initdb", path=os.pathsep.join(places))
     return found and Path(found).resolve().parent
 
 
@@ -42,6 +44,13 @@ class Postgres:
     def start(self):
         options = f"-p {self._port} -k {self._folder} -h 127.0.0.1 -c fsync={self._fsync}"
         self._run("pg_ctl", "-w", "-o", options, "-l", self._folder / "log", "start")
+
+    @property
+    def has_pgvector(self):
+        server = f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
+        with psycopg.connect(server) as connection:
+            available = "SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"
+            return bool(connection.execute(available).fetchone())
 
     def crash(self):
         self._run("pg_ctl", "-w", "-m", "immediate", "stop")

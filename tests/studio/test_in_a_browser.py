@@ -278,6 +278,19 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     await expect(page.locator("h1")).to_contain_text("Completed at")
 
 
+async def test_documents_are_uploaded_searched_and_browsed(visit, live):
+    page = await visit("/documents")
+    contents = {"tea.md": b"# Green\nSteep <b>briefly</b>.", "scan.pdf": b"%PDF"}
+    files = [{"name": name, "mimeType": "", "buffer": data} for name, data in contents.items()]
+    await page.get_by_label("Files").set_input_files(files)
+    await button(page, "Upload").click()
+    await expect(page.locator("main")).to_contain_text("scan.pdf cannot be read: it is cut off")
+    await page.get_by_label("Try a query").fill("steeping")
+    await button(page, "Search").click()
+    await page.get_by_role("link", name="tea.md, Green").click()
+    await expect(page.locator("article")).to_contain_text("Chunk 1 Green # Green Steep <b>briefly")
+
+
 async def test_the_list_is_live_and_no_page_is_wider_than_a_phone(visit, live, provider, paid):
     page = await visit("/runs", viewport={"width": 360, "height": 700}, color_scheme="dark")
     provider.script(calls("refund", {"order": "A" * 300, "amount": 5}))

@@ -87,6 +87,7 @@ async def test_nobody_s_text_becomes_markup_on_any_page(runtime, model, studio):
         await client.config.set(HOSTILE, HOSTILE),
         await client.secrets.set(HOSTILE, "hunter2hunter2"),
         await client.prompts.create(HOSTILE, HOSTILE),
+        await client.rag.ingest(id=HOSTILE, text=f"# {odd}\n{odd}"),
         await client.storage.bucket("b").upload(f"{HOSTILE}/{HOSTILE}", "x"),
     ):
         result.unwrap()

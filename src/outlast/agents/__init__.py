@@ -8,6 +8,7 @@ from outlast.agents.tools import Tool, tool
 from outlast.agents.toolsets.asking import ask_user
 from outlast.agents.toolsets.langchain import graph_tool
 from outlast.agents.toolsets.mcp import mcp_tools
+from outlast.agents.toolsets.rag import rag_tool
 
 __all__ = [
     "Agent",
@@ -19,6 +20,7 @@ __all__ = [
     "files_prefix",
     "graph_tool",
     "mcp_tools",
+    "rag_tool",
     "session_state",
     "tool",
 ]

@@ -17,6 +17,7 @@ from outlast.cli import (
     platform,
     production,
     prompts,
+    rag,
     runs,
     scaffold,
     schedules,
@@ -46,7 +47,7 @@ for command in (
     production.restore,
 ):
     app.command()(command)
-for group in (runs, waits, sessions, schedules, config, secrets, prompts, storage, db, keys):
+for group in (runs, waits, sessions, schedules, config, secrets, prompts, storage, rag, db, keys):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 app.add_typer(config.settings, name="settings")
 app.add_typer(platform.approvals, name="approvals")

@@ -11,6 +11,7 @@ ErrorCode = Literal[
     "body_not_deterministic",
     "busy",
     "capability_unavailable",
+    "collection_not_found",
     "config_invalid",
     "config_not_found",
     "configuration_invalid",
@@ -20,6 +21,13 @@ ErrorCode = Literal[
     "cost_limit_exceeded",
     "crash_loop",
     "database_unavailable",
+    "document_empty",
+    "document_not_found",
+    "document_too_large",
+    "document_unreadable",
+    "document_unsupported",
+    "embedding_model_mismatch",
+    "extra_missing",
     "forbidden",
     "hook_backlog_full",
     "hook_taken",
@@ -103,6 +111,7 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "capability_unavailable": Meaning(
         501, "The runtime does not offer that capability, or it is switched off."
     ),
+    "collection_not_found": Meaning(404, "No collection of that name holds a document."),
     "config_invalid": Meaning(
         400, "The value does not fit the config model, the setting or the type asked for."
     ),
@@ -118,6 +127,17 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "cost_limit_exceeded": Meaning(500, "The run and its children have spent their money."),
     "crash_loop": Meaning(500, "The run's worker died several times in a row without progress."),
     "database_unavailable": Meaning(503, "The database cannot be reached or written.", True),
+    "document_empty": Meaning(400, "The document has no text, as a scan has none."),
+    "document_not_found": Meaning(404, "The collection has no document with that id."),
+    "document_too_large": Meaning(
+        413, "The document is over a limit of size, pages or unpacked size."
+    ),
+    "document_unreadable": Meaning(
+        400, "The file is encrypted, cut off or damaged, or its encoding is unknown."
+    ),
+    "document_unsupported": Meaning(415, "The file is in no format that can be read."),
+    "embedding_model_mismatch": Meaning(409, "The collection was embedded with another model."),
+    "extra_missing": Meaning(501, "An optional part of Outlast is not installed."),
     "forbidden": Meaning(
         403, "A foreign host or origin, a key without that right, or another agent's data."
     ),

@@ -30,6 +30,7 @@ SERVED: tuple[Capability, ...] = (
     "database.direct",
     "prompts.basic",
     "queues.jobs",
+    "rag.basic",
     "secrets.read_write",
     "storage.objects",
 )

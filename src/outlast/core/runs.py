@@ -20,8 +20,8 @@ Concurrency = Literal["concurrent", "serial", "exclusive"]
 WaitKind = Literal["approval", "question", "confirmation", "hook", "timer", "child"]
 WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
 
-SYSTEM = "outlast."
-"""How the names of our own workflows begin. An author's can hold no dot."""
+APPROVAL, RAG_INGEST = SYSTEM = ("outlast.approval", "rag-ingest")
+"""The names of our own workflows."""
 
 UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting", "blocked")
 FOR_PEOPLE: tuple[WaitKind, ...] = ("approval", "question", "confirmation")

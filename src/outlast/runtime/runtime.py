@@ -14,6 +14,7 @@ from outlast.agents.provider import ProviderModel
 from outlast.agents.toolsets.mcp_pool import McpPool
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError, UsageError
+from outlast.core.extras import needing
 from outlast.core.ids import checked_run_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run
@@ -129,11 +130,8 @@ class Runtime:
             exits.push_async_callback(asyncio.wait, [task])
             exits.callback(task.cancel)
         if endpoint := self.platform.environment.otlp_endpoint:
-            try:
+            with needing("otel", "OTEL_EXPORTER_OTLP_ENDPOINT"):
                 from outlast.runtime.telemetry import Telemetry
-            except ImportError:
-                problem = "OTEL_EXPORTER_OTLP_ENDPOINT needs an extra: pip install 'outlast[otel]'"
-                raise OutlastError("configuration_invalid", problem) from None
             telemetry = Telemetry(endpoint, site.database)
             site.watch = telemetry.watch
             exits.push_async_callback(telemetry.close)

@@ -23,9 +23,12 @@ from outlast.runtime.imports import mounted, own_modules
 from outlast.services.approval_run import approval_run
 from outlast.services.conventions import config_model
 from outlast.services.project import FILE, AgentEntry, Project, WorkflowEntry
+from outlast.services.rag.ingest_run import ingest_run
 
 MAX_PROMPT_BYTES = 2**20
-SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {approval_run.name: approval_run}
+SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
+    flow.name: flow for flow in (approval_run, ingest_run)
+}
 
 
 @dataclass

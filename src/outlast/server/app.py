@@ -16,6 +16,7 @@ from outlast.server import (
     oversight,
     platform,
     prompts,
+    rag,
     runs,
     schedules,
     sessions,
@@ -67,6 +68,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         config,
         prompts,
         objects,
+        rag,
         platform,
         oversight,
     ):

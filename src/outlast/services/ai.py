@@ -15,7 +15,7 @@ from outlast.durable.scope import current_step
 from outlast.services.client import Scope
 from outlast.services.member import Member, operation
 from outlast.services.project import ModelBinding
-from outlast.services.providers import Bound
+from outlast.services.providers import EMBEDDING, Bound
 from outlast.services.settings import read_settings
 
 if TYPE_CHECKING:
@@ -50,6 +50,9 @@ class _Route(Member):
     async def _bound(self, model: str | None, setting: str) -> Bound:
         platform = self._platform
         name = model or getattr(await read_settings(platform), setting)
+        is_bound = platform.environment.embedding_model or EMBEDDING in platform.project.models
+        if name is None and setting == "embedding_model" and is_bound:
+            name = EMBEDDING
         if name is None:
             problem = f"Pass model=, or choose one with `outlast settings set {setting} MODEL`."
             raise OutlastError("model_not_configured", problem)
@@ -121,15 +124,20 @@ class Embeddings(_Route):
     async def create(
         self, /, *, input: str | list[str], model: str | None = None, **options: Any
     ) -> "CreateEmbeddingResponse":
-        bound = await self._bound(model, "embedding_model")
-        client = await bound.provider.client()
-        options.setdefault("encoding_format", "float")  # Not every provider knows base64.
-        with bound.provider.failures():
-            reply = await client.embeddings.create(
-                model=bound.model, **_masked({"input": input, **options})
-            )
-        await _settle(bound, reply, "data")
-        return reply
+        return await create_embeddings(await self._bound(model, "embedding_model"), input, options)
+
+
+async def create_embeddings(
+    bound: Bound, input: str | list[str], options: dict[str, Any]
+) -> "CreateEmbeddingResponse":
+    client = await bound.provider.client()
+    defaults = {name: value for name, value in bound.options.items() if name not in options}
+    # Not every provider knows base64.
+    request = {"encoding_format": "float", "extra_body": defaults, **options, "input": input}
+    with bound.provider.failures():
+        reply = await client.embeddings.create(model=bound.model, **_masked(request))
+    await _settle(bound, reply, "data")
+    return reply
 
 
 class Images(_Route):

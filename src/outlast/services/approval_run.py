@@ -9,13 +9,13 @@ from typing import Any, Literal
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError, RetryableError
 from outlast.core.ids import wait_id
-from outlast.core.runs import SYSTEM, Wait
+from outlast.core.runs import APPROVAL, Wait
 from outlast.durable.commands import Pause, Work
 from outlast.durable.scope import require_body, require_step
 from outlast.durable.workflows import workflow
 from outlast.services.client import ambient
 
-NAME = f"{SYSTEM}approval"
+NAME = APPROVAL
 CALL_ID = "approval::1"
 """What the body's one wait is called, so that its row can be written before the body runs."""
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from outlast.services.database import AuthorDatabase
     from outlast.services.platform import Platform
     from outlast.services.prompts import Prompts
+    from outlast.services.rag.client import Rag
     from outlast.services.secrets import Secrets
     from outlast.services.settings import Settings
     from outlast.services.storage import Storage
@@ -36,6 +37,7 @@ class ClientConfig(TypedDict, total=False):
     s3_endpoint: str
     secret_key: str
     model: str
+    embedding_model: str
     provider_url: str
     provider_key: str
     min_contract: int
@@ -115,6 +117,12 @@ class Client:
         from outlast.services.prompts import Prompts
 
         return Prompts(self._scope)
+
+    @cached_property
+    def rag(self) -> "Rag":
+        from outlast.services.rag.client import Rag
+
+        return Rag(self._scope)
 
     @cached_property
     def secrets(self) -> "Secrets":

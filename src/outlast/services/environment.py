@@ -87,6 +87,7 @@ class Environment(BaseSettings):
     allowed_hosts: Hosts = Field((), alias="OUTLAST_ALLOWED_HOSTS")
     cors_origins: Origins = Field((), alias="OUTLAST_CORS_ORIGINS")
     model: str | None = Field(None, alias="OUTLAST_MODEL")
+    embedding_model: str | None = Field(None, alias="OUTLAST_EMBEDDING_MODEL")
     provider_url: HttpUrl | None = Field(None, alias="MODEL_PROVIDER_BASE_URL")
     provider_key: SecretStr | None = Field(None, alias="MODEL_PROVIDER_API_KEY")
     retention: Seconds | None = Field(None, alias="OUTLAST_RETENTION")

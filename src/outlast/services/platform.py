@@ -63,7 +63,8 @@ class Platform:
 
     def reconfigure(self, environment: Environment, project: Project) -> None:
         """Take what a reload can change. The database and the storage stay where they are."""
-        names = {"model", "provider_url", "provider_key", "allowed_hosts", "cors_origins"}
+        names = {"model", "embedding_model", "provider_url", "provider_key"}
+        names |= {"allowed_hosts", "cors_origins"}
         live = environment.model_dump(include=names)
         self.environment, self.project = self.environment.model_copy(update=live), project
         self.handshake.forget()

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 OPENROUTER = "https://openrouter.ai/api/v1"
+EMBEDDING = "embedding"
+LOCAL = "local:"
+"""How the id of an embedding model that runs in this process begins."""
 SILENCE = 300.0
 """Seconds for which a provider may send nothing before the call counts as failed."""
 
@@ -169,15 +172,24 @@ class NoProvider(OutlastError):
         )
 
 
+def binding_for(environment: Environment, project: Project, name: str) -> ModelBinding:
+    """Its model is "" if a variable should have named one."""
+    by_variable = {"default": environment.model, EMBEDDING: environment.embedding_model}
+    return project.models.get(name) or ModelBinding(model=by_variable.get(name, name) or "")
+
+
 class Bindings:
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
         self._providers: dict[tuple[str, str | None], Provider] = {}
 
     def resolve(self, environment: Environment, project: Project, name: str) -> Bound:
-        binding = project.models.get(name)
-        if binding is None:
-            binding = ModelBinding(model=(environment.model or "") if name == "default" else name)
+        return self.bound(environment, binding_for(environment, project, name))
+
+    def bound(self, environment: Environment, binding: ModelBinding) -> Bound:
+        if binding.model.startswith(LOCAL):
+            problem = f"{binding.model} runs in this process, so only ambient.rag can use it."
+            raise OutlastError("model_not_configured", problem)
         provider = self.provider(environment, binding)
         if not binding.model:
             problem = "Set OUTLAST_MODEL to the id of one of your provider's models."

@@ -32,7 +32,10 @@ class WorkspaceSettings(Record):
         default="UTC", description="In which the Studio shows times, such as Europe/Paris."
     )
     chat_model: Name = Field(default="default", description=_FALLBACK)
-    embedding_model: Name | None = Field(default=None, description=_FALLBACK)
+    embedding_model: Name | None = Field(
+        default=None,
+        description="For ambient.rag and ambient.ai, in place of the binding embedding.",
+    )
     image_model: Name | None = Field(default=None, description=_FALLBACK)
 
 

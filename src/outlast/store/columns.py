@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
 
 from outlast.core.codec import Json, dumps, loads
 
@@ -34,6 +35,13 @@ class Label(sa.TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
         return value and value.encode(errors="backslashreplace").decode().replace("\0", "\1")
+
+
+Bytewise = Label().with_variant(Label(collation="C"), "postgresql")
+"""A label that is ordered by its bytes, as SQLite orders all."""
+
+Embedding = sa.LargeBinary().with_variant(postgresql.ARRAY(sa.REAL), "postgresql")
+"""An array on Postgres, so that only a database that searches vectors needs pgvector."""
 
 
 class Moment(sa.TypeDecorator[datetime]):

@@ -33,9 +33,9 @@ def keys(kind: RunKind, parent_id: str | None, lane: str | None) -> list[str]:
 
 def enter(tx: Tx, kind: RunKind, name: str, parent_id: str | None, lane: str | None) -> bool:
     """Whether a run must queue behind another. Raises `busy` if it may not even do that."""
-    if kind == "workflow" and parent_id is None and not name.startswith(SYSTEM):
+    if kind == "workflow" and parent_id is None and name not in SYSTEM:
         roots = (runs.c.kind == "workflow") & runs.c.parent_id.is_(None)
-        roots &= ~runs.c.name.startswith(SYSTEM)
+        roots &= runs.c.name.not_in(SYSTEM)
         rivals = roots & runs.c.status.in_(UNFINISHED) if lane == EXCLUSIVE else _in(EXCLUSIVE)
         if rival := tx.execute(sa.select(runs.c.id, runs.c.name).where(rivals).limit(1)).first():
             raise OutlastError(

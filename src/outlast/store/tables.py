@@ -13,7 +13,7 @@ from sqlalchemy import (
     false,
 )
 
-from outlast.store.columns import JsonText, Label, Moment, Serial
+from outlast.store.columns import Bytewise, JsonText, Label, Moment, Serial
 
 metadata = MetaData()
 
@@ -228,8 +228,7 @@ objects = Table(
     metadata,
     Column("owner", Label, primary_key=True),
     Column("bucket", Label, primary_key=True),
-    # Ordered by bytes, as SQLite does, so that a prefix is one range.
-    Column("key", Label().with_variant(Label(collation="C"), "postgresql"), primary_key=True),
+    Column("key", Bytewise, primary_key=True),  # So that a prefix is one range.
     Column("blob_id", Label, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("content_type", Label, nullable=False),

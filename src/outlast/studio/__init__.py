@@ -9,6 +9,7 @@ from outlast.runtime.runtime import Runtime as Runtime
 from outlast.studio import (
     agents,
     config,
+    documents,
     inbox,
     oversight,
     overview,
@@ -35,6 +36,7 @@ _SECTIONS = (
     config,
     secrets,
     storage,
+    documents,
     schedules,
 )
 

@@ -48,6 +48,7 @@ class TestRuntime(Runtime):
         self._env.setdefault("OUTLAST_APP_DATABASE_URL", "")
         self._env.setdefault("MODEL_PROVIDER_BASE_URL", "")
         self._env.setdefault("MODEL_PROVIDER_API_KEY", "")
+        self._env.setdefault("OUTLAST_EMBEDDING_MODEL", "")
         self._env.setdefault("OTEL_EXPORTER_OTLP_ENDPOINT", "")
         try:
             return await super().__aenter__()

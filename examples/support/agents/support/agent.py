@@ -1,6 +1,7 @@
 import shop
 
 from outlast import Agent, tool
+from outlast.agents import rag_tool
 
 
 @tool(effect="read")
@@ -15,9 +16,12 @@ async def refund(order_id: str, amount: float) -> shop.Receipt:
     return await shop.pay_back(order_id, amount)
 
 
+# Fill it with: outlast rag ingest policies --collection policies
+policies = rag_tool("policies", description="Search the shop's rules on refunds and shipping.")
+
 agent = Agent(
     name="support",
     description="Answers questions about orders, and refunds them with a colleague's approval.",
-    tools=[lookup_order, refund],
+    tools=[lookup_order, refund, policies],
     interrupt_on={"refund": True},
 )

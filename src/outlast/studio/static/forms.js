@@ -130,27 +130,43 @@
 
   // Straight to the API, which streams, so that a file of any size fits.
   async function upload(form) {
-    const { bucket, folder, files } = form.elements;
-    const { uploads, agent } = form.dataset;
-    const prefix = folder.value.split("/").filter(Boolean).map((part) => `${part}/`).join("");
-    const at = (...parts) => [uploads, ...parts.map(encodeURIComponent)].join("/");
     form.inert = true;
     try {
-      for (const file of files.files) {
-        const key = prefix + file.name;
-        const query = new URLSearchParams({ agent, prefix: key, limit: 1 });
-        const { data } = await call(`${at(bucket.value)}?${query}`);
-        if (data[0]?.key === key && !confirm(`Replace ${key}?`)) return;
-        tell(`Uploading ${file.name}…`);
-        await call(`${at(bucket.value, key)}?${new URLSearchParams({ agent })}`, { method: "PUT", body: file });
-      }
-      leave("Uploaded.", `${location.pathname}?${new URLSearchParams({ agent, bucket: bucket.value, folder: prefix })}`);
+      await (form.dataset.ingests ? ingest : store)(form.elements, form.dataset);
     } catch (error) {
       tell("");
       form.querySelector(".problem").textContent = error.message;
     } finally {
       form.inert = false;
     }
+  }
+
+  async function store({ bucket, folder, files }, { uploads, agent }) {
+    const prefix = folder.value.split("/").filter(Boolean).map((part) => `${part}/`).join("");
+    const at = (...parts) => [uploads, ...parts.map(encodeURIComponent)].join("/");
+    for (const file of files.files) {
+      const key = prefix + file.name;
+      const query = new URLSearchParams({ agent, prefix: key, limit: 1 });
+      const { data } = await call(`${at(bucket.value)}?${query}`);
+      if (data[0]?.key === key && !confirm(`Replace ${key}?`)) return;
+      tell(`Uploading ${file.name}…`);
+      await call(`${at(bucket.value, key)}?${new URLSearchParams({ agent })}`, { method: "PUT", body: file });
+    }
+    leave("Uploaded.", `${location.pathname}?${new URLSearchParams({ agent, bucket: bucket.value, folder: prefix })}`);
+  }
+
+  async function ingest({ collection, encoding, files }, { uploads, ingests, bucket }) {
+    const folder = crypto.getRandomValues(new Uint32Array(3)).join("-");
+    const stored = [];
+    for (const file of files.files) {
+      const key = `${folder}/${file.name}`;
+      tell(`Uploading ${file.name}…`);
+      await call(`${uploads}/${encodeURIComponent(key)}`, { method: "PUT", body: file });
+      stored.push({ id: file.name, storage_key: `${bucket}/${key}`, encoding: encoding.value.trim() || null });
+    }
+    const body = JSON.stringify({ files: stored });
+    const { run_id: run } = await call(`${ingests}/${encodeURIComponent(collection.value)}/ingests`, { method: "POST", body });
+    leave("Uploaded.", `${location.pathname}?${new URLSearchParams({ collection: collection.value, run })}`);
   }
 
   async function call(url, options) {

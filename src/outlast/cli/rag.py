@@ -1,0 +1,197 @@
+"""`outlast rag`."""
+
+import os
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from outlast.cli.client import Client, segment
+from outlast.cli.output import AsJson, listing, parse_json, print_json, report, say
+from outlast.core.codec import Json, loads
+from outlast.core.documents import MAX_FILES, UPLOADS, Hit, IngestReport, Skipped
+from outlast.core.errors import OutlastError
+from outlast.core.ids import new_id
+from outlast.services.rag import formats
+
+app = typer.Typer(no_args_is_help=True, help="Ingest documents, and search them.")
+
+CollectionName = Annotated[str, typer.Option("--collection", "-c")]
+Where = Annotated[str | None, typer.Option("--filter", help="On the metadata, as JSON.")]
+
+
+@app.command()
+def ingest(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...")],
+    collection: CollectionName = "default",
+    metadata: Annotated[str, typer.Option(help="For each document, as JSON.")] = "{}",
+    encoding: Annotated[str | None, typer.Option(help="Of the text files.")] = None,
+    size: Annotated[int | None, typer.Option(help="Characters in a chunk.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add files and folders. Each file's id is its path. Exits with 1 if any was skipped."""
+    client, labels = Client(), parse_json(metadata, "--metadata")
+    found = {_id_of(file): file for path in paths for file in _files(path)}
+    if not 0 < len(found) <= MAX_FILES:
+        problem = f"Found {len(found):,} files. One ingest takes from 1 to {MAX_FILES:,}."
+        raise OutlastError("request_invalid", problem)
+    shared = {"metadata": labels, "encoding": formats.checked_encoding(encoding)}
+    files, skipped = [], []
+    with _bars() as bars:
+        for id, file in bars.track(found.items(), description="Uploading"):
+            try:
+                files.append({"id": id, "storage_key": _upload(client, id, file), **shared})
+            except OutlastError as error:
+                if not error.code.startswith(("document_", "storage_key")):
+                    raise
+                skipped.append(Skipped(id=id, code=error.code, reason=error.message))
+        asked = {"files": files} | ({} if size is None else {"size": size})
+        done = IngestReport(
+            **_follow(client, client.post(_path(collection, "ingests"), asked), bars)
+        )
+    done.skipped[:0] = skipped
+    report(done.model_dump(), as_json, "\n".join(_summary(done, collection)))
+    if done.skipped:
+        raise typer.Exit(1)
+
+
+def _files(path: Path) -> Iterator[Path]:
+    """Within a folder, hidden files and Office's lock files are passed over."""
+    if not path.is_dir():
+        yield path
+    for folder, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (
+            Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))
+        )
+
+
+def _id_of(file: Path) -> str:
+    """From the current folder if it lies within it, so that every spelling gives the same id."""
+    whole, here = file.parent.resolve() / file.name, Path.cwd()
+    return (whole.relative_to(here) if whole.is_relative_to(here) else whole).as_posix()
+
+
+def _upload(client: Client, id: str, file: Path) -> str:
+    key = f"{new_id('upload')}/{file.name}"
+    try:
+        formats.admit(id, file.stat().st_size)
+        content = [file.read_bytes()]
+    except OSError as error:
+        raise OutlastError(
+            "document_unreadable", f"{id} cannot be read: {error.strerror}."
+        ) from None
+    client.call("PUT", f"/api/storage/{UPLOADS}/{segment(key)}", content=content)
+    return f"{UPLOADS}/{key}"
+
+
+def _bars() -> Progress:
+    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
+def _follow(client: Client, started: Json, bars: Progress) -> Json:
+    """The run's output. Ctrl-C cancels it."""
+    run_id, path = started["run_id"], f"/api/runs/{started['run_id']}"
+    tasks = {key: bars.add_task(key.title(), visible=False) for key in ("documents", "chunks")}
+    try:
+        with client.open("GET", f"{path}/events") as stream:
+            for line in stream.iter_lines():
+                event = loads(line[5:]) if line.startswith("data:") else {}
+                if event.get("type") == "state_changed":
+                    done, of = event["value"]["done"], event["value"]["of"]
+                    bars.update(tasks[event["key"]], completed=done, total=of, visible=True)
+    except KeyboardInterrupt:
+        client.post(f"{path}/cancel", {})
+        raise
+    if (run := client.get(path))["status"] == "completed":
+        return run["output"]
+    if run["status"] == "failed":
+        problem = f"{run['error']['message']}\nThen go on with: outlast runs retry {run_id}"
+        raise OutlastError(run["error"]["code"], problem)
+    raise OutlastError("run_state_conflict", f"The run {run_id} is {run['status']}.")
+
+
+def _summary(done: IngestReport, collection: str) -> Iterator[str]:
+    yield from (f"Note on {each.id}: {text}" for each in done.ingested for text in each.warnings)
+    yield from (f"Skipped: {each.reason}" for each in done.skipped)
+    counts = Counter[str](each.status for each in done.ingested)
+    counts["skipped"] = len(done.skipped)
+    chunks, embedded = (sum(getattr(e, n) for e in done.ingested) for n in ("chunks", "embedded"))
+    listed = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+    yield f"{collection}: {listed}. Chunks: {chunks:,}, of which {embedded:,} newly embedded."
+
+
+@app.command()
+def search(
+    text: str,
+    collection: CollectionName = "default",
+    top_k: int = 5,
+    filter: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the passages that best fit a text."""
+    asked = {"text": text, "top_k": top_k, "filter": filter and parse_json(filter, "--filter")}
+    found = Client().post(_path(collection, "search"), asked)
+    if as_json:
+        print_json(found)
+        return
+    for number, hit in enumerate(map(Hit.model_validate, found["data"]), 1):
+        say(f"{number}. {hit.source} ({hit.score:.2f})\n{textwrap.indent(hit.content, '   ')}\n")
+    if not found["data"]:
+        say("Nothing fits.")
+    if found["note"]:
+        say(found["note"])
+
+
+@app.command("list")
+def list_documents(
+    collection: Annotated[str | None, typer.Option("--collection", "-c")] = None,
+    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the collections, or one's documents."""
+    if collection is None:
+        columns = {name.upper(): name for name in ("name", "documents", "chunks", "model")}
+        listing(Client().get("/api/rag"), as_json, columns, "No collections.")
+    else:
+        page = Client().get(_path(collection, "documents"), cursor=cursor)
+        listing(page, as_json, {"ID": "id", "CHUNKS": "chunks", "UPDATED": "updated_at"}, "None.")
+
+
+@app.command()
+def delete(
+    id: Annotated[str | None, typer.Argument()] = None,
+    collection: CollectionName = "default",
+    filter: Where = None,
+    everything: Annotated[bool, typer.Option("--all", help="The whole collection.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a document, those that pass a filter, or all."""
+    if sum(map(bool, (id, filter, everything))) != 1:
+        raise OutlastError("request_invalid", "Give one of a document's id, --filter and --all.")
+    if filter:
+        done = Client().post(
+            _path(collection, "delete"), {"filter": parse_json(filter, "--filter")}
+        )
+    else:
+        done = Client().call("DELETE", _path(collection, *(["documents", id] if id else [])))
+    report(done, as_json, f"Documents deleted: {done['deleted']:,}.")
+
+
+@app.command()
+def reembed(collection: CollectionName = "default") -> None:
+    """Move a collection to the configured embedding model. The old one serves meanwhile."""
+    client = Client()
+    with _bars() as bars:
+        _follow(client, client.post(_path(collection, "reembed")), bars)
+    say(f"{collection} is now searched with the configured model.")
+
+
+def _path(*parts: str) -> str:
+    return "/".join(("/api/rag", *map(segment, parts)))

@@ -1,0 +1,114 @@
+"""The operator API for collections of documents."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import StrictInt
+
+from outlast.core.documents import Chunk, Collection, Document, Hit, Ingested, Mode
+from outlast.core.runs import Page
+from outlast.protocols.http import JsonResponse, parsed_body
+from outlast.runtime.runtime import Runtime
+from outlast.server.bodies import Strict, served, takes
+from outlast.services.rag.sources import SIZE
+from outlast.store.paging import PAGE
+
+
+class Sized(Strict):
+    size: StrictInt = SIZE
+    overlap: StrictInt | None = None
+
+
+class NewDocument(Sized):
+    id: str
+    text: str
+    metadata: dict[str, Any] | None = None
+
+
+class NewIngest(Sized):
+    files: list[dict[str, Any]]
+
+
+class Search(Strict):
+    text: str
+    top_k: StrictInt = 5
+    filter: dict[str, Any] | None = None
+
+
+class Deletion(Strict):
+    filter: dict[str, Any]
+
+
+class Found(Page[Hit]):
+    mode: Mode
+    note: str | None
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix="/api/rag", tags=["rag"])
+    _add_reading(routes, runtime)
+    _add_changing(routes, runtime)
+    return routes
+
+
+def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
+    @routes.get("", response_model=Page[Collection])
+    async def list_collections() -> Response:
+        return served(await runtime.client.rag.list_collections())
+
+    @routes.get("/{collection}/documents", response_model=Page[Document])
+    async def list_documents(
+        collection: str, cursor: str | None = None, limit: int = PAGE
+    ) -> Response:
+        return served(
+            await runtime.client.rag.list_documents(collection, cursor=cursor, limit=limit)
+        )
+
+    @routes.get("/{collection}/documents/{id:path}", response_model=Page[Chunk])
+    async def list_chunks(
+        collection: str, id: str, cursor: str | None = None, limit: int = PAGE
+    ) -> Response:
+        rag = runtime.client.rag
+        return served(await rag.list_chunks(id, collection=collection, cursor=cursor, limit=limit))
+
+    @routes.post("/{collection}/search", response_model=Found, openapi_extra=takes(Search))
+    async def search(collection: str, request: Request) -> Response:
+        asked = dict(await parsed_body(request, Search))
+        hits = (await runtime.client.rag.retrieve(collection=collection, **asked)).unwrap()
+        return JsonResponse(Found(data=hits, mode=hits.mode, note=hits.note))
+
+
+def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
+    @routes.post(
+        "/{collection}/documents", response_model=Ingested, openapi_extra=takes(NewDocument)
+    )
+    async def ingest(collection: str, request: Request) -> Response:
+        document = dict(await parsed_body(request, NewDocument))
+        return served(await runtime.client.rag.ingest(collection=collection, **document))
+
+    @routes.post("/{collection}/ingests", status_code=202, openapi_extra=takes(NewIngest))
+    async def start_ingest(collection: str, request: Request) -> dict[str, str]:
+        """Each file has `id` and `storage_key`, and perhaps `metadata` and `encoding`."""
+        asked = dict(await parsed_body(request, NewIngest))
+        started = await runtime.client.rag.start_ingest(collection=collection, **asked)
+        return {"run_id": started.unwrap()}
+
+    @routes.post("/{collection}/reembed", status_code=202)
+    async def reembed(collection: str) -> dict[str, str]:
+        return {"run_id": (await runtime.client.rag.reembed(collection)).unwrap()}
+
+    @routes.delete("/{collection}/documents/{id:path}")
+    async def delete_document(collection: str, id: str) -> dict[str, int]:
+        return {
+            "deleted": int((await runtime.client.rag.delete(id, collection=collection)).unwrap())
+        }
+
+    @routes.post("/{collection}/delete", openapi_extra=takes(Deletion))
+    async def delete_where(collection: str, request: Request) -> dict[str, int]:
+        filter = (await parsed_body(request, Deletion)).filter
+        deleted = await runtime.client.rag.delete_where(filter, collection=collection)
+        return {"deleted": deleted.unwrap()}
+
+    @routes.delete("/{collection}")
+    async def delete_collection(collection: str) -> dict[str, int]:
+        return {"deleted": (await runtime.client.rag.delete_collection(collection)).unwrap()}

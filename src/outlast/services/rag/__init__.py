@@ -1,0 +1,1 @@
+"""Documents: parsed, chunked, embedded and searched, in the workspace's own database."""

@@ -1,0 +1,125 @@
+"""Cutting a document into chunks: at headings, then at paragraphs, and tables between rows."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from semantic_text_splitter import TextSplitter
+
+from outlast.core.documents import Chunk, Part
+
+MAX_HEADING = 300
+
+_FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})")
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
+_UNDERLINE = re.compile(r" {0,3}(={3,}|-{3,}) *")
+_RULER = re.compile(r"(?=.*\|)(?=.*-)[ \t|:-]+")
+_CELL_EDGE = re.compile(r"(?<!\\)\|")
+
+
+@dataclass
+class _Block:
+    """Prose, or a table: its header, its ruler and its rows."""
+
+    is_table: bool = False
+    lines: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Section:
+    headings: dict[int, str]
+    blocks: list[_Block]
+    has_body: bool = False
+
+
+def chunked(parts: Sequence[Part], size: int, overlap: int) -> Iterator[Chunk]:
+    splitter = TextSplitter(size, overlap)
+    for part in parts:
+        plain = [_Section({}, [_Block(lines=[part.text])])]
+        for section in _sections(part.text) if part.is_markdown else plain:
+            heading = " > ".join(section.headings.values())[-MAX_HEADING:] or part.heading
+            pieces = (
+                piece
+                for block in section.blocks
+                for piece in (
+                    _table(block.lines, size)
+                    if block.is_table
+                    else splitter.chunks("\n".join(block.lines))
+                )
+            )
+            for content in _packed(pieces, size, "\n\n"):
+                yield Chunk(content=content, page=part.page, sheet=part.sheet, heading=heading)
+
+
+def _sections(markdown: str) -> Iterator[_Section]:
+    """A heading with nothing under it opens the next section, and is no chunk of its own."""
+    section, fence, lines = _Section({}, [_Block()]), "", markdown.split("\n")
+    for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
+        marker = _FENCE.match(line)
+        if fence or marker:
+            closes = fence and marker and marker[1].startswith(fence)
+            fence = "" if closes else fence or (marker[1] if marker else "")
+        elif heading := _heading(before, line, after):
+            level, title = heading
+            above = {n: text for n, text in section.headings.items() if n < level}
+            if section.has_body or len(above) < len(section.headings):
+                yield section
+                section = _Section({}, [_Block()])
+            section.headings = above | {level: title}
+            section.blocks[-1].lines.append(line)
+            continue
+        elif "|" in line and _RULER.fullmatch(after) and not section.blocks[-1].is_table:
+            section.blocks.append(_Block(is_table=True))
+        if section.blocks[-1].is_table and "|" not in line:
+            section.blocks.append(_Block())
+        section.blocks[-1].lines.append(line)
+        section.has_body |= bool(line.strip("=- \t"))
+    yield section
+
+
+def _heading(before: str, line: str, after: str) -> tuple[int, str] | None:
+    if found := _HEADING.fullmatch(line):
+        return len(found[1]), re.sub(r" #+$", "", found[2].strip()).strip("*_ ")
+    if line.strip() and not before.strip() and "|" not in line and _UNDERLINE.fullmatch(after):
+        return 1 if "=" in after else 2, line.strip()
+    return None
+
+
+def _table(lines: Sequence[str], size: int) -> Iterator[str]:
+    """Each piece begins with the header. A row that does not fit under it names its own columns."""
+    names = _cells(lines[0])
+    head, rows = f"{lines[0].strip()}\n|{'---|' * len(names)}", list[str]()
+    room = size - len(head) - 1
+    if len(lines) <= 2:
+        yield from TextSplitter(size).chunks(lines[0])
+    for row in [*(line.strip() for line in lines[2:]), None]:
+        if row is not None and len(row) <= room:
+            rows.append(row)
+            continue
+        yield from (f"{head}\n{some}" for some in _packed(iter(rows), room, "\n"))
+        rows.clear()
+        if row is not None:
+            yield from _packed(_spelled_out(names, _cells(row), size), size, "\n")
+
+
+def _spelled_out(names: Sequence[str], cells: Sequence[str], size: int) -> Iterator[str]:
+    for position, cell in enumerate(cells):
+        label = f"{names[position][: size // 4]}: " if any(names[position : position + 1]) else ""
+        yield from (label + piece for piece in TextSplitter(size - len(label)).chunks(cell))
+
+
+def _cells(row: str) -> list[str]:
+    inner = row.strip().removeprefix("|")
+    cells = [cell.strip() for cell in _CELL_EDGE.split(inner)]
+    return cells[:-1] if len(cells) > 1 and not cells[-1] else cells
+
+
+def _packed(pieces: Iterator[str], size: int, glue: str) -> Iterator[str]:
+    packed = ""
+    for piece in pieces:
+        if packed and len(packed) + len(glue) + len(piece) > size:
+            yield packed
+            packed = ""
+        packed = f"{packed}{glue}{piece}" if packed else piece
+    if packed:
+        yield packed

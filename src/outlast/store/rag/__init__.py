@@ -1,0 +1,1 @@
+"""Collections of documents, and the two indexes over their chunks."""

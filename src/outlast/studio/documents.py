@@ -1,0 +1,61 @@
+"""Collections: uploading files, browsing their chunks, and trying a query."""
+
+from fastapi import Response
+
+from outlast.core.documents import UPLOADS
+from outlast.core.errors import OutlastError
+from outlast.core.runs import RAG_INGEST, Run
+from outlast.studio.visits import Visit, Visiting, section
+
+routes = section()
+
+HITS = 10
+
+
+@routes.get("/documents")
+async def browse(
+    visit: Visiting, collection: str = "", q: str = "", run: str = "", cursor: str | None = None
+) -> Response:
+    rag = visit.runtime.client.rag
+    collections = {each.name: each for each in (await rag.list_collections()).unwrap()}
+    name = collection or next(iter(collections), "default")
+    is_asked = q.strip() and name in collections and not visit.is_refresh
+    ingest, progress = await _ingest(visit, run) if run else (None, {})
+    return await visit.page(
+        "documents.html",
+        collections=collections,
+        name=name,
+        page=(await rag.list_documents(name, cursor=cursor)).unwrap(),
+        q=q,
+        found=await rag.retrieve(q, collection=name, top_k=HITS) if is_asked else None,
+        ingest=ingest,
+        progress=progress,
+        uploads=UPLOADS,
+    )
+
+
+async def _ingest(visit: Visit, run_id: str) -> tuple[Run, dict[str, object]]:
+    """The run, and the latest of each kind of its progress."""
+    runs = visit.runtime.runs
+    if (run := await runs.get(run_id)).name != RAG_INGEST:
+        raise OutlastError("run_not_found", f"The run {run.id} is no ingest.")
+    events = runs.events(run_id, follow=False)
+    return run, {e.key: e.value async for e in events if e.type == "state_changed"}
+
+
+@routes.get("/documents/chunks")
+async def chunks(visit: Visiting, collection: str, id: str, cursor: str | None = None) -> Response:
+    page = await visit.runtime.client.rag.list_chunks(id, collection=collection, cursor=cursor)
+    return await visit.page("chunks.html", name=collection, id=id, page=page.unwrap())
+
+
+@routes.post("/documents/delete")
+async def delete(visit: Visiting, collection: str, id: str) -> Response:
+    (await visit.runtime.client.rag.delete(id, collection=collection)).unwrap()
+    return visit.done(f"Deleted {id}.")
+
+
+@routes.post("/documents/reembed")
+async def reembed(visit: Visiting, collection: str) -> Response:
+    run_id = (await visit.runtime.client.rag.reembed(collection)).unwrap()
+    return visit.done(to=visit.url("documents", collection=collection, run=run_id))
