@@ -2,8 +2,8 @@
 
 import io
 import re
-import zlib
 
+from outlast.core.ids import digest
 from tests.kit.provider import Plain
 
 SYNONYMS = {"reimbursement": "refund", "automobile": "car"}
@@ -13,7 +13,7 @@ def vector_of(text, model="", size=512):
     """A bag of words that knows a few synonyms. Each model scatters them differently."""
     vector = [0.001] * size
     for word in re.findall(r"\w+", text.lower()):
-        vector[zlib.crc32(f"{SYNONYMS.get(word, word)}{model * len(word)}".encode()) % size] += 1
+        vector[int(digest(model, SYNONYMS.get(word, word)), 16) % size] += 1
     return vector
 
 

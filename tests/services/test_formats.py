@@ -48,6 +48,7 @@ def test_an_encoding_is_found_or_asked_for():
     assert (
         "佐藤太郎" in chunks("a.csv", "名前,住所\n佐藤太郎,東京\n".encode("shift_jis"))[0].content
     )
+    assert chunks("a.html", "<h1>Café</h1><p>Baë Fédâ-Roçtônä".encode())[0].heading == "Café"
     russian = "Привет, как дела? Это тестовый файл."
     with refused("document_unreadable", "ru.txt", "give its encoding"):
         chunks("ru.txt", russian.encode("cp1251"))

@@ -32,30 +32,27 @@ class File:
         return self.fault("document_too_large", f"it is over the limit of {limit}")
 
     def text(self) -> str:
-        from charset_normalizer import from_bytes
-
-        choice = [self.encoding] if self.encoding else _GUESSED
         try:
-            guess = (
-                None
-                if self.encoding
-                else from_bytes(self.data, threshold=0.6, cp_isolation=choice).best()
-            )
-            text = self.data.decode(encoding := guess.encoding if guess else choice[0])
+            text = self.data.decode(self.encoding or self._guess())
         except UnicodeError:
             text = "\0"
         if "\0" in text:
-            problem = (
-                f"it is not {self.encoding} text" if self.encoding else "its encoding is unknown"
-            )
-            raise self.fault(
-                "document_unreadable", f"{problem}. Save it as UTF-8, or give its encoding"
-            )
-        if not self.encoding and not encoding.startswith("utf"):
-            self.warnings.append(
-                f"Read as {encoding}. If its letters look wrong, give its encoding."
-            )
+            cause = f"it is not {self.encoding}" if self.encoding else "its encoding is unknown"
+            problem = f"{cause}, or it is no text. Save it as UTF-8, or give its encoding"
+            raise self.fault("document_unreadable", problem)
         return text.removeprefix("\ufeff")
+
+    def _guess(self) -> str:
+        """By its own order, the library would take a short text in UTF-8 for Shift-JIS."""
+        from charset_normalizer import from_bytes
+
+        fitting = from_bytes(self.data, threshold=0.6, cp_isolation=_GUESSED)
+        guess = min(
+            (fit.encoding for fit in fitting), key=lambda e: "utf" not in e, default="utf_8"
+        )
+        if guess in ("cp1252", "cp932"):
+            self.warnings.append(f"Read as {guess}. If its letters look wrong, give its encoding.")
+        return guess
 
     def package(self) -> io.BytesIO:
         """An Office file, which is a zip archive."""
