@@ -42,6 +42,21 @@ def test_a_table_is_the_same_however_it_was_saved(text):
         assert chunk.content.removeprefix("Our teas, by price\n\n") == TABLE
 
 
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("Tea,Qty\nA,1\nB,2\n\nStaff,Phone\nAda,5", "| B | 2 |\n\n| Staff | Phone |\n|---|"),
+        ("Tea,Qty\nA,1\n\nB,n/a\n\nC,2", "| A | 1 |\n| B | n/a |\n| C | 2 |"),
+        ("Report,Stock\nTea,Qty,Cost\nA,1,2\nB,3,4", "Report Stock\n\n| Tea | Qty | Cost |\n|-"),
+        (",2025,,2026,\nTea,Q1,Q2,Q1,Q2\nA,1,2,3,4", "| Tea | 2025 Q1 | 2025 Q2 | 2026 Q1 |"),
+        (",Qty,Cost\n0,1,2\n1,3,4", "|  | Qty | Cost |\n|-"),
+        ('a\tb\nA\t"Hi\nB\tfine\nC\t12" pipe', '| A | "Hi |\n| B | fine |\n| C | 12" pipe |'),
+    ],
+)
+def test_rows_stand_under_their_own_header(text, wanted):
+    assert wanted in formats.parse("a.csv", text.encode(), None).text
+
+
 def test_an_encoding_is_found_or_asked_for():
     late = formats.parse("a.txt", ("plain words " * 10_000 + "crème brûlée").encode("cp1252"), None)
     assert (late.text[-12:], "cp1252" in late.warnings[0]) == ("crème brûlée", True)
@@ -49,6 +64,10 @@ def test_an_encoding_is_found_or_asked_for():
         "佐藤太郎" in chunks("a.csv", "名前,住所\n佐藤太郎,東京\n".encode("shift_jis"))[0].content
     )
     assert chunks("a.html", "<h1>Café</h1><p>Baë Fédâ-Roçtônä".encode())[0].heading == "Café"
+    assert chunks("a.txt", "Add ½ cup, £5".encode("cp1252"))[0].content == "Add ½ cup, £5"
+    assert (
+        chunks("a.html", "<meta charset=koi8-r><p># мир".encode("koi8-r"))[0].content == r"\# мир"
+    )
     russian = "Привет, как дела? Это тестовый файл."
     with refused("document_unreadable", "ru.txt", "give its encoding"):
         chunks("ru.txt", russian.encode("cp1251"))
@@ -61,7 +80,7 @@ def test_every_chunk_of_a_table_names_its_columns():
     rows = [f"Tea {n},{'note ' * (200 if n == 7 else 1)}" for n in range(60)]
     found = chunks("a.csv", "\n".join(["Name,Notes", *rows]).encode(), size=200)
     assert all(len(c.content) <= 200 for c in found)
-    assert all(c.content.startswith(("| Name | Notes |", "Name: ", "Notes: ")) for c in found)
+    assert all(c.content.startswith(("| Name | Notes |", "Name: Tea 7\nNotes: ")) for c in found)
     assert "".join(c.content for c in found).count("note") == 59 + 200
 
 
@@ -114,11 +133,14 @@ def test_a_workbook_gives_its_sheets_as_they_are_shown():
     for row in (["Report"], [], ["Zip", "From", "Rate"], [501, datetime.date(2026, 1, 2), 0.07]):
         book.active.append(row)
     book.active["A4"].number_format, book.active["C4"].number_format = "00000", "0%"
+    book.active.append([None, "=1+1", 2])
+    book.active.merge_cells("A4:A5")
     book.create_sheet("Pay").sheet_state = "hidden"
-    assert "hidden sheet Pay" in formats.parse("a.xlsx", saved(book), None).warnings[0]
+    formulas, hidden = formats.parse("a.xlsx", saved(book), None).warnings
+    assert ("no saved value" in formulas, "hidden sheet Pay" in hidden) == (True, True)
     [chunk] = chunks("a.xlsx", saved(book))
     assert chunk.sheet == "Rates"
-    assert chunk.content.endswith("Rate |\n|---|---|---|\n| 00501 | 2026-01-02 | 7% |")
+    assert chunk.content.endswith("---|\n| 00501 | 2026-01-02 | 7% |\n| 00501 |  | 2 |")
 
 
 def test_slides_have_their_numbers_titles_and_notes():

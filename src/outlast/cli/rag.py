@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, listing, parse_json, print_json, report, say
+from outlast.cli.output import AsJson, listing, parse_json, plain, print_json, report, say
 from outlast.core.codec import Json, loads
 from outlast.core.documents import MAX_FILES, UPLOADS, Hit, IngestReport, Skipped
 from outlast.core.errors import OutlastError
@@ -42,19 +42,21 @@ def ingest(
         problem = f"Found {len(found):,} files. One ingest takes from 1 to {MAX_FILES:,}."
         raise OutlastError("request_invalid", problem)
     shared = {"metadata": labels, "encoding": formats.checked_encoding(encoding)}
-    files, skipped = [], []
     with _bars() as bars:
-        for id, file in bars.track(found.items(), description="Uploading"):
-            try:
-                files.append({"id": id, "storage_key": _upload(client, id, file), **shared})
-            except OutlastError as error:
-                if not error.code.startswith(("document_", "storage_key")):
-                    raise
-                skipped.append(Skipped(id=id, code=error.code, reason=error.message))
-        asked = {"files": files} | ({} if size is None else {"size": size})
-        done = IngestReport(
-            **_follow(client, client.post(_path(collection, "ingests"), asked), bars)
-        )
+        files, skipped = list[Json](), list[Skipped]()
+        try:
+            for id, file in bars.track(found.items(), description="Uploading"):
+                if isinstance(stored := _upload(client, id, file), Skipped):
+                    skipped.append(stored)
+                else:
+                    files.append({"id": id, "storage_key": stored, **shared})
+            asked = {"files": files} | ({} if size is None else {"size": size})
+            started = client.post(_path(collection, "ingests"), asked)
+        except (OutlastError, KeyboardInterrupt):
+            for each in files:
+                client.call("DELETE", f"/api/storage/{each['storage_key']}")
+            raise
+        done = IngestReport(**_follow(client, started, bars))
     done.skipped[:0] = skipped
     report(done.model_dump(), as_json, "\n".join(_summary(done, collection)))
     if done.skipped:
@@ -75,20 +77,23 @@ def _files(path: Path) -> Iterator[Path]:
 def _id_of(file: Path) -> str:
     """From the current folder if it lies within it, so that every spelling gives the same id."""
     whole, here = file.parent.resolve() / file.name, Path.cwd()
-    return (whole.relative_to(here) if whole.is_relative_to(here) else whole).as_posix()
+    short = whole.relative_to(here) if whole.is_relative_to(here) else whole
+    return plain(short.as_posix()).replace("\n", " ").replace("\t", " ")
 
 
-def _upload(client: Client, id: str, file: Path) -> str:
-    key = f"{new_id('upload')}/{file.name}"
+def _upload(client: Client, id: str, file: Path) -> str | Skipped:
+    """Gives its storage key."""
     try:
         formats.admit(id, file.stat().st_size)
         content = [file.read_bytes()]
     except OSError as error:
-        raise OutlastError(
-            "document_unreadable", f"{id} cannot be read: {error.strerror}."
-        ) from None
-    client.call("PUT", f"/api/storage/{UPLOADS}/{segment(key)}", content=content)
-    return f"{UPLOADS}/{key}"
+        reason = f"{id} cannot be read: {error.strerror}."
+        return Skipped(id=id, code="document_unreadable", reason=reason)
+    except OutlastError as error:
+        return Skipped(id=id, code=error.code, reason=error.message)
+    key = f"{UPLOADS}/{new_id('upload')}{file.suffix}"
+    client.call("PUT", f"/api/storage/{key}", content=content)
+    return key
 
 
 def _bars() -> Progress:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from semantic_text_splitter import TextSplitter
 
 from outlast.core.documents import Chunk, Part
 
 MAX_HEADING = 300
+_WINDOW = 20
 
 _FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})")
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
@@ -33,22 +35,38 @@ class _Section:
 
 
 def chunked(parts: Sequence[Part], size: int, overlap: int) -> Iterator[Chunk]:
-    splitter = TextSplitter(size, overlap)
     for part in parts:
         plain = [_Section({}, [_Block(lines=[part.text])])]
         for section in _sections(part.text) if part.is_markdown else plain:
             heading = " > ".join(section.headings.values())[-MAX_HEADING:] or part.heading
-            pieces = (
-                piece
-                for block in section.blocks
-                for piece in (
-                    _table(block.lines, size)
-                    if block.is_table
-                    else splitter.chunks("\n".join(block.lines))
-                )
-            )
-            for content in _packed(pieces, size, "\n\n"):
+            for content in _contents(section.blocks, size, overlap):
                 yield Chunk(content=content, page=part.page, sheet=part.sheet, heading=heading)
+
+
+def _contents(blocks: Sequence[_Block], size: int, overlap: int) -> Iterator[str]:
+    """Only the first piece of a block may join what came before it."""
+    held = ""
+    for block in blocks:
+        text = "\n".join(block.lines)
+        pieces = _table(block.lines, size) if block.is_table else _prose(text, size, overlap)
+        for number, piece in enumerate(pieces):
+            if held and (number or len(held) + 2 + len(piece) > size):
+                yield held
+                held = ""
+            held = f"{held}\n\n{piece}" if held else piece
+    if held:
+        yield held
+
+
+def _prose(text: str, size: int, overlap: int = 0) -> Iterator[str]:
+    """In windows, because the splitter takes the square of a text without breaks."""
+    splitter, start = TextSplitter(size, overlap), 0
+    while start < len(text):
+        end = start + _WINDOW * size
+        breaks = (text.rfind(mark, end - size * _WINDOW // 2, end) for mark in ("\n\n", "\n", " "))
+        end = next((at for at in breaks if at > 0), end) if end < len(text) else end
+        yield from splitter.chunks(text[start:end])
+        start = end
 
 
 def _sections(markdown: str) -> Iterator[_Section]:
@@ -91,21 +109,27 @@ def _table(lines: Sequence[str], size: int) -> Iterator[str]:
     head, rows = f"{lines[0].strip()}\n|{'---|' * len(names)}", list[str]()
     room = size - len(head) - 1
     if len(lines) <= 2:
-        yield from TextSplitter(size).chunks(lines[0])
+        yield from _prose(lines[0], size)
     for row in [*(line.strip() for line in lines[2:]), None]:
         if row is not None and len(row) <= room:
             rows.append(row)
             continue
-        yield from (f"{head}\n{some}" for some in _packed(iter(rows), room, "\n"))
+        yield from (f"{head}\n{some}" for some in _packed(iter(rows), room))
         rows.clear()
         if row is not None:
-            yield from _packed(_spelled_out(names, _cells(row), size), size, "\n")
+            yield from _spelled_out(names, _cells(row), size)
 
 
 def _spelled_out(names: Sequence[str], cells: Sequence[str], size: int) -> Iterator[str]:
-    for position, cell in enumerate(cells):
-        label = f"{names[position][: size // 4]}: " if any(names[position : position + 1]) else ""
-        yield from (label + piece for piece in TextSplitter(size - len(label)).chunks(cell))
+    """Each piece begins with the row's first cells, by which it can be told from other rows."""
+    labels = [f"{name[: size // 4]}: " if name else "" for name in names]
+    named = [(label, cell) for label, cell in zip_longest(labels, cells, fillvalue="") if cell]
+    lead = ""
+    while named[1:] and len(longer := f"{lead}{''.join(named[0])}\n") <= size // 4:
+        lead, named = longer, named[1:]
+    room = size - len(lead)
+    lines = (label + piece for label, cell in named for piece in _prose(cell, room - len(label)))
+    return (lead + packed for packed in _packed(lines, room))
 
 
 def _cells(row: str) -> list[str]:
@@ -114,12 +138,12 @@ def _cells(row: str) -> list[str]:
     return cells[:-1] if len(cells) > 1 and not cells[-1] else cells
 
 
-def _packed(pieces: Iterator[str], size: int, glue: str) -> Iterator[str]:
+def _packed(pieces: Iterator[str], size: int) -> Iterator[str]:
     packed = ""
     for piece in pieces:
-        if packed and len(packed) + len(glue) + len(piece) > size:
+        if packed and len(packed) + 1 + len(piece) > size:
             yield packed
             packed = ""
-        packed = f"{packed}{glue}{piece}" if packed else piece
+        packed = f"{packed}\n{piece}" if packed else piece
     if packed:
         yield packed

@@ -30,9 +30,9 @@ def stored_at(scope: Scope, storage_key: str) -> tuple[Bucket, str]:
 
 
 async def parse_stored(scope: Scope, storage_key: str, encoding: str | None, id: str) -> Parsed:
-    """Errors name it by its id, if that is the file's name too."""
+    """Errors name it by its id, if that ends as the file's name does."""
     bucket, key = stored_at(scope, storage_key)
-    name = id if id.rpartition("/")[2] == key.rpartition("/")[2] else key
+    name = id if id.rpartition(".")[2] == key.rpartition(".")[2] else key
     formats.admit(name, (await bucket.stat(key)).unwrap().size)
     data = (await bucket.download(key)).unwrap()
     return await asyncio.to_thread(formats.parse, name, data, encoding)

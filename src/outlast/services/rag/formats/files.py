@@ -1,6 +1,7 @@
 """A file as the readers get it, and the limits on one."""
 
 import io
+import re
 import zipfile
 from dataclasses import dataclass, field
 
@@ -13,8 +14,9 @@ MAX_PAGES = 5_000
 MAX_CELLS = 5_000_000
 MAX_CHARACTERS = 20_000_000
 
-_GUESSED = ["utf_8", "utf_16", "utf_32", "cp1252", "cp932"]
-"""With more to choose from, the library takes ordinary French for Czech."""
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+"""With these, two more are guessed. Given all, the library takes ordinary French for Czech."""
+_JAPANESE = re.compile("(?<![A-Za-z])[\u3041-\u30ff\u4e00-\u9fff]{2}")
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 
 
@@ -31,9 +33,9 @@ class File:
     def too_large(self, limit: str) -> OutlastError:
         return self.fault("document_too_large", f"it is over the limit of {limit}")
 
-    def text(self) -> str:
+    def text(self, declared: str | None = None) -> str:
         try:
-            text = self.data.decode(self.encoding or self._guess())
+            text = self.data.decode(self.encoding or self._guess(declared))
         except UnicodeError:
             text = "\0"
         if "\0" in text:
@@ -42,17 +44,26 @@ class File:
             raise self.fault("document_unreadable", problem)
         return text.removeprefix("\ufeff")
 
-    def _guess(self) -> str:
-        """By its own order, the library would take a short text in UTF-8 for Shift-JIS."""
+    def _guess(self, declared: str | None) -> str:
+        """In our order: the library would take a short text in UTF-8 or cp1252 for Shift-JIS."""
         from charset_normalizer import from_bytes
 
-        fitting = from_bytes(self.data, threshold=0.6, cp_isolation=_GUESSED)
-        guess = min(
-            (fit.encoding for fit in fitting), key=lambda e: "utf" not in e, default="utf_8"
+        choice = [*_UNICODE, declared] if declared else [*_UNICODE, "cp1252", "cp932"]
+        fitting = from_bytes(self.data, threshold=0.6, cp_isolation=choice)
+        best = min(
+            fitting,
+            key=lambda fit: (
+                "utf" not in fit.encoding,
+                not _JAPANESE.search(str(fit)),
+                fit.encoding,
+            ),
+            default=None,
         )
-        if guess in ("cp1252", "cp932"):
-            self.warnings.append(f"Read as {guess}. If its letters look wrong, give its encoding.")
-        return guess
+        if best and "utf" not in best.encoding and not declared:
+            self.warnings.append(
+                f"Read as {best.encoding}. If its letters look wrong, give its encoding."
+            )
+        return best.encoding if best else "utf_8"
 
     def package(self) -> io.BytesIO:
         """An Office file, which is a zip archive."""

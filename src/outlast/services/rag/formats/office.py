@@ -8,10 +8,14 @@ from typing import Any
 
 import openpyxl
 import pptx
+from openpyxl.utils import range_boundaries
 
 from outlast.core.documents import Parsed, Part
 from outlast.services.rag.formats.files import MAX_CELLS, MAX_PAGES, File
-from outlast.services.rag.formats.tables import as_markdown
+from outlast.services.rag.formats.tables import as_markdown, as_prose
+
+_MERGED = re.compile(rb'<mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
+_UNCOMPUTED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_slides(file: File) -> Parsed:
@@ -25,7 +29,7 @@ def read_slides(file: File) -> Parsed:
         blocks = [
             heading and f"# {heading}",
             *_shapes(shape for shape in slide.shapes if shape != title),
-            notes.text if notes else "",
+            as_prose(notes.text) if notes else "",
         ]
         parts.append(Part(text="\n\n".join(filter(None, blocks)), page=number))
     return Parsed(parts=parts)
@@ -36,11 +40,28 @@ def _shapes(shapes: Iterable[Any]) -> Iterator[str]:
         if hasattr(shape, "shapes"):
             yield from _shapes(shape.shapes)
         elif shape.has_text_frame:
-            yield shape.text_frame.text
+            yield as_prose(shape.text_frame.text)
         elif getattr(shape, "has_table", False):
-            yield as_markdown([cell.text for cell in row.cells] for row in shape.table.rows)
+            yield as_markdown(_slide_rows(shape.table))
         elif getattr(shape, "has_chart", False):
             yield from _chart(shape.chart)
+
+
+def _slide_rows(table: Any) -> Iterator[list[str]]:
+    rows = [[cell.text for cell in row.cells] for row in table.rows]
+    for top, row in enumerate(table.rows):
+        for column, cell in enumerate(row.cells):
+            if cell.is_merge_origin:
+                _fill_down(rows, top, column, cell.span_height)
+    return iter(rows)
+
+
+def _fill_down(rows: list[list[str]], top: int, column: int, height: int) -> None:
+    """A cell that is merged over rows belongs to each."""
+    text = "".join(rows[top][column : column + 1]) if top < len(rows) else ""
+    for row in filter(any, rows[top + 1 : top + height]):
+        row += [""] * (column + 1 - len(row))
+        row[column] = text
 
 
 def _chart(chart: Any) -> Iterator[str]:
@@ -66,8 +87,22 @@ def read_workbook(file: File) -> Parsed:
                 if (cells := cells + max(len(row), 1)) > MAX_CELLS:
                     raise file.too_large(f"{MAX_CELLS:,} cells")
                 rows.append([_spelled(cell.value, cell.number_format or "") for cell in row])
+            _complete(file, sheet, rows)
             parts.append(Part(text=as_markdown(rows), sheet=sheet.title))
     return Parsed(parts=parts)
+
+
+def _complete(file: File, sheet: Any, rows: list[list[str]]) -> None:
+    """What the library's streaming reader passes over: merged cells, and formulas with no value."""
+    with sheet._get_source() as source:
+        xml = source.read()
+    for span in _MERGED.findall(xml):
+        left, top, _, bottom = (edge or 1 for edge in range_boundaries(span.decode()))
+        _fill_down(rows, top - 1, left - 1, bottom - top + 1)
+    if count := len(_UNCOMPUTED.findall(xml)):
+        file.warnings.append(
+            f"In {sheet.title}, {count:,} formulas have no saved value. Open the file and save it."
+        )
 
 
 def _spelled(value: object, format: str = "") -> str:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from bs4 import BeautifulSoup, Tag
+from bs4.dammit import EncodingDetector
+from bs4.element import NavigableString
 from markdownify import ATX, MarkdownConverter
 
 from outlast.core.codec import Json
 from outlast.core.documents import Parsed, Part
 from outlast.services.rag.formats.files import MAX_CHARACTERS, File
-from outlast.services.rag.formats.tables import as_markdown
+from outlast.services.rag.formats.tables import as_markdown, as_prose
 
 _NOT_CONTENT = ["script", "style", "template", "noscript", "svg", "nav", "title"]
 _MAX_SPAN = 100
@@ -27,14 +29,14 @@ def read_markdown(file: File) -> Parsed:
 
 
 def read_html(file: File) -> Parsed:
-    page = BeautifulSoup(file.text(), "lxml")
+    declared = EncodingDetector.find_declared_encoding(file.data, is_html=True)
+    page = BeautifulSoup(file.text(declared), "lxml")
     title = " ".join(page.title.get_text().split()) if page.title and not page.h1 else ""
     for tag in page(_NOT_CONTENT):
         tag.extract()
-    converter = _Converter(
-        heading_style=ATX, strip=["a"], escape_asterisks=False, escape_underscores=False
-    )
-    text = converter.convert_soup(page).strip()
+    for tag in page("font"):  # Old pages never close them, and so nest without end.
+        tag.unwrap()
+    text = _Converter(heading_style=ATX, strip=["a"]).convert_soup(page).strip()
     return Parsed(parts=[Part(text=f"# {title}\n\n{text}" if title and text else text)])
 
 
@@ -42,8 +44,15 @@ class _Converter(MarkdownConverter):
     def convert_img(self, el: Tag, text: str, parent_tags: Any) -> str:
         return str(el.get("alt") or "")
 
+    def convert_sup(self, el: Tag, text: str, parent_tags: Any) -> str:
+        return f"^{text}" if text[:1].isdigit() else text
+
+    def escape(self, text: str, parent_tags: Any) -> str:
+        return as_prose(text)
+
     def convert_table(self, el: Tag, text: str, parent_tags: Any) -> str:
-        if el.find(["table", "h1", "h2", "h3"]):  # It only lays the page out.
+        is_broken = any(cell.find_parent("tr") is None for cell in el(["td", "th"]))
+        if is_broken or el.find(["table", "h1", "h2", "h3"]):  # Or it only lays the page out.
             return f"\n\n{text}\n\n"
         caption = el.caption.get_text(" ") if el.caption else ""
         return f"\n\n{caption}\n\n{as_markdown(_rows(el))}\n\n"
@@ -59,17 +68,25 @@ def _rows(table: Tag) -> Iterator[list[str]]:
     below: dict[tuple[int, int], str] = {}
     for number, row in enumerate(table("tr")):
         cells: list[str] = []
-        for cell in [*row(["td", "th"], recursive=False), None]:
+        for cell in [*row(["td", "th"]), None]:
             while (number, len(cells)) in below:
                 cells.append(below.pop((number, len(cells))))
             if cell is not None:
-                for gap in cell(["br", "p", "div", "li"]):
-                    gap.insert_after(" ")
-                across = [cell.get_text(), *[""] * (_span(cell, "colspan") - 1)]
+                across = [
+                    "".join(map(_shown, cell.descendants)),
+                    *[""] * (_span(cell, "colspan") - 1),
+                ]
                 for down in range(1, _span(cell, "rowspan")):
                     below |= {(number + down, n): t for n, t in enumerate(across, len(cells))}
                 cells += across
         yield cells
+
+
+def _shown(node: object) -> str:
+    if not isinstance(node, Tag):
+        return node if type(node) is NavigableString else ""
+    marks = {"img": f" {node.get('alt') or ''} ", "sup": "^"}
+    return marks.get(node.name, " " if node.name in ("br", "p", "div", "li") else "")
 
 
 def _span(cell: Tag, name: str) -> int:

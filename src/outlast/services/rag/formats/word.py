@@ -10,7 +10,7 @@ from docx.oxml.ns import qn
 
 from outlast.core.documents import Parsed, Part
 from outlast.services.rag.formats.files import File
-from outlast.services.rag.formats.tables import as_markdown
+from outlast.services.rag.formats.tables import as_markdown, as_prose
 
 Element = Any
 
@@ -50,17 +50,28 @@ def _blocks(parent: Element, levels: Mapping[str, int]) -> Iterator[str]:
         if element.tag == _TABLE:
             yield as_markdown(_rows(element))
             continue
-        text = "".join(
-            _SPELLED.get(piece.tag) or (piece.text or "" if piece.tag != _P else "")
-            for piece in _within(element, qn("w:t"), qn("m:t"), _P, *_SPELLED)
-        ).strip()
+        text = "".join(map(_run, _within(element, qn("w:r"), qn("m:r"), _P))).strip()
         style = element.find(f"{qn('w:pPr')}/{qn('w:pStyle')}")
         if text and (level := 0 if style is None else levels.get(style.get(_VALUE))):
             yield f"{'#' * level} {' '.join(text.split())}"
         elif text:
             is_item = element.find(f"{qn('w:pPr')}/{qn('w:numPr')}") is not None
-            yield f"- {text}" if is_item else re.sub(r"(?m)^(?=#+ |```)", r"\\", text)
+            yield f"- {text}" if is_item else as_prose(text)
         yield from _blocks(element, levels)  # Its text boxes.
+
+
+def _run(run: Element) -> str:
+    if run.tag == _P or _format(run, "w:vanish") not in (None, "0", "false"):
+        return ""
+    pieces = _within(run, qn("w:t"), qn("m:t"), _P, *_SPELLED)
+    text = "".join(_SPELLED.get(p.tag) or p.text or "" for p in pieces if p.tag != _P)
+    is_raised = text[:1].isdigit() and _format(run, "w:vertAlign") == "superscript"
+    return f"^{text}" if is_raised else text
+
+
+def _format(run: Element, name: str) -> str | None:
+    found = run.find(f"{qn('w:rPr')}/{qn(name)}")
+    return None if found is None else str(found.get(_VALUE, "true"))
 
 
 def _rows(table: Element) -> Iterator[list[str]]:
