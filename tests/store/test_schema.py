@@ -76,7 +76,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     async with Runtime(workspace) as runtime:
         run = await runtime.runs.settle((await runtime.start("main")).id)
     later_tables = "versions secrets objects states keys sign_ins audit"
-    later_tables += " terms vectors chunks facets documents collections"
+    later_tables += " terms vectors chunks facets documents collections connections sandboxes"
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
     for statement in (
         *([stemming] if "postgres" in database["OUTLAST_DATABASE_URL"] else []),

@@ -20,8 +20,10 @@ from outlast import (
     workflow,
 )
 from outlast.agents import Subagent
-from tests.kit import deploy, write
+from outlast.core.links import Links
+from tests.kit import ROOT, deploy, write
 from tests.kit.provider import calls, delta, says
+from tests.kit.sites import Mail
 
 expect.set_options(timeout=20_000)
 
@@ -289,6 +291,26 @@ async def test_documents_are_uploaded_searched_and_browsed(visit, live):
     await button(page, "Search").click()
     await page.get_by_role("link", name="tea.md, Green").click()
     await expect(page.locator("article")).to_contain_text("Chunk 1 Green # Green Steep <b>briefly")
+
+
+async def test_a_connection_is_installed_authorized_and_tested(visit, live):
+    page = await visit("/connections")
+    live.platform.broker.links = Links(
+        page.url.removesuffix("/connections"), live.platform.keys.all
+    )
+    with Mail() as mail:
+        await page.get_by_label("Id", exact=True).fill("mail")
+        await page.get_by_label("OpenAPI file").set_input_files(ROOT / "examples/mailer/mail.yaml")
+        await page.get_by_label("Base URL").fill(mail.url)
+        await page.locator("[name=credential]").fill(f"shop:{mail.secret}")
+        await button(page, "Install").click()
+        await page.get_by_role("link", name="Authorize").click()
+        await expect(page.locator("h3 .status")).to_have_text("ready")
+        await button(page, "Test mail").click()
+        await expect(page.locator("#note")).to_have_text("listMessages succeeded.")
+    assert mail.secret not in await page.content()
+    await page.get_by_role("link", name="Mail: 2 operations").click()
+    await expect(page.locator("table")).to_contain_text("list_messages(page_size)")
 
 
 async def test_the_list_is_live_and_no_page_is_wider_than_a_phone(visit, live, provider, paid):

@@ -6,9 +6,12 @@ from outlast.agents.instructions import Instructions
 from outlast.agents.limits import Limits
 from outlast.agents.tools import Tool, tool
 from outlast.agents.toolsets.asking import ask_user
+from outlast.agents.toolsets.browser import browser_subagent, browser_tools
+from outlast.agents.toolsets.connectors import connector_tool
 from outlast.agents.toolsets.langchain import graph_tool
 from outlast.agents.toolsets.mcp import mcp_tools
 from outlast.agents.toolsets.rag import rag_tool
+from outlast.agents.toolsets.sandbox import sandbox_tools
 
 __all__ = [
     "Agent",
@@ -17,10 +20,14 @@ __all__ = [
     "Subagent",
     "Tool",
     "ask_user",
+    "browser_subagent",
+    "browser_tools",
+    "connector_tool",
     "files_prefix",
     "graph_tool",
     "mcp_tools",
     "rag_tool",
+    "sandbox_tools",
     "session_state",
     "tool",
 ]

@@ -23,6 +23,8 @@ T = TypeVar("T")
 class Role:
     """What an agent and a subagent both have."""
 
+    files: bool
+
     def __init__(
         self,
         label: str,
@@ -58,6 +60,10 @@ class Role:
         if isinstance(given, McpServer):
             self.servers.append(given)
             return
+        if isinstance(given, list):  # A toolset.
+            for each in given:
+                self._add(each)
+            return
         if isinstance(given, Workflow):
             given = WorkflowTool(given)
         elif is_langchain_tool(given):
@@ -77,6 +83,7 @@ class Subagent(Role):
         description: When to use it, for the agent's model to read.
         model: By default the agent's.
         instructions: The first version of its brief, or else which prompt that is.
+        files: Whether it has the file tools, if its agent does.
     """
 
     def __init__(
@@ -88,7 +95,9 @@ class Subagent(Role):
         model: str | None = None,
         interrupt_on: Mapping[str, bool] | None = None,
         instructions: Instructions | str | None = None,
+        files: bool = True,
     ) -> None:
+        self.files = files
         label = f"subagent '{checked_name('a subagent', name)}'"
         self.model = None if model is None else _checked_model(label, model)
         self.brief = instructions.strip() if isinstance(instructions, str) else None
@@ -164,7 +173,7 @@ class Agent(Role):
         return {sub.prompt_key: sub.brief for sub in self.subagents.values() if sub.brief}
 
     def built_in(self, role: Role) -> dict[str, AnyTool]:
-        tools: list[AnyTool] = [*file_tools.TOOLS] if self.files else []
+        tools: list[AnyTool] = [*file_tools.TOOLS] if self.files and role.files else []
         tools += [write_todos] if self.planning and role is self else []
         return {tool.name: tool for tool in tools}
 

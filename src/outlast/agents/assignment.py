@@ -73,7 +73,7 @@ class Assignment:
     async def toolbox(self) -> dict[str, AnyTool]:
         """Of two tools with one name, the author's beats the client's, and that a built-in one."""
         role, built_in = self.role, self.agent.built_in(self.role)
-        own = dict(role.tools)
+        own = {name: await tool.described() for name, tool in role.tools.items()}
         for server in role.servers:
             for tool in await self.equipment.mcp.tools(self.agent.name, server):
                 if own.setdefault(tool.name, tool) is not tool:
@@ -89,7 +89,8 @@ class Assignment:
         role = self.agent if subagent is None else self.agent.subagents.get(subagent)
         if role is None or (role.servers and name not in role.tools):
             return None
-        return role.tools.get(name) or self.agent.built_in(role).get(name)
+        tool = role.tools.get(name) or self.agent.built_in(role).get(name)
+        return None if tool and tool.is_late else tool
 
     async def instruction(self) -> str:
         key, version, variables = (

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from outlast.agents import home
+from outlast.agents import home, models
 from outlast.agents.assignment import Assignment
 from outlast.agents.records import Ruling
 from outlast.agents.toolsets import files
@@ -131,6 +131,7 @@ class Use:
     def _at_home(self, work: Callable[[], Awaitable[Json]]) -> Callable[[], Awaitable[Json]]:
         async def perform() -> Json:
             home.current.set(self.assignment.setup.home)  # Each attempt has a context of its own.
+            models.current.set(lambda: self.assignment.model)
             return await work()
 
         return perform

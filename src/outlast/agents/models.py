@@ -1,6 +1,7 @@
 """What the loop needs from a model, whoever provides it."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -58,3 +59,7 @@ class Model(Protocol):
 
     async def window(self) -> int | None:
         """How many tokens a prompt may have, if that is known."""
+
+
+current: ContextVar[Callable[[], Model]] = ContextVar("outlast_model")
+"""Inside a tool, the model of the agent that called it."""

@@ -69,7 +69,8 @@ class AgentProgram:
         return main
 
     def _set_up(self, tx: Tx, given: AgentInput, origin: Origin) -> Json:
-        after, key = given.after, role_for(self.agent, given).prompt_key
+        after, role = given.after, role_for(self.agent, given)
+        key = role.prompt_key
         if after == HEAD:
             after = origin.session_id and ledger.head(tx, self.name, origin.session_id)
         published = versions.get(tx, Address("prompts", self.name, key))
@@ -79,7 +80,7 @@ class AgentProgram:
             home=given.home or _home(tx, origin),
             prompt_key=key,
             prompt_version=published.version if published else None,
-            spill_over=SPILL_OVER if self.agent.files else None,
+            spill_over=SPILL_OVER if self.agent.files and role.files else None,
         ).model_dump()
 
 

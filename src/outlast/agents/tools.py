@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from outlast.agents.records import ToolSpec, Way
 from outlast.core.codec import Json
@@ -14,6 +14,10 @@ from outlast.core.schemas import fitted
 from outlast.core.secrets import masked
 from outlast.core.signatures import Signature
 from outlast.durable.steps import check_decorated, check_options, journalled
+
+if TYPE_CHECKING:
+    from outlast.services.environment import Environment
+    from outlast.services.project import Project
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,10 +31,18 @@ class AnyTool:
     effect: Effect = "once"
     retries = 3
     timeout: float | None = None
+    is_late = False
+    """Whether its schema and its effect are known only once it is `described`."""
 
     @property
     def spec(self) -> ToolSpec:
         raise NotImplementedError
+
+    def require(self, environment: "Environment", project: "Project") -> None:
+        """Raise OutlastError if it could never work here. A runtime asks as it loads the agent."""
+
+    async def described(self) -> "AnyTool":
+        return self
 
     def check(self, arguments: Json) -> Json:
         """The arguments as they will be recorded. Raises OutlastError if they do not fit."""

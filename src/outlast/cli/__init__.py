@@ -11,6 +11,7 @@ from outlast.cli import (
     chat,
     check,
     config,
+    connections,
     db,
     dev,
     keys,
@@ -19,6 +20,7 @@ from outlast.cli import (
     prompts,
     rag,
     runs,
+    sandboxes,
     scaffold,
     schedules,
     secrets,
@@ -47,7 +49,21 @@ for command in (
     production.restore,
 ):
     app.command()(command)
-for group in (runs, waits, sessions, schedules, config, secrets, prompts, storage, rag, db, keys):
+for group in (
+    runs,
+    waits,
+    sessions,
+    schedules,
+    config,
+    secrets,
+    prompts,
+    storage,
+    rag,
+    connections,
+    sandboxes,
+    db,
+    keys,
+):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 app.add_typer(config.settings, name="settings")
 app.add_typer(platform.approvals, name="approvals")

@@ -1,6 +1,7 @@
 """`outlast dev`: serve a workspace on this machine, and reload it on every save."""
 
 import asyncio
+import contextlib
 import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -37,6 +38,7 @@ async def _serve(directory: Path, listener: socket.socket, reload: bool) -> None
     async with Runtime(directory, env=serving.defaults(directory, listener), dev=True) as runtime:
         stopping = serving.stop_signal(runtime.platform.environment.grace)
         watching = [asyncio.create_task(_watch(runtime, stopping))] if reload else []
+        watching.append(asyncio.create_task(_keep_stubs(runtime, stopping)))
         _banner(runtime, serving.url_of(listener))
         await asyncio.gather(serving.serve_until(stopping, runtime, listener), *watching)
 
@@ -59,6 +61,22 @@ async def _watch(runtime: "Runtime", stopped: asyncio.Event) -> None:
             say(f"Not reloaded, so the last good build is still serving:\n{error.message}")
         else:
             say("Reloaded.")
+
+
+async def _keep_stubs(runtime: "Runtime", stopped: asyncio.Event) -> None:
+    from outlast.connect import stubs
+
+    file, known = runtime.directory / stubs.FILE, list[object]()
+    while not stopped.is_set():
+        with contextlib.suppress(OutlastError, OSError):
+            if (installed := await runtime.connections.list()) != known:
+                connectors = {
+                    c.id: (await runtime.platform.broker.open(c.id))[1] for c in installed
+                }
+                await asyncio.to_thread(file.write_text, stubs.stub_for(connectors))
+                known = [*installed]
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stopped.wait(), 1)
 
 
 def _banner(runtime: "Runtime", url: str) -> None:

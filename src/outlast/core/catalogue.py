@@ -9,12 +9,22 @@ ErrorCode = Literal[
     "backlog_full",
     "backup_failed",
     "body_not_deterministic",
+    "browser_unavailable",
     "busy",
     "capability_unavailable",
     "collection_not_found",
     "config_invalid",
     "config_not_found",
     "configuration_invalid",
+    "connection_arguments_invalid",
+    "connection_authorization_failed",
+    "connection_authorization_required",
+    "connection_invalid",
+    "connection_not_found",
+    "connection_provider_failed",
+    "connection_rate_limited",
+    "connection_request_refused",
+    "connection_timeout",
     "contract_malformed",
     "contract_unreachable",
     "contract_version_unsupported",
@@ -62,6 +72,10 @@ ErrorCode = Literal[
     "run_not_found",
     "run_state_conflict",
     "runtime_unreachable",
+    "sandbox_exists",
+    "sandbox_failed",
+    "sandbox_not_found",
+    "sandbox_unavailable",
     "schedule_invalid",
     "schedule_not_found",
     "schema_too_new",
@@ -107,6 +121,9 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "backlog_full": Meaning(429, "Too many runs are queued. Try again later.", True),
     "backup_failed": Meaning(500, "A backup could not be made or restored."),
     "body_not_deterministic": Meaning(500, "A body did something that only a step may do."),
+    "browser_unavailable": Meaning(
+        503, "Chromium is missing, cannot be started, or has no room for another page."
+    ),
     "busy": Meaning(423, "An exclusive workflow is active, or the run that a chat history names."),
     "capability_unavailable": Meaning(
         501, "The runtime does not offer that capability, or it is switched off."
@@ -117,6 +134,28 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     ),
     "config_not_found": Meaning(404, "No such config value, version or setting."),
     "configuration_invalid": Meaning(500, "A variable or an option has a value that cannot work."),
+    "connection_arguments_invalid": Meaning(
+        400,
+        "The connection has no such operation, or the arguments do not fit it. Nothing was sent.",
+    ),
+    "connection_authorization_failed": Meaning(
+        502, "The provider refused the connection's credential."
+    ),
+    "connection_authorization_required": Meaning(
+        409, "An operator has to authorize the connection in the Studio."
+    ),
+    "connection_invalid": Meaning(
+        400, "The connector's document, URL or credential cannot be used."
+    ),
+    "connection_not_found": Meaning(404, "No connection of that id is installed."),
+    "connection_provider_failed": Meaning(
+        502, "The provider cannot be reached, or answered with a server error.", True
+    ),
+    "connection_rate_limited": Meaning(429, "The provider asks for fewer requests.", True),
+    "connection_request_refused": Meaning(502, "The provider refused the request."),
+    "connection_timeout": Meaning(
+        504, "The provider did not answer in time. The call may have had its effect.", True
+    ),
     "contract_malformed": Meaning(502, "What answers at `OUTLAST_URL` gave no contract."),
     "contract_unreachable": Meaning(
         503, "The contract could not be fetched from `OUTLAST_URL`.", True
@@ -180,6 +219,14 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "run_not_found": Meaning(404, "There is no run with that id."),
     "run_state_conflict": Meaning(409, "The run's status does not allow the operation."),
     "runtime_unreachable": Meaning(503, "No runtime answers at `OUTLAST_URL`.", True),
+    "sandbox_exists": Meaning(
+        409, "The session's sandbox is live, so it cannot be made from an image."
+    ),
+    "sandbox_failed": Meaning(422, "A file, image or set-up command of a sandbox failed."),
+    "sandbox_not_found": Meaning(404, "There is no such pool, sandbox or image."),
+    "sandbox_unavailable": Meaning(
+        501, "bubblewrap is missing, or cannot isolate anything on this machine."
+    ),
     "schedule_invalid": Meaning(400, "The cron expression or the time zone cannot be used."),
     "schedule_not_found": Meaning(404, "There is no schedule with that name."),
     "schema_too_new": Meaning(500, "A newer release of Outlast has migrated the database."),

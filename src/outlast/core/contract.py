@@ -26,11 +26,14 @@ Capability = Literal[
 SERVED: tuple[Capability, ...] = (
     "ai.provider",
     "approval.inbox",
+    "browser.provider",
     "config.read_write",
+    "connect.broker",
     "database.direct",
     "prompts.basic",
     "queues.jobs",
     "rag.basic",
+    "sandbox.pools",
     "secrets.read_write",
     "storage.objects",
 )

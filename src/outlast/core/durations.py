@@ -1,7 +1,9 @@
 """Durations as authors write them: "24h", a number of seconds, or a timedelta."""
 
+import contextlib
 import math
 import re
+import time
 from datetime import datetime, timedelta
 
 Duration = str | float | timedelta
@@ -49,3 +51,14 @@ def _parse(text: str) -> float:
             "such as '90s', '1h30m' or '7d'."
         )
     return sum(float(amount) * _UNITS[unit] for amount, unit in parts)
+
+
+def retry_after(header: str) -> float | None:
+    """HTTP's header, which is a number of seconds or a date."""
+    import email.utils
+
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(header))
+    with contextlib.suppress(ValueError):
+        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
+    return None

@@ -19,9 +19,12 @@ class Links:
 
     def sign(self, path: str, permission: Sequence[str], expires_at: datetime, **query: str) -> str:
         expires = int(expires_at.timestamp())
-        signature = _signature(self.keys()[0], permission, expires)
+        signature = self.signature(permission, expires)
         signed = urlencode({**query, "expires": expires, "signature": signature})
         return f"{self.base_url}{path}?{signed}"
+
+    def signature(self, permission: Sequence[str], expires: int) -> str:
+        return _signature(self.keys()[0], permission, expires)
 
     def verify(
         self, permission: Sequence[str], expires: int, signature: str, now: datetime

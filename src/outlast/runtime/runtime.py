@@ -12,6 +12,7 @@ from outlast.agents.manual import ManualModel
 from outlast.agents.models import Model
 from outlast.agents.provider import ProviderModel
 from outlast.agents.toolsets.mcp_pool import McpPool
+from outlast.connect.installing import Connections
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.extras import needing
@@ -62,6 +63,7 @@ class Runtime:
     schedules: Schedules
     sessions: Sessions
     keys: Keys
+    connections: Connections
     client: Client
     """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
     chat: Chat
@@ -91,6 +93,7 @@ class Runtime:
             raise UsageError("This runtime has been opened before. Make another.")
         self.workspace = Workspace.load(self.directory)
         settings = Environment.of(self.directory, **self._env)
+        self.workspace.require(settings)
         async with contextlib.AsyncExitStack() as exits:
             settings.make_data_folder()
             self.platform = platform = Platform(
@@ -120,6 +123,7 @@ class Runtime:
         self.waits, self.schedules = Waits(engine), Schedules(engine)
         self.insight = Insight(engine, lambda: self.workspace.internal)
         self.sessions, self.chat = Sessions(platform, self.client), Chat(engine)
+        self.connections = Connections(platform.broker)
         self.keys, self.door = Keys(platform.store), Door(platform)
 
     async def _connect(self, site: Site, exits: contextlib.AsyncExitStack) -> None:
@@ -192,7 +196,8 @@ class Runtime:
     async def reload(self) -> None:
         """Load the workspace again. If it is broken, this raises and the old code goes on."""
         settings = Environment.of(self.directory, **self._env)
-        self.workspace = Workspace.load(self.directory, fresh=True)
+        (loaded := Workspace.load(self.directory, fresh=True)).require(settings)
+        self.workspace = loaded
         self.platform.reconfigure(settings, self.workspace.project)
         await self._deploy()
 

@@ -9,8 +9,9 @@ from outlast.core.messages import Message
 from outlast.core.runs import Page
 from outlast.services.client import Client
 from outlast.services.platform import Platform
+from outlast.services.sandboxes.sandbox import discard
 from outlast.services.storage import Bucket
-from outlast.store import ledger, objects, sessions, states
+from outlast.store import ledger, objects, sandboxes, sessions, states
 from outlast.store.database import Tx
 from outlast.store.objects import Shelf, StoredObject
 from outlast.store.paging import MAX_PAGE, PAGE
@@ -29,7 +30,7 @@ class Conversation(Session):
 class Sessions:
     def __init__(self, platform: Platform, client: Client) -> None:
         self._store, self._clock = platform.store, platform.clock
-        self._client = client
+        self._platform, self._client = platform, client
 
     async def list(
         self,
@@ -77,19 +78,24 @@ class Sessions:
         return fork
 
     async def delete(self, agent: str, id: str) -> Session:
-        """With its files, its state and its runs, none of which may be unfinished."""
+        """With its files, sandboxes, state and runs, none of which may be unfinished."""
         session = await self._store.read(sessions.get, agent, id)
         await self._store.read(sessions.require_idle, session)
-        for file in await self._files(agent, id):  # First, so that a crash leaves none ownerless.
-            (await self._bucket(agent).remove(file.key)).unwrap()
+        for name in (areas.FILES, areas.BROWSER):  # First, so that a crash leaves none ownerless.
+            for file in await self._files(agent, id, name):
+                (await self._bucket(agent, name).remove(file.key)).unwrap()
+        seat = {"agent": agent, "session": areas.name_of(areas.of_session(id))}
+        await discard(self._platform, await self._store.write(sandboxes.remove, **seat))
         await self._store.write(sessions.delete, session)
         return session
 
-    def _bucket(self, agent: str) -> Bucket:
-        return self._client.for_agent(agent).storage.bucket(areas.FILES)
+    def _bucket(self, agent: str, name: str = areas.FILES) -> Bucket:
+        return self._client.for_agent(agent).storage.bucket(name)
 
-    async def _files(self, agent: str, id: str) -> builtins.list[StoredObject]:
-        shelf, prefix = Shelf(agent, areas.FILES), f"{areas.of_session(id)}/"
+    async def _files(
+        self, agent: str, id: str, bucket: str = areas.FILES
+    ) -> builtins.list[StoredObject]:
+        shelf, prefix = Shelf(agent, bucket), f"{areas.of_session(id)}/"
         found: builtins.list[StoredObject] = []
         cursor: str | None = ""
         while cursor is not None:

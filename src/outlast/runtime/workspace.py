@@ -22,6 +22,7 @@ from outlast.durable.workflows import Workflow
 from outlast.runtime.imports import mounted, own_modules
 from outlast.services.approval_run import approval_run
 from outlast.services.conventions import config_model
+from outlast.services.environment import Environment
 from outlast.services.project import FILE, AgentEntry, Project, WorkflowEntry
 from outlast.services.rag.ingest_run import ingest_run
 
@@ -45,6 +46,15 @@ class Workspace:
         """The names of those that are not internal."""
         names = self.agents if kind == "agent" else self.workflows
         return [name for name in names if (kind, name) not in self.internal]
+
+    def require(self, environment: Environment) -> None:
+        """Raise if a tool needs a program that this machine lacks."""
+        for role in (role for agent in self.agents.values() for role in agent.roles):
+            try:
+                for tool in role.tools.values():
+                    tool.require(environment, self.project)
+            except OutlastError as error:
+                raise OutlastError(error.code, f"The {role.label}: {error.message}") from None
 
     @classmethod
     def load(cls, root: Path, *, fresh: bool = False) -> "Workspace":

@@ -7,6 +7,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from outlast.connect.blocks import PROXY
+from outlast.connect.broker import GRANT_PREFIX
 from outlast.core.callers import ANONYMOUS, Caller, actor
 from outlast.core.errors import OutlastError
 from outlast.runtime.door import COOKIE
@@ -53,6 +55,8 @@ class Access:
             return ANONYMOUS
         scheme, _, bearer = header("authorization", "").partition(" ")
         secret = bearer.strip() if scheme.lower() == "bearer" else header("x-api-key")
+        if route(request.scope).startswith(f"{PROXY}/") and bearer.startswith(GRANT_PREFIX):
+            return ANONYMOUS  # Its route checks the token.
         is_own_page = (
             request.method == "GET" or header("sec-fetch-site", "same-origin") == "same-origin"
         )

@@ -11,6 +11,7 @@ from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
 from outlast.server import (
     config,
+    connections,
     errors,
     objects,
     oversight,
@@ -18,6 +19,7 @@ from outlast.server import (
     prompts,
     rag,
     runs,
+    sandboxes,
     schedules,
     sessions,
     waits,
@@ -69,6 +71,8 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         prompts,
         objects,
         rag,
+        connections,
+        sandboxes,
         platform,
         oversight,
     ):

@@ -6,7 +6,7 @@ from fastapi import Depends, Response
 from pydantic import BaseModel
 
 from outlast.core.callers import Caller
-from outlast.core.codec import Json
+from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
 from outlast.core.results import Result
 from outlast.core.runs import Page
@@ -46,4 +46,10 @@ class Strict(BaseModel, extra="forbid"):
 def takes(model: type[BaseModel] | None = None) -> dict[str, Json]:
     """The OpenAPI description of a body that a route reads itself, under our own limits."""
     schema = model.model_json_schema() if model else {}
+    definitions = schema.pop("$defs", {})  # The document has no place for them.
+    schema = loads(dumps(schema), object_hook=lambda node: _spelled_out(node, definitions))
     return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
+
+
+def _spelled_out(node: dict[str, Json], definitions: dict[str, Json]) -> Json:
+    return definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node

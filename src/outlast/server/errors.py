@@ -5,6 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from outlast.connect.errors import ConnectorError
 from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
@@ -26,8 +27,8 @@ def response_for(path: str, error: OutlastError) -> Response:
         return openai.error_response(error)
     if "/anthropic/" in path and "/api/" not in path:
         return anthropic.error_response(error)
-    body = ErrorBody(error=ErrorDetail(code=error.code, message=error.message))
-    return failure(error, body)
+    details = {"details": error.details} if isinstance(error, ConnectorError) else {}
+    return failure(error, {"error": {"code": error.code, "message": error.message, **details}})
 
 
 def install(app: FastAPI) -> None:

@@ -4,13 +4,17 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypedDict
 
+from outlast.connect.blocks import Line, dials
 from outlast.core.contract import Contract
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_name
 from outlast.durable.host import Host, open_hosts
 from outlast.durable.scope import current, current_step
+from outlast.services.connections import Connection, RemoteLine
 
 if TYPE_CHECKING:
+    from outlast_connections import Connections  # The stub that `outlast dev` writes.
+
     from outlast.services.ai import Ai
     from outlast.services.approval import Approvals
     from outlast.services.config import Config
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from outlast.services.platform import Platform
     from outlast.services.prompts import Prompts
     from outlast.services.rag.client import Rag
+    from outlast.services.sandboxes.pool import Pool
     from outlast.services.secrets import Secrets
     from outlast.services.settings import Settings
     from outlast.services.storage import Storage
@@ -106,6 +111,17 @@ class Client:
 
         return Config(self._scope)
 
+    @property
+    def connection(self) -> "Connections":
+        """Call it with a connection's id, for that connection's operations."""
+        return lambda id: Connection(self._dial, id)
+
+    def sandboxes(self, name: str = "default") -> "Pool":
+        """The pool of sandboxes that a binding names."""
+        from outlast.services.sandboxes.pool import Pool
+
+        return Pool(self._scope, name)
+
     @cached_property
     def database(self) -> "AuthorDatabase":
         from outlast.services.database import AuthorDatabase
@@ -160,6 +176,14 @@ class Client:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
+    async def _dial(self) -> Line:
+        from outlast.services.member import refuse_body
+
+        refuse_body("a connection")
+        platform = self._source.get()
+        await platform.enter("connect.broker")
+        return platform.broker if platform.engine else RemoteLine(platform.remote)
+
     @property
     def _scope(self) -> "Scope":
         return Scope(self._source, self._agent)
@@ -195,6 +219,8 @@ class Scope:
 
 ambient = Client(Source(None))
 """The data plane, from any tool, step or script."""
+
+dials.append(ambient._dial)
 
 
 def create_client(config: ClientConfig | None = None) -> Client:

@@ -1,10 +1,11 @@
 """`ambient.config`: versioned values. An agent's own lie over those of the workspace."""
 
 from collections.abc import Coroutine, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from pydantic import BaseModel, ValidationError
 
+from outlast.core import addresses
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import checked_label
@@ -107,7 +108,12 @@ class Config(Member):
         return {key: values[key] for key in keys}
 
     async def _validated(self, key: str, value: object) -> Json:
-        if model := self._platform.config_model:
+        if key == addresses.CONFIG_KEY:
+            try:
+                addresses.Rules.of(cast(list[str], value))
+            except ValueError as error:
+                raise OutlastError("config_invalid", f"That value is invalid: {error}.") from None
+        elif model := self._platform.config_model:
             value = assigned(model, await self._values(None), key, value)
         encoded = _VALUE.encode(value)
         refuse_revealed(encoded, f"The config value {key!r}")

@@ -101,6 +101,11 @@ class Environment(BaseSettings):
     max_depth: int = Field(MAX_DEPTH, alias="OUTLAST_MAX_DEPTH", gt=0, le=MAX_DEPTH)
     max_messages: int = Field(10_000, alias="OUTLAST_MAX_MESSAGES", gt=0)
     rate_limit: int = Field(6_000, alias="OUTLAST_RATE_LIMIT", gt=0)
+    chromium: str | None = Field(None, alias="OUTLAST_CHROMIUM")
+    browser_cdp_url: SecretStr | None = Field(None, alias="OUTLAST_BROWSER_CDP_URL")
+    browser_proxy_host: str = Field("127.0.0.1", alias="OUTLAST_BROWSER_PROXY_HOST")
+    browser_contexts: int = Field(8, alias="OUTLAST_BROWSER_CONTEXTS", gt=0)
+    browser_idle: Seconds = Field(300, alias="OUTLAST_BROWSER_IDLE")
     otlp_endpoint: HttpUrl | None = Field(None, alias="OTEL_EXPORTER_OTLP_ENDPOINT")
 
     @classmethod

@@ -25,8 +25,10 @@ from outlast.store.database import Database
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
+    from outlast.connect.broker import Broker
     from outlast.engine.engine import Engine
     from outlast.services.blobs import Blobs
+    from outlast.services.browser.chromium import Chromium
 
 
 class Platform:
@@ -104,11 +106,27 @@ class Platform:
         return Blobs(self.environment)
 
     @cached_property
+    def broker(self) -> "Broker":
+        from outlast.connect.broker import Broker
+
+        return Broker(self.store, self.links, self.clock)
+
+    @cached_property
+    def chromium(self) -> "Chromium":
+        from outlast.services.browser.chromium import Chromium
+
+        return Chromium(self.environment)
+
+    @cached_property
     def config_model(self) -> type[BaseModel] | None:
         return config_model(self.root)
 
     async def close(self) -> None:
         await self.bindings.close()
+        if "broker" in vars(self):
+            await self.broker.wire.close()
+        if "chromium" in vars(self):
+            await self.chromium.close()
         if self.app_engine:
             await self.app_engine.dispose()
         await self.store.close()

@@ -1,10 +1,18 @@
-"""`outlast.toml`: model bindings, capabilities, and explicit lists in place of the scan."""
+"""`outlast.toml`: bindings, capabilities, and explicit lists in place of the scan."""
 
 import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, PositiveInt, StrictBool, ValidationError
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    StrictBool,
+    ValidationError,
+)
 
 from outlast.core.codec import Json, Record
 from outlast.core.contract import Capability
@@ -25,6 +33,14 @@ class ModelBinding(_Table):
     """The variable that holds the key. The key itself never stands in this file."""
     context_window: PositiveInt | None = None
     options: dict[str, Json] = {}
+
+
+class PoolBinding(_Table):
+    kind: Literal["bubblewrap", "unisolated"] = "bubblewrap"
+    memory: ByteSize = Field(default=ByteSize(2 * 2**30), ge=2**25)
+    """Of each process."""
+    processes: int = Field(default=64, ge=4)
+    file_size: ByteSize = Field(default=ByteSize(2**30), gt=0)
 
 
 class WorkflowEntry(_Table):
@@ -52,8 +68,15 @@ def _dotted(table: object) -> object:
 class Project(_Table):
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
+    sandboxes: dict[str, PoolBinding] = {}
     workflows: list[WorkflowEntry] | None = None
     agents: list[AgentEntry] | None = None
+
+    def pool(self, name: str) -> PoolBinding:
+        if found := ({"default": PoolBinding()} | self.sandboxes).get(name):
+            return found
+        problem = f"There is no pool of sandboxes {name!r:.100}. Add [sandboxes.NAME] to {FILE}."
+        raise OutlastError("sandbox_not_found", problem)
 
     @classmethod
     def read(cls, workspace: Path) -> "Project":

@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import email.utils
 import importlib
 import json
 import os
 import re
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +15,7 @@ from dotenv import dotenv_values
 
 from outlast.core.catalogue import ErrorCode
 from outlast.core.codec import Json
+from outlast.core.durations import retry_after
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Cost, Tokens
 from outlast.core.secrets import MASK, masked
@@ -79,7 +78,7 @@ class Provider:
         try:
             yield
         except openai.APIStatusError as error:
-            wait = _retry_after(error.response.headers.get("retry-after", ""))
+            wait = retry_after(error.response.headers.get("retry-after", ""))
             raise self.failure(error.status_code, error.body or error.message, wait) from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             where = httpx2.URL(self.base_url).copy_with(userinfo=b"")
@@ -143,15 +142,6 @@ def _code(status: int | None, label: str, details: Mapping[str, Json]) -> ErrorC
     if status is None or status in (408, 409) or status >= 500:
         return "model_unavailable"
     return "model_request_refused"
-
-
-def _retry_after(header: str) -> float | None:
-    """The header is a number of seconds or a date."""
-    with contextlib.suppress(ValueError):
-        return max(0.0, float(header))
-    with contextlib.suppress(ValueError):
-        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
-    return None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from outlast.connect.errors import failure_in
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.contract import Contract
 from outlast.core.errors import OutlastError, error_in
@@ -23,7 +24,7 @@ class Remote:
         except ValueError:
             raise error_in(response.text) from None
         if not response.is_success:
-            raise error_in(answer)
+            raise failure_in(answer)
         return answer
 
     async def contract(self) -> Contract:
@@ -46,9 +47,10 @@ class Remote:
     ) -> "httpx2.Response":
         import httpx2
 
+        patience = 630 if path.endswith("/call") else 30  # A provider may take ten minutes.
         content = None if body is None else dumps(body)
         try:
-            async with httpx2.AsyncClient(headers=self._headers, timeout=30) as http:
+            async with httpx2.AsyncClient(headers=self._headers, timeout=patience) as http:
                 return await http.request(method, self._url + path, content=content, params=params)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise unreachable(self._url, error) from None

@@ -2,18 +2,12 @@
 
 import builtins
 import contextlib
-import os
 from collections.abc import Sequence
 from datetime import datetime
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
-from outlast.core.ids import checked_label, digest
+from outlast.core.ids import checked_label
 from outlast.core.secrets import Secret
 from outlast.engine import logs
 from outlast.services.member import Member, checked_keys, operation
@@ -21,9 +15,9 @@ from outlast.services.platform import Platform
 from outlast.store import audit, secrets
 from outlast.store.database import Tx, lock
 from outlast.store.secrets import Sealed
+from outlast.store.vault import Vault, wrong_key
 
 MAX_SECRET_BYTES = 64 * 2**10
-_NONCE = 12
 
 
 class SecretInfo(Record):
@@ -58,11 +52,7 @@ class Secrets(Member):
         plain = _checked(value)
 
         def put(tx: Tx) -> Sealed:
-            lock(tx, ["secrets"])
-            vault = _Vault(self._platform)
-            if strange := secrets.not_under(tx, vault.key_ids):
-                raise _wrong_key(strange[0])  # Or the store would need two keys from now on.
-            secrets.put(tx, sealed := vault.seal(owner, name, plain, now))
+            sealed = Vault(self._platform.keys.all()).put(tx, owner, name, plain, now)
             audit.record(tx, "secret.set", audit.owned(owner, name))
             return sealed
 
@@ -84,7 +74,7 @@ class Secrets(Member):
                 "`outlast secrets set NAME`.",
             )
         logs.install()  # A script has no runtime that would have.
-        vault = _Vault(self._platform)
+        vault = Vault(self._platform.keys.all())
         return {name: Secret(name, vault.open(found[name]).decode()) for name in names}
 
 
@@ -94,10 +84,10 @@ async def rotate_key(platform: Platform) -> int:
 
     def rotate(tx: Tx) -> int:
         lock(tx, ["secrets"])
-        if strange := secrets.not_under(tx, _Vault(platform).key_ids):
-            raise _wrong_key(strange[0])
+        if strange := secrets.not_under(tx, Vault(platform.keys.all()).key_ids):
+            raise wrong_key(strange[0])
         platform.keys.rotate()
-        vault = _Vault(platform)
+        vault = Vault(platform.keys.all())
         stale = secrets.not_under(tx, vault.key_ids[:1])
         for old in stale:
             secrets.put(tx, vault.seal(old.owner, old.name, vault.open(old), old.updated_at))
@@ -107,46 +97,11 @@ async def rotate_key(platform: Platform) -> int:
     return await platform.store.write(rotate)
 
 
-class _Vault:
-    """AES-256-GCM, bound to the owner and the name so that rows cannot be swapped."""
-
-    def __init__(self, platform: Platform) -> None:
-        derived = (
-            HKDF(SHA256(), 40, None, b"outlast secrets").derive(k) for k in platform.keys.all()
-        )
-        self._ciphers = {material[32:].hex(): AESGCM(material[:32]) for material in derived}
-        self.key_ids = [*self._ciphers]
-
-    def seal(self, owner: str, name: str, plain: bytes, now: datetime) -> Sealed:
-        nonce, key_id = os.urandom(_NONCE), self.key_ids[0]
-        ciphertext = self._ciphers[key_id].encrypt(nonce, plain, digest(owner, name).encode())
-        return Sealed(owner, name, key_id, nonce + ciphertext, now)
-
-    def open(self, sealed: Sealed) -> bytes:
-        if (cipher := self._ciphers.get(sealed.key_id)) is None:
-            raise _wrong_key(sealed)
-        nonce, ciphertext = sealed.ciphertext[:_NONCE], sealed.ciphertext[_NONCE:]
-        try:
-            return cipher.decrypt(nonce, ciphertext, digest(sealed.owner, sealed.name).encode())
-        except InvalidTag:
-            problem = f"The stored secret {sealed.name!r} has been altered. Set it again."
-            raise OutlastError("secrets_key_mismatch", problem) from None
-
-
 def _checked(value: object) -> bytes:
     with contextlib.suppress(UnicodeEncodeError):
         if isinstance(value, str) and 0 < len(value.encode()) <= MAX_SECRET_BYTES:
             return value.encode()
     raise OutlastError("request_invalid", "A secret's value must be text of 1 byte to 64 KiB.")
-
-
-def _wrong_key(sealed: Sealed) -> OutlastError:
-    return OutlastError(
-        "secrets_key_mismatch",
-        f"The secret {sealed.name!r} was encrypted with another key. Nothing was changed. Restore "
-        "OUTLAST_SECRET_KEY or the data folder's secret.key, or list that key in "
-        "OUTLAST_OLD_SECRET_KEYS. If it is lost, remove those secrets and set them again.",
-    )
 
 
 def _info(sealed: Sealed) -> SecretInfo:

@@ -269,3 +269,28 @@ audit = Table(
     Column("subject", Label, nullable=False),
     Column("run_id", Label),
 )
+
+# Its credential and its tokens are secrets, under an owner that no agent can be.
+connections = Table(
+    "outlast_connections",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("installation", Label, nullable=False),
+    Column("settings", JsonText, nullable=False),
+    Column("connector", JsonText, nullable=False),
+    # Whoever set this is refreshing the token, and the others wait for them until then.
+    Column("refreshing_until", Moment),
+    Column("created_at", Moment, nullable=False),
+)
+
+sandboxes = Table(
+    "outlast_sandboxes",
+    metadata,
+    Column("pool", Label, primary_key=True),
+    Column("agent", Label, primary_key=True),
+    Column("session", Label, primary_key=True),
+    # The name of its folder. A machine that has none of that name makes another, from the image.
+    Column("folder", Label, nullable=False),
+    Column("image_id", Label),
+    Column("created_at", Moment, nullable=False),
+)

@@ -9,6 +9,7 @@ from outlast.runtime.runtime import Runtime as Runtime
 from outlast.studio import (
     agents,
     config,
+    connections,
     documents,
     inbox,
     oversight,
@@ -37,6 +38,7 @@ _SECTIONS = (
     secrets,
     storage,
     documents,
+    connections,
     schedules,
 )
 

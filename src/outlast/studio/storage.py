@@ -4,6 +4,7 @@ import sys
 
 from fastapi import Response
 
+from outlast.core.areas import FILES
 from outlast.core.runs import Page
 from outlast.services.storage import Bucket
 from outlast.store.objects import StoredObject
@@ -43,3 +44,10 @@ async def _folder(bucket: Bucket, folder: str, cursor: str | None) -> Page[Store
 async def remove(visit: Visiting, bucket: str, key: str, agent: str = "") -> Response:
     (await visit.owner(agent).storage.bucket(bucket).remove(key)).unwrap()
     return visit.done(f"Deleted {key}.")
+
+
+@routes.get("/storage/screenshot")
+async def screenshot(visit: Visiting, agent: str, key: str) -> Response:
+    """Whatever the object holds, a browser takes it for a picture and nothing else."""
+    picture = (await visit.owner(agent).storage.bucket(FILES).download(key)).unwrap()
+    return Response(picture, media_type="image/png", headers={"x-content-type-options": "nosniff"})

@@ -121,6 +121,11 @@
     handle(form);
   });
 
+  document.addEventListener("change", async ({ target }) => {
+    const name = target.dataset.readsInto;
+    if (name) target.form.elements[name].value = (await target.files[0]?.text()) ?? "";
+  });
+
   function remember(form) {
     for (const [name, value] of new FormData(form)) {
       document.cookie = `${name}=${encodeURIComponent(value)}; path=/; max-age=31536000; samesite=lax`;

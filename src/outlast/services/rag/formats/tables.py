@@ -52,12 +52,7 @@ def _table(grid: Sequence[Row]) -> str:
     titles = [grid[n] for n in filled if n < header]
     names, *body = (grid[n] for n in filled if n >= header)
     if header and _heads_groups(above := grid[header - 1], names):
-        padded: list[str] = [*above, *[""] * len(names)]
-        groups = itertools.accumulate(padded, lambda left, own: own or left)
-        names, titles = (
-            [f"{g} {name}".strip() for g, name in zip(groups, names, strict=False)],
-            titles[:-1],
-        )
+        names, titles = _grouped(above, names), titles[:-1]
     used = sorted({column for row in (names, *body) for column, cell in enumerate(row) if cell})
     lines = [
         f"| {' | '.join(row[c] if c < len(row) else '' for c in used)} |" for row in (names, *body)
@@ -92,6 +87,14 @@ def _heads_groups(row: Row, below: Row) -> bool:
     starts = [n for n, cell in enumerate(row) if cell]
     has_gap = any(later - earlier > 1 for earlier, later in itertools.pairwise(starts))
     return has_gap and _width(row) < _width(below) and _is_words(below)
+
+
+def _grouped(groups: Row, names: Row) -> Row:
+    group, joined = "", []
+    for own, name in itertools.zip_longest(groups, names, fillvalue=""):
+        group = own or group
+        joined.append(" ".join(dict.fromkeys((group, name))).strip() if own or name else "")
+    return joined
 
 
 def _width(row: Row) -> int:

@@ -1,0 +1,85 @@
+"""`connector_tool`: one operation of a connection, as a tool."""
+
+from dataclasses import dataclass
+
+from outlast.agents.records import ToolSpec
+from outlast.agents.tools import AnyTool
+from outlast.connect.blocks import call_connector
+from outlast.core.codec import Codec, Json
+from outlast.core.connections import Connector, Operation, python_name
+from outlast.core.errors import OutcomeUnknown, OutlastError, RetryableError
+from outlast.core.ids import checked_name
+from outlast.durable.scope import require_step
+from outlast.services.client import platforms
+
+_RESULT = Codec[Json](Json, "The operation's result")
+
+
+def connector_tool(
+    connector: str, operation: str, *, name: str | None = None, description: str | None = None
+) -> AnyTool:
+    """Its schema is read from the installed connection for each turn.
+
+    Args:
+        connector: The connection's id.
+        name: What the model and `interrupt_on` call it. By default the operation's Python name.
+    """
+    name = checked_name("a tool", name or python_name(operation)[:64])
+    return _Declared(name, connector, operation, description)
+
+
+@dataclass(eq=False)
+class _Declared(AnyTool):
+    name: str
+    connection: str
+    operation: str
+    description: str | None
+    is_late = True
+
+    @property
+    def spec(self) -> ToolSpec:
+        """For the manifest, which knows only the code."""
+        about = self.description or f"{self.operation} of the connection '{self.connection}'."
+        return ToolSpec(name=self.name, description=about, parameters={"type": "object"})
+
+    async def described(self) -> AnyTool:
+        from outlast.connect.requests import operation_named
+
+        _, connector = await platforms[require_step().host].broker.open(self.connection)
+        return _Described(
+            self, connector, operation_named(connector, self.connection, self.operation)
+        )
+
+
+class _Described(AnyTool):
+    def __init__(self, declared: _Declared, connector: Connector, operation: Operation) -> None:
+        self.name, self._declared = declared.name, declared
+        self._connector, self._operation = connector, operation
+        is_keyed = operation.idempotency_header
+        self.effect = "read" if operation.is_read else "idempotent" if is_keyed else "once"
+
+    @property
+    def spec(self) -> ToolSpec:
+        from outlast.connect.schemas import standing_alone
+
+        operation, key = self._operation, self._operation.idempotency_header
+        members = {k: v for k, v in operation.arguments.get("properties", {}).items() if k != key}
+        schema = operation.arguments | {"properties": members}
+        return ToolSpec(
+            name=self.name,
+            description=self._declared.description or operation.description,
+            parameters=standing_alone(schema, self._connector.definitions),
+        )
+
+    async def perform(self, arguments: Json) -> Json:
+        try:
+            result = await call_connector(
+                self._declared.connection, self._operation.name, arguments
+            )
+        except OutlastError as error:
+            if error.code == "connection_rate_limited":
+                raise RetryableError(error.message, retry_after=error.retry_after) from None
+            if error.transient and self.effect == "once":
+                raise OutcomeUnknown(f"{error.message}\nCheck before doing it again.") from None
+            raise
+        return f"[{len(result):,} bytes]" if isinstance(result, bytes) else _RESULT.encode(result)

@@ -1,0 +1,37 @@
+"""`outlast sandboxes`."""
+
+import typer
+
+from outlast.cli.client import Client, segment
+from outlast.cli.output import AsJson, listing, report
+
+app = typer.Typer(no_args_is_help=True, help="Live sandboxes, and their images.")
+
+
+@app.command("list")
+def list_sandboxes(pool: str | None = None, as_json: AsJson = False) -> None:
+    """List the live sandboxes."""
+    columns = {name.upper(): name for name in ("session", "agent", "pool", "created_at")}
+    listing(Client().get("/api/sandboxes", pool=pool), as_json, columns, "No sandboxes.")
+
+
+@app.command()
+def delete(agent: str, session: str, pool: str = "default", as_json: AsJson = False) -> None:
+    """Delete a session's sandbox, with its files."""
+    params = {"agent": agent, "session": session, "pool": pool}
+    done = Client().call("DELETE", "/api/sandboxes", params=params)
+    report(done, as_json, "Deleted." if done["deleted"] else "There was no such sandbox.")
+
+
+@app.command()
+def images(pool: str = "default", as_json: AsJson = False) -> None:
+    """List a pool's images."""
+    page = Client().get("/api/sandboxes/images", pool=pool)
+    listing(page, as_json, {"ID": "id", "CACHE KEY": "cache_key"}, "No images.")
+
+
+@app.command()
+def delete_image(id: str, pool: str = "default", as_json: AsJson = False) -> None:
+    """Delete an image."""
+    done = Client().call("DELETE", f"/api/sandboxes/images/{segment(id)}", params={"pool": pool})
+    report(done, as_json, "Deleted." if done["deleted"] else "There was no such image.")

@@ -1,0 +1,27 @@
+"""Calling other systems through the broker, which adds the credential that your code never has."""
+
+from outlast.connect.blocks import Grant, call_connector, connect, connect_headers, with_connect
+from outlast.connect.errors import (
+    ConnectionArgumentsError,
+    ConnectionAuthorizationFailedError,
+    ConnectionAuthorizationRequiredError,
+    ConnectionProviderError,
+    ConnectionRateLimitError,
+    ConnectionTimeoutError,
+    ConnectorError,
+)
+
+__all__ = [
+    "ConnectionArgumentsError",
+    "ConnectionAuthorizationFailedError",
+    "ConnectionAuthorizationRequiredError",
+    "ConnectionProviderError",
+    "ConnectionRateLimitError",
+    "ConnectionTimeoutError",
+    "ConnectorError",
+    "Grant",
+    "call_connector",
+    "connect",
+    "connect_headers",
+    "with_connect",
+]

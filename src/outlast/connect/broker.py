@@ -1,0 +1,121 @@
+"""The broker: it checks a call, sends it with the credential, and gives what is safe to keep."""
+
+import contextlib
+from datetime import timedelta
+from urllib.parse import unquote
+
+import httpx2
+
+from outlast.connect import mcp
+from outlast.connect.blocks import PROXY, Grant
+from outlast.connect.courier import Courier
+from outlast.connect.credentials import Safe
+from outlast.connect.errors import failure
+from outlast.connect.oauth import OAuth
+from outlast.connect.requests import (
+    checked,
+    operation_named,
+    request_for,
+    require_success,
+    value_of,
+)
+from outlast.connect.wire import Wire
+from outlast.core.clock import Clock
+from outlast.core.codec import Json
+from outlast.core.connections import Connector
+from outlast.core.errors import OutlastError
+from outlast.core.links import Links
+from outlast.store import connections
+from outlast.store.connections import Installed
+from outlast.store.database import Database
+
+GRANT_PREFIX = "olb_"
+GRANT_LIFETIME = timedelta(minutes=5)
+
+_NOT_PASSED = {"host", "authorization", "x-api-key", "cookie", "connection", "accept-encoding"}
+_NOT_PASSED |= {"content-length", "transfer-encoding", "origin", "forwarded", "x-forwarded-for"}
+
+
+class Broker:
+    def __init__(self, store: Database, links: Links, clock: Clock) -> None:
+        self.store, self.links, self.clock, self.wire = store, links, clock, Wire()
+        self._connectors: dict[str, tuple[str, Connector]] = {}
+
+    def oauth(self, installed: Installed) -> OAuth:
+        safe = Safe(installed, self.links.keys)
+        return OAuth(safe, self.store, self.wire, self.clock, self.links.base_url)
+
+    async def open(self, id: str) -> tuple[Installed, Connector]:
+        """A connector can be large, so it is read once for each installation."""
+        while True:
+            installed, known = await self.store.read(connections.get, id), self._connectors.get(id)
+            if known and known[0] == installed.installation:
+                return installed, known[1]
+            self._connectors[id] = await self.store.read(connections.connector, id)
+
+    async def call(self, id: str, operation: str, arguments: Json, key: str | None) -> Json:
+        installed, connector = await self.open(id)
+        if installed.settings.kind == "mcp":  # It has no tools until it has been authorized.
+            courier = Courier(self.oauth(installed))
+            connector = connector if connector.operations else await mcp.discover(courier)
+            found = operation_named(connector, id, operation)
+            return await mcp.call(courier, found.name, checked(connector, found, arguments))
+        found = operation_named(connector, id, operation)
+        arguments = checked(connector, found, arguments)
+        response = await self.send(
+            installed, request_for(installed.settings.base_url, found, arguments, key)
+        )
+        require_success(id, response.status_code, response.text, response.headers)
+        return value_of(response)
+
+    async def send(self, installed: Installed, request: httpx2.Request) -> httpx2.Response:
+        async with self.wire.within(installed.id, installed.settings.timeout):
+            response = await Courier(self.oauth(installed)).handle_async_request(request)
+            return await self.wire.whole(installed.id, response)
+
+    async def grant(self, id: str) -> Grant:
+        installed = await self.store.read(connections.get, id)
+        expires_at = self.clock.now() + GRANT_LIFETIME
+        expires = int(expires_at.timestamp())
+        token = f"{GRANT_PREFIX}{expires}_{self.links.signature(_permission(installed), expires)}"
+        return Grant(
+            base_url=f"{self.links.base_url}{PROXY}/{id}", token=token, expires_at=expires_at
+        )
+
+    async def admit(self, id: str, token: str) -> Installed:
+        expires, _, signature = token.removeprefix(GRANT_PREFIX).partition("_")
+        with contextlib.suppress(OutlastError, ValueError):
+            installed = await self.store.read(connections.get, id)
+            self.links.verify(_permission(installed), int(expires), signature, self.clock.now())
+            return installed
+        problem = "The broker needs a token from connect(), for this connection and not expired."
+        raise OutlastError("unauthorized", problem)
+
+    async def forward(self, installed: Installed, asked: httpx2.Request) -> httpx2.Response:
+        """Send on a request that was made to the broker's URL for a connection."""
+        _, mark, rest = asked.url.raw_path.decode().partition(f"{PROXY}/{installed.id}")
+        climbs = ".." in unquote(rest.partition("?")[0]).replace("\\", "/").split("/")
+        if not mark or rest[:1] not in ("", "/", "?") or climbs:
+            problem = f"Give a path within the base URL of '{installed.id}', such as /items."
+            raise failure("connection_arguments_invalid", problem)
+        headers = [(k, v) for k, v in asked.headers.raw if k.decode().lower() not in _NOT_PASSED]
+        url, content = installed.settings.base_url + rest, await asked.aread()
+        return await self.send(
+            installed, httpx2.Request(asked.method, url, headers=headers, content=content)
+        )
+
+    def transport(self, id: str) -> httpx2.AsyncBaseTransport:
+        return _InProcess(self, id)
+
+
+class _InProcess(httpx2.AsyncBaseTransport):
+    def __init__(self, broker: Broker, id: str) -> None:
+        self._broker, self._id = broker, id
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        installed = await self._broker.store.read(connections.get, self._id)
+        return await self._broker.forward(installed, request)
+
+
+def _permission(installed: Installed) -> list[str]:
+    return ["broker", installed.id, installed.installation]

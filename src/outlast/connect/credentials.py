@@ -1,0 +1,68 @@
+"""A connection's secrets: keeping them, and showing them in a request."""
+
+import base64
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import httpx2
+
+from outlast.core.codec import Json, dumps, loads
+from outlast.core.connections import Auth
+from outlast.core.secrets import MIN_MASKED, Secret
+from outlast.store import connections, secrets
+from outlast.store.connections import Installed
+from outlast.store.database import Tx, database_time
+from outlast.store.vault import Vault
+
+CREDENTIAL, TOKENS, PENDING = "credential", "tokens", "pending"
+
+
+@dataclass(frozen=True)
+class Safe:
+    installed: Installed
+    keys: Callable[[], Sequence[bytes]]
+
+    def get(self, tx: Tx, name: str) -> Json:
+        """Nothing, if it has been installed anew: that credential may be for another origin."""
+        sealed = secrets.of(tx, [self.installed.owner], [name]).get(name)
+        if connections.get(tx, self.installed.id).installation != self.installed.installation:
+            return None
+        return sealed and loads(Vault(self.keys()).open(sealed))
+
+    def put(self, tx: Tx, name: str, value: Json) -> None:
+        """None removes it."""
+        if not connections.hold(tx, self.installed):
+            return
+        if value is None:
+            connections.forget(tx, self.installed, name)
+        else:
+            plain = dumps(value).encode()
+            Vault(self.keys()).put(tx, self.installed.owner, name, plain, database_time(tx))
+
+
+def revealed(id: str, value: str) -> str:
+    """From now on this process masks it."""
+    return Secret(f"connection {id}", value).reveal()
+
+
+def basic(id: str, user: str, password: str) -> str:
+    """Some providers take a key as the user's name, with no password to speak of."""
+    revealed(id, password if len(password) >= MIN_MASKED else user)
+    return f"Basic {revealed(id, base64.b64encode(f'{user}:{password}'.encode()).decode())}"
+
+
+def shown(id: str, auth: Auth, secret: str, request: httpx2.Request) -> httpx2.Request:
+    """A copy of the request, with the credential."""
+    url, headers = request.url, request.headers.copy()
+    if auth.kind == "basic":
+        headers["authorization"] = basic(id, *secret.split(":", 1))
+    elif auth.kind != "api-key":
+        headers["authorization"] = f"Bearer {revealed(id, secret)}"
+    elif auth.query:
+        url = url.copy_set_param(auth.query, revealed(id, secret))
+    elif auth.cookie:
+        headers["cookie"] = f"{auth.cookie}={revealed(id, secret)}"
+    else:
+        revealed(id, secret.rpartition(" ")[2])  # Also without a prefix such as `Token`.
+        headers[auth.header or ""] = revealed(id, secret)
+    return httpx2.Request(request.method, url, headers=headers, content=request.content)

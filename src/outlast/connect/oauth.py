@@ -1,0 +1,174 @@
+"""OAuth 2: client credentials, the authorization code with PKCE, and refreshing just once."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import hmac
+import re
+import secrets
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, quote_plus
+
+import httpx2
+
+from outlast.connect.credentials import CREDENTIAL, PENDING, TOKENS, Safe, basic, revealed
+from outlast.connect.errors import ConnectorError, failure
+from outlast.connect.requests import require_success
+from outlast.connect.wire import Wire
+from outlast.core.clock import Clock
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.store import audit, connections
+from outlast.store.database import Database, Tx
+
+CALLBACK = "/connections/callback"
+PATIENCE = 30.0
+"""Seconds for the token endpoint. A refresher's lease is a little longer."""
+EARLY = 60.0
+TO_AUTHORIZE = 900
+
+_under_way: set["asyncio.Task[str]"] = set()
+
+
+@dataclass(frozen=True)
+class OAuth:
+    safe: Safe
+    store: Database
+    wire: Wire
+    clock: Clock
+    own_url: str
+
+    @property
+    def link(self) -> str:
+        return f"{self.own_url}/connections/{self._id}/authorize"
+
+    async def token(self, refused: str | None) -> str:
+        """An access token that has not expired, and is not the one that was just refused."""
+        while not (token := self._usable(await self.store.read(self.safe.get, TOKENS), refused)):
+            # A refresh token works once, so nothing may come between using it and storing the next.
+            _under_way.add(task := asyncio.create_task(self._refresh_alone(refused)))
+            task.add_done_callback(_under_way.discard)
+            if token := await asyncio.shield(task):
+                break
+            await asyncio.sleep(0.1)
+        return token
+
+    async def begin(self) -> str:
+        """The provider's page, to which the operator goes."""
+        auth = self.safe.installed.settings.auth
+        verifier, state = secrets.token_urlsafe(48), f"{self._id}.{secrets.token_urlsafe(24)}"
+        pending = {"state": state, "verifier": verifier, "expires": self._now + TO_AUTHORIZE}
+        await self.store.write(self.safe.put, PENDING, pending)
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
+        asked = {
+            "response_type": "code",
+            "client_id": auth.client_id,
+            "redirect_uri": self.own_url + CALLBACK,
+            "state": state,
+            "code_challenge": challenge.decode().rstrip("="),
+            "code_challenge_method": "S256",
+        }
+        return str(httpx2.URL(auth.authorize_url or "").copy_merge_params(asked | self._scope))
+
+    async def finish(self, state: str, code: str) -> None:
+        def take(tx: Tx) -> str:
+            connections.hold(tx, self.safe.installed)
+            pending = self.safe.get(tx, PENDING) or {"state": "", "expires": 0}
+            is_ours = hmac.compare_digest(pending["state"].encode(), state.encode(errors="replace"))
+            if not is_ours or pending["expires"] < self._now:
+                problem = "This authorization is unknown, used or too old. Begin it again."
+                raise OutlastError("request_invalid", problem)
+            self.safe.put(tx, PENDING, None)
+            return str(pending["verifier"])
+
+        def keep(tx: Tx) -> None:
+            self.safe.put(tx, TOKENS, tokens)
+            audit.record(tx, "connection.authorized", self._id)
+
+        grant = {"code": code, "code_verifier": await self.store.write(take)}
+        tokens = await self._exchange(
+            "authorization_code", redirect_uri=self.own_url + CALLBACK, **grant
+        )
+        await self.store.write(keep)
+
+    async def _refresh_alone(self, refused: str | None) -> str:
+        """The new token, or "" while another is fetching it."""
+        if not await self.store.write(connections.claim_refresh, self._id, PATIENCE + 10):
+            return ""
+        try:
+            old = await self.store.read(self.safe.get, TOKENS)
+            if token := self._usable(old, refused):
+                return token
+            new = await self._renewed(old and old["refresh_token"])
+            await self.store.write(self.safe.put, TOKENS, new)
+        finally:
+            await self.store.write(connections.end_refresh, self._id)
+        if new is None:
+            problem = f"The connection '{self._id}' needs an operator to authorize it: {self.link}"
+            raise failure("connection_authorization_required", problem, url=self.link)
+        return str(new["access_token"])
+
+    async def _renewed(self, refresh_token: str | None) -> Json:
+        """None if only a person can get another."""
+        if self.safe.installed.settings.auth.kind == "client-credentials":
+            return await self._exchange("client_credentials", **self._scope)
+        try:
+            old = refresh_token and revealed(self._id, refresh_token)
+            return await self._exchange("refresh_token", refresh_token=old) if old else None
+        except ConnectorError as error:
+            if re.search("invalid_grant|bad_refresh_token", error.message):
+                return None
+            raise
+
+    async def _exchange(self, grant_type: str, **grant: str) -> dict[str, Json]:
+        auth, headers = self.safe.installed.settings.auth, {"accept": "application/json"}
+        form = {"grant_type": grant_type, **grant}
+        secret = revealed(self._id, await self.store.read(self.safe.get, CREDENTIAL) or "")
+        if secret and auth.client_auth == "basic":
+            pair = quote_plus(auth.client_id or ""), quote_plus(secret)
+            headers["authorization"] = basic(self._id, *pair)
+        else:
+            form |= {"client_id": auth.client_id or ""} | (
+                {"client_secret": secret} if secret else {}
+            )
+        request = httpx2.Request("POST", auth.token_url or "", headers=headers, data=form)
+        async with self.wire.within(self._id, PATIENCE):
+            response = await self.wire.whole(self._id, await self.wire.send(request), mask=False)
+        return self._tokens_in(response, grant.get("refresh_token"))
+
+    def _tokens_in(self, response: httpx2.Response, refresh_token: str | None) -> dict[str, Json]:
+        answer: Json = dict(parse_qsl(response.text))
+        with contextlib.suppress(ValueError, TypeError):
+            answer = dict(response.json())
+        said = " ".join(str(answer[k]) for k in ("error", "error_description") if k in answer)
+        if (status := response.status_code) == 429 or status >= 500:
+            require_success(self._id, status, said, response.headers)
+        if not re.fullmatch(r"[!-~]+", str(answer.get("access_token") or "")):
+            problem = f"The provider of '{self._id}' gave no token ({status}): {said[:500]}"
+            raise failure("connection_authorization_failed", problem, status=status)
+        lifetime = None
+        with contextlib.suppress(KeyError, ValueError, TypeError):
+            lifetime = float(answer["expires_in"])
+        return {
+            "access_token": str(answer["access_token"]),
+            "refresh_token": answer.get("refresh_token") or refresh_token,
+            "renew_at": self._now + max(lifetime - EARLY, lifetime / 2) if lifetime else None,
+        }
+
+    def _usable(self, tokens: Json, refused: str | None) -> str:
+        is_fresh = tokens and (tokens["renew_at"] is None or self._now < tokens["renew_at"])
+        return tokens["access_token"] if is_fresh and tokens["access_token"] != refused else ""
+
+    @property
+    def _id(self) -> str:
+        return self.safe.installed.id
+
+    @property
+    def _now(self) -> float:
+        return self.clock.now().timestamp()
+
+    @property
+    def _scope(self) -> dict[str, str]:
+        scopes = self.safe.installed.settings.auth.scopes
+        return {"scope": " ".join(scopes)} if scopes else {}

@@ -1,0 +1,165 @@
+"""An OpenAPI document as a connector: its operations, and what it says of credentials."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from outlast.connect.documents import followed, invalid
+from outlast.connect.schemas import MAX_DESCRIPTION, Schemas
+from outlast.core.codec import Json
+from outlast.core.connections import Auth, Connector, Operation, Parameter, python_name
+
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch")
+_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+_OURS = ("accept", "authorization", "content-type", "content-length", "host", "cookie")
+_FLAWS = (LookupError, AttributeError, TypeError, ValueError)
+_FLOWS = {"authorizationCode": "authorization-code", "clientCredentials": "client-credentials"}
+
+
+@dataclass
+class _Arguments:
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    schemas: dict[str, Json] = field(default_factory=dict)
+    required: list[str] = field(default_factory=list)
+
+    def add(self, parameter: Parameter, schema: Json, is_required: bool) -> None:
+        name = parameter.name
+        name = f"{name}_{parameter.place}" if name in self.parameters else name
+        self.parameters[name], self.schemas[name] = parameter, schema
+        self.required += [name] if is_required else []
+
+    @property
+    def schema(self) -> Json:
+        members = {"properties": self.schemas, "required": self.required}
+        return {"type": "object", **members, "additionalProperties": False}
+
+
+class OpenApi:
+    def __init__(self, document: dict[str, Json]) -> None:
+        self._document = document
+        self._schemas = Schemas(document)
+        self.warnings: list[str] = []
+
+    def connector(self, auth: Auth, idempotency_header: str | None) -> Connector:
+        """An operation that makes no sense is left out, with a warning."""
+        operations: dict[str, Operation] = {}
+        idempotency_header = idempotency_header or self._document.get("x-idempotency-header")
+        for path, method, item in self._paths():
+            try:
+                operation = self._operation(path, method, item, auth, idempotency_header)
+            except _FLAWS as error:
+                self.warnings.append(f"{method.upper()} {path} was left out: {error!s:.200}")
+                continue
+            name = f"{operation.name}_{method}_{path}"
+            name = python_name(name) if operation.name in operations else operation.name
+            operations[name] = operation.model_copy(update={"name": name})
+        if not operations:
+            raise invalid(
+                f"its document has no operations. {' '.join(self.warnings[:3])}".strip(". ")
+            )
+        info = self._document.get("info")
+        title = str(info.get("title", ""))[:200] if isinstance(info, dict) else ""
+        return Connector(
+            title=title, operations=operations, definitions=self._schemas.definitions()
+        )
+
+    @property
+    def server(self) -> str | None:
+        with contextlib.suppress(*_FLAWS):
+            first = self._document["servers"][0]
+            return re.sub(
+                r"{(.*?)}", lambda v: str(first["variables"][v[1]]["default"]), first["url"]
+            )
+        return None
+
+    def auths(self) -> Iterator[Auth]:
+        """The ways to show a credential that it declares, those that it requires first."""
+        with contextlib.suppress(*_FLAWS):
+            schemes = self._document["components"]["securitySchemes"]
+            required = [name for each in self._document.get("security") or () for name in each]
+            for name in dict.fromkeys([*(name for name in required if name in schemes), *schemes]):
+                with contextlib.suppress(*_FLAWS):
+                    yield from self._auths(name, followed(self._document, schemes[name]))
+
+    def _auths(self, name: str, scheme: Json) -> Iterator[Auth]:
+        if scheme["type"] == "apiKey":
+            yield Auth.model_validate({"kind": "api-key", scheme["in"]: scheme["name"]})
+        elif scheme["type"] == "http":
+            yield Auth(kind=scheme["scheme"].lower())
+        scopes = [s for each in self._document.get("security") or () for s in each.get(name) or ()]
+        for flow, urls in scheme.get("flows", {}).items():
+            if kind := _FLOWS.get(flow):
+                given = {
+                    "token_url": urls["tokenUrl"],
+                    "authorize_url": urls.get("authorizationUrl"),
+                }
+                yield Auth.model_validate({"kind": kind, "scopes": scopes, **given})
+
+    def _paths(self) -> Iterator[tuple[str, str, Json]]:
+        paths = self._document.get("paths")
+        for path, given in paths.items() if isinstance(paths, dict) else ():
+            try:
+                item = followed(self._document, given) if path.startswith("/") else {}
+                yield from ((path, method, item) for method in _METHODS if method in item)
+            except _FLAWS as error:
+                self.warnings.append(f"{path} was left out: {error!s:.200}")
+
+    def _operation(self, path: str, method: str, item: Json, auth: Auth, key: Json) -> Operation:
+        given, arguments = item[method], _Arguments()
+        listed = [*(item.get("parameters") or ()), *(given.get("parameters") or ())]
+        declared = {
+            (p["in"], str(p["name"])): p for p in (followed(self._document, p) for p in listed)
+        }
+        for name in re.findall(r"{(.*?)}", path):
+            declared.setdefault(("path", name), {})
+        for (place, name), parameter in declared.items():
+            is_ours = place == "header" and name.lower() in (*_OURS, (auth.header or "").lower())
+            if is_ours or place == "cookie" or (place, name) == ("query", auth.query):
+                continue
+            if place == "header" and ("idempotency" in name.lower() or name == key):
+                key, parameter = name, parameter | {"required": False}
+            self._add_parameter(arguments, place, name, parameter)
+        body = followed(self._document, given.get("requestBody") or {})
+        media_type = self._add_body(arguments, body) if method not in ("get", "head") else None
+        said = dict.fromkeys(
+            str(given[k]).strip() for k in ("summary", "description") if given.get(k)
+        )
+        return Operation(
+            name=str(given.get("operationId") or python_name(f"{method} {path}")),
+            description="\n".join(said)[:MAX_DESCRIPTION],
+            method=method.upper(),
+            path=path.partition("#")[0],
+            parameters=arguments.parameters,
+            arguments=arguments.schema,
+            media_type=media_type,
+            has_body=bool(media_type and body.get("required")),
+            idempotency_header=None if method in ("get", "head") else key,
+            is_read=method in ("get", "head"),
+        )
+
+    def _add_parameter(self, arguments: _Arguments, place: Json, name: str, given: Json) -> None:
+        style = given.get("style", "form")
+        explodes = place == "query" and given.get("explode", style in ("form", "deepObject"))
+        separator = None if explodes else _SEPARATORS.get(style, ",")
+        schema = {"description": given.get("description")} | (given.get("schema") or {})
+        parameter = Parameter(
+            name=name, place=place, separator=separator, is_deep=style == "deepObject"
+        )
+        is_required = place == "path" or given.get("required") is True
+        arguments.add(parameter, self._schemas.converted(schema), is_required)
+
+    def _add_body(self, arguments: _Arguments, body: Json) -> str | None:
+        """A plain object's members are arguments themselves. Any other body is one, `body`."""
+        if not (content := body.get("content")):
+            return None
+        media_type: str = min(content, key=lambda kind: ("json" not in kind, "urlenc" not in kind))
+        schema = (content[media_type] or {}).get("schema") or {}
+        members, required = self._schemas.members(schema) or ({}, [])
+        if members and not members.keys() & arguments.parameters.keys():
+            for name, member in members.items():
+                arguments.add(Parameter(name=name, place="member"), member, name in required)
+        else:
+            whole = Parameter(name="body", place="body")
+            arguments.add(whole, self._schemas.converted(schema), body.get("required") is True)
+        return "application/json" if "*" in media_type else media_type

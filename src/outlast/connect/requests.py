@@ -1,0 +1,160 @@
+"""From an operation's arguments to its request, and from a response to its value."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import quote, urlencode
+
+import httpx2
+
+from outlast.connect.errors import failure
+from outlast.connect.schemas import standing_alone
+from outlast.core.codec import Json, dumps
+from outlast.core.connections import Connector, Operation, by_python_name, python_name
+from outlast.core.durations import retry_after
+from outlast.core.errors import OutlastError
+from outlast.core.schemas import fitted
+from outlast.core.secrets import masked
+
+
+def operation_named(connector: Connector, id: str, name: str) -> Operation:
+    known = connector.operations
+    if found := known.get(name) or known.get(by_python_name(known).get(name, "")):
+        return found
+    near = difflib.get_close_matches(name[:200], map(python_name, known), n=5, cutoff=0)
+    problem = f"The connection '{id}' has no operation {name!r:.200}. Nearest: {', '.join(near)}."
+    raise failure("connection_arguments_invalid", problem)
+
+
+def checked(connector: Connector, operation: Operation, given: dict[str, Json]) -> dict[str, Json]:
+    """The arguments under their own names. For a parameter, None is the same as leaving it out."""
+    own = operation.arguments.get("properties", {})
+    spelled = by_python_name(own)
+    named = {name if name in own else spelled.get(name, name): v for name, v in given.items()}
+    if len(named) < len(given):
+        raise failure("connection_arguments_invalid", "An argument is given in two spellings.")
+    optional = {name for name, p in operation.parameters.items() if p.place != "member"}
+    named = {name: v for name, v in named.items() if v is not None or name not in optional}
+    schema = standing_alone(operation.arguments, connector.definitions)
+    try:
+        return dict(fitted(f"The input of {operation.name}", schema, named))
+    except OutlastError as error:
+        raise failure("connection_arguments_invalid", error.message) from None
+
+
+def request_for(
+    base_url: str, operation: Operation, arguments: dict[str, Json], key: str | None
+) -> httpx2.Request:
+    path, query, members, body = operation.path, list[tuple[str, str]](), {}, None
+    headers = httpx2.Headers({"accept": "application/json, */*;q=0.5"})
+    if key and operation.idempotency_header:
+        headers[operation.idempotency_header] = key
+    try:
+        for name, value in arguments.items():
+            parameter = operation.parameters[name]
+            match parameter.place:
+                case "path":
+                    path = path.replace(f"{{{parameter.name}}}", _segment(name, value))
+                case "header":
+                    headers[parameter.name] = _header(name, value)
+                case "query" if parameter.separator:
+                    query.append((parameter.name, _text(value, parameter.separator)))
+                case "query":
+                    is_spread = isinstance(value, dict) and not parameter.is_deep
+                    query += _fields(value if is_spread else {parameter.name: value})
+                case "member":
+                    members[parameter.name] = value
+                case _:
+                    body = value
+        url = (
+            base_url + path + (f"{'&' if '?' in path else '?'}{urlencode(query)}" if query else "")
+        )
+        body = members if body is None and (members or operation.has_body) else body
+        return _with_body(operation, url, headers, body)
+    except (ValueError, httpx2.InvalidURL) as error:
+        problem = f"The input of {operation.name} cannot be sent: {error}."
+        raise failure("connection_arguments_invalid", problem) from None
+
+
+def _with_body(
+    operation: Operation, url: str, headers: httpx2.Headers, body: Json
+) -> httpx2.Request:
+    kind, method = operation.media_type or "", operation.method
+    if body is None:
+        return httpx2.Request(method, url, headers=headers)
+    if kind.startswith("multipart/") and isinstance(body, dict):
+        schemas = operation.arguments["properties"]
+        files = [
+            (name, (name if '"binary"' in dumps(schemas.get(name)) else None, text.encode()))
+            for name, text in _fields(body)
+        ]
+        return httpx2.Request(method, url, headers=headers, files=files)
+    if "urlencoded" in kind and isinstance(body, dict):
+        content = urlencode(list(_fields(body)))
+    else:
+        content = (
+            body
+            if isinstance(body, str) and "json" not in kind
+            else json.dumps(body, allow_nan=False)
+        )
+    return httpx2.Request(method, url, headers={**headers, "content-type": kind}, content=content)
+
+
+def _text(value: Json, separator: str = ",") -> str:
+    if isinstance(value, list):
+        return separator.join(map(_text, value))
+    return value if isinstance(value, str) else dumps(value)
+
+
+def _segment(name: str, value: Json) -> str:
+    if (text := _text(value)).strip("."):
+        return quote(text, safe=",")
+    raise ValueError(f"{name} is {text!r}, which would change the path")
+
+
+def _header(name: str, value: Json) -> str:
+    if re.fullmatch(r"[ -~]*", text := _text(value)):
+        return text.strip()
+    raise ValueError(f"{name} is a header, and must be one line of ASCII")
+
+
+def _fields(members: dict[str, Json], outer: str = "") -> Iterator[tuple[str, str]]:
+    """As a form has them: a list repeats its name, and an object's members go in brackets."""
+    for member, value in members.items():
+        name = f"{outer}[{member}]" if outer else member
+        if isinstance(value, dict):
+            yield from _fields(value, name)
+        elif isinstance(value, list) and (outer or any(isinstance(v, dict | list) for v in value)):
+            yield from _fields({str(n): item for n, item in enumerate(value)}, name)
+        else:
+            items = value if isinstance(value, list) else [value]
+            yield from ((name, "" if item is None else _text(item)) for item in items)
+
+
+def require_success(id: str, status: int, said: str, headers: httpx2.Headers) -> None:
+    if status < 300:
+        return
+    problem = f"The provider of '{id}' answered {status}: {masked(said).strip()[:2_000]}"
+    wait = retry_after(headers.get("retry-after", ""))
+    if status == 429:
+        raise failure("connection_rate_limited", problem, status=status, retry_after=wait)
+    if status == 401:
+        raise failure("connection_authorization_failed", problem, status=status)
+    if status in (408, 504):
+        raise failure("connection_timeout", problem, status=status)
+    if status >= 500:
+        raise failure("connection_provider_failed", problem, status=status, retry_after=wait)
+    raise failure("connection_request_refused", problem, status=status)
+
+
+def value_of(response: httpx2.Response) -> Json:
+    kind = response.headers.get("content-type", "")
+    if not response.content:
+        return None
+    if "json" in kind:
+        try:
+            return masked(response.json())  # Again, because JSON can spell a secret in many ways.
+        except (ValueError, RecursionError):
+            return response.text
+    return response.text if kind.startswith("text/") or "xml" in kind else response.content

@@ -1,0 +1,115 @@
+"""OpenAPI's schemas as the JSON Schema of a request."""
+
+import contextlib
+import re
+
+from outlast.connect.documents import followed, target
+from outlast.core.codec import Json, dumps
+from outlast.core.ids import digest
+
+MAX_DESCRIPTION = 1_000
+
+_ONE = ("items", "not", "additionalProperties")
+_MANY = ("allOf", "anyOf", "oneOf", "prefixItems")
+_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+_NUMBERS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", *_BOUNDS)
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+
+
+class Schemas:
+    """Only what can be relied on is kept: vendors' documents are seldom valid throughout."""
+
+    def __init__(self, document: Json) -> None:
+        self._document = document
+        self._waiting: dict[str, str] = {}
+        self._definitions: dict[str, Json] = {}
+
+    def definitions(self) -> dict[str, Json]:
+        while self._waiting:
+            name, reference = self._waiting.popitem()
+            self._definitions[name] = {}  # Anything, if it is in another file.
+            with contextlib.suppress(LookupError):
+                self._definitions[name] = self.converted(target(self._document, reference))
+        return self._definitions
+
+    def converted(self, schema: Json) -> Json:
+        if not isinstance(schema, dict):
+            return schema if isinstance(schema, bool) else {}
+        new = _constraints(schema)
+        new |= {key: self.converted(schema[key]) for key in _ONE if key in schema}
+        for key in (key for key in _MANY if isinstance(schema.get(key), list) and schema[key]):
+            # Alternatives overlap so often that "exactly one" would refuse good calls.
+            new["anyOf" if key == "oneOf" else key] = list(map(self.converted, schema[key]))
+        members = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
+        if writable := {name: s for name, s in members.items() if not self._is_read_only(s)}:
+            new["properties"] = {name: self.converted(s) for name, s in writable.items()}
+        if isinstance(required := schema.get("required"), list):
+            new["required"] = [str(n) for n in required if n in writable or n not in members]
+        if isinstance(reference := schema.get("$ref"), str):
+            new["$ref"] = f"#/$defs/{self._named(reference)}"
+        return {"anyOf": [new, {"type": "null"}]} if schema.get("nullable") is True else new
+
+    def members(self, schema: Json, depth: int = 0) -> tuple[dict[str, Json], list[str]] | None:
+        """The members of a plain object, and the required ones. None for any other schema."""
+        try:
+            schema = followed(self._document, schema)
+        except LookupError:
+            return None
+        is_open = (
+            isinstance(schema, dict) and schema.get("additionalProperties", False) is not False
+        )
+        if not isinstance(schema, dict) or is_open or {"oneOf", "anyOf"} & {*schema} or depth > 10:
+            return None
+        own = self.converted({key: schema.get(key) for key in ("properties", "required")})
+        members, required = own.get("properties", {}), own.get("required", [])
+        for part in schema.get("allOf") or ():
+            if (more := self.members(part, depth + 1)) is None:
+                return None
+            members, required = more[0] | members, more[1] + required
+        return members, required
+
+    def _is_read_only(self, schema: Json) -> bool:
+        with contextlib.suppress(LookupError, AttributeError, TypeError):
+            return followed(self._document, schema).get("readOnly") is True
+        return False
+
+    def _named(self, reference: str) -> str:
+        name = reference.removeprefix("#/components/schemas/")
+        name = name if re.fullmatch(r"[\w.-]+", name, re.ASCII) else digest(reference)[:12]
+        if name not in self._definitions:
+            self._waiting[name] = reference
+        return name
+
+
+def _constraints(schema: dict[str, Json]) -> dict[str, Json]:
+    new = {key: schema[key] for key in _NUMBERS if type(schema.get(key)) in (int, float)}
+    for strict, bound in _BOUNDS.items():
+        if schema.get(strict) is True and bound in new:  # As OpenAPI 3.0 spells it.
+            new[strict] = new.pop(bound)
+    kind = schema.get("type")
+    if kind and all(each in _TYPES for each in (kind if isinstance(kind, list) else [kind])):
+        new["type"] = kind
+    if isinstance(options := schema.get("enum"), list) and options:
+        new["enum"] = [o if o is None or kind != "string" else _text(o) for o in options]
+    new |= {key: schema[key] for key in ("const", "default", "format") if key in schema}
+    if description := schema.get("description"):
+        new["description"] = str(description)[:MAX_DESCRIPTION]
+    return new
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+def standing_alone(schema: Json, definitions: dict[str, Json]) -> Json:
+    """With the definitions that it needs, and no others."""
+    needed: dict[str, Json] = {}
+    unread = [schema]
+    while unread:
+        names = re.findall(r'"\$ref":"#/\$defs/([\w.-]+)"', dumps(unread.pop()))
+        new = {
+            name: definitions[name] for name in names if name in definitions and name not in needed
+        }
+        needed |= new
+        unread += new.values()
+    return {**schema, "$defs": needed} if needed else schema

@@ -1,0 +1,67 @@
+"""Requests to providers, within limits of time and size. It keeps no cookie and follows nothing."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from functools import cached_property
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+
+from outlast.connect.errors import failure
+from outlast.core.secrets import masked
+
+MAX_RESPONSE_BYTES = 16 * 2**20
+
+_OF_THE_HOP = {
+    "connection",
+    "content-encoding",
+    "content-length",
+    "transfer-encoding",
+    "set-cookie",
+}
+
+
+class Wire:
+    @cached_property
+    def _http(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())))
+
+    async def send(self, request: httpx2.Request) -> httpx2.Response:
+        request.headers.setdefault("user-agent", "outlast")
+        request.extensions["timeout"] = httpx2.Timeout(None, connect=10).as_dict()
+        return await self._http.send(request, stream=True)
+
+    async def whole(
+        self, id: str, response: httpx2.Response, *, mask: bool = True
+    ) -> httpx2.Response:
+        content = bytearray()
+        async with contextlib.aclosing(response):
+            async for chunk in response.aiter_bytes():
+                content += chunk
+                if len(content) > MAX_RESPONSE_BYTES:
+                    problem = f"The answer of '{id}' is over {MAX_RESPONSE_BYTES // 2**20} MiB."
+                    raise failure(
+                        "connection_request_refused", problem, status=response.status_code
+                    )
+        kept = [
+            (k, masked(v)) for k, v in response.headers.raw if k.decode().lower() not in _OF_THE_HOP
+        ]
+        body = masked(bytes(content)) if mask else bytes(content)
+        return httpx2.Response(response.status_code, headers=kept, content=body)
+
+    @contextlib.asynccontextmanager
+    async def within(self, id: str, seconds: float) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            problem = f"The provider of '{id}' took over {seconds:g} s. It may have acted."
+            raise failure("connection_timeout", problem) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            problem = f"The provider of '{id}' cannot be reached, or broke off: {error!r}"
+            raise failure("connection_provider_failed", problem) from None
+
+    async def close(self) -> None:
+        if "_http" in vars(self):
+            await self._http.aclose()

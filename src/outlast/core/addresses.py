@@ -1,0 +1,92 @@
+"""Where a browser may go. These rules are pure: the caller looks names up."""
+
+import contextlib
+import ipaddress
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
+
+Address = IPv4Address | IPv6Address
+
+CONFIG_KEY = "browser_allowed_domains"
+MAX_ENTRIES = 1_000
+
+_ENTRY = re.compile(r"(\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*|\[[\da-f:.]+\])\.?(?::(\d{1,5}))?")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+@dataclass(frozen=True)
+class Entry:
+    host: str
+    port: int | None
+
+    @classmethod
+    def of(cls, text: str) -> "Entry":
+        bare = re.sub(r"^https?://|/$", "", str(text).strip().lower())
+        if not (found := _ENTRY.fullmatch(bare)):
+            raise ValueError(f"{text!r:.100} is not like example.com, *.example.com or 10.0.0.5:80")
+        return cls(_spelled(found[1]), int(found[2]) if found[2] else None)
+
+    def covers(self, host: str, port: int) -> bool:
+        parent = self.host.removeprefix("*.")
+        is_below = host.endswith(f".{parent}") and literal(host) is None
+        return self.port in (None, port) and (self.host in ("*", host) or is_below)
+
+
+@dataclass(frozen=True)
+class Rules:
+    entries: frozenset[Entry]
+    own_port: int | None = None
+    """The runtime's."""
+
+    @classmethod
+    def of(cls, allowed: Iterable[str] | None, own_port: int | None = None) -> "Rules":
+        """None allows every public address. Raises ValueError."""
+        if not isinstance(allowed, list | tuple | set | None) or len(allowed or ()) > MAX_ENTRIES:
+            raise ValueError(f"it must be a list of up to {MAX_ENTRIES:,} domains")
+        return cls(frozenset(map(Entry.of, ["*"] if allowed is None else allowed)), own_port)
+
+    def name_refusal(self, host: str, port: int) -> str | None:
+        """Why a host may not even be looked up."""
+        host = _spelled(host)
+        is_covered = any(entry.covers(host, port) for entry in self.entries)
+        return None if is_covered else f"{host}:{port} is not among the allowed domains"
+
+    def address_refusal(self, host: str, port: int, address: Address) -> str | None:
+        """Why an allowed name may not lead to this address."""
+        host, address = _spelled(host), _unwrapped(address)
+        if address.is_global and not address.is_multicast:
+            return None
+        is_here = address.is_loopback or address.is_unspecified
+        # Whoever controls a name can point it anywhere, so no name vouches for these.
+        by_name = host == "localhost" if is_here else not address.is_link_local
+        names = {str(address), host} if by_name else {str(address)}
+        ports = {port} if port == self.own_port else {port, None}
+        if any(entry.host in names and entry.port in ports for entry in self.entries):
+            return None
+        return f"{host}:{port} is a private address, and is not listed as one"
+
+
+def literal(host: str) -> Address | None:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host)
+    return None
+
+
+def _spelled(host: str) -> str:
+    host = host.lower().strip("[]").rstrip(".")
+    if address := literal(host):
+        return str(address)
+    with contextlib.suppress(UnicodeError):
+        return host.encode("idna").decode()
+    return host
+
+
+def _unwrapped(address: Address) -> Address:
+    """An IPv6 address can carry an IPv4 one."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64 or 1 < int(address) < 2**32:
+        return IPv4Address(int(address) % 2**32)
+    return address.ipv4_mapped or address.sixtofour or address

@@ -1,0 +1,34 @@
+"""The operator API for sandboxes and their images. No route runs anything."""
+
+from fastapi import APIRouter, Response
+
+from outlast.core.runs import Page
+from outlast.protocols.http import JsonResponse
+from outlast.runtime.runtime import Runtime
+from outlast.store import sandboxes
+from outlast.store.sandboxes import LiveSandbox
+
+
+def router(runtime: Runtime) -> APIRouter:
+    routes = APIRouter(prefix="/api/sandboxes", tags=["sandboxes"])
+
+    @routes.get("", response_model=Page[LiveSandbox])
+    async def list_sandboxes(pool: str | None = None) -> Response:
+        """The newest 1,000."""
+        return JsonResponse(Page(data=await runtime.platform.store.read(sandboxes.latest, pool)))
+
+    @routes.delete("")
+    async def delete_sandbox(agent: str, session: str, pool: str = "default") -> dict[str, bool]:
+        deleted = await runtime.client.sandboxes(pool).delete_sandbox(agent, session)
+        return {"deleted": deleted.unwrap()}
+
+    @routes.get("/images")
+    async def list_images(pool: str = "default") -> Response:
+        images = (await runtime.client.sandboxes(pool).list_images()).unwrap()
+        return JsonResponse(Page(data=[{"id": i.id, "cache_key": i.cache_key} for i in images]))
+
+    @routes.delete("/images/{id}")
+    async def delete_image(id: str, pool: str = "default") -> dict[str, bool]:
+        return {"deleted": (await runtime.client.sandboxes(pool).image(id).delete()).unwrap()}
+
+    return routes

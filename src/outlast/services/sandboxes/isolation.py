@@ -1,0 +1,86 @@
+"""The command line that runs a program under bubblewrap."""
+
+import os
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from outlast.core.errors import OutlastError
+from outlast.services.project import PoolBinding
+
+HOME = "/workspace"
+SCRATCH_BYTES = 256 * 2**20
+
+_SYSTEM = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+)
+_STRANGERS = 2**16
+"""Where the user ids begin that root's sandboxes get."""
+
+
+def find_bubblewrap() -> str:
+    if found := shutil.which("bwrap"):
+        return found
+    raise unavailable("it is not installed")
+
+
+def unavailable(cause: str) -> OutlastError:
+    return OutlastError(
+        "sandbox_unavailable",
+        f"A sandbox needs bubblewrap, and {cause}. Nothing was run. To run commands here "
+        'with no isolation at all, give the pool kind = "unisolated" in outlast.toml.',
+    )
+
+
+def prepare(folder: Path, pool: PoolBinding) -> None:
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    folder.mkdir(mode=0o755)
+    if pool.kind == "bubblewrap" and os.geteuid() == 0:
+        os.chown(folder, _user(folder), _user(folder))
+
+
+def confined(
+    command: Sequence[str], env: Mapping[str, str], folder: Path, pool: PoolBinding
+) -> list[str]:
+    """The caller's variables are set last, so that they cannot steer what drops the privileges."""
+    if "=" in command[0] or not all(
+        name.isidentifier() and "\0" not in v for name, v in env.items()
+    ):
+        raise OutlastError("request_invalid", "Give variables in env=, each with a plain name.")
+    inner = ["env", "-i", "--", *(f"{name}={value}" for name, value in env.items()), *command]
+    if pool.kind == "unisolated":
+        return inner
+    limits = [f"--as={pool.memory:d}", f"--nproc={pool.processes}", f"--fsize={pool.file_size:d}"]
+    inner = ["prlimit", *limits, "--core=0", "--", *inner]
+    walls = ["--die-with-parent", "--new-session", "--clearenv", "--cap-drop", "ALL"]
+    if os.geteuid() == 0:  # The limit on processes does not bind root, so it becomes someone else.
+        walls += [f"--unshare-{each}" for each in ("ipc", "pid", "net", "uts", "cgroup-try")]
+        walls += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+        user = [f"--reuid={_user(folder)}", f"--regid={_user(folder)}", "--clear-groups"]
+        inner = ["setpriv", *user, "--inh-caps=-all", "--no-new-privs", "--", *inner]
+    else:
+        walls += ["--unshare-all"]
+    return [find_bubblewrap(), *walls, "--hostname", "sandbox", *_mounts(folder), "--", *inner]
+
+
+def _mounts(folder: Path) -> Iterator[str]:
+    yield from ("--dir", "/etc")
+    for path in _SYSTEM:
+        yield from ("--ro-bind-try", path, path)
+    yield from ("--proc", "/proc", "--dev", "/dev")
+    for scratch in ("/tmp", "/dev/shm"):
+        yield from ("--perms", "1777", "--size", str(SCRATCH_BYTES), "--tmpfs", scratch)
+    yield from ("--bind", str(folder), HOME, "--chdir", HOME)
+    yield from ("--remount-ro", "/dev", "--remount-ro", "/")
+
+
+def _user(folder: Path) -> int:
+    return _STRANGERS + zlib.crc32(folder.name.encode()) % 2**20

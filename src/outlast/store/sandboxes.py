@@ -1,0 +1,60 @@
+"""Which sandboxes are live. Their files lie on the machine that used them last."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Record
+from outlast.store.database import Tx, insert, lock
+from outlast.store.paging import MAX_PAGE, matching
+from outlast.store.tables import sandboxes
+
+
+@dataclass(frozen=True)
+class Seat:
+    pool: str
+    agent: str
+    session: str
+
+
+class LiveSandbox(Record):
+    pool: str
+    agent: str
+    session: str
+    folder: str
+    image_id: str | None
+    """From which it is made again if its folder is lost."""
+    created_at: datetime
+
+
+def find(tx: Tx, seat: Seat) -> LiveSandbox | None:
+    row = tx.execute(sandboxes.select().filter_by(**vars(seat))).mappings().first()
+    return None if row is None else LiveSandbox.model_validate(row)
+
+
+def replace(tx: Tx, seat: Seat, expected: LiveSandbox | None, new: LiveSandbox) -> bool:
+    """Unless another caller came first."""
+    lock(tx, [str(seat)])
+    if is_first := find(tx, seat) == expected:
+        row = insert(tx, sandboxes).values(dict(new))
+        tx.execute(row.on_conflict_do_update(index_elements=[*vars(seat)], set_=dict(new)))
+    return is_first
+
+
+def imaged(tx: Tx, folder: str, image_id: str) -> None:
+    tx.execute(sandboxes.update().filter_by(folder=folder).values(image_id=image_id))
+
+
+def remove(tx: Tx, /, **equal: str) -> list[str]:
+    """Gives their folders."""
+    return list(tx.scalars(sandboxes.delete().filter_by(**equal).returning(sandboxes.c.folder)))
+
+
+def latest(tx: Tx, pool: str | None) -> list[LiveSandbox]:
+    rows = matching(sandboxes, {"pool": pool}).order_by(sandboxes.c.created_at.desc())
+    return [LiveSandbox.model_validate(row) for row in tx.execute(rows.limit(MAX_PAGE)).mappings()]
+
+
+def folders(tx: Tx) -> set[str]:
+    return set(tx.scalars(sa.select(sandboxes.c.folder)))
