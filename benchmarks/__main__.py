@@ -95,6 +95,12 @@ def stepping(new_database):
     yield against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25)
 
 
+def folding(new_database):
+    few, many = alone(chat.views, new_database(), (100, 10_000))
+    times = f"{many * 1000:.1f} ms against {few * 1000:.1f} ms over 100"
+    yield report("A view over 10,000 facts, after one more", times, many / few, 2)
+
+
 def searching(new_database):
     small, _, _ = alone(rag.scale, new_database(), 10_000)
     large, mine, bare = alone(rag.scale, new_database(), 100_000)
@@ -118,6 +124,7 @@ GROUPS = {
     "studio": browsing,
     "workers": working,
     "rag": searching,
+    "views": folding,
 }
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+import statistics
 import tempfile
 import threading
 import time
@@ -12,7 +13,7 @@ import httpx2
 import openai
 import sqlalchemy as sa
 
-from benchmarks.ours import WORKSPACE
+from benchmarks.ours import WORKSPACE, opened
 from outlast.store import tables
 from tests.kit.provider import Provider, says
 from tests.kit.servers import DevServer
@@ -86,3 +87,16 @@ async def streams(url, count):
             *(_say(client, str(n)) for n in range(count)), return_exceptions=True
         )
         return sum(end is not None for end in ends), time.perf_counter() - began
+
+
+async def views(url, counts):
+    """The median seconds of a view's step after one more fact, over each count of facts."""
+    times = {count: [] for count in counts}
+    async with opened(url) as runtime:
+        for more in (None, *[1] * 21):
+            for count in counts:
+                run = await runtime.send("counter", payload=more or count, session=str(count))
+                assert await runtime.runs.result(run.id) >= count
+                view = (await runtime.runs.steps(run.id))[-1]
+                times[count].append((view.ended_at - view.started_at).total_seconds())
+    return [statistics.median(each[1:]) for each in times.values()]

@@ -91,4 +91,5 @@ def test_no_promised_name_is_lost():
     assert {name for name in outlast.__all__ if getattr(outlast, name)} == set(promised.split())
     promised = "Agent Instructions Limits Subagent Tool ask_user files_prefix graph_tool mcp_tools"
     more = "browser_subagent browser_tools connector_tool rag_tool sandbox_tools session_state tool"
+    more += " Bindings Choice Context Evaluation Fact Message Noul Score Turn View default_loop"
     assert {*promised.split(), *more.split()} == set(agents.__all__)

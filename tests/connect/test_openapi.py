@@ -5,6 +5,7 @@ import json
 import pytest
 
 from outlast.connect import documents
+from outlast.connect.blocks import _bytes_marked
 from outlast.connect.openapi import OpenApi
 from outlast.connect.requests import checked, operation_named, request_for
 from outlast.core.connections import Auth
@@ -76,6 +77,15 @@ def test_bodies():
     form = sent("post_users_user_id_items", user_id="u", from_=1, child={"name": "é"})
     assert form.read() == b"from=1&child%5Bname%5D=%C3%A9"
     assert json.loads(sent("putAll", user_id="u", body=[1]).read()) == [1]
+
+
+def test_bytes_reach_a_file_part_as_they_are():
+    document = """{"openapi": "3.1.0", "paths": {"/f": {"post": {"requestBody": {"content":
+    {"multipart/form-data": {"schema": {"properties": {"file": {}, "about": {}}}}}}}}}}"""
+    [operation] = OpenApi(documents.read(document)).connector(Auth(), None).operations.values()
+    arguments = _bytes_marked({"file": b"\xff\0", "about": {"a": 1}})
+    body = request_for("http://h", operation, arguments, None).read()
+    assert (b'filename="file"' in body, b"\n\xff\0\r" in body, b'{"a":1}' in body) == (True,) * 3
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,12 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
+from pathlib import Path
 
 from sqlalchemy.engine.default import DefaultDialect
 
-from outlast import Runtime
+from outlast import Runtime, cli
 from outlast.engine import recorder, worker
 from outlast.store.grapevine import Grapevine
 
@@ -27,6 +29,10 @@ _FORKS.set_forkserver_preload(
         "outlast.services.migrations",
         "outlast.services.storage",
         "outlast.services.secrets",
+        "outlast.cli",
+        "outlast.server",
+        "uvicorn",
+        "sqlalchemy.dialects.postgresql.psycopg",
         __name__,
     ]
 )
@@ -48,6 +54,44 @@ def play(workspace, env, story, *, kill_at=None):
     process.kill()
     assert process.exitcode is not None, "the story never ended"
     return process.exitcode
+
+
+class Command:
+    """The `outlast` command in a process of its own, with the part of `Popen` that tests use."""
+
+    def __init__(self, arguments, cwd, env, streams):
+        given = [str(each) for each in arguments], cwd, {**os.environ, **env}, streams
+        self._process = _FORKS.Process(target=_command, args=given, daemon=True)
+        self._process.start()
+        self.pid, self.kill, self.terminate = (
+            self._process.pid,
+            self._process.kill,
+            self._process.terminate,
+        )
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=60):
+        self._process.join(timeout)
+        assert self.poll() is not None, "the command never ended"
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def _command(arguments, cwd, env, streams):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    for number, (name, path) in enumerate(zip(("stdin", "stdout", "stderr"), streams, strict=True)):
+        mode = "a" if number else "r"
+        with Path(path).open(mode) as file:
+            os.dup2(file.fileno(), number)
+        setattr(sys, name, os.fdopen(number, mode, buffering=1, closefd=False))
+    sys.argv = ["outlast", *arguments]
+    cli.main()
 
 
 def _main(workspace, env, story, kill_at):

@@ -6,7 +6,8 @@ import json
 import os
 import re
 import subprocess
-import sys
+import tempfile
+from pathlib import Path
 
 import httpx2
 import uvicorn
@@ -14,21 +15,22 @@ import uvicorn
 from outlast.cli.serving import listening
 from outlast.server import create_app
 from tests.kit import eventually, until
+from tests.kit.processes import Command
 
 _HTTP = httpx2.Client(limits=httpx2.Limits(max_keepalive_connections=0))
 """One for all, because making one takes longer than a request."""
 
 
 def outlast(*arguments, cwd, env=None, input=None):
-    return subprocess.run(
-        [sys.executable, "-m", "outlast", *map(str, arguments)],
-        cwd=cwd,
-        env={**os.environ, **(env or {})},
-        input=input,
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        stdin, *outputs = streams = [Path(folder, name) for name in ("in", "out", "err")]
+        stdin.write_text(input or "")
+        process = Command(arguments, cwd, env or {}, streams)
+        try:
+            code = process.wait()
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, code, *(each.read_text() for each in outputs))
 
 
 class DevServer:
@@ -41,19 +43,9 @@ class DevServer:
         self.start()
 
     def start(self):
-        command = [
-            "-m",
-            "outlast",
-            self.COMMAND,
-            self.workspace,
-            "--port",
-            str(self._port),
-            *self._options,
-        ]
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, *command], env={**os.environ, **self._env}, stdout=log, stderr=log
-            )
+        command = [self.COMMAND, self.workspace, "--port", self._port, *self._options]
+        self._log.write_text("")
+        self.process = Command(command, Path.cwd(), self._env, [os.devnull, self._log, self._log])
         until(lambda: self.READY in self.output or self.process.poll() is not None)
         assert self.process.poll() is None, self.output
         self.url, self._port = re.search(r" at (http://127.0.0.1:(\d+))", self.output).groups()

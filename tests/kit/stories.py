@@ -1,7 +1,9 @@
 """What a client does in the crash tests. Each story can be begun again from any point."""
 
+import asyncio
 import contextlib
 import json
+from datetime import UTC, datetime, timedelta
 
 from outlast import OutlastError
 
@@ -45,3 +47,17 @@ async def run_program(runtime):
         for wait in (await runtime.waits.list(run_id=run.id, status="pending")).data:
             with contextlib.suppress(OutlastError):
                 await runtime.waits.answer(wait.id, {"approved": True})
+
+
+async def triage(runtime):
+    """A ticket and, with the clock a week on, its follow-up."""
+
+    async def roots():
+        return (await runtime.runs.list(children=False)).data
+
+    run = (await roots() or [await runtime.send("triage", "Charged twice", session="s")])[-1]
+    await runtime.runs.result(run.id)
+    runtime.platform.clock.advance_to(datetime.now(UTC) + timedelta(days=7))
+    while len(await roots()) < 2:
+        await asyncio.sleep(0.01)
+    await runtime.runs.result((await roots())[0].id)

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from outlast import Err, Ok, ambient, create_client, is_error_code, workflow
+from outlast.core.contract import SERVED
 from outlast.testing import TestRuntime
 from tests.kit import ROOT, code, deploy, events, free_port, in_step, launch, refused, write
 from tests.kit.provider import Plain
@@ -111,7 +112,7 @@ async def test_a_capability_can_be_switched_off(workspace, capsys):
     )
     async with TestRuntime(workspace) as runtime, serving(runtime) as url:
         assert code(await ambient.settings.get_all()) == "capability_unavailable"
-        assert len(ambient.contract.capabilities) == 6
+        assert len(ambient.contract.capabilities) == len(SERVED) - 2
         with refused("capability_unavailable"):
             await ambient.database.engine.connect()
         config = {

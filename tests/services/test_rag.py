@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from outlast import Runtime
-from outlast.store.rag.tables import vectors
+from outlast.store.tables import vectors
 from tests.kit import code, configure, events, eventually, in_tool, missing, processes, until
 from tests.kit.documents import embeds, pdf, vector_of
 from tests.kit.provider import Plain

@@ -41,6 +41,7 @@ async def test_a_command_is_cut_off_from_the_machine_and_limited(live, workspace
 
     assert (await run("echo", "$HOME; a  b")).stdout == "$HOME; a  b\n"
     assert ((await run("env")).stdout, (await run("env", env={"A": "1"})).stdout) == ("", "A=1\n")
+    assert (await run("sh", "-c", "cat /dev/stdin > /dev/stderr", stdin="a")).stderr == "a"
     assert (await run("cat", f"{workspace}/private.txt")).exit_code == 1
     assert (await run("touch", "/usr/x", "/x")).stderr.count("Read-only") == 2
     await run("ln", "-s", f"{workspace}/private.txt", "link")
@@ -126,4 +127,4 @@ async def test_the_example_s_agent_runs_code_and_its_session_takes_the_sandbox_a
         await runtime.result(await runtime.send("analyst", "Add up", session="s"))
         assert model.prompts[-1].messages[-1].content == "5100\n\n[Exit code 0]"
         await runtime.sessions.delete("analyst", "s")
-        assert list((runtime.platform.environment.data_dir / "sandboxes").iterdir()) == []
+        assert list((runtime.platform.environment.data_dir / "sandboxes").glob("sandbox_*")) == []

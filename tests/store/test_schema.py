@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from outlast import Runtime
 from outlast.store import schema
 from outlast.store.database import Database
-from outlast.store.rag.tables import metadata
+from outlast.store.tables import metadata
 from tests.kit import free_port, refused, write
 from tests.kit.servers import outlast
 
@@ -77,14 +77,19 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         run = await runtime.runs.settle((await runtime.start("main")).id)
     later_tables = "versions secrets objects states keys sign_ins audit"
     later_tables += " terms vectors chunks facets documents collections connections sandboxes"
+    later_tables += " facts views measures analytics releases"
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
     for statement in (
         *([stemming] if "postgres" in database["OUTLAST_DATABASE_URL"] else []),
         *(f"DROP TABLE outlast_{name}" for name in later_tables.split()),
         "DROP INDEX outlast_runs_by_key",
         "ALTER TABLE outlast_workers DROP COLUMN about",
-        *(f"ALTER TABLE outlast_runs DROP COLUMN {name}" for name in ("cost", "turns", "key_id")),
+        *(
+            f"ALTER TABLE outlast_runs DROP COLUMN {name}"
+            for name in ("cost", "turns", "key_id", "version", "digest")
+        ),
         "ALTER TABLE outlast_schedules DROP COLUMN paused",
+        "ALTER TABLE outlast_schedules DROP COLUMN follow_up",
         "DROP INDEX outlast_runs_by_creation",
         "UPDATE outlast_schema SET version_num = '0001'",
     ):

@@ -78,7 +78,7 @@ async def _inspect(shop, env):
         return run, await runtime.runs.steps(run.id), (await runtime.waits.list()).data, events
 
 
-_QUICK = [("agent", "after", "sqlite"), ("workflow", "before", "postgres")]
+_QUICK = [("agent", "after", "sqlite")]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """`Agent` and `Subagent`: a model, its tools, and which of them need a person's approval."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel
 
+from outlast.agents.bindings import Bindings
 from outlast.agents.instructions import Instructions
 from outlast.agents.limits import Limits
 from outlast.agents.tools import AnyTool
@@ -15,7 +17,11 @@ from outlast.agents.toolsets.mcp import McpServer
 from outlast.agents.toolsets.planning import write_todos
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
+from outlast.core.messages import Message
 from outlast.durable.workflows import Workflow
+
+if TYPE_CHECKING:
+    from outlast.agents.context import Context
 
 T = TypeVar("T")
 
@@ -120,6 +126,9 @@ class Agent(Role):
         editable_state: The keys of the shared state that a client may set.
         files: Whether it has the file tools.
         planning: Whether it has the to-do tool.
+        on_message: `async def handler(message, ctx)`, in place of the default loop.
+        bindings: The models, connections and sandbox pools that the handler may use.
+        version: Once it has been served, its folder may not change under this name.
     """
 
     def __init__(
@@ -137,17 +146,18 @@ class Agent(Role):
         editable_state: Sequence[str] = (),
         files: bool = True,
         planning: bool = True,
+        on_message: "Callable[[Message, Context], Awaitable[object]] | None" = None,
+        bindings: Bindings | None = None,
+        version: str | int | None = None,
     ) -> None:
         label = f"agent '{checked_name('an agent', name)}'"
-        if not isinstance(instructions, Instructions | None):
+        _check_options(name, instructions, limits, output, bindings)
+        if on_message is not None and not inspect.iscoroutinefunction(on_message):
             raise UsageError(
-                f"Write the instruction of the {label} in prompts/{name}.md. instructions= "
-                "takes Instructions(key=, variables=), from outlast.agents."
+                f"The handler of the {label} must be `async def handler(message, ctx)`."
             )
-        if not isinstance(limits, Limits | None):
-            raise UsageError("limits= takes Limits(turns=, ...), from outlast.agents.")
-        if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
-            raise UsageError(f"The output of the {label} must be a Pydantic model's class.")
+        self.on_message, self.bindings = on_message, bindings or Bindings()
+        self.version = None if version is None else checked_label("A version", str(version))
         super().__init__(
             label, name, description, tools, interrupt_on, instructions or Instructions()
         )
@@ -184,6 +194,22 @@ class Agent(Role):
             raise UsageError(f"The {subagent.label} is named like its agent's prompt. Rename it.")
         self._add(SubagentTool(subagent.name, subagent.description))
         self.subagents[subagent.name] = subagent
+
+
+def _check_options(
+    name: str, instructions: object, limits: object, output: object, bindings: object
+) -> None:
+    if not isinstance(instructions, Instructions | None):
+        raise UsageError(
+            f"Write the instruction of the agent '{name}' in prompts/{name}.md. instructions= "
+            "takes Instructions(key=, variables=), from outlast.agents."
+        )
+    if not isinstance(limits, Limits | None):
+        raise UsageError("limits= takes Limits(turns=, ...), from outlast.agents.")
+    if not isinstance(bindings, Bindings | None):
+        raise UsageError("bindings= takes Bindings(models=, ...), from outlast.agents.")
+    if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
+        raise UsageError(f"The output of the agent '{name}' must be a Pydantic model's class.")
 
 
 def _checked_model(label: str, model: object) -> str:

@@ -32,6 +32,8 @@ class Equipment:
     database: Database
     clock: Clock
     mcp: McpPool
+    digests: Mapping[str, str]
+    """Of each agent's folder."""
 
 
 class ClientTool(AnyTool):
@@ -54,12 +56,27 @@ def role_for(agent: Agent, given: AgentInput) -> Role:
     raise FatalError(f"The subagent '{given.subagent}' has been removed.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """What a handler asks of one turn."""
+
+    system: str | None = None
+    """In place of the agent's instruction."""
+    request: str = ""
+    """One more message after the history, which is not stored."""
+    tools: Mapping[str, AnyTool | None] | None = None
+    """Only these, of which the agent's own are None here. By default all of the agent's."""
+    model: str | None = None
+    is_shown: bool = True
+
+
 @dataclass(frozen=True)
 class Assignment:
     agent: Agent
     equipment: Equipment
     given: AgentInput
     setup: Setup
+    brief: Brief = Brief()
 
     @property
     def role(self) -> Role:
@@ -68,9 +85,19 @@ class Assignment:
     @property
     def model(self) -> Model:
         subagent = self.agent.subagents.get(self.given.subagent or "")
-        return self.equipment.models((subagent and subagent.model) or self.agent.model)
+        return self.equipment.models(
+            self.brief.model or (subagent and subagent.model) or self.agent.model
+        )
 
     async def toolbox(self) -> dict[str, AnyTool]:
+        if (wanted := self.brief.tools) is None:
+            return await self._every_tool()
+        every = await self._every_tool() if None in wanted.values() else {}
+        if unknown := [name for name, tool in wanted.items() if not tool and name not in every]:
+            raise UsageError(f"The {self.role.label} has no tool {unknown[0]!r}.")
+        return {name: await (tool or every[name]).described() for name, tool in wanted.items()}
+
+    async def _every_tool(self) -> dict[str, AnyTool]:
         """Of two tools with one name, the author's beats the client's, and that a built-in one."""
         role, built_in = self.role, self.agent.built_in(self.role)
         own = {name: await tool.described() for name, tool in role.tools.items()}
@@ -87,9 +114,9 @@ class Assignment:
         """A tool that the code itself has. Unlike the rest of this, a body may ask for it."""
         subagent = self.given.subagent
         role = self.agent if subagent is None else self.agent.subagents.get(subagent)
-        if role is None or (role.servers and name not in role.tools):
-            return None
-        tool = role.tools.get(name) or self.agent.built_in(role).get(name)
+        tool = (self.brief.tools or {}).get(name)
+        if role and not tool and not (role.servers and name not in role.tools):
+            tool = role.tools.get(name) or self.agent.built_in(role).get(name)
         return None if tool and tool.is_late else tool
 
     async def instruction(self) -> str:

@@ -8,7 +8,7 @@ from outlast.agents.limits import Limits
 from outlast.core.catalogue import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Run
-from outlast.store import spending
+from outlast.store import runs, spending
 from outlast.store.database import Tx, lock
 
 
@@ -21,6 +21,9 @@ def claim_turn(
     spending.claim_turn(tx, run_id, number)
     limited = [run for run in line if run.kind == "agent" and run.name in agents]
     measured = [_hold_to(tx, agents[run.name].limits, run, now) for run in limited]
+    for child in (run for run in limited if run.parent_id):
+        if own := runs.row_of(tx, child.id, only=["input"])["input"].get("task", {}).get("limits"):
+            measured.append(_hold_to(tx, Limits(**own), child, now))
     return all(measured)
 
 

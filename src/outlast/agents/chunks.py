@@ -29,6 +29,7 @@ class _Call:
 class Assembly:
     def __init__(self, stream: Stream) -> None:
         self.usage: dict[str, Json] = {}
+        self.logprobs: list[Json] = []
         self._stream = stream
         self._parts: dict[str, list[str]] = {"text": [], "reasoning": [], "refusal": []}
         self._calls: list[_Call] = []
@@ -46,6 +47,7 @@ class Assembly:
             for piece in delta.get("tool_calls") or []:
                 self._add_to_call(piece)
             _gather(self._opaque, delta)
+            self.logprobs += (choice.get("logprobs") or {}).get("content") or []
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
 
     def message(self, model: str) -> Message:

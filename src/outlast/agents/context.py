@@ -1,137 +1,251 @@
 """`ctx`: what an agent's handler works with. All of this is body code, and is replayed."""
 
-import asyncio
-import functools
-import itertools
-from dataclasses import dataclass
+import enum
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, TypeVar, overload
 
-from outlast.agents.assignment import Assignment
-from outlast.agents.calls import Use
-from outlast.agents.compaction import compact
-from outlast.agents.records import Summary, TurnRecord, Verdict
-from outlast.agents.turn import Place, call_model
-from outlast.core.events import MessageAdded, ToolCalled, ToolReturned, Usage
-from outlast.core.ids import derived_id
-from outlast.core.messages import Cost, Message, ToolCall
+from outlast.agents import judging
+from outlast.agents.assignment import Assignment, Brief
+from outlast.agents.conversation import MODEL_RETRIES, Conversation, Turn
+from outlast.agents.handling import effects, followups, subtasks
+from outlast.agents.handling.effects import Analytics, PoolSteps
+from outlast.agents.handling.followups import Scheduled
+from outlast.agents.handling.ledger import Ledger
+from outlast.agents.handling.subtasks import Subtask
+from outlast.agents.limits import Limits
+from outlast.agents.tools import AnyTool
+from outlast.agents.transcript import as_text
+from outlast.agents.turn import claim_turn
+from outlast.core import areas
+from outlast.core.codec import Codec, Json
+from outlast.core.durations import Duration
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.evaluation import Evaluation, Questions
+from outlast.core.events import Usage
+from outlast.core.facts import Fact, HistoryView
+from outlast.core.ids import checked_name, digest
+from outlast.core.journal import Effect
+from outlast.core.messages import Message
+from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.body import Body
-from outlast.durable.commands import Work
+from outlast.durable.hooks import listen
 
-MODEL_RETRIES = 4
-MAX_COMPACTIONS = 3
-"""Before one turn."""
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class HistoryRef:
-    """A conversation by reference. A step reads the messages, so the journal never holds them."""
-
-    tip: str | None
+_VALUE = Codec[Json](Json, "The state or the context")
+_QUESTIONS = Codec[dict[str, judging.Question]](Questions, "The set of questions")
 
 
-@dataclass(frozen=True)
-class Turn:
-    message: Message
-    cost: Cost
-    results: list[Message]
-    for_client: list[ToolCall]
-    """The calls that have no result, because the chat client is to give it."""
-    verdict: Verdict | None
-    """Set for an answer that has to have a shape."""
+class Reference(enum.Enum):
+    """What a turn's step looks up for itself, so that the journal never holds it."""
+
+    HISTORY = enum.auto()
+    TOOLS = enum.auto()
 
 
 class Context:
-    def __init__(self, body: Body, assignment: Assignment) -> None:
-        self._body = body
-        self._assignment = assignment
-        self._tip = assignment.setup.after
-        self._messages = itertools.count(1)
-        self._turns = itertools.count(1)
-        self._last_turn = ""
+    history = Reference.HISTORY
+    """The conversation so far."""
+    tools = Reference.TOOLS
+    """All that this run has: the agent's own, the built-in ones and a chat client's."""
 
-    @property
-    def history(self) -> HistoryRef:
-        """The conversation so far."""
-        return HistoryRef(self._tip)
+    def __init__(self, body: Body, assignment: Assignment, conversation: Conversation) -> None:
+        self._body, self._assignment, self._conversation = body, assignment, conversation
+        self._subtasks: list[Subtask[Any]] = []
+        self.run_id, self.session_id = body.origin.run_id, body.origin.session_id
+        self.resources = assignment.setup.resources
+        self.ledger = Ledger(assignment, conversation)
+        self.analytics = Analytics()
 
-    def add(self, message: Message) -> Message:
-        """Append a message to the conversation."""
-        added = self._linked(message, self._next_id())
-        self._body.emit(MessageAdded(message=added))
-        return added
+    @must_be_awaited
+    async def turn(
+        self,
+        *,
+        system: str | None = None,
+        objective: str = "",
+        context: object = None,
+        history: Reference | HistoryView | None = None,
+        tools: Reference | Sequence[AnyTool | str] = (),
+        model: str | None = None,
+        show: bool = False,
+    ) -> Turn:
+        """Call the model once, then the tools that it asks for, in parallel and behind gates.
 
-    async def turn(self, *, history: HistoryRef) -> Turn:
-        """Call the model once, then the tools that it asks for, in parallel and behind gates."""
-        number, id = next(self._turns), self._next_id()
-        record = await self._call_within_window(number, history, id)
-        message = record.message
-        self._body.emit(Usage(model=message.model or "", cost=record.cost))
-        if not message.is_empty:
-            message = self._linked(message, id)
-            self._body.emit(MessageAdded(message=message))
-        uses = [
-            Use(self._body, self._assignment, call, ruling, f"{number}.{index}")
-            for index, (call, ruling) in enumerate(
-                zip(message.tool_calls, record.rulings, strict=True)
+        Args:
+            system: In place of the agent's instruction.
+            objective: What the turn is for. It and `context` follow the history as one message.
+            history: With it, the turn sees the conversation and adds to it.
+            show: Stream it to the client, as a part of the reply. That needs the history.
+        """
+        facts = history.facts if isinstance(history, HistoryView) else []
+        given = {"facts": facts or None, "context": context}
+        parts = (
+            f"<{k}>\n{as_text(_VALUE.encode(v))}\n</{k}>" for k, v in given.items() if v is not None
+        )
+        request = "\n\n".join(filter(None, (objective, *parts)))
+        if history is None and (show or not request):
+            raise UsageError(
+                "Give the turn history=ctx.history, or else an objective and no show=."
             )
-        ]
-        results = await asyncio.gather(*map(self._use, uses))
-        owed = [use.call for use, result in zip(uses, results, strict=True) if result is None]
-        return Turn(message, record.cost, list(filter(None, results)), owed, record.verdict)
+        chosen = self._chosen(tools)
+        brief = Brief(
+            system=system, request=request, tools=chosen, model=self._model(model), is_shown=show
+        )
+        assignment = replace(self._assignment, brief=brief)
+        if (
+            chosen is not None and "read_file" not in chosen
+        ):  # It could not get at a spilled result.
+            assignment = replace(
+                assignment, setup=assignment.setup.model_copy(update={"spill_over": None})
+            )
+        conversation = self._conversation
+        return await (conversation.aside if history is None else conversation.turn)(assignment)
+
+    def tell_model(self, text: str) -> None:
+        """Add a message to the conversation that no client is shown."""
+        self._conversation.add(Message(role="user", source="correction", content=text))
 
     def blame_last_turn(self, error: Exception) -> Exception:
         """Mark an error, so that a retry of the run that it ends calls the model again."""
-        self._body.blame(error, self._last_turn)
-        return error
+        return self._conversation.blame_last_turn(error)
 
-    async def _call_within_window(self, number: int, history: HistoryRef, id: str) -> TurnRecord:
-        spare = MAX_COMPACTIONS
-        while (record := await self._call(Place(number, history.tip, id, spare > 0))) is None:
-            history, spare = await self._compact(history), spare - 1
-        return record
+    @must_be_awaited
+    async def evaluate(
+        self, state: object, questions: Mapping[str, judging.Question], *, model: str | None = None
+    ) -> Evaluation:
+        """Ask typed questions about a state, by default of `judge` or the agent's model."""
+        name = self._model(model or ("judge" if "judge" in self.resources.models else None))
+        assignment = replace(self._assignment, brief=Brief(model=name))
+        asked, judged = _QUESTIONS.decode(questions), _VALUE.encode(state)
+        number = next(self._conversation.model_calls)
 
-    async def _call(self, place: Place) -> TurnRecord | None:
-        work = Work(
-            kind="turn",
-            name="turn",
-            fingerprint=str(place.number),
-            input={"after": place.tip},
-            perform=functools.partial(call_model, self._assignment, place),
-            decode=lambda value: value and TurnRecord.model_validate(value),
-            effect="read",
-            retries=MODEL_RETRIES,
-            retry_any_error=False,
+        async def perform() -> Evaluation:
+            await claim_turn(assignment, number)
+            return await judging.evaluate(assignment.model, judged, asked)
+
+        shown = {"state": judged, "questions": [*asked]}
+        done = await effects.journalled(
+            "evaluate", shown, perform, Evaluation, "read", MODEL_RETRIES
         )
-        record: TurnRecord | None = await self._body.issue(work)
-        self._last_turn = work.id
-        return record
+        self._body.emit(Usage(model=done.model, cost=done.cost))
+        return done
 
-    async def _compact(self, history: HistoryRef) -> HistoryRef:
-        summary: Summary = await self._body.issue(
-            Work(
-                name="compact",
-                input={"after": history.tip},
-                perform=functools.partial(compact, self._assignment, history.tip),
-                decode=Summary.model_validate,
-                effect="read",
-                retries=MODEL_RETRIES,
-                retry_any_error=False,
+    @must_be_awaited
+    async def commit(self, value: object, *, kind: str | None = None) -> Fact:
+        """Append a fact to the session, exactly once. A model's class gives its default `kind`."""
+        return await self.ledger._commit(value, kind)
+
+    @overload
+    async def wait(self, name: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def wait(self, name: str, type: Any = ..., *, timeout: Duration | None = None) -> Any: ...
+    @must_be_awaited
+    async def wait(self, name: str, type: Any = Any, *, timeout: Duration | None = None) -> Any:
+        """The next value for the hook `AGENT:SESSION:NAME`. Raises TimeoutError."""
+        session = areas.name_of(self._assignment.setup.home.state)
+        session = session if len(session) <= 70 else digest(session)
+        token = f"{self._body.origin.name}:{session}:{checked_name('a wait', name)}"
+        return await listen(token, type, timeout, f"Waiting for {name}")
+
+    def spawn(
+        self,
+        task: Callable[[Any, "Context"], Awaitable[T]],
+        input: object = None,
+        *,
+        retries: int = 0,
+        limits: Limits | None = None,
+        tools: Sequence[AnyTool | str] = (),
+        bindings: Sequence[str] = (),
+    ) -> Subtask[T]:
+        """Start `async def task(input, ctx)` as a child run. Await the handle for its result."""
+        if (held := self._chosen(tools)) is None:
+            raise UsageError("List a subtask's tools one by one.")
+        role = self._assignment.role
+        for name, tool in held.items():
+            if tool and role.tools.get(name) is not tool:
+                raise UsageError(f"To hand '{name}' to a subtask, list it in the agent's tools=.")
+        for name in bindings:
+            self._require(name, *(kind for kind, _ in self.resources))
+        given = subtasks.input_for(
+            task, input, [*held], [*bindings], limits, self._assignment.setup.home
+        )
+        self._subtasks.append(subtask := Subtask[T](task, given, retries))
+        return subtask
+
+    @must_be_awaited
+    async def invoke(
+        self,
+        binding: str,
+        operation: str,
+        args: Mapping[str, object] | None = None,
+        *,
+        effect: Effect = "once",
+    ) -> Any:
+        """Call an operation of a declared connection, as a step."""
+        self._require(binding, "connections")
+        return await effects.invoke(binding, operation, args or {}, effect)
+
+    def sandbox_pool(self, binding: str) -> PoolSteps:
+        """A declared pool, whose operations are steps on this session's sandbox."""
+        self._require(binding, "sandbox_pools")
+        session = areas.name_of(self._assignment.setup.home.state)
+        return PoolSteps(binding, self._body.origin.name, session)
+
+    @must_be_awaited
+    async def schedule(
+        self,
+        name: str,
+        *,
+        after: Duration | None = None,
+        at: datetime | None = None,
+        every: Duration | None = None,
+        input: object = None,
+        agent: str | None = None,
+    ) -> Scheduled:
+        """Have this session sent a message later, whose `kind` is the name. It replaces its like.
+
+        Args:
+            every: Repeat it, beginning `after` or `at`, or else after one interval.
+            agent: Send it to this agent's session of the same name instead.
+        """
+        when = followups.first_tick(self._body.now, after, at, every)
+        return await followups.put(self._assignment, name, when, every, input, agent)
+
+    @must_be_awaited
+    async def list_schedules(self) -> list[Scheduled]:
+        return await followups.listed(self._assignment)
+
+    @must_be_awaited
+    async def cancel_schedule(self, name: str) -> bool:
+        """Whether there was one of that name."""
+        return await followups.cancel(self._assignment, name)
+
+    def _chosen(
+        self, tools: Reference | Sequence[AnyTool | str]
+    ) -> dict[str, AnyTool | None] | None:
+        task = self._assignment.given.task
+        if isinstance(tools, Reference):
+            return dict.fromkeys(task.tools) if task else None
+        if isinstance(tools, str) or not all(isinstance(each, str | AnyTool) for each in tools):
+            raise UsageError("tools= takes ctx.tools, or a list of tools or of their names.")
+        chosen = {getattr(t, "name", str(t)): None if isinstance(t, str) else t for t in tools}
+        if task and (more := chosen.keys() - {*task.tools}):
+            raise UsageError(f"This subtask was not given the tool {min(more)!r}.")
+        return chosen
+
+    def _model(self, binding: str | None) -> str | None:
+        if binding not in (None, self._assignment.agent.model):
+            self._require(binding or "", "models")
+        return binding
+
+    def _require(self, binding: str, *kinds: str) -> None:
+        if not any(binding in getattr(self.resources, kind) for kind in kinds):
+            where = (
+                "bindings= of its spawn"
+                if self._assignment.given.task
+                else f"Bindings({kinds[0]}=)"
             )
-        )
-        self._body.emit(Usage(model=summary.message.model or "", cost=summary.cost))
-        self.add(summary.message)
-        return self.history
-
-    async def _use(self, use: Use) -> Message | None:
-        self._body.emit(ToolCalled(call=use.call))
-        if result := await use.result():
-            result = self._linked(result, self._next_id())
-            self._body.emit(ToolReturned(name=use.call.name, message=result))
-        return result
-
-    def _next_id(self) -> str:
-        return derived_id("msg", self._body.origin.run_id, next(self._messages))
-
-    def _linked(self, message: Message, id: str) -> Message:
-        linked = message.model_copy(update={"id": id, "parent_id": self._tip})
-        self._tip = id
-        return linked
+            problem = f"This run has no such binding as {binding!r:.100}. List it in {where}."
+            raise OutlastError("binding_invalid", problem)

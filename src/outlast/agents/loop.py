@@ -4,7 +4,8 @@ Stored runs replay through this. A change to its order of calls needs a new `VER
 old behaviour kept for the runs that recorded the old one.
 """
 
-from outlast.agents.context import Context, Turn
+from outlast.agents.context import Context
+from outlast.agents.conversation import Turn
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
@@ -18,7 +19,7 @@ async def default_loop(message: Message, ctx: Context) -> Json:
     """It needs no bound of its own: each turn is claimed from the agent's limits."""
     misses = 0
     while True:
-        turn = await ctx.turn(history=ctx.history)
+        turn = await ctx.turn(history=ctx.history, tools=ctx.tools, show=True)
         reply, fault = turn.message, turn.verdict and turn.verdict.fault
         if reply.tool_calls and not turn.for_client:
             misses = 0
@@ -27,8 +28,7 @@ async def default_loop(message: Message, ctx: Context) -> Json:
         elif (misses := misses + 1) == MAX_MISSES:
             raise ctx.blame_last_turn(_given_up(turn))
         elif fault:
-            complaint = f"{fault}\nAnswer again, with only the JSON."
-            ctx.add(Message(role="user", source="correction", content=complaint))
+            ctx.tell_model(f"{fault}\nAnswer again, with only the JSON.")
 
 
 def _given_up(turn: Turn) -> OutlastError:

@@ -8,6 +8,7 @@ from outlast.agents.models import Prompt, Reply, Stream
 from outlast.agents.records import ToolSpec
 from outlast.core.codec import Json
 from outlast.core.messages import Message, ToolCall
+from outlast.services.providers import NoProvider
 
 LABEL = "(This is the manual stand-in, not an AI.)"
 HOW_TO_CONNECT = (
@@ -25,6 +26,8 @@ class ManualModel:
         return None
 
     async def reply(self, prompt: Prompt, stream: Stream) -> Reply:
+        if prompt.logprobs:  # Nobody could play a judge.
+            raise NoProvider
         last = prompt.messages[-1]
         if last.role == "tool":
             text = _report(prompt)

@@ -30,6 +30,7 @@ class Prompt:
     must_call: bool = False
     answer_schema: Json = None
     max_tokens: int | None = None
+    logprobs: bool = False
 
     @property
     def tokens(self) -> int:
@@ -51,6 +52,8 @@ def tokens_of(message: Message) -> int:
 class Reply:
     message: Message
     cost: Cost = field(default_factory=Cost)
+    logprobs: Sequence[Json] = ()
+    """For each token, as OpenAI's API has them, if they were asked for and given."""
 
 
 class Model(Protocol):

@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,16 +12,21 @@ from outlast.agents import loop
 from outlast.agents.agent import Agent
 from outlast.agents.assignment import Assignment, Equipment, role_for
 from outlast.agents.context import Context
-from outlast.agents.records import HEAD, AgentInput, Home, Setup
+from outlast.agents.conversation import Conversation
+from outlast.agents.handling import subtasks
+from outlast.agents.provider import ProviderModel
+from outlast.agents.records import HEAD, AgentInput, Home, Resources, Setup
 from outlast.agents.toolsets.files import SPILL_OVER
+from outlast.agents.transcript import as_text
 from outlast.core import areas
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError, explain
 from outlast.core.journal import Origin
+from outlast.core.messages import Message
 from outlast.core.runs import Concurrency, RunKind
 from outlast.durable.commands import Work
 from outlast.durable.scope import require_body
-from outlast.store import ledger, spending, versions
+from outlast.store import connections, ledger, spending, versions
 from outlast.store.database import Tx
 from outlast.store.versions import Address
 
@@ -39,6 +45,10 @@ class AgentProgram:
     def name(self) -> str:
         return self.agent.name
 
+    @property
+    def stamp(self) -> Mapping[str, str | None]:
+        return {"version": self.agent.version, "digest": self.equipment.digests.get(self.name)}
+
     def validate(self, input: object) -> Json:
         given = input if isinstance(input, AgentInput) else _from_author(input)
         if not any(last.is_input and not last.is_empty for last in given.messages[-1:]):
@@ -53,20 +63,50 @@ class AgentProgram:
 
     def prepare(self, input: Json) -> Callable[[], Awaitable[Json]]:
         given = AgentInput.model_validate(input)
+        own = None if given.subagent else self.agent.on_message
+        handler: subtasks.Function = (
+            subtasks.found(given.task) if given.task else own or loop.default_loop
+        )
 
         async def main() -> Json:
             body = require_body("An agent")
-            set_up = functools.partial(
-                self.equipment.database.read, self._set_up, given, body.origin
-            )
+            read = self.equipment.database.read
+            set_up = functools.partial(read, self._set_up, given, body.origin)
             setup: Setup = await body.issue(
                 Work(name="setup", perform=set_up, decode=Setup.model_validate, effect="read")
             )
-            ctx = Context(body, Assignment(self.agent, self.equipment, given, setup))
-            added = [ctx.add(message) for message in given.messages]
-            return await loop.default_loop(added[-1], ctx)
+            talk = Conversation(body, setup.after)
+            ctx = Context(body, Assignment(self.agent, self.equipment, given, setup), talk)
+            message = [talk.add(each) for each in given.messages][-1]
+            if handler is loop.default_loop:  # Its turns have been shown, and were checked.
+                return await handler(message, ctx)
+            argument = subtasks.argument_for(handler, message) if given.task else message
+            output = self._output(given, handler).encode(await handler(argument, ctx))
+            await subtasks.see_out(ctx._subtasks)
+            reply = "" if output is None else as_text(output)
+            if reply.strip() and not (talk.last_shown and talk.last_shown.text == reply):
+                talk.add(Message(role="assistant", content=reply, completion="complete"))
+            return output
 
         return main
+
+    def _output(self, given: AgentInput, handler: subtasks.Function) -> Codec[Any]:
+        if given.task:
+            return subtasks.output_of(handler)
+        return Codec(self.agent.output or Json, f"What the handler of '{self.name}' returned")
+
+    def _resources(self, tx: Tx, given: AgentInput) -> Resources:
+        def held(names: Sequence[str]) -> list[str]:
+            return [name for name in names if given.task is None or name in given.task.bindings]
+
+        declared, models = self.agent.bindings, {}
+        for name in held(declared.connections):
+            connections.get(tx, name)
+        for name in held(declared.models):
+            model = self.equipment.models(name)
+            models[name] = model.bound.model if isinstance(model, ProviderModel) else name
+        pools = held(declared.sandbox_pools)
+        return Resources(models=models, connections=held(declared.connections), sandbox_pools=pools)
 
     def _set_up(self, tx: Tx, given: AgentInput, origin: Origin) -> Json:
         after, role = given.after, role_for(self.agent, given)
@@ -81,7 +121,8 @@ class AgentProgram:
             prompt_key=key,
             prompt_version=published.version if published else None,
             spill_over=SPILL_OVER if self.agent.files and role.files else None,
-        ).model_dump()
+            resources=self._resources(tx, given),
+        ).model_dump(exclude_defaults=True)
 
 
 def _home(tx: Tx, origin: Origin) -> Home:

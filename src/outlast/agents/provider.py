@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from outlast.agents.chunks import Assembly
 from outlast.agents.models import Prompt, Reply, Stream
 from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 from outlast.services.providers import Bound
 
@@ -25,13 +26,18 @@ class ProviderModel:
 
     async def reply(self, prompt: Prompt, stream: Stream) -> Reply:
         provider, model, request = self.bound.provider, self.bound.model, self._request(prompt)
+        if self.bound.protocol != "chat":
+            raise OutlastError(
+                "binding_invalid", f"{model} only evaluates, and cannot take a turn."
+            )
         assembly = Assembly(stream)
         try:
             await self._complete(request, assembly)
         except (ValueError, TypeError, AttributeError) as error:
             raise provider.failure(None, f"its reply is not a chat completion ({error})") from None
         message = assembly.message(model)
-        return Reply(message, await asyncio.to_thread(provider.cost, model, assembly.usage))
+        cost = await asyncio.to_thread(provider.cost, model, assembly.usage)
+        return Reply(message, cost, assembly.logprobs)
 
     def _request(self, prompt: Prompt) -> dict[str, Json]:
         system = [{"role": "system", "content": prompt.system}] if prompt.system else []
@@ -49,6 +55,8 @@ class ProviderModel:
         if prompt.answer_schema is not None:
             shape = {"name": "answer", "schema": prompt.answer_schema}
             request["response_format"] = {"type": "json_schema", "json_schema": shape}
+        if prompt.logprobs and request.get("logprobs", True):
+            request = {"top_logprobs": 20, **request, "logprobs": True}
         if prompt.max_tokens:
             # OpenAI's newer models refuse the old name, and many other servers ignore the new.
             is_openai = urlsplit(self.bound.provider.base_url).hostname == "api.openai.com"

@@ -38,6 +38,25 @@ class Asks(Record):
     answer_schema: Json = None
 
 
+class Task(Record):
+    """What a subtask runs, and all that it has."""
+
+    function: str
+    """`module:name`."""
+    tools: list[str] = []
+    bindings: list[str] = []
+    limits: dict[str, int | float | None] = {}
+
+
+class Resources(Record):
+    """The bindings that a handler may use. These are names, and never credentials."""
+
+    models: dict[str, str] = {}
+    """The id of the model behind each."""
+    connections: list[str] = []
+    sandbox_pools: list[str] = []
+
+
 class AgentInput(Asks):
     messages: list[Message] = Field(min_length=1)
     """Only those that the session does not have yet."""
@@ -46,6 +65,7 @@ class AgentInput(Asks):
     subagent: str | None = None
     home: Home | None = None
     """A subagent's is its parent's."""
+    task: Task | None = None
 
 
 class Setup(Record):
@@ -59,6 +79,7 @@ class Setup(Record):
     """The version that was published when the run began, if any was."""
     spill_over: int | None
     """The characters from which a tool's result goes to a file."""
+    resources: Resources = Resources()
 
 
 class Ruling(Record):

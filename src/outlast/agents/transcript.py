@@ -17,11 +17,29 @@ UNANSWERED = "The client has given no result for this call."
 
 def for_model(branch: Sequence[Message]) -> list[Message]:
     """The latest summary and what it does not cover, with one result for each call."""
-    said = list(_well_formed([message for message in branch if message.source != "summary"]))
+    said = list(_well_formed([_spoken(m) for m in branch if m.source != "summary"]))
     for summary in (message for message in reversed(branch) if message.source == "summary"):
         covered = next(n for n, message in enumerate(said) if message.id == summary.covers)
-        return [summary, *itertools.dropwhile(_is_result, said[covered + 1 :])]
-    return said
+        said = [summary, *itertools.dropwhile(_is_result, said[covered + 1 :])]
+        break
+    return [m for m, then in itertools.zip_longest(said, said[1:]) if not _is_draft_of(m, then)]
+
+
+def _spoken(message: Message) -> Message:
+    if not message.is_structured:
+        return message
+    data = as_json(message.model_dump(include={"kind", "payload"}, exclude_none=True))
+    return message.model_copy(update={"content": f"{message.content}\n{data}".strip()})
+
+
+def _is_draft_of(message: Message, following: Message | None) -> bool:
+    """A handler often returns what its last turn wrote, and the model need not read it twice."""
+    is_text = message.source == "working" and message.role == "assistant" and not message.tool_calls
+    return (
+        is_text
+        and following is not None
+        and (following.role, following.text) == (message.role, message.text)
+    )
 
 
 def _well_formed(branch: Sequence[Message]) -> Iterator[Message]:

@@ -13,7 +13,7 @@ from typing import Literal
 
 from outlast.agents import budget, compaction
 from outlast.agents.assignment import Assignment
-from outlast.agents.models import Prompt, Reply, Stream
+from outlast.agents.models import Prompt, Reply, Stream, unheard
 from outlast.agents.notices import client_call_id
 from outlast.agents.records import Ruling, TurnRecord, Verdict
 from outlast.agents.shapes import Shape
@@ -24,6 +24,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import Reasoning, Text, TurnRestarted
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message, ToolCall
+from outlast.core.secrets import masked
 from outlast.durable.scope import require_step
 from outlast.store import ledger
 
@@ -45,22 +46,15 @@ class Place:
 async def call_model(assignment: Assignment, place: Place) -> Json:
     """A `TurnRecord`, or None if the conversation has to be compacted first."""
     step, equipment = require_step(), assignment.equipment
-    if step.repeated:
+    if step.repeated and assignment.brief.is_shown:
         step.emit(TurnRestarted(message_id=place.message_id))
-    claim = (step.origin.run_id, place.number, equipment.agents, equipment.clock.now())
-    if not await equipment.database.write(budget.claim_turn, *claim) and place.number == 2:
-        log.warning("The model's price is unknown, so Limits(cost=) cannot hold. Use tokens=.")
+    await claim_turn(assignment, place.number)
     branch = await equipment.database.read(ledger.branch, place.tip)
     shape, tools = _shape(assignment), await assignment.toolbox()
     forced = {n: tools[n] for n in assignment.given.must_call if place.number == 1 and n in tools}
-    system = (
-        await assignment.instruction(),
-        assignment.given.system,
-        shape.demand if shape else "",
-    )
     prompt = Prompt(
-        system="\n\n".join(filter(None, system)),
-        messages=for_model(branch),
+        system=await _system(assignment, shape),
+        messages=_messages(assignment.brief.request, for_model(branch)),
         tools=[tool.spec for tool in (forced or tools).values()],
         must_call=bool(forced),
         answer_schema=shape.schema if shape and not forced else None,
@@ -78,8 +72,30 @@ async def call_model(assignment: Assignment, place: Place) -> Json:
     return record.model_dump(exclude_defaults=True)
 
 
+async def claim_turn(assignment: Assignment, number: int) -> None:
+    equipment = assignment.equipment
+    claim = (require_step().origin.run_id, number, equipment.agents, equipment.clock.now())
+    if not await equipment.database.write(budget.claim_turn, *claim) and number == 2:
+        log.warning("The model's price is unknown, so Limits(cost=) cannot hold. Use tokens=.")
+
+
+async def _system(assignment: Assignment, shape: Shape | None) -> str:
+    own = assignment.brief.system
+    texts = [await assignment.instruction(), assignment.given.system] if own is None else [own]
+    return "\n\n".join(filter(None, [*texts, shape.demand if shape else ""]))
+
+
+def _messages(request: str, history: list[Message]) -> list[Message]:
+    asked = next((message.text for message in reversed(history) if message.role == "user"), None)
+    is_new = request and request != asked
+    return [*history, Message(role="user", content=masked(request))] if is_new else history
+
+
 def _shape(assignment: Assignment) -> Shape | None:
-    if (model := assignment.agent.output) and assignment.given.subagent is None:
+    given = assignment.given
+    if not assignment.brief.is_shown:
+        return None
+    if (model := assignment.agent.output) and given.subagent is None and given.task is None:
         return Shape(model.model_json_schema(), model)
     schema = assignment.given.answer_schema
     return None if schema is None else Shape(schema)
@@ -87,11 +103,14 @@ def _shape(assignment: Assignment) -> Shape | None:
 
 async def _reply(assignment: Assignment, prompt: Prompt, place: Place) -> Reply | None:
     model = assignment.model
-    compactable = place.may_compact and compaction.can_shorten(prompt.messages)
+    compactable = place.may_compact and compaction.can_shorten(
+        [m for m in prompt.messages if m.id or m.role != "user"]
+    )
     if compactable and compaction.is_due(prompt, await model.window()):
         return None
     try:
-        return await model.reply(prompt, _stream(place.message_id, prompt.answer_schema is None))
+        stream = _stream(place.message_id, prompt.answer_schema is None)
+        return await model.reply(prompt, stream if assignment.brief.is_shown else unheard)
     except OutlastError as error:
         if error.code == "model_context_exceeded" and compactable:
             return None

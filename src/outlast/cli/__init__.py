@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli import (
+    agents,
     chat,
     check,
     config,
@@ -41,6 +42,8 @@ for command in (
     check.check,
     runs.run,
     chat.chat,
+    agents.send,
+    agents.analytics,
     platform.contract,
     platform.models,
     platform.workers,

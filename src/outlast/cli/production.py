@@ -83,6 +83,12 @@ async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
     has_migrations = any(runtime.directory.glob(f"{MIGRATIONS}/*.py"))
     if has_migrations and (await Migrations(runtime.directory, settings).status()).pending:
         log.warning("Your own tables have pending migrations. Run: outlast db upgrade")
+    installed = {connection.id for connection in await runtime.connections.list()}
+    for name, declared in runtime.workspace.agents.items():
+        for missing in {*declared.bindings.connections} - installed:
+            log.error(
+                "Runs of '%s' will fail until the connection '%s' is installed.", name, missing
+            )
     for agent, model in runtime.describe_models().items():
         log.info("The agent '%s' is on %s", agent, model)
 

@@ -44,7 +44,9 @@ def run(
     client, headers = Client(), {"idempotency-key": key} if key else {}
     path = f"/api/workflows/{segment(workflow)}/start"
     run_id = client.post(path, parse_json(input, "--input"), headers)["run_id"]
-    _report(client, client.get(_path(run_id)) if detach else follow(client, run_id, wait), as_json)
+    report_on(
+        client, client.get(_path(run_id)) if detach else follow(client, run_id, wait), as_json
+    )
 
 
 def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
@@ -64,7 +66,7 @@ def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
         time.sleep(delay := min(delay * 1.5, 1))
 
 
-def _report(client: Client, found: Json, as_json: bool) -> None:
+def report_on(client: Client, found: Json, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
@@ -104,7 +106,7 @@ def list_runs(
         "search": search,
     }
     page = Client().get(
-        "/api/runs", **filters, parent_id=parent, since=_ago(since), limit=limit, cursor=cursor
+        "/api/runs", **filters, parent_id=parent, since=ago(since), limit=limit, cursor=cursor
     )
     columns = {
         "ID": "id",
@@ -129,6 +131,7 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         run=found["id"],
         **{found["kind"]: found["name"]},
         status=found["status"],
+        version=" ".join(filter(None, (found["version"], found["digest"]))),
         session=found["session_id"],
         parent=found["parent_id"],
         forked_from=found["forked_from"],
@@ -202,7 +205,7 @@ def retry(run_id: str, as_json: AsJson = False) -> None:
     """Go on from where a run failed or is blocked. The step that failed runs again."""
     client = Client()
     client.post(_path(run_id, "retry"))
-    _report(client, follow(client, run_id), as_json)
+    report_on(client, follow(client, run_id), as_json)
 
 
 @app.command()
@@ -214,7 +217,7 @@ def fork(
     """Start a new run that keeps the results before a step, and repeats the rest."""
     client = Client()
     fork_id = client.post(_path(run_id, "fork"), {"step": step})["run_id"]
-    _report(client, follow(client, fork_id), as_json)
+    report_on(client, follow(client, fork_id), as_json)
 
 
 @app.command()
@@ -259,7 +262,7 @@ def _acknowledge(found: Json, verb: str, as_json: bool) -> None:
     report(found, as_json, f"{verb} {found['id']}.")
 
 
-def _ago(duration: str | None) -> str | None:
+def ago(duration: str | None) -> str | None:
     try:
         return duration and (datetime.now(UTC) - timedelta(seconds=seconds(duration))).isoformat()
     except (ValueError, OverflowError) as error:

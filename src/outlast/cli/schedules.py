@@ -6,6 +6,7 @@ import typer
 
 from outlast.cli.client import Client, segment
 from outlast.cli.output import AsJson, local_time, parse_json, print_json, report, table
+from outlast.core.schedules import Schedule
 
 app = typer.Typer(no_args_is_help=True, help="Start workflows by the clock.")
 
@@ -16,13 +17,16 @@ def list_schedules(as_json: AsJson = False) -> None:
     page = Client().get("/api/schedules")
     rows = [
         (
-            *(schedule[name] for name in ("name", "workflow", "cron", "timezone")),
+            schedule["name"],
+            Schedule(**schedule).target[1],
+            schedule["cron"] or Schedule(**schedule).in_words,
+            schedule["timezone"],
             "paused" if schedule["paused"] else local_time(schedule["next_at"]),
             schedule["last_error"] or schedule["last_run_id"] or "",
         )
         for schedule in page["data"]
     ]
-    headers = ("NAME", "WORKFLOW", "CRON", "ZONE", "NEXT", "LAST")
+    headers = ("NAME", "STARTS", "WHEN", "ZONE", "NEXT", "LAST")
     print_json(page) if as_json else table(headers, rows, empty="No schedules.")
 
 

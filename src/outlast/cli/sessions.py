@@ -28,6 +28,13 @@ def list_sessions(
 
 
 @app.command()
+def facts(agent: str, session: str, cursor: int = 0, as_json: AsJson = False) -> None:
+    """List the facts that a session's handler has committed."""
+    page = Client().get(f"/api/agents/{segment(agent)}/facts", session=session, cursor=cursor)
+    listing(page, as_json, {"ID": "id", "AT": "at", "KIND": "kind", "VALUE": "value"}, "No facts.")
+
+
+@app.command()
 def show(agent: str, session: str, at: At = None, as_json: AsJson = False) -> None:
     """Show a session's messages and state."""
     found = Client().get(_path(agent, session), at=at)

@@ -1,5 +1,6 @@
 """What an author's code uses. It reaches the broker of its runtime, or else one over HTTP."""
 
+import base64
 import contextlib
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     import httpx2
 
 PROXY = "/api/broker"
+BYTES = "\0base64:"
+"""How an argument that is bytes begins, as JSON."""
 
 _ARGUMENTS = Codec[dict[str, Json]](dict[str, Json], "The arguments")
 
@@ -60,10 +63,16 @@ async def call_through(dial: Dial, id: str, operation: str, arguments: object) -
         key = str(uuid.UUID(step.key_for("connection", id, python_name(operation))[:32], version=4))
     line = await dial()
     try:
-        encoded = _ARGUMENTS.encode(arguments)
+        encoded = _ARGUMENTS.encode(_bytes_marked(arguments))
     except OutlastError as error:
         raise failure("connection_arguments_invalid", error.message) from None
     return await line.call(id, operation, encoded, key)
+
+
+def _bytes_marked(value: object, depth: int = 0) -> object:
+    if isinstance(value, Mapping) and depth < 2:
+        return {name: _bytes_marked(member, depth + 1) for name, member in value.items()}
+    return BYTES + base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
 
 async def connect(connection: str) -> Grant:

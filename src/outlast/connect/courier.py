@@ -68,7 +68,7 @@ def _after(request: httpx2.Request, response: httpx2.Response) -> httpx2.Request
         for name, value in url.params.multi_items():
             url = url if masked(value) == value else url.copy_remove_param(name)
     is_clean = is_same or (masked(str(url)) == str(url) and url.scheme in ("http", "https"))
-    if not is_clean or not (is_read or response.status_code == 303):
+    if not is_clean or not (is_read or is_same or response.status_code == 303):
         return None
     kept = {k: v for k, v in request.headers.items() if is_same and not k.startswith("content-")}
     return httpx2.Request(request.method if is_read else "GET", url, headers=kept)

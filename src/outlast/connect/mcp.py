@@ -9,7 +9,7 @@ import httpx2
 
 from outlast.connect.courier import Courier
 from outlast.connect.errors import ConnectorError, failure
-from outlast.connect.requests import require_success
+from outlast.connect.requests import require_success, unmarked
 from outlast.core.codec import Json
 from outlast.core.connections import Connector, Operation
 from outlast.core.extras import needing
@@ -44,7 +44,7 @@ async def discover(courier: Courier) -> Connector:
 
 
 async def call(courier: Courier, name: str, arguments: Json) -> Json:
-    result = await _in_session(courier, lambda client: client.call_tool(name, arguments))
+    result = await _in_session(courier, lambda client: client.call_tool(name, unmarked(arguments)))
     text = "\n".join(getattr(block, "text", f"[{block.type}]") for block in result.content)
     if result.is_error:
         raise failure("connection_request_refused", f"{name} failed: {masked(text)[:2_000]}")

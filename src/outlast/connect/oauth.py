@@ -117,7 +117,7 @@ class OAuth:
             old = refresh_token and revealed(self._id, refresh_token)
             return await self._exchange("refresh_token", refresh_token=old) if old else None
         except ConnectorError as error:
-            if re.search("invalid_grant|bad_refresh_token", error.message):
+            if not error.transient and "invalid_client" not in error.message:
                 return None
             raise
 

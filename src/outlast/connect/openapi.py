@@ -12,7 +12,7 @@ from outlast.core.connections import Auth, Connector, Operation, Parameter, pyth
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch")
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
-_OURS = ("accept", "authorization", "content-type", "content-length", "host", "cookie")
+_OURS = ("authorization", "content-type", "content-length", "host", "cookie")
 _FLAWS = (LookupError, AttributeError, TypeError, ValueError)
 _FLOWS = {"authorizationCode": "authorization-code", "clientCredentials": "client-credentials"}
 
@@ -22,6 +22,7 @@ class _Arguments:
     parameters: dict[str, Parameter] = field(default_factory=dict)
     schemas: dict[str, Json] = field(default_factory=dict)
     required: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
 
     def add(self, parameter: Parameter, schema: Json, is_required: bool) -> None:
         name = parameter.name
@@ -54,6 +55,10 @@ class OpenApi:
             name = f"{operation.name}_{method}_{path}"
             name = python_name(name) if operation.name in operations else operation.name
             operations[name] = operation.model_copy(update={"name": name})
+        if any(len(each) > 1 for each in self._requirements()):
+            self.warnings.insert(0, "The document asks for several credentials, and gets only one.")
+        if auth.kind == "authorization-code" and not auth.scopes:
+            self.warnings.insert(0, "No scope is asked for. Give those that your operations need.")
         if not operations:
             raise invalid(
                 f"its document has no operations. {' '.join(self.warnings[:3])}".strip(". ")
@@ -77,7 +82,7 @@ class OpenApi:
         """The ways to show a credential that it declares, those that it requires first."""
         with contextlib.suppress(*_FLAWS):
             schemes = self._document["components"]["securitySchemes"]
-            required = [name for each in self._document.get("security") or () for name in each]
+            required = [name for each in self._requirements() for name in each]
             for name in dict.fromkeys([*(name for name in required if name in schemes), *schemes]):
                 with contextlib.suppress(*_FLAWS):
                     yield from self._auths(name, followed(self._document, schemes[name]))
@@ -87,7 +92,7 @@ class OpenApi:
             yield Auth.model_validate({"kind": "api-key", scheme["in"]: scheme["name"]})
         elif scheme["type"] == "http":
             yield Auth(kind=scheme["scheme"].lower())
-        scopes = [s for each in self._document.get("security") or () for s in each.get(name) or ()]
+        scopes = [s for each in self._requirements() for s in each.get(name) or ()]
         for flow, urls in scheme.get("flows", {}).items():
             if kind := _FLOWS.get(flow):
                 given = {
@@ -95,6 +100,10 @@ class OpenApi:
                     "authorize_url": urls.get("authorizationUrl"),
                 }
                 yield Auth.model_validate({"kind": kind, "scopes": scopes, **given})
+
+    def _requirements(self) -> list[Json]:
+        given = self._document.get("security")
+        return [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
 
     def _paths(self) -> Iterator[tuple[str, str, Json]]:
         paths = self._document.get("paths")
@@ -107,6 +116,9 @@ class OpenApi:
 
     def _operation(self, path: str, method: str, item: Json, auth: Auth, key: Json) -> Operation:
         given, arguments = item[method], _Arguments()
+        own = {each["url"] for each in given.get("servers") or item.get("servers") or ()}
+        if own and not own & {each.get("url") for each in self._document.get("servers") or ()}:
+            raise ValueError(f"it is on another server, {min(own)}")
         listed = [*(item.get("parameters") or ()), *(given.get("parameters") or ())]
         declared = {
             (p["in"], str(p["name"])): p for p in (followed(self._document, p) for p in listed)
@@ -121,7 +133,7 @@ class OpenApi:
                 key, parameter = name, parameter | {"required": False}
             self._add_parameter(arguments, place, name, parameter)
         body = followed(self._document, given.get("requestBody") or {})
-        media_type = self._add_body(arguments, body) if method not in ("get", "head") else None
+        media_type = self._add_body(arguments, body)
         said = dict.fromkeys(
             str(given[k]).strip() for k in ("summary", "description") if given.get(k)
         )
@@ -133,19 +145,21 @@ class OpenApi:
             parameters=arguments.parameters,
             arguments=arguments.schema,
             media_type=media_type,
-            has_body=bool(media_type and body.get("required")),
+            files=arguments.files,
+            **_accepted(given),
+            has_body=bool(media_type and body.get("required")) and method != "get",
             idempotency_header=None if method in ("get", "head") else key,
             is_read=method in ("get", "head"),
         )
 
     def _add_parameter(self, arguments: _Arguments, place: Json, name: str, given: Json) -> None:
         style = given.get("style", "form")
-        explodes = place == "query" and given.get("explode", style in ("form", "deepObject"))
-        separator = None if explodes else _SEPARATORS.get(style, ",")
-        schema = {"description": given.get("description")} | (given.get("schema") or {})
-        parameter = Parameter(
-            name=name, place=place, separator=separator, is_deep=style == "deepObject"
-        )
+        explodes = given.get("explode", style in ("form", "deepObject"))
+        spelled: Json = "deep" if style == "deepObject" else "spread" if explodes else "joined"
+        holder = next(iter(given["content"].values())) if given.get("content") else given
+        schema = {"description": given.get("description")} | (holder.get("schema") or {})
+        spelled, separator = spelled if holder is given else "json", _SEPARATORS.get(style, ",")
+        parameter = Parameter(name=name, place=place, style=spelled, separator=separator)
         is_required = place == "path" or given.get("required") is True
         arguments.add(parameter, self._schemas.converted(schema), is_required)
 
@@ -157,9 +171,25 @@ class OpenApi:
         schema = (content[media_type] or {}).get("schema") or {}
         members, required = self._schemas.members(schema) or ({}, [])
         if members and not members.keys() & arguments.parameters.keys():
+            encodings = content[media_type].get("encoding") or {}
             for name, member in members.items():
-                arguments.add(Parameter(name=name, place="member"), member, name in required)
+                is_deep = encodings.get(name, {}).get("style") == "deepObject"
+                parameter = Parameter(
+                    name=name, place="member", style="deep" if is_deep else "spread"
+                )
+                arguments.add(parameter, member, name in required)
+                arguments.files += [name] if self._schemas.is_binary(member) else []
         else:
             whole = Parameter(name="body", place="body")
             arguments.add(whole, self._schemas.converted(schema), body.get("required") is True)
         return "application/json" if "*" in media_type else media_type
+
+
+def _accepted(operation: Json) -> dict[str, Json]:
+    """A vendor's own kind of JSON often selects the version of its API."""
+    responses = [
+        r for code, r in (operation.get("responses") or {}).items() if code.startswith("2")
+    ]
+    kinds = [kind for response in responses for kind in response.get("content") or ()]
+    own = [kind for kind in kinds if "+json" in kind and kind.isascii() and kind.isprintable()]
+    return {"accepts": own[0]} if own and "application/json" not in kinds else {}

@@ -1,5 +1,6 @@
 """From an operation's arguments to its request, and from a response to its value."""
 
+import base64
 import difflib
 import json
 import re
@@ -8,10 +9,11 @@ from urllib.parse import quote, urlencode
 
 import httpx2
 
+from outlast.connect.blocks import BYTES
 from outlast.connect.errors import failure
 from outlast.connect.schemas import standing_alone
 from outlast.core.codec import Json, dumps
-from outlast.core.connections import Connector, Operation, by_python_name, python_name
+from outlast.core.connections import Connector, Operation, Parameter, by_python_name, python_name
 from outlast.core.durations import retry_after
 from outlast.core.errors import OutlastError
 from outlast.core.schemas import fitted
@@ -47,7 +49,7 @@ def request_for(
     base_url: str, operation: Operation, arguments: dict[str, Json], key: str | None
 ) -> httpx2.Request:
     path, query, members, body = operation.path, list[tuple[str, str]](), {}, None
-    headers = httpx2.Headers({"accept": "application/json, */*;q=0.5"})
+    headers = httpx2.Headers({"accept": operation.accepts})
     if key and operation.idempotency_header:
         headers[operation.idempotency_header] = key
     try:
@@ -58,11 +60,8 @@ def request_for(
                     path = path.replace(f"{{{parameter.name}}}", _segment(name, value))
                 case "header":
                     headers[parameter.name] = _header(name, value)
-                case "query" if parameter.separator:
-                    query.append((parameter.name, _text(value, parameter.separator)))
                 case "query":
-                    is_spread = isinstance(value, dict) and not parameter.is_deep
-                    query += _fields(value if is_spread else {parameter.name: value})
+                    query += _in_query(parameter, value)
                 case "member":
                     members[parameter.name] = value
                 case _:
@@ -77,6 +76,24 @@ def request_for(
         raise failure("connection_arguments_invalid", problem) from None
 
 
+def _in_query(parameter: Parameter, value: Json) -> Iterator[tuple[str, str]]:
+    if parameter.style == "json":
+        yield parameter.name, dumps(value)
+    elif parameter.style == "joined":
+        items = (
+            [each for pair in value.items() for each in pair] if isinstance(value, dict) else value
+        )
+        yield parameter.name, _text(items, parameter.separator)
+    elif parameter.style == "deep":
+        yield from (
+            _fields(_indexed(value), parameter.name)
+            if isinstance(value, dict | list)
+            else [(parameter.name, _text(value))]
+        )
+    else:
+        yield from _fields(value if isinstance(value, dict) else {parameter.name: value})
+
+
 def _with_body(
     operation: Operation, url: str, headers: httpx2.Headers, body: Json
 ) -> httpx2.Request:
@@ -84,21 +101,39 @@ def _with_body(
     if body is None:
         return httpx2.Request(method, url, headers=headers)
     if kind.startswith("multipart/") and isinstance(body, dict):
-        schemas = operation.arguments["properties"]
-        files = [
-            (name, (name if '"binary"' in dumps(schemas.get(name)) else None, text.encode()))
-            for name, text in _fields(body)
+        parts = [
+            (name, (name if name in operation.files or _is_bytes(item) else None, _bytes(item)))
+            for name, value in body.items()
+            for item in (value if isinstance(value, list) else [value])
         ]
-        return httpx2.Request(method, url, headers=headers, files=files)
+        return httpx2.Request(method, url, headers=headers, files=parts)
     if "urlencoded" in kind and isinstance(body, dict):
-        content = urlencode(list(_fields(body)))
+        deep = {n for n, p in operation.parameters.items() if p.style == "deep"}
+        fields = {n: _indexed(v) if n in deep else v for n, v in unmarked(body).items()}
+        content = urlencode(list(_fields(fields))).encode()
     else:
-        content = (
-            body
-            if isinstance(body, str) and "json" not in kind
-            else json.dumps(body, allow_nan=False)
-        )
+        is_raw = isinstance(body, str) and "json" not in kind
+        content = _bytes(body) if is_raw else json.dumps(unmarked(body), allow_nan=False).encode()
     return httpx2.Request(method, url, headers={**headers, "content-type": kind}, content=content)
+
+
+def unmarked(value: Json) -> Json:
+    """With bytes as plain base64, as JSON and forms have them."""
+    if isinstance(value, dict):
+        return {name: unmarked(member) for name, member in value.items()}
+    return value.removeprefix(BYTES) if isinstance(value, str) else value
+
+
+def _is_bytes(value: Json) -> bool:
+    return isinstance(value, str) and value.startswith(BYTES)
+
+
+def _bytes(value: Json) -> bytes:
+    return base64.b64decode(unmarked(value)) if _is_bytes(value) else _text(value).encode()
+
+
+def _indexed(value: Json) -> Json:
+    return {str(n): item for n, item in enumerate(value)} if isinstance(value, list) else value
 
 
 def _text(value: Json, separator: str = ",") -> str:
@@ -126,7 +161,7 @@ def _fields(members: dict[str, Json], outer: str = "") -> Iterator[tuple[str, st
         if isinstance(value, dict):
             yield from _fields(value, name)
         elif isinstance(value, list) and (outer or any(isinstance(v, dict | list) for v in value)):
-            yield from _fields({str(n): item for n, item in enumerate(value)}, name)
+            yield from _fields(_indexed(value), name)
         else:
             items = value if isinstance(value, list) else [value]
             yield from ((name, "" if item is None else _text(item)) for item in items)
@@ -137,7 +172,8 @@ def require_success(id: str, status: int, said: str, headers: httpx2.Headers) ->
         return
     problem = f"The provider of '{id}' answered {status}: {masked(said).strip()[:2_000]}"
     wait = retry_after(headers.get("retry-after", ""))
-    if status == 429:
+    is_spent = wait is not None or headers.get("x-ratelimit-remaining") == "0"
+    if status == 429 or (status == 403 and is_spent):
         raise failure("connection_rate_limited", problem, status=status, retry_after=wait)
     if status == 401:
         raise failure("connection_authorization_failed", problem, status=status)
@@ -154,7 +190,7 @@ def value_of(response: httpx2.Response) -> Json:
         return None
     if "json" in kind:
         try:
-            return masked(response.json())  # Again, because JSON can spell a secret in many ways.
+            return response.json()
         except (ValueError, RecursionError):
             return response.text
     return response.text if kind.startswith("text/") or "xml" in kind else response.content

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Set
 
 from outlast.connect.documents import followed, target
 from outlast.core.codec import Json, dumps
@@ -32,19 +33,22 @@ class Schemas:
                 self._definitions[name] = self.converted(target(self._document, reference))
         return self._definitions
 
-    def converted(self, schema: Json) -> Json:
+    def converted(self, schema: Json, read_only: Set[str] = frozenset()) -> Json:
+        """`read_only` are the members that a schema beside this one, in an `allOf`, calls so."""
         if not isinstance(schema, dict):
             return schema if isinstance(schema, bool) else {}
-        new = _constraints(schema)
+        new, read_only = _constraints(schema), read_only | self._read_only(schema, 0)
         new |= {key: self.converted(schema[key]) for key in _ONE if key in schema}
         for key in (key for key in _MANY if isinstance(schema.get(key), list) and schema[key]):
             # Alternatives overlap so often that "exactly one" would refuse good calls.
-            new["anyOf" if key == "oneOf" else key] = list(map(self.converted, schema[key]))
+            new["anyOf" if key == "oneOf" else key] = [
+                self.converted(s, read_only) for s in schema[key]
+            ]
         members = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
-        if writable := {name: s for name, s in members.items() if not self._is_read_only(s)}:
+        if writable := {name: s for name, s in members.items() if name not in read_only}:
             new["properties"] = {name: self.converted(s) for name, s in writable.items()}
         if isinstance(required := schema.get("required"), list):
-            new["required"] = [str(n) for n in required if n in writable or n not in members]
+            new["required"] = [name for name in map(str, required) if name not in read_only]
         if isinstance(reference := schema.get("$ref"), str):
             new["$ref"] = f"#/$defs/{self._named(reference)}"
         return {"anyOf": [new, {"type": "null"}]} if schema.get("nullable") is True else new
@@ -66,7 +70,24 @@ class Schemas:
             if (more := self.members(part, depth + 1)) is None:
                 return None
             members, required = more[0] | members, more[1] + required
-        return members, required
+        read_only = self._read_only(schema, 0)
+        required = [name for name in required if name not in read_only]
+        return {name: {} for name in required if not depth} | members, required
+
+    def is_binary(self, converted: Json) -> bool:
+        text = dumps(converted)
+        names = re.findall(r'"#/\$defs/([\w.-]+)"', text)
+        return '"binary"' in text + dumps([self.definitions().get(name) for name in names])
+
+    def _read_only(self, schema: Json, depth: int) -> set[str]:
+        with contextlib.suppress(LookupError, AttributeError, TypeError):
+            schema = followed(self._document, schema) if depth else schema
+            own = {
+                name for name, s in schema.get("properties", {}).items() if self._is_read_only(s)
+            }
+            parts = schema.get("allOf", ()) if depth < 5 else ()
+            return own.union(*(self._read_only(part, depth + 1) for part in parts))
+        return set()
 
     def _is_read_only(self, schema: Json) -> bool:
         with contextlib.suppress(LookupError, AttributeError, TypeError):

@@ -9,6 +9,7 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 import httpx2
 
 from outlast.connect.errors import failure
+from outlast.core.codec import dumps, loads
 from outlast.core.secrets import masked
 
 MAX_RESPONSE_BYTES = 16 * 2**20
@@ -47,7 +48,7 @@ class Wire:
         kept = [
             (k, masked(v)) for k, v in response.headers.raw if k.decode().lower() not in _OF_THE_HOP
         ]
-        body = masked(bytes(content)) if mask else bytes(content)
+        body = _masked(bytes(content)) if mask else bytes(content)
         return httpx2.Response(response.status_code, headers=kept, content=body)
 
     @contextlib.asynccontextmanager
@@ -65,3 +66,12 @@ class Wire:
     async def close(self) -> None:
         if "_http" in vars(self):
             await self._http.aclose()
+
+
+def _masked(body: bytes) -> bytes:
+    """JSON can spell a secret in many ways, so one with escapes is read first."""
+    if b"\\u" in body:
+        with contextlib.suppress(ValueError, RecursionError):
+            if (safe := masked(value := loads(body))) != value:
+                return dumps(safe).encode()
+    return bytes(masked(body))

@@ -8,6 +8,7 @@ ErrorCode = Literal[
     "approval_pending",
     "backlog_full",
     "backup_failed",
+    "binding_invalid",
     "body_not_deterministic",
     "browser_unavailable",
     "busy",
@@ -98,6 +99,7 @@ ErrorCode = Literal[
     "usage_error",
     "value_invalid",
     "value_too_large",
+    "version_changed",
     "wait_closed",
     "wait_not_found",
     "workflow_input_invalid",
@@ -120,6 +122,7 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "approval_pending": Meaning(423, "The session waits for an approval. Decide that first."),
     "backlog_full": Meaning(429, "Too many runs are queued. Try again later.", True),
     "backup_failed": Meaning(500, "A backup could not be made or restored."),
+    "binding_invalid": Meaning(500, "A binding is undeclared, missing, or of another kind."),
     "body_not_deterministic": Meaning(500, "A body did something that only a step may do."),
     "browser_unavailable": Meaning(
         503, "Chromium is missing, cannot be started, or has no room for another page."
@@ -253,6 +256,7 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "usage_error": Meaning(500, "The SDK was used in a way that it does not allow."),
     "value_invalid": Meaning(400, "A value does not match its type hint, or has no JSON form."),
     "value_too_large": Meaning(413, "A value is over the limit of size or nesting."),
+    "version_changed": Meaning(500, "An agent's code has changed, and its version has not."),
     "wait_closed": Meaning(409, "The wait was already answered, or expired, or was cancelled."),
     "wait_not_found": Meaning(404, "There is no wait with that id."),
     "workflow_input_invalid": Meaning(400, "The input does not match the workflow's parameters."),

@@ -39,9 +39,9 @@ class Parameter(Record):
     """On the wire."""
     place: Literal["path", "query", "header", "member", "body"]
     """`member` is one of the body's, and `body` is all of it."""
-    separator: str | None = None
-    """What joins a list's items, unless each is sent by itself."""
-    is_deep: bool = False
+    style: Literal["spread", "joined", "deep", "json"] = "spread"
+    """A list or an object as several fields, as one, as fields with brackets, or as JSON."""
+    separator: str = ","
 
 
 class Operation(Record):
@@ -54,6 +54,9 @@ class Operation(Record):
     arguments: Json
     """The schema of all its arguments, as one object."""
     media_type: str | None = None
+    accepts: str = "application/json, */*;q=0.5"
+    files: list[str] = []
+    """The members of a multipart body that are files."""
     has_body: bool = False
     """Whether it needs one, even an empty one."""
     idempotency_header: str | None = None

@@ -25,6 +25,7 @@ Capability = Literal[
 
 SERVED: tuple[Capability, ...] = (
     "ai.provider",
+    "analytics.events",
     "approval.inbox",
     "browser.provider",
     "config.read_write",

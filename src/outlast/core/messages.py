@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import ConfigDict, Field
+
 from outlast.core.codec import Json, Record
 
 Completion = Literal["complete", "tool_calls", "length", "filtered"]
@@ -22,15 +24,18 @@ class Message(Record):
     content: str = ""
     images: list[str] = []
     """Web or `data:` URLs, which only the provider opens."""
+    kind: str | None = None
+    payload: Json = None
+    """Structured input, for a handler: what it is, and its data."""
     id: str = ""
     parent_id: str | None = None
     """The message before this one. Messages form a tree, so a conversation can branch."""
     client_id: str | None = None
     """The id by which a client knows it, if that is another."""
-    source: Literal["client", "correction", "summary", "foreign"] | None = None
+    source: Literal["client", "correction", "summary", "foreign", "working"] | None = None
     """Set for a result that a client gave, for an answer of the wrong shape and our complaint
-    about it, for a summary that stands in for earlier messages, and for a reply in a client's
-    history that names a run which is not the client's."""
+    about it, for a summary that stands in for earlier messages, for a reply in a client's history
+    that names a run which is not the client's, and for a handler's turn that no client is shown."""
     covers: str | None = None
     """The last message that a summary stands in for, together with that one's tool results."""
 
@@ -52,7 +57,12 @@ class Message(Record):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.text.strip() or self.images or self.tool_calls or self.tool_call_id)
+        has_more = self.images or self.tool_calls or self.tool_call_id or self.is_structured
+        return not (self.text.strip() or has_more)
+
+    @property
+    def is_structured(self) -> bool:
+        return self.kind is not None or self.payload is not None
 
     @property
     def is_input(self) -> bool:
@@ -62,7 +72,7 @@ class Message(Record):
     @property
     def is_internal(self) -> bool:
         """Whether it is for the model alone."""
-        return self.source in ("correction", "summary")
+        return self.source in ("correction", "summary", "working")
 
     @property
     def shown_id(self) -> str:
@@ -85,3 +95,17 @@ class Cost(Record):
     def __add__(self, other: "Cost") -> "Cost":
         usd = None if self.usd is None or other.usd is None else self.usd + other.usd
         return Cost(tokens=self.tokens + other.tokens, usd=usd)
+
+
+class Input(Record):
+    """A message as a caller gives it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    text: str = ""
+    kind: str | None = Field(default=None, min_length=1, max_length=200)
+    payload: Json = None
+
+    @property
+    def message(self) -> Message:
+        return Message(role="user", content=self.text, kind=self.kind, payload=self.payload)

@@ -78,6 +78,9 @@ class Run(Record):
     forked_from: str | None = None
     key_id: str | None = None
     """The key with which a chat request started it."""
+    version: str | None = None
+    digest: str | None = None
+    """Of an agent's folder. It and the version are those with which the run began."""
     cost: Cost | None = None
     """Of its own model calls, without its children's."""
     created_at: datetime

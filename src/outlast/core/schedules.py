@@ -7,6 +7,18 @@ from cronsim import CronSim, CronSimError
 
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
+from outlast.core.runs import RunKind
+
+
+class FollowUp(Record):
+    """A message that an agent has scheduled."""
+
+    name: str
+    agent: str
+    session_id: str | None
+    key_id: str | None = None
+    every: float | None = None
+    """Seconds. Without them it is sent once."""
 
 
 class Schedule(Record):
@@ -15,6 +27,8 @@ class Schedule(Record):
     input: Json
     cron: str
     timezone: str
+    follow_up: FollowUp | None = None
+    """Set in place of `workflow` and `cron`, which are then empty."""
     declared: bool
     """Whether `@workflow(cron=)` made it. A deploy changes only these."""
     paused: bool = False
@@ -25,11 +39,30 @@ class Schedule(Record):
     """Why the latest tick started no run."""
 
     @property
+    def target(self) -> tuple[RunKind, str]:
+        return ("agent", self.follow_up.agent) if self.follow_up else ("workflow", self.workflow)
+
+    @property
     def in_words(self) -> str:
+        if self.follow_up:
+            return (
+                f"Every {timedelta(seconds=every)}" if (every := self.follow_up.every) else "Once"
+            )
         return CronSim(self.cron, self.next_at).explain()
+
+    def tick_after(self, now: datetime) -> datetime | None:
+        """An interval counts from the first tick, so it never drifts."""
+        if self.follow_up is None:
+            return self._after(now)
+        if self.next_at > now or not self.follow_up.every:
+            return self.next_at if self.next_at > now else None
+        return self.latest_tick(now) + timedelta(seconds=self.follow_up.every)
 
     def latest_tick(self, now: datetime) -> datetime:
         """The last of the ticks that are due, of which `next_at` is the first."""
+        if self.follow_up:
+            every = timedelta(seconds=self.follow_up.every or 0)
+            return self.next_at + every * ((now - self.next_at) // every if every else 0)
         window = timedelta(minutes=1)
         while now - window > self.next_at and self._after(now - window) > now:
             window *= 4

@@ -32,7 +32,9 @@ class Secret:
         value = self._value
         if len(value) >= MIN_MASKED and value not in _revealed:
             quoted = (quote(value), quote(value, safe=""), quote_plus(value))
-            spellings = (value, json.dumps(value)[1:-1], repr(value)[1:-1], *quoted)
+            lowered = (re.sub("%..", lambda found: found[0].lower(), each) for each in quoted)
+            escaped = (as_json := json.dumps(value)[1:-1], as_json.replace("/", r"\/"))
+            spellings = (value, *escaped, repr(value)[1:-1], *quoted, *lowered)
             known = _revealed | dict.fromkeys(spellings, self.name)
             # Replaced whole, because other threads may be reading it.
             _revealed = dict(sorted(known.items(), key=lambda item: -len(item[0])))

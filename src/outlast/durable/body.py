@@ -9,7 +9,7 @@ import contextvars
 import copy
 import functools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from outlast.core.codec import Json, dumps
@@ -51,6 +51,10 @@ class Program(Protocol):
 
     @property
     def concurrency(self) -> Concurrency: ...
+
+    @property
+    def stamp(self) -> Mapping[str, str | None]:
+        """The `version` and `digest` that a run records as it begins, if the program has them."""
 
     def validate(self, input: object) -> Json:
         """The input of a new run as it will be stored."""

@@ -27,6 +27,10 @@ async def wait_for_hook(token: str, type: Any = Any, *, timeout: Duration | None
 
     Raises TimeoutError when the time runs out.
     """
+    return await listen(token, type, timeout, f"Waiting for the hook {token}")
+
+
+async def listen(token: str, type: Any, timeout: Duration | None, title: str) -> Any:
     body = require_body("wait_for_hook")
     codec = Codec[Any](type, f"The value for the hook {checked_label('A token', token)!r}")
 
@@ -39,7 +43,7 @@ async def wait_for_hook(token: str, type: Any = Any, *, timeout: Duration | None
             name="hook",
             fingerprint=fingerprint(token),
             input={"token": token},
-            title=f"Waiting for the hook {token}",
+            title=title,
             token=token,
             schema=codec.schema(),
             timeout=None if timeout is None else seconds(timeout),

@@ -10,11 +10,20 @@ from outlast.durable.scope import current_step
 
 class Host(Protocol):
     async def start(
-        self, kind: RunKind, name: str, input: object, *, id: str | None, as_root: bool = False
+        self,
+        kind: RunKind,
+        name: str,
+        input: object,
+        *,
+        id: str | None,
+        as_root: bool = False,
+        in_session: bool = False,
     ) -> Run:
         """Start a run. Inside a step it is a child, which another attempt finds again."""
 
     async def cancel(self, run_id: str) -> Run: ...
+
+    async def retry(self, run_id: str) -> Run: ...
 
     async def join(self, run_id: str) -> Run:
         """The run once it has finished. Inside a step this is a held wait."""

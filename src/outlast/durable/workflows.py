@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
@@ -25,6 +25,7 @@ R = TypeVar("R")
 
 class Workflow(Generic[P, R]):
     kind: RunKind = "workflow"
+    stamp: Mapping[str, str | None] = {}
 
     def __init__(
         self,

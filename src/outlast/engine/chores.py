@@ -10,7 +10,6 @@ from outlast.core.ids import derived_id
 from outlast.engine.site import Site
 from outlast.store import amendments, hooks, schedules
 from outlast.store.lanes import lane_for
-from outlast.store.runs import NewRun
 
 HOUSEKEEPING = 3_600
 
@@ -21,21 +20,15 @@ async def fire_schedules(site: Site, foreign: Collection[str]) -> None:
     """Start one run for each schedule that is due, however many of its ticks were missed."""
     now = site.clock.now()
     for schedule in await site.database.read(schedules.every, due_by=now):
-        if f"workflow:{schedule.workflow}" in foreign:
+        if ":".join(schedule.target) in foreign:
             continue
         tick = schedule.latest_tick(now)
-        run_id = derived_id("run", "schedule", schedule.name, tick.isoformat())
-        # A workflow that is missing or has changed blocks the run, where an operator sees it.
-        program = site.programs.get(("workflow", schedule.workflow))
+        said = [schedule.input] if schedule.follow_up else []
+        run_id = derived_id("run", "schedule", schedule.name, tick.isoformat(), *said)
+        # A program that is missing or has changed blocks the run, where an operator sees it.
+        program = site.programs.get(schedule.target)
         lane = lane_for(program.name, program.concurrency, None) if program else None
-        new = NewRun(
-            id=run_id,
-            kind="workflow",
-            name=schedule.workflow,
-            input=schedule.input,
-            request=run_id,
-            lane=lane,
-        )
+        new = schedules.run_for(schedule, run_id, lane)
         await site.database.write(schedules.fire, schedule, tick, new, now)
 
 

@@ -76,7 +76,7 @@ class Driver:
 
     async def _run(self, history: History, news: News) -> None:
         origin, site = history.origin, self._site
-        self._body = Body(site.program(origin.kind, origin.name), origin)
+        self._body = Body(program := site.program(origin.kind, origin.name), origin)
         self._attempts = Attempts(
             origin, site.clock, self._host, self.recorder.emit, self._stirred.set
         )
@@ -86,6 +86,7 @@ class Driver:
             progress = Progress()
             if not self._claim.begun:
                 progress.facts = {"started_at": site.clock.now(), "epoch": origin.started_at}
+                progress.facts |= program.stamp
             self._pauses.resume(self._body.pending, news, progress)
             await self._cycle(news, progress)
         finally:

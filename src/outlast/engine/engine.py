@@ -62,7 +62,14 @@ class Engine:
     # What `Host` promises to steps and scripts.
 
     async def start(
-        self, kind: RunKind, name: str, input: object, *, id: str | None, as_root: bool = False
+        self,
+        kind: RunKind,
+        name: str,
+        input: object,
+        *,
+        id: str | None,
+        as_root: bool = False,
+        in_session: bool = False,
     ) -> Run:
         program, step = self.find(kind, name), current_step()
         stored = program.validate(input)
@@ -79,6 +86,7 @@ class Engine:
                 input=stored,
                 request=asked,
                 parent_id=parent_id,
+                session_id=step.origin.session_id if step and in_session else None,
                 lane=None if parent_id else lane_for(name, program.concurrency, None),
             )
         )
@@ -164,7 +172,12 @@ class Engine:
         if not 1 <= step <= len(rows) + 1:
             problem = f"The run {run_id} has {len(rows)} steps, so it cannot fork from step {step}."
             raise OutlastError("step_not_found", problem)
-        program = self.find(origin.kind, origin.name)
+        program, source = (
+            self.find(origin.kind, origin.name),
+            await self._database.read(runs.get, run_id),
+        )
+        if source.parent_id and source.session_id:
+            raise OutlastError("run_state_conflict", "A subtask is forked by forking its parent.")
         fork_id, afresh = new_id("run"), {row.id for row in rows[step - 1 :]}
         # Under its own id, so that a step which was given the source's is found out now.
         history = history.model_copy(
@@ -175,7 +188,7 @@ class Engine:
             id=fork_id,
             request=fork_id,
             forked_from=run_id,
-            key_id=(await self._database.read(runs.get, run_id)).key_id,
+            key_id=source.key_id,
             lane=lane_for(origin.name, program.concurrency, origin.session_id),
             **origin.model_dump(include={"kind", "name", "input", "session_id"}),
         )

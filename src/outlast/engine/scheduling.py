@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from outlast.core.errors import OutlastError
-from outlast.core.ids import checked_label
+from outlast.core.ids import checked_label, new_id
 from outlast.core.runs import Run
 from outlast.core.schedules import Schedule, next_tick
 from outlast.durable.workflows import Workflow
@@ -50,8 +50,10 @@ class Schedules:
         return await self._database.write(schedules.set_paused, name, False, now)
 
     async def run(self, name: str) -> Run:
-        """Start its workflow now. That is no tick, and moves none."""
+        """Start its run now. That is no tick, and moves none."""
         schedule = await self._database.read(schedules.get, name)
+        if schedule.follow_up:
+            return await self._engine.admit(schedules.run_for(schedule, new_id("run"), None))
         return await self._engine.start("workflow", schedule.workflow, schedule.input, id=None)
 
     async def remove(self, name: str) -> Schedule:

@@ -139,10 +139,11 @@ class _Admission:
         run = runs.get(tx, holder) if holder else before and reconcile.named(tx, before)
         if not isinstance(run, Run) or not sent:
             return None
-        is_meant = answers.is_meant_for(tx, run, sent)
+        is_meant = not sent[-1].is_structured and answers.is_meant_for(tx, run, sent)
         if is_meant and (wait := answers.answer(tx, run, sent[-1], self._token, now)):
             return _following(tx, wait)
-        reconcile.refuse_if_stuck(tx, run)
+        if not sent[-1].is_structured:  # That comes from a system, and queues.
+            reconcile.refuse_if_stuck(tx, run)
         return None
 
     def _reattach(self, tx: Tx) -> Reception:

@@ -13,13 +13,14 @@ from outlast.core.runs import RunKind
 from outlast.durable.divergence import Diverged
 from outlast.durable.replay import replay
 from outlast.engine import logs
+from outlast.runtime import releases
 from outlast.runtime.programs import programs_of
 from outlast.runtime.workspace import Workspace
 from outlast.services.environment import Environment
 from outlast.services.prompts import emptied, takes_file
 from outlast.services.providers import Bindings
-from outlast.store import journal, runs, schedules, schema, versions
-from outlast.store.database import Database
+from outlast.store import connections, journal, runs, schedules, schema, versions
+from outlast.store.database import Database, Tx
 from outlast.store.versions import Address
 
 
@@ -62,7 +63,9 @@ class Rehearsal:
         revision = await read(schema.version) if has_file else None
         warnings = self._unbound_models() + await self._empty_instructions(revision)
         if revision is None:
+            self._require_connections(set())
             return Report(replayed=0, blocked=[], warnings=warnings)
+        await read(self._require_bound, revision)
         blocked, run_ids = [], await read(runs.unfinished_ids)
         for run_id in run_ids:
             history = await read(journal.history, run_id, datetime.now(UTC))
@@ -80,6 +83,20 @@ class Rehearsal:
 
     async def close(self) -> None:
         await self._database.close()
+
+    def _require_bound(self, tx: Tx, revision: str) -> None:
+        if revision >= "0008":
+            releases.require_unchanged(tx, self._workspace)
+        installed = {each.id for each in connections.every(tx)} if revision >= "0007" else set()
+        self._require_connections(installed)
+
+    def _require_connections(self, installed: set[str]) -> None:
+        for agent in self._workspace.agents.values():
+            if missing := {*agent.bindings.connections} - installed:
+                problem = (
+                    f"The agent '{agent.name}' needs the connection '{min(missing)}' installed."
+                )
+                raise OutlastError("binding_invalid", problem)
 
     def _models(self, name: str) -> ProviderModel:
         return ProviderModel(

@@ -18,6 +18,7 @@ class AgentSummary(Record):
     name: str
     description: str
     model: str
+    version: str | None
     tools: list[ToolSummary]
     """Those in its code, its subagents too. The built-in ones and an MCP server's are left out."""
     output_schema: Json
@@ -43,6 +44,7 @@ class Manifest(Record):
                 name=name,
                 description=agent.description,
                 model=agent.model,
+                version=agent.version,
                 tools=[
                     ToolSummary(
                         name=tool.name,

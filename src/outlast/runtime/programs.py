@@ -20,7 +20,7 @@ def programs_of(
     clock: Clock,
     mcp: McpPool,
 ) -> dict[tuple[RunKind, str], Program]:
-    equipment = Equipment(workspace.agents, models, database, clock, mcp)
+    equipment = Equipment(workspace.agents, models, database, clock, mcp, workspace.digests)
     agents = [AgentProgram(agent, equipment) for agent in workspace.agents.values()]
     programs: list[Program] = [*workspace.workflows.values(), *agents]
     return {(program.kind, program.name): program for program in programs}

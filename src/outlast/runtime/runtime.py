@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ from outlast.durable.workflows import Workflow
 from outlast.engine.engine import Engine
 from outlast.engine.scheduling import Schedules, declare
 from outlast.engine.site import Options, Site
+from outlast.runtime import releases
 from outlast.runtime.chat import Chat, ChatRequest
 from outlast.runtime.door import Door
 from outlast.runtime.insight import Insight
@@ -171,9 +172,17 @@ class Runtime:
         run_id = None if id is None else checked_run_id(id)
         return await self._engine.start("workflow", name, {} if input is None else input, id=run_id)
 
-    async def send(self, agent: str, text: str, *, session: str | None = None) -> Run:
+    async def send(
+        self,
+        agent: str,
+        text: str = "",
+        *,
+        session: str | None = None,
+        kind: str | None = None,
+        payload: object = None,
+    ) -> Run:
         """Start an agent on a message. Messages of one session are handled in order."""
-        message = Message(role="user", content=text)
+        message = Message(role="user", content=text, kind=kind, payload=payload)
         request = ChatRequest(agent=agent, messages=[message], session=session)
         return (await self.chat.send(request)).run
 
@@ -186,6 +195,11 @@ class Runtime:
             except OutlastError as error:
                 described[name] = f"no model. {error.message}"
         return described
+
+    @property
+    def models(self) -> Callable[[str], Model]:
+        """From a binding's name to its model. This is no part of the public API."""
+        return self._model
 
     def has_agent(self, name: str) -> bool:
         return name in self.workspace.agents
@@ -203,6 +217,8 @@ class Runtime:
 
     async def _deploy(self) -> None:
         workspace, store = self.workspace, self.platform.store
+        if not self.is_dev and any(agent.version for agent in workspace.agents.values()):
+            await store.write(releases.publish, workspace)
         if self.is_dev and any(self.directory.glob(f"{MIGRATIONS}/*.py")):
             from outlast.services.migrations import Migrations
 

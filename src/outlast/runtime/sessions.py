@@ -4,6 +4,7 @@ import builtins
 
 from outlast.core import areas
 from outlast.core.codec import Json
+from outlast.core.facts import Fact
 from outlast.core.ids import checked_label, new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Page
@@ -11,10 +12,11 @@ from outlast.services.client import Client
 from outlast.services.platform import Platform
 from outlast.services.sandboxes.sandbox import discard
 from outlast.services.storage import Bucket
-from outlast.store import ledger, objects, sandboxes, sessions, states
+from outlast.store import facts, ledger, objects, sandboxes, sessions, states
 from outlast.store.database import Tx
+from outlast.store.facts import Book
 from outlast.store.objects import Shelf, StoredObject
-from outlast.store.paging import MAX_PAGE, PAGE
+from outlast.store.paging import MAX_PAGE, PAGE, check_limit
 from outlast.store.sessions import Session
 
 
@@ -59,6 +61,14 @@ class Sessions:
             )
 
         return await self._store.read(read)
+
+    async def facts(self, agent: str, id: str, *, cursor: int = 0, limit: int = PAGE) -> Page[Fact]:
+        """The oldest first. The cursor is how many came before."""
+        check_limit(limit)
+        await self._store.read(sessions.get, agent, id)
+        book = Book(agent, areas.of_session(id))
+        found = await self._store.read(facts.after, book, cursor, limit + 1)
+        return Page(data=found[:limit], next_cursor=str(cursor + limit) if found[limit:] else None)
 
     async def fork(
         self, agent: str, id: str, *, at: str | None = None, to: str | None = None

@@ -20,6 +20,7 @@ from outlast.core.runs import RunKind
 from outlast.durable.steps import Step
 from outlast.durable.workflows import Workflow
 from outlast.runtime.imports import mounted, own_modules
+from outlast.runtime.releases import digest_of
 from outlast.services.approval_run import approval_run
 from outlast.services.conventions import config_model
 from outlast.services.environment import Environment
@@ -40,6 +41,8 @@ class Workspace:
     prompts: dict[str, dict[str, str]] = field(default_factory=dict)
     """The text of each agent's prompt files, by key."""
     workflows: dict[str, Workflow[..., Any]] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of each agent's folder."""
     internal: set[tuple[RunKind, str]] = field(default_factory=set)
 
     def listed(self, kind: RunKind) -> list[str]:
@@ -181,7 +184,12 @@ class _Loader:
             raise _Misplaced(f"{FILE}: the agent '{agent.name}' is listed twice.")
         for tool in [tool for role in agent.roles for tool in role.tools.values()]:
             self._add_tool(tool)
+        try:
+            agent.bindings.require_in(self._workspace.project)
+        except OutlastError as error:
+            raise _Misplaced(f"{where}: {error}") from None
         self._workspace.agents[agent.name] = agent
+        self._workspace.digests[agent.name] = digest_of(self._root / folder)
         files = self._visible(f"{glob.escape(folder)}/prompts/*.md")
         self._workspace.prompts[agent.name] = {file.stem: self._prompt(file) for file in files}
         if entry.internal:

@@ -5,11 +5,12 @@ from importlib.metadata import version
 from fastapi import FastAPI, Response
 
 from outlast import studio
-from outlast.protocols import agui, anthropic, openai
+from outlast.protocols import agui, anthropic, openai, systemone
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
 from outlast.server import (
+    agents,
     config,
     connections,
     errors,
@@ -64,6 +65,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
 
     for part in (
         runs,
+        agents,
         waits,
         sessions,
         schedules,
@@ -77,7 +79,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         oversight,
     ):
         app.include_router(part.router(runtime))
-    for wire in (openai, anthropic, agui):
+    for wire in (openai, anthropic, agui, systemone):
         app.include_router(wire.router(runtime))
     studio.install(app)
     errors.install(app)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from outlast_connections import Connections  # The stub that `outlast dev` writes.
 
     from outlast.services.ai import Ai
+    from outlast.services.analytics import Analytics
     from outlast.services.approval import Approvals
     from outlast.services.config import Config
     from outlast.services.database import AuthorDatabase
@@ -98,6 +99,12 @@ class Client:
         from outlast.services.ai import Ai
 
         return Ai(self._scope)
+
+    @cached_property
+    def analytics(self) -> "Analytics":
+        from outlast.services.analytics import Analytics
+
+        return Analytics(self._scope)
 
     @cached_property
     def approval(self) -> "Approvals":

@@ -27,10 +27,12 @@ class _Table(Record):
 
 
 class ModelBinding(_Table):
-    model: str
+    model: str = ""
+    """By default the one that OUTLAST_MODEL names, or OUTLAST_EMBEDDING_MODEL for `embedding`."""
     base_url: HttpUrl | None = None
     api_key_env: str | None = None
     """The variable that holds the key. The key itself never stands in this file."""
+    protocol: Literal["chat", "systemone"] = "chat"
     context_window: PositiveInt | None = None
     options: dict[str, Json] = {}
 

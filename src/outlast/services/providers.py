@@ -151,6 +151,7 @@ class Bound:
     options: Mapping[str, Json] = field(default_factory=dict)
     """More members for each request, such as `temperature`."""
     window: int | None = None
+    protocol: str = "chat"
 
 
 class NoProvider(OutlastError):
@@ -165,7 +166,10 @@ class NoProvider(OutlastError):
 def binding_for(environment: Environment, project: Project, name: str) -> ModelBinding:
     """Its model is "" if a variable should have named one."""
     by_variable = {"default": environment.model, EMBEDDING: environment.embedding_model}
-    return project.models.get(name) or ModelBinding(model=by_variable.get(name, name) or "")
+    if (binding := project.models.get(name)) is None:
+        return ModelBinding(model=by_variable.get(name, name) or "")
+    usual = by_variable.get(name, environment.model) or ""
+    return binding if binding.model else binding.model_copy(update={"model": usual})
 
 
 class Bindings:
@@ -184,7 +188,9 @@ class Bindings:
         if not binding.model:
             problem = "Set OUTLAST_MODEL to the id of one of your provider's models."
             raise OutlastError("model_not_configured", problem)
-        return Bound(provider, binding.model, binding.options, binding.context_window)
+        return Bound(
+            provider, binding.model, binding.options, binding.context_window, binding.protocol
+        )
 
     def provider(self, environment: Environment, binding: ModelBinding) -> Provider:
         key = self._key(environment, binding)

@@ -18,9 +18,9 @@ PRUNE_BATCH = 200
 
 def require_latest(tx: Tx, run: Run) -> None:
     """Going on with an earlier message would hide from the model what the session did since."""
-    if run.session_id is not None:
+    if run.session_id is not None and run.parent_id is None:
         equal = {"name": run.name, "session_id": run.session_id}
-        if runs.search(tx, equal, [], None, 1).data[0].id != run.id:
+        if runs.search(tx, equal, [runs.top_level], None, 1).data[0].id != run.id:
             problem = (
                 f"The session of the run {run.id} has moved on. Send it a new message instead."
             )
@@ -102,6 +102,7 @@ def prune(tx: Tx, before: datetime, after: int, dry_run: bool) -> tuple[int, int
             tx.execute(messages.delete().where(own))
             theirs = sa.select(sa.literal(areas.of_run("")) + table.c.id)
             theirs = theirs.where(table.c.id.in_(runs.family(root.id)))
-            tx.execute(tables.states.delete().where(tables.states.c.area.in_(theirs)))
+            for kept in (tables.states, tables.facts, tables.views):
+                tx.execute(kept.delete().where(kept.c.area.in_(theirs)))
             tx.execute(table.delete().where(table.c.id.in_(runs.family(root.id))))
     return count, roots[-1].number if len(roots) == PRUNE_BATCH else None

@@ -51,6 +51,17 @@ def branch(tx: Tx, tip: str | None) -> list[Message]:
     return [Message.model_validate(row) for row in rows]
 
 
+def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
+    """The end of a branch, oldest first."""
+    link = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
+    chain = link.add_columns(sa.literal(1, sa.Integer).label("depth"))
+    start = chain.where(messages.c.id == tip).cte(recursive=True)
+    earlier = link.add_columns(start.c.depth + 1).where(messages.c.id == start.c.parent_id)
+    whole = start.union_all(earlier.where(start.c.depth < limit))
+    rows = tx.scalars(sa.select(whole.c.message).order_by(whole.c.number))
+    return [Message.model_validate(row) for row in rows]
+
+
 def of_session(tx: Tx, agent: str, session_id: str) -> list[Stored]:
     """Every branch of a session, oldest message first."""
     return _stored(tx, (messages.c.agent == agent) & (messages.c.session_id == session_id))
@@ -58,7 +69,8 @@ def of_session(tx: Tx, agent: str, session_id: str) -> list[Stored]:
 
 def of_run(tx: Tx, run: Run) -> list[Message]:
     """Without the copies that forks of its session have."""
-    own = (messages.c.run_id == run.id) & (messages.c.session_id == run.session_id)
+    session_id = None if run.parent_id else run.session_id
+    own = (messages.c.run_id == run.id) & (messages.c.session_id == session_id)
     return [stored.message for stored in _stored(tx, own)]
 
 

@@ -113,7 +113,8 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
     journal.append_events(tx, run_id, progress.events)
     said = [e.message for e in progress.events if isinstance(e, MessageAdded | ToolReturned)]
     stored = [ledger.Stored(run_id, message) for message in said]
-    ledger.append(tx, lease.origin.name, lease.origin.session_id, stored, now)
+    session_id = lease.origin.session_id if lease.lane else None  # A subtask talks to itself.
+    ledger.append(tx, lease.origin.name, session_id, stored, now)
     if costs := [event.cost for event in progress.events if isinstance(event, Usage)]:
         _update(tx, run_id, cost=sum(costs, runs.get(tx, run_id).cost or Cost(usd=0)))
     waits.settle(tx, progress.settled, now)

@@ -10,8 +10,9 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Page
-from outlast.store import audit, lanes, ledger, runs, states, tables
+from outlast.store import audit, facts, lanes, ledger, runs, schedules, states, tables
 from outlast.store.database import Tx, lock
+from outlast.store.facts import Book
 from outlast.store.paging import page
 from outlast.store.tables import messages, sessions
 
@@ -62,7 +63,7 @@ def branch_up_to(tx: Tx, session: Session, message_id: str | None) -> list[ledge
 
 
 def fork(tx: Tx, source: Session, at: str | None, id: str, now: datetime) -> Session:
-    """Copy a branch and the state to a new session, which then owes nothing to its source."""
+    """Copy a branch, its facts and the state to a new session, which owes its source nothing."""
     lock(tx, [lanes.of_session(source.agent, id)])
     require_free(tx, source.agent, id)
     branch = branch_up_to(tx, source, at)
@@ -76,6 +77,10 @@ def fork(tx: Tx, source: Session, at: str | None, id: str, now: datetime) -> Ses
     ledger.append(tx, source.agent, id, copies, now)
     state = states.get(tx, source.agent, areas.of_session(source.id))
     states.change(tx, source.agent, areas.of_session(id), lambda _: state)
+    left_out = {item.run_id for item in ledger.of_session(tx, source.agent, source.id)}
+    left_out -= {item.run_id for item in branch}
+    book = Book(source.agent, areas.of_session(source.id))
+    facts.copy(tx, book, areas.of_session(id), left_out if at else set())
     return get(tx, source.agent, id)
 
 
@@ -104,6 +109,8 @@ def delete(tx: Tx, session: Session) -> None:
         tx.execute(tables.runs.delete().where(tables.runs.c.id == run_id))
     tx.execute(messages.delete().where(messages.c.agent == agent, messages.c.session_id == id))
     tx.execute(tables.states.delete().where(states.row(agent, areas.of_session(id))))
+    facts.erase(tx, Book(agent, areas.of_session(id)))
+    schedules.end_follow_ups(tx, agent, id)
     tx.execute(sessions.delete().where(_row(agent, id)))
     audit.record(tx, "session.deleted", audit.owned(agent, id))
 

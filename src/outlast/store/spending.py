@@ -34,7 +34,8 @@ def lineage(tx: Tx, run_id: str) -> list[Run]:
 
 
 def claim_turn(tx: Tx, run_id: str, number: int) -> None:
-    tx.execute(tables.runs.update().where(tables.runs.c.id == run_id).values(turns=number))
+    fewer = sa.func.coalesce(tables.runs.c.turns, 0) < number  # Parallel ones claim in any order.
+    tx.execute(tables.runs.update().where(tables.runs.c.id == run_id, fewer).values(turns=number))
 
 
 def of_family(tx: Tx, run_id: str) -> Spent:

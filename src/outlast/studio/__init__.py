@@ -8,6 +8,7 @@ from starlette.staticfiles import StaticFiles
 from outlast.runtime.runtime import Runtime as Runtime
 from outlast.studio import (
     agents,
+    analytics,
     config,
     connections,
     documents,
@@ -33,6 +34,7 @@ _SECTIONS = (
     playground,
     starting,
     agents,
+    analytics,
     prompts,
     config,
     secrets,

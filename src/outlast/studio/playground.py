@@ -39,7 +39,11 @@ async def chat(
     unfinished = await runtime.insight.unfinished(agent, session)
     latest = (
         unfinished
-        or (await runtime.runs.list(kind="agent", name=agent, session_id=session, limit=1)).data
+        or (
+            await runtime.runs.list(
+                kind="agent", name=agent, session_id=session, children=False, limit=1
+            )
+        ).data
     )
     standing = await runtime.insight.standing(latest[0].id) if latest else None
     run = standing.run if standing else None

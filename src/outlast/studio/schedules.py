@@ -11,7 +11,7 @@ routes = section()
 async def list_schedules(visit: Visiting) -> Response:
     internal = visit.runtime.workspace.internal
     every = await visit.runtime.schedules.list()
-    shown = [schedule for schedule in every if ("workflow", schedule.workflow) not in internal]
+    shown = [schedule for schedule in every if schedule.target not in internal]
     return await visit.page("schedules.html", schedules=shown)
 
 

@@ -35,6 +35,8 @@ MAX_SHOWN = 20_000
 MAX_EXTRACTED = 100_000
 PATIENCE = 45.0
 """Seconds for one tool's work in the browser. An element gets ten, and a page thirty."""
+SETTLE = 0.25
+"""Seconds in which a page may react to an action, or open a tab."""
 
 RESET = "The browser was reset: the page, its cookies and anything typed into it are gone."
 BRIEF = """You carry out one task in a web browser. Go to a page, observe it, and act on its refs.
@@ -124,6 +126,8 @@ class _Browser:
     ) -> str:
         """Act on an element, and observe. `value` is the text, option or key, such as Enter."""
         async with self._window() as (window, _):
+            if window.observed is not window.page:
+                raise FatalError("Another tab is in front now, and nothing was done. Observe it.")
             element = window.page.locator(f"aria-ref={ref}")
             if not await element.count():
                 raise FatalError(f"The page has no {ref} any more. Observe it again.")
@@ -136,6 +140,7 @@ class _Browser:
                     await element.select_option(value, timeout=10_000)
                 case "press":
                     await element.press(value, timeout=10_000)
+            await asyncio.sleep(SETTLE)
             await window.page.wait_for_load_state(timeout=30_000)
             return await _observed(window, 0)
 
@@ -144,7 +149,10 @@ class _Browser:
     ) -> Any:
         """The page's text. With a JSON Schema, the data in it that fits the schema."""
         async with self._window() as (window, _):
-            text = await window.page.inner_text("body", timeout=10_000)
+            texts = [
+                await frame.evaluate("document.body?.innerText") for frame in window.page.frames
+            ]
+        text = "\n\n".join(filter(None, texts))
         if schema is None:
             return _part(text, offset)
         shape = Shape(checked_schema("The schema", schema))
@@ -184,6 +192,7 @@ class _Browser:
             if needs_page and (was_reset or window.page.url == "about:blank"):
                 raise FatalError(f"{RESET * was_reset} Go to a URL first.".strip())
             window.gate.refusals.clear()
+            window.news.clear()
             try:
                 async with asyncio.timeout(PATIENCE):
                     yield window, was_reset
@@ -207,10 +216,10 @@ async def _follows_another(window: "Window", key: str) -> bool:
 
 
 async def _observed(window: "Window", offset: int) -> str:
-    page = window.page
+    page = window.observed = window.page
     snapshot = await page.aria_snapshot(mode="ai", timeout=10_000)
     blocked = [f"Not loaded: {'; '.join(window.gate.refusals)}."] if window.gate.refusals else []
-    return "\n".join([f"URL: {page.url[:2_000]}", *blocked, _part(snapshot, offset)])
+    return "\n".join([f"URL: {page.url[:2_000]}", *window.news, *blocked, _part(snapshot, offset)])
 
 
 def _part(text: str, offset: int) -> str:

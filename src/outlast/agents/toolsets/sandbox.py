@@ -24,7 +24,7 @@ RESET = (
     "The sandbox was reset to its last image, because this run moved to another machine. Later "
     "files are gone. This call did nothing: make it again if it still makes sense."
 )
-_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
+_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp", "USER": "agent"}
 
 Seconds = Annotated[float, Field(gt=0, le=600)]
 

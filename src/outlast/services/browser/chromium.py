@@ -6,6 +6,7 @@ import contextvars
 import importlib.util
 import os
 import shutil
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from outlast.services.browser.gate import Gate
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
-    from playwright.async_api import Browser, BrowserContext, Page, Playwright
+    from playwright.async_api import Browser, BrowserContext, Dialog, Page, Playwright, Response
 
 MAX_PAGES = 5
 """In one context, with those that pages open."""
@@ -25,7 +26,7 @@ MAX_PAGES = 5
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --webrtc-ip-handling-policy=disable_non_proxied_udp
-    --force-webrtc-ip-handling-policy=disable_non_proxied_udp"""
+    --force-webrtc-ip-handling-policy=disable_non_proxied_udp --autofill-server-url=none"""
 
 
 def find_chromium(environment: Environment) -> str | None:
@@ -56,6 +57,10 @@ class Window:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
     is_broken: bool = False
+    observed: "Page | None" = None
+    """The page whose refs the model has."""
+    news: deque[str] = field(default_factory=lambda: deque(maxlen=10))
+    """Dialogs and error statuses, which no snapshot shows. The reader empties it."""
     closer: asyncio.TimerHandle | None = None
 
     @property
@@ -63,9 +68,21 @@ class Window:
         """The newest, as a person would be looking at it."""
         return self.context.pages[-1]
 
+    async def watch(self, page: "Page") -> None:
+        page.on("crash", lambda _: setattr(self, "is_broken", True))
+        if len(self.context.pages) > MAX_PAGES:
+            await self.context.pages[0].close()
+
+    async def dismiss(self, dialog: "Dialog") -> None:
+        self.news.append(f"A dialog was dismissed: {dialog.message[:500]}")
+        with contextlib.suppress(Exception):
+            await (dialog.accept() if dialog.type == "beforeunload" else dialog.dismiss())
+
+    def note(self, response: "Response") -> None:
+        if response.status >= 400 and response.request.is_navigation_request():
+            self.news.append(f"Status {response.status} for {response.url[:200]}")
+
     async def close(self) -> None:
-        if self.closer:
-            self.closer.cancel()
         with contextlib.suppress(Exception):  # The browser may be gone.
             await asyncio.wait_for(self.context.close(), 10)
         await self.gate.close()
@@ -147,13 +164,9 @@ class Chromium:
                 proxy={"server": url, "bypass": "<-loopback>"}, accept_downloads=False
             )
             window = Window(context, gate)
-
-            async def watch(page: "Page") -> None:
-                page.on("crash", lambda _: setattr(window, "is_broken", True))
-                if len(context.pages) > MAX_PAGES:
-                    await context.pages[0].close()
-
-            context.on("page", watch)
+            context.on("page", window.watch)
+            context.on("dialog", window.dismiss)
+            context.on("response", window.note)
             await context.new_page()
         except BaseException:
             await gate.close()

@@ -16,7 +16,7 @@ from outlast.store.database import Tx
 from outlast.store.rag import collections, documents, filters, hnsw, keywords, vectors
 from outlast.store.rag.collections import Corpus
 from outlast.store.rag.filters import Condition, Filter
-from outlast.store.rag.tables import chunks
+from outlast.store.tables import chunks
 
 MAX_TOP_K = 100
 MAX_QUERY = 10_000

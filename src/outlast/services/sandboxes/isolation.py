@@ -22,6 +22,8 @@ _SYSTEM = (
     "/etc/alternatives",
     "/etc/ld.so.cache",
 )
+_SHARE_STREAMS = 'chmod -f a+rw /dev/fd/0 /dev/fd/1 /dev/fd/2; exec "$@"'
+"""Or that someone could not open /dev/stdout, which is root's."""
 _STRANGERS = 2**16
 """Where the user ids begin that root's sandboxes get."""
 
@@ -43,6 +45,8 @@ def unavailable(cause: str) -> OutlastError:
 def prepare(folder: Path, pool: PoolBinding) -> None:
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     folder.mkdir(mode=0o755)
+    if not (hosts := folder.with_name("hosts")).exists():
+        hosts.write_text("127.0.0.1 localhost sandbox\n")
     if pool.kind == "bubblewrap" and os.geteuid() == 0:
         os.chown(folder, _user(folder), _user(folder))
 
@@ -66,6 +70,7 @@ def confined(
         walls += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
         user = [f"--reuid={_user(folder)}", f"--regid={_user(folder)}", "--clear-groups"]
         inner = ["setpriv", *user, "--inh-caps=-all", "--no-new-privs", "--", *inner]
+        inner = ["sh", "-c", _SHARE_STREAMS, "sh", *inner]
     else:
         walls += ["--unshare-all"]
     return [find_bubblewrap(), *walls, "--hostname", "sandbox", *_mounts(folder), "--", *inner]
@@ -75,6 +80,7 @@ def _mounts(folder: Path) -> Iterator[str]:
     yield from ("--dir", "/etc")
     for path in _SYSTEM:
         yield from ("--ro-bind-try", path, path)
+    yield from ("--ro-bind-try", str(folder.with_name("hosts")), "/etc/hosts")
     yield from ("--proc", "/proc", "--dev", "/dev")
     for scratch in ("/tmp", "/dev/shm"):
         yield from ("--perms", "1777", "--size", str(SCRATCH_BYTES), "--tmpfs", scratch)

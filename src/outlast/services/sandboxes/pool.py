@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from outlast.core.codec import dumps
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.ids import checked_label, derived_id, new_id
+from outlast.core.ids import checked_label, derived_id, digest, new_id
 from outlast.durable.scope import current_step
 from outlast.services.client import Scope
 from outlast.services.member import Member, operation
@@ -106,14 +106,16 @@ class Pool(Member):
         if isinstance(image, Image) and image.pool != self.name:
             raise UsageError(f"The image {image.id} is of the pool '{image.pool}'.")
         chosen = self.image(image) if isinstance(image, str) else image
+        step = current_step()  # Its next attempt finds what this one made from an image.
+        own = derived_id("sandbox", step.key_for(seat)) if step and chosen else new_id("sandbox")
         while True:
             live = await self._store.read(sandboxes.find, seat)
-            if live and chosen:
+            if live and chosen and live.folder != own:
                 problem = f"The session {session!r} has a live sandbox. Delete that first."
                 raise OutlastError("sandbox_exists", problem)
             if live and folder_of(self._platform, live.folder).is_dir():
                 return self._sandbox(live.folder)
-            if made := await self._make(seat, live, chosen, commands):
+            if made := await self._make(seat, own, live, chosen, commands):
                 return made
 
     @operation
@@ -125,38 +127,34 @@ class Pool(Member):
 
     @operation
     async def create_image(self, sandbox: Sandbox, *, cache_key: str | None = None) -> Image:
-        """Store a sandbox's files. An image with a `cache_key` replaces the last with that key."""
+        """Store a sandbox's files. `find_image` gives the latest image with a `cache_key`."""
         step = current_step()
         id = derived_id("image", step.key_for("image")) if step else new_id("image")
-        image = self.image(id) if cache_key is None else self._cached(cache_key)
+        image = self.image(id) if cache_key is None else self._for_key(cache_key)
         await image._save(sandbox)
         await self._store.write(sandboxes.imaged, sandbox.id, image.id)
         return image
 
     @operation
     async def find_image(self, cache_key: str) -> Image | None:
-        image = self._cached(cache_key)
-        return image if await image._exists() else None
+        return await self._cached(cache_key)
 
     @operation
     async def list_images(self) -> list[Image]:
-        bucket, prefix = Bucket(self._scope, IMAGES, shared=True), f"{self.name}/"
-        return [
-            Image(
-                self._scope,
-                self.name,
-                each.key.removeprefix(prefix),
-                each.metadata.get("cache_key"),
-            )
-            for each in (await bucket.list(prefix, limit=MAX_PAGE)).unwrap().data
-        ]
+        return await self._images("")
 
     async def _make(
-        self, seat: Seat, lost: LiveSandbox | None, image: Image | None, setup: list[list[str]]
+        self,
+        seat: Seat,
+        id: str,
+        lost: LiveSandbox | None,
+        image: Image | None,
+        setup: list[list[str]],
     ) -> Sandbox | None:
         """It becomes the session's only once it is whole. None if another was quicker."""
         await self._sweep()
-        sandbox = self._sandbox(new_id("sandbox"), was_reset=lost is not None)
+        await discard(self._platform, [id])
+        sandbox = self._sandbox(id, was_reset=lost is not None)
         isolation.prepare(folder_of(self._platform, sandbox.id), sandbox._pool)
         async with contextlib.AsyncExitStack() as undo:
             undo.push_async_callback(discard, self._platform, [sandbox.id])
@@ -176,19 +174,17 @@ class Pool(Member):
     async def _fill(
         self, sandbox: Sandbox, image: Image | None, setup: list[list[str]]
     ) -> Image | None:
-        ready = (
-            self._cached(derived_id("setup", image and image.id, dumps(setup))) if setup else None
-        )
-        if ready and await ready._exists():
+        key = derived_id("setup", image and image.id, dumps(setup))
+        if setup and (ready := await self._cached(key)):
             await ready._restore(sandbox)
             return ready
         if image:
             await image._restore(sandbox)
         for command in setup:
             await sandbox._require(f"The set-up {command}", command, MAX_SECONDS)
-        if ready:
-            await ready._save(sandbox)
-        return ready or image
+        if setup:
+            await (image := self._for_key(key))._save(sandbox)
+        return image
 
     async def _sweep(self) -> None:
         """A sandbox that moved to another machine, or was deleted there, leaves a folder here."""
@@ -210,6 +206,23 @@ class Pool(Member):
     def _sandbox(self, id: str, *, was_reset: bool = False) -> Sandbox:
         return Sandbox(self._scope, self._platform.project.pool(self.name), id, was_reset=was_reset)
 
-    def _cached(self, cache_key: str) -> Image:
-        checked_label("A cache key", cache_key, "request_invalid")
-        return Image(self._scope, self.name, derived_id("image", "cache", cache_key), cache_key)
+    async def _images(self, prefix: str) -> list[Image]:
+        bucket, own = Bucket(self._scope, IMAGES, shared=True), f"{self.name}/"
+        return [
+            Image(
+                self._scope, self.name, each.key.removeprefix(own), each.metadata.get("cache_key")
+            )
+            for each in (await bucket.list(own + prefix, limit=MAX_PAGE)).unwrap().data
+        ]
+
+    async def _cached(self, cache_key: str) -> Image | None:
+        alike = await self._images(_prefix(cache_key))
+        return next((image for image in reversed(alike) if image.cache_key == cache_key), None)
+
+    def _for_key(self, cache_key: str) -> Image:
+        """Its id begins as those of the key's other images do, and sorts after them."""
+        return Image(self._scope, self.name, _prefix(cache_key) + new_id("")[1:17], cache_key)
+
+
+def _prefix(cache_key: str) -> str:
+    return f"image_{digest(checked_label('A cache key', cache_key, 'request_invalid'))[:8]}"

@@ -95,6 +95,10 @@ class Sandbox(Member):
         await self._store.write(sandboxes.remove, folder=self.id)
         await discard(self._platform, [self.id])
 
+    @property
+    def _is_here(self) -> bool:
+        return folder_of(self._platform, self.id).is_dir()
+
     async def _require(
         self, what: str, command: Sequence[str], timeout: float, **streams: IO[bytes]
     ) -> None:

@@ -8,7 +8,7 @@ from outlast.core.codec import Json
 from outlast.core.documents import Collection
 from outlast.core.errors import OutlastError
 from outlast.store.database import Tx, insert, lock
-from outlast.store.rag.tables import SPAN, collections, documents
+from outlast.store.tables import SPAN, collections, documents
 
 
 @dataclass(frozen=True)

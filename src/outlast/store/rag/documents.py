@@ -17,7 +17,7 @@ from outlast.store.paging import check_limit
 from outlast.store.rag import collections, filters, keywords, vectors
 from outlast.store.rag.collections import Corpus
 from outlast.store.rag.filters import Condition, Filter
-from outlast.store.rag.tables import SPAN, chunks, documents, facets, terms
+from outlast.store.tables import SPAN, chunks, documents, facets, terms
 
 
 @dataclass(frozen=True)

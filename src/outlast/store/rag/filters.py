@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
-from outlast.store.rag.tables import facets
+from outlast.store.tables import facets
 
 MAX_KEYS = 50
 MAX_VALUES = 1_000

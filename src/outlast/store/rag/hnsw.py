@@ -8,7 +8,7 @@ from outlast.core.errors import OutlastError
 from outlast.store.database import Tx, lock
 from outlast.store.rag.collections import Corpus
 from outlast.store.rag.filters import Condition
-from outlast.store.rag.tables import chunks, vectors
+from outlast.store.tables import chunks, vectors
 
 MAX_INDEXED = 4_000
 """The dimensions that HNSW can hold, at half precision. Longer vectors are scanned."""

@@ -9,7 +9,7 @@ from sqlalchemy.dialects import postgresql
 from outlast.store.database import Tx
 from outlast.store.rag.collections import Corpus
 from outlast.store.rag.filters import Condition
-from outlast.store.rag.tables import chunks, documents, terms
+from outlast.store.tables import chunks, documents, terms
 
 K1, B = 1.2, 0.75
 """BM25's constants, as FTS5 has them."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from outlast.store.database import Tx
 from outlast.store.rag.collections import Corpus
 from outlast.store.rag.filters import Condition
-from outlast.store.rag.tables import chunks, vectors
+from outlast.store.tables import chunks, vectors
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from outlast.store.database import Tx, insert
 from outlast.store.rag import hnsw
 from outlast.store.rag.collections import Corpus
 from outlast.store.rag.filters import Condition
-from outlast.store.rag.tables import chunks, vectors
+from outlast.store.tables import chunks, vectors
 
 _AT_ONCE = 500
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, Table
 
 from outlast.store.columns import Bytewise, Embedding, JsonText, Label, Moment, Serial
-from outlast.store.tables import metadata
+from outlast.store.tables.running import metadata
 
 SPAN = 2**40
 """A chunk's number is its collection's times this, plus a count. So a collection is one range of

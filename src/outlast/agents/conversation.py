@@ -1,0 +1,167 @@
+"""A run's turns, and the messages that they add. All of this is body code, and is replayed."""
+
+import asyncio
+import functools
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from outlast.agents.assignment import Assignment
+from outlast.agents.calls import Use
+from outlast.agents.compaction import compact
+from outlast.agents.records import Summary, TurnRecord, Verdict
+from outlast.agents.turn import Place, call_model
+from outlast.core.events import MessageAdded, ToolCalled, ToolReturned, Usage
+from outlast.core.ids import derived_id
+from outlast.core.messages import Completion, Cost, Message, ToolCall
+from outlast.durable.body import Body
+from outlast.durable.commands import Work
+
+MODEL_RETRIES = 4
+MAX_COMPACTIONS = 3
+"""Before one turn."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    message: Message
+    cost: Cost
+    results: list[Message]
+    """Of the tools that it called."""
+    for_client: list[ToolCall]
+    """The calls that have no result, because the chat client is to give it."""
+    verdict: Verdict | None
+    """Set for an answer that has to have a shape."""
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.message.tool_calls
+
+    @property
+    def completion(self) -> Completion:
+        return self.message.completion or "complete"
+
+    @property
+    def refusal(self) -> str | None:
+        return self.message.refusal
+
+    @property
+    def reasoning_content(self) -> str | None:
+        return self.message.reasoning_content
+
+
+class Conversation:
+    def __init__(self, body: Body, after: str | None) -> None:
+        self.tip = after
+        self.last_shown: Message | None = None
+        self.model_calls = itertools.count(1)
+        self._body = body
+        self._messages = itertools.count(1)
+        self._last_turn = ""
+        self._floor = asyncio.Lock()
+        """Two turns at once would part the one's calls from their results."""
+
+    def add(self, message: Message) -> Message:
+        added = self._linked(message, self._next_id())
+        self._body.emit(MessageAdded(message=added))
+        return added
+
+    async def turn(self, assignment: Assignment) -> Turn:
+        """Call the model once, then the tools that it asks for, in parallel and behind gates."""
+        async with self._floor:
+            number, id = next(self.model_calls), self._next_id()
+            spare = MAX_COMPACTIONS
+            while not (
+                record := await self._call(assignment, Place(number, self.tip, id, spare > 0))
+            ):
+                await self._compact(assignment)
+                spare -= 1
+            message = record.message
+            if not message.is_empty:
+                message = self._linked(_marked(message, assignment), id)
+                self._body.emit(MessageAdded(message=message))
+                self.last_shown = message if assignment.brief.is_shown else None
+            return await self._with_results(assignment, number, record, message, self._use)
+
+    async def aside(self, assignment: Assignment) -> Turn:
+        """The same apart from the conversation, which it neither sees nor adds to."""
+        number = next(self.model_calls)
+        record = await self._call(assignment, Place(number, None, self._next_id(), False))
+        assert record
+        return await self._with_results(assignment, number, record, record.message, Use.result)
+
+    async def _with_results(
+        self,
+        assignment: Assignment,
+        number: int,
+        record: TurnRecord,
+        message: Message,
+        carry_out: Callable[[Use], Awaitable[Message | None]],
+    ) -> Turn:
+        asked = enumerate(zip(message.tool_calls, record.rulings, strict=True))
+        uses = [Use(self._body, assignment, *pair, f"{number}.{index}") for index, pair in asked]
+        results = await asyncio.gather(*map(carry_out, uses))
+        owed = [use.call for use, result in zip(uses, results, strict=True) if result is None]
+        return Turn(message, record.cost, list(filter(None, results)), owed, record.verdict)
+
+    def blame_last_turn(self, error: Exception) -> Exception:
+        """Mark an error, so that a retry of the run that it ends calls the model again."""
+        self._body.blame(error, self._last_turn)
+        return error
+
+    async def _call(self, assignment: Assignment, place: Place) -> TurnRecord | None:
+        work = Work(
+            kind="turn",
+            name="turn",
+            fingerprint=str(place.number),
+            input={"after": place.tip},
+            perform=functools.partial(call_model, assignment, place),
+            decode=lambda value: value and TurnRecord.model_validate(value),
+            effect="read",
+            retries=MODEL_RETRIES,
+            retry_any_error=False,
+        )
+        record: TurnRecord | None = await self._body.issue(work)
+        self._last_turn = work.id
+        if record:
+            self._body.emit(Usage(model=record.message.model or "", cost=record.cost))
+        return record
+
+    async def _compact(self, assignment: Assignment) -> None:
+        summary: Summary = await self._body.issue(
+            Work(
+                name="compact",
+                input={"after": self.tip},
+                perform=functools.partial(compact, assignment, self.tip),
+                decode=Summary.model_validate,
+                effect="read",
+                retries=MODEL_RETRIES,
+                retry_any_error=False,
+            )
+        )
+        self._body.emit(Usage(model=summary.message.model or "", cost=summary.cost))
+        self.add(summary.message)
+
+    async def _use(self, use: Use) -> Message | None:
+        if not use.assignment.brief.is_shown:
+            result = await use.result()
+            return result and self.add(_marked(result, use.assignment))
+        self._body.emit(ToolCalled(call=use.call))
+        if result := await use.result():
+            result = self._linked(result, self._next_id())
+            self._body.emit(ToolReturned(name=use.call.name, message=result))
+        return result
+
+    def _next_id(self) -> str:
+        return derived_id("msg", self._body.origin.run_id, next(self._messages))
+
+    def _linked(self, message: Message, id: str) -> Message:
+        linked = message.model_copy(update={"id": id, "parent_id": self.tip})
+        self.tip = id
+        return linked
+
+
+def _marked(message: Message, assignment: Assignment) -> Message:
+    return (
+        message if assignment.brief.is_shown else message.model_copy(update={"source": "working"})
+    )

@@ -1,0 +1,1 @@
+"""The parts of `ctx` that only a hand-written handler uses."""

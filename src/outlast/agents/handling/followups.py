@@ -1,0 +1,97 @@
+"""A handler's later messages, as rows of the one table of schedules."""
+
+from datetime import datetime
+
+from outlast.agents.assignment import Assignment
+from outlast.agents.handling.effects import journalled
+from outlast.agents.records import AgentInput
+from outlast.core.codec import Codec, Json, Record
+from outlast.core.durations import Duration, later, seconds
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.ids import checked_name
+from outlast.core.messages import Input
+from outlast.core.schedules import FollowUp, Schedule
+from outlast.durable.scope import require_body
+from outlast.store import schedules, spending
+from outlast.store.database import Tx
+
+_INPUT = Codec[Json](Json, "A follow-up's input")
+
+
+class Scheduled(Record):
+    name: str
+    agent: str
+    next_at: datetime
+    every: float | None
+    input: Json
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> "Scheduled":
+        assert schedule.follow_up
+        [message] = schedule.input["messages"]
+        input = message.get("content") or message.get("payload")
+        return cls(**dict(schedule.follow_up), next_at=schedule.next_at, input=input)
+
+
+def first_tick(
+    now: datetime, after: Duration | None, at: datetime | None, every: Duration | None
+) -> datetime:
+    if (at is None) == (after is None) and (at is not None or every is None):
+        raise UsageError("schedule takes after= or at=, or every= with either or neither.")
+    if (at and at.tzinfo is None) or (every is not None and seconds(every) < 1):
+        raise UsageError("at= needs a time zone, and every= is one second at least.")
+    return at or later(now, seconds(every or 0 if after is None else after))
+
+
+async def put(
+    assignment: Assignment,
+    name: str,
+    when: datetime,
+    every: Duration | None,
+    input: object,
+    agent: str | None,
+) -> Scheduled:
+    origin, prefix = require_body("ctx.schedule").origin, _prefix(assignment)
+    said = {"text": input} if isinstance(input, str) else {"payload": _INPUT.encode(input)}
+    message = Input(kind=checked_name("a follow-up", name), **said).message
+    target, interval = agent or origin.name, None if every is None else seconds(every)
+
+    def write(tx: Tx) -> Scheduled:
+        key_id = spending.lineage(tx, origin.run_id)[-1].key_id
+        sent = FollowUp(
+            name=name, agent=target, session_id=origin.session_id, key_id=key_id, every=interval
+        )
+        stored = AgentInput(messages=[message]).model_dump(exclude_defaults=True)
+        unused: Json = {"workflow": "", "cron": "", "timezone": "UTC", "declared": False}
+        schedule = Schedule(
+            name=prefix + name, follow_up=sent, input=stored, next_at=when, **unused
+        )
+        schedules.follow_up(tx, schedule, prefix)
+        return Scheduled.of(schedule)
+
+    async def perform() -> Scheduled:
+        if target not in assignment.equipment.agents:
+            raise OutlastError("agent_not_found", f"The workspace has no agent {target!r:.100}.")
+        return await assignment.equipment.database.write(write)
+
+    return await journalled(f"schedule {name}", said, perform, Scheduled)
+
+
+async def listed(assignment: Assignment) -> list[Scheduled]:
+    async def perform() -> list[Scheduled]:
+        found = await assignment.equipment.database.read(schedules.follow_ups, _prefix(assignment))
+        return [Scheduled.of(schedule) for schedule in found]
+
+    return await journalled("list schedules", None, perform, list[Scheduled], "read")
+
+
+async def cancel(assignment: Assignment, name: str) -> bool:
+    async def perform() -> bool:
+        write = assignment.equipment.database.write
+        return await write(schedules.withdraw, _prefix(assignment) + name)
+
+    return await journalled("cancel schedule", name, perform, bool)
+
+
+def _prefix(assignment: Assignment) -> str:
+    return schedules.follow_ups_prefix(assignment.agent.name, assignment.setup.home.state)

@@ -1,0 +1,139 @@
+"""`ctx.spawn`: a function of the workspace, as a child run of the same agent and session."""
+
+import asyncio
+import contextlib
+import functools
+import importlib
+import inspect
+import typing
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Generic, TypeVar
+
+from outlast.agents.handling.effects import journalled
+from outlast.agents.limits import Limits
+from outlast.agents.records import AgentInput, Home, Task
+from outlast.core.codec import Codec, Json
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.events import ChildStarted
+from outlast.core.messages import Message
+from outlast.durable.children import RunHandle
+from outlast.durable.scope import require_body, require_step
+
+T = TypeVar("T")
+
+Function = Callable[..., Awaitable[Any]]
+
+
+class Subtask(Generic[T]):
+    """Await it for the task's result. It raises `run_failed` if the last try failed."""
+
+    def __init__(self, function: Function, given: AgentInput, retries: int) -> None:
+        self._name, self._decode = function.__name__, output_of(function).decode
+        self._started = asyncio.ensure_future(self._start(given))
+        self._outcome = asyncio.ensure_future(self._follow(retries))
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._outcome.__await__()
+
+    async def cancel(self) -> None:
+        await (await self._started).cancel()
+
+    async def _start(self, given: AgentInput) -> RunHandle[T]:
+        async def start() -> str:
+            step = require_step()
+            return (
+                await step.host.start("agent", step.origin.name, given, id=None, in_session=True)
+            ).id
+
+        shown = given.messages[0].content or given.messages[0].payload
+        run_id = await journalled(f"spawn {self._name}", shown, start, str)
+        require_body("A subtask").emit(ChildStarted(run_id=run_id, kind="agent", name=self._name))
+        return RunHandle(run_id, self._name, self._decode)
+
+    async def _follow(self, retries: int) -> T:
+        """A retry goes on from where the child failed, so nothing that it finished is repeated."""
+        child = await asyncio.shield(self._started)
+        for _ in range(retries):
+            try:
+                return await child.result()
+            except OutlastError as error:
+                if error.code != "run_failed":
+                    raise
+            await journalled(f"retry {self._name}", None, functools.partial(_retry, child.id), None)
+        return await child.result()
+
+
+async def _retry(run_id: str) -> None:
+    try:
+        await require_step().host.retry(run_id)
+    except OutlastError as error:
+        if error.code != "run_state_conflict":  # An earlier attempt has done it.
+            raise
+
+
+async def see_out(subtasks: list[Subtask[Any]]) -> None:
+    """The session stays this run's until its subtasks have ended, also those nobody awaited."""
+    for subtask in subtasks:
+        if subtask._outcome.cancelled():
+            await subtask.cancel()
+        elif not subtask._outcome.done():
+            await asyncio.wait([subtask._outcome])
+        with contextlib.suppress(asyncio.CancelledError):
+            subtask._outcome.exception()
+
+
+def input_for(
+    function: Function,
+    input: object,
+    tools: list[str],
+    bindings: list[str],
+    limits: Limits | None,
+    home: Home,
+) -> AgentInput:
+    path = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '<')}"
+    if "<" in path or not inspect.iscoroutinefunction(function) or inspect.ismethod(function):
+        raise UsageError("A task is `async def task(input, ctx)`, at the top level of a module.")
+    hint = _input_type(function)
+    input = input.text if isinstance(input, Message) and hint in (Message, str) else input
+    value = Codec[Any](Any if hint is Message else hint, f"The input of {path}").encode(input)
+    said: Json = {"content": value} if isinstance(value, str) and value else {"payload": value}
+    message = Message(
+        role="user",
+        kind=None if hint is Message and "content" in said else function.__name__,
+        **said,
+    )
+    own = {} if limits is None else vars(limits) | {"time": limits.seconds}
+    task = Task(function=path, tools=tools, bindings=bindings, limits=own)
+    return AgentInput(messages=[message], after=None, home=home, task=task)
+
+
+def found(task: Task) -> Function:
+    module, _, name = task.function.partition(":")
+    try:
+        function: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError):
+        raise OutlastError("workspace_invalid", f"The task {task.function} is gone.") from None
+    return typing.cast(Function, function)
+
+
+def argument_for(function: Function, message: Message) -> object:
+    if (hint := _input_type(function)) is Message:
+        return message
+    return Codec[Any](hint, "The task's input").decode(message.content or message.payload)
+
+
+def output_of(function: Function) -> Codec[Any]:
+    return Codec(_hint(function, "return"), f"The result of {function.__name__}")
+
+
+def _input_type(function: Function) -> Any:
+    return _hint(function, next(iter(inspect.signature(function).parameters), ""))
+
+
+def _hint(function: Function, name: str) -> Any:
+    """This one alone, because `Context` is often imported only for the type checker."""
+    hint = function.__annotations__.get(name, Any)
+    holder = type("Hint", (), {"__annotations__": {"it": hint}})
+    return typing.get_type_hints(holder, inspect.unwrap(function).__globals__, include_extras=True)[
+        "it"
+    ]

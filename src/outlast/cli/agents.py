@@ -1,0 +1,44 @@
+"""`outlast send` and `outlast analytics`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from outlast.cli import runs
+from outlast.cli.client import Client, segment
+from outlast.cli.output import AsJson, listing, parse_json
+
+
+def send(
+    agent: str,
+    text: Annotated[str, typer.Argument()] = "",
+    session: str | None = None,
+    kind: Annotated[str | None, typer.Option(help="What the payload is.")] = None,
+    payload: Annotated[str, typer.Option(help="Structured input, as JSON.")] = "null",
+    as_json: AsJson = False,
+) -> None:
+    """Send an agent one message, and follow its run until it ends or has to wait."""
+    message = {"text": text, "kind": kind, "payload": parse_json(payload, "--payload")}
+    client, path = Client(), f"/api/agents/{segment(agent)}/runs"
+    started = client.post(path, {"session": session, "message": message})
+    runs.report_on(client, runs.follow(client, started["run_id"]), as_json)
+
+
+def analytics(
+    event: Annotated[str | None, typer.Argument(help="Without one, list the events.")] = None,
+    by: Annotated[str | None, typer.Option(help="Group by this field.")] = None,
+    sum: Annotated[str | None, typer.Option(help="Add this field up.")] = None,
+    interval: Literal["hour", "day", "week"] | None = None,
+    since: Annotated[str | None, typer.Option(help="In the last 2h, 7d, ...")] = None,
+    agent: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count and sum the events that code has emitted."""
+    if event is None:
+        columns = {"EVENT": "name", "COUNT": "count", "LAST": "last_at", "LATEST": "fields"}
+        listing(Client().get("/api/analytics"), as_json, columns, "No events.")
+        return
+    asked = {"by": by, "sum": sum, "interval": interval, "since": runs.ago(since), "agent": agent}
+    shown = {"at": interval, "group": by, "count": True, "sum": sum}
+    columns = {name.upper(): name for name, is_shown in shown.items() if is_shown}
+    listing(Client().get(f"/api/analytics/{segment(event)}", **asked), as_json, columns, "None.")
