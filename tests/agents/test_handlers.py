@@ -14,7 +14,7 @@ from outlast.runtime.check import Rehearsal
 from outlast.testing import TestRuntime, call
 from tests.kit import copy_example, deploy, missing, pending, refused, write
 from tests.kit.clients import AguiWindow, AnthropicWindow, OpenAIWindow
-from tests.kit.provider import USAGE, calls, delta
+from tests.kit.provider import USAGE, calls, delta, says
 from tests.kit.servers import serving
 from tests.kit.sites import MAIL_DOCUMENT, Site
 
@@ -197,6 +197,36 @@ async def test_follow_ups_replace_keep_their_cadence_and_do_not_pile_up(runtime)
     await runtime.advance("1m")
     await runtime.sessions.delete("a", "s")
     assert await runtime.schedules.list() == []
+
+
+async def late(input, ctx):
+    await asyncio.sleep(100)
+    await ctx.commit("late")
+
+
+async def test_a_timeout_cancels_a_subtask_and_a_sessionless_follow_up_replaces_itself(runtime):
+    async def handler(message, ctx):
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(5):
+                await ctx.spawn(late)
+        await ctx.schedule("again", every="1h")
+        await asyncio.sleep(200)
+        return (await ctx.ledger.view("history")).facts
+
+    assert await runtime.result(await handled(runtime, handler, session=None)) == []
+    await runtime.advance("150m")
+    assert len(await runtime.schedules.list()) == 1
+
+
+async def test_a_client_s_history_goes_on_after_a_follow_up_that_it_never_saw(live, provider, api):
+    await deploy(live, Agent(name="a"))
+    provider.script(says("R1"), says("Well?"), says("R2"))
+    window = OpenAIWindow(str(api.base_url).rstrip("/"), "a", "s")
+    await asyncio.to_thread(window.say, "one")
+    await live.runs.result((await live.send("a", kind="check", session="s")).id)
+    await asyncio.to_thread(window.say, "two")
+    window.close()
+    assert provider.texts() == ["one", "R1", '{"kind": "check"}', "Well?", "two"]
 
 
 async def test_an_event_is_recorded_once_and_can_be_summed(runtime):

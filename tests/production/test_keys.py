@@ -113,7 +113,7 @@ async def test_every_route_refuses_whoever_it_is_not_for(live, api, key, provide
         if response.status_code not in (403, 404):
             reached.add(template)
     wires = {path for _, path in routes if re.match("/(openai|anthropic|agui)/", path)}
-    assert reached == {"/api/agents/{name}/runs", "/api/runs", "/api/sessions", *wires}
+    assert reached == {"/mcp", "/api/agents/{name}/runs", "/api/runs", "/api/sessions", *wires}
     assert (await live.runs.get(run_id)).status == "waiting"
     for path in (f"/api/runs/{run_id}", f"/api/waits/{wait.id}", "/api/sessions/a/s", *OPEN):
         assert (await api.get(path, headers={} if path in OPEN else owner)).status_code == 200

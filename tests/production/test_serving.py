@@ -157,6 +157,7 @@ def test_a_backup_that_is_taken_under_load_restores_whole(tmp_path, serve):
                 client.put(f"{server.url}/api/storage/b/hot", content=b"x" * 50_000)
 
     (writer := threading.Thread(target=overwrite)).start()
+    until(lambda: server.get("/api/storage/b")["data"])
     done = outlast("backup", archive := tmp_path / "shop.tar.gz", cwd=shop)
     stop.set()
     writer.join()

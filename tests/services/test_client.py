@@ -211,6 +211,20 @@ async def main(text: str) -> None:
     size("forgotten await")  # wrong
     await save("5")  # wrong
     await flow.start(n="1")  # wrong
+
+from pydantic import BaseModel
+from outlast.blueprints import Access, ToolAccess, agent_access
+
+class Draft(BaseModel):
+    text: str
+
+async def rights(code: Access[Draft], tool: ToolAccess[Draft]) -> None:
+    await code.storage.commit([])
+    assert_type(tool.state.value, Draft)
+    await tool.storage.commit([])  # wrong
+    await agent_access().storage.commit([])  # wrong
+    await tool.interaction.confirm("Sure?")  # wrong
+    tool.state.update("text")  # wrong
 """
 
 

@@ -77,7 +77,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         run = await runtime.runs.settle((await runtime.start("main")).id)
     later_tables = "versions secrets objects states keys sign_ins audit"
     later_tables += " terms vectors chunks facets documents collections connections sandboxes"
-    later_tables += " facts views measures analytics releases"
+    later_tables += " facts views measures analytics releases artifacts records"
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
     for statement in (
         *([stemming] if "postgres" in database["OUTLAST_DATABASE_URL"] else []),

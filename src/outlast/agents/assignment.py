@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from outlast.agents.agent import Agent, Role
+from outlast.agents.limits import Limits
 from outlast.agents.models import Model
 from outlast.agents.records import AgentInput, Setup, ToolSpec, Way
 from outlast.agents.tools import AnyTool
@@ -15,6 +16,7 @@ from outlast.core.clock import Clock
 from outlast.core.codec import Json
 from outlast.core.errors import FatalError, UsageError
 from outlast.core.events import Notice
+from outlast.core.runs import RunKind
 from outlast.core.templates import render
 from outlast.durable.scope import require_step
 from outlast.services.prompts import emptied
@@ -34,6 +36,7 @@ class Equipment:
     mcp: McpPool
     digests: Mapping[str, str]
     """Of each agent's folder."""
+    limits: Mapping[tuple[RunKind, str], Limits]
 
 
 class ClientTool(AnyTool):

@@ -145,8 +145,12 @@ class Tree:
                 yield reply
 
     def _past_unseen_reply(self, place: Place) -> list[Place]:
-        """A place, and the ends of replies there that the client missed, as when a run failed."""
-        return [place, *(reply[-1].message.id for reply in self._replies(place))]
+        """A place, and the ends of what the client missed there: a reply, or a follow-up."""
+        places = [place, *(reply[-1].message.id for reply in self._replies(place))]
+        for start in places:
+            for sent in (c.message for c in self._children[start] if c.message.is_structured):
+                places += [sent.id, *(reply[-1].message.id for reply in self._replies(sent.id))]
+        return places
 
 
 def squeezed(text: str) -> str:

@@ -3,25 +3,24 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from outlast.agents.agent import Agent
 from outlast.agents.limits import Limits
 from outlast.core.catalogue import ErrorCode
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Run
+from outlast.core.runs import Run, RunKind
 from outlast.store import runs, spending
 from outlast.store.database import Tx, lock
 
 
 def claim_turn(
-    tx: Tx, run_id: str, number: int, agents: Mapping[str, Agent], now: datetime
+    tx: Tx, run_id: str, number: int, limits: Mapping[tuple[RunKind, str], Limits], now: datetime
 ) -> bool:
     """Count a run's nth model call, or raise. Gives whether every limit could be measured."""
     line = spending.lineage(tx, run_id)
     lock(tx, [f"budget {line[-1].id}"])  # Parallel subagents draw on the same turns.
     spending.claim_turn(tx, run_id, number)
-    limited = [run for run in line if run.kind == "agent" and run.name in agents]
-    measured = [_hold_to(tx, agents[run.name].limits, run, now) for run in limited]
-    for child in (run for run in limited if run.parent_id):
+    known = ((run, limits.get((run.kind, run.name))) for run in line)
+    measured = [_hold_to(tx, own, run, now) for run, own in known if own]
+    for child in (run for run in line if run.kind == "agent" and run.parent_id):
         if own := runs.row_of(tx, child.id, only=["input"])["input"].get("task", {}).get("limits"):
             measured.append(_hold_to(tx, Limits(**own), child, now))
     return all(measured)
@@ -31,8 +30,9 @@ def _hold_to(tx: Tx, limits: Limits, run: Run, now: datetime) -> bool:
     def used_up(code: ErrorCode, what: str) -> OutlastError:
         return OutlastError(
             code,
-            f"The agent '{run.name}' has used up its {what} and has no answer yet. Its work is "
-            "kept: send another message in the session, or raise the limit and retry the run.",
+            f"The {run.kind} '{run.name}' has used up its {what} and has no answer yet. Its "
+            "work is kept: send another message in the session, or raise the limit and retry "
+            "the run.",
         )
 
     spent = spending.of_family(tx, run.id)

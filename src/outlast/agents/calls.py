@@ -84,6 +84,8 @@ class Use:
         if self.ruling.way == "question":
             return (await ask([Question(id="answer", question=arguments["question"])]))["answer"]
         tool = self.assignment.declared(self.call.name)
+        if tool and self.ruling.way == "body":
+            return await tool.perform(arguments)
         is_once = self.ruling.way == "step" and tool is not None and tool.effect == "once"
         value = await self.body.issue(
             Work(

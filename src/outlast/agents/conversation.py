@@ -53,7 +53,7 @@ class Turn:
 class Conversation:
     def __init__(self, body: Body, after: str | None) -> None:
         self.tip = after
-        self.last_shown: Message | None = None
+        self.last_shown = ""
         self.model_calls = itertools.count(1)
         self._body = body
         self._messages = itertools.count(1)
@@ -80,7 +80,7 @@ class Conversation:
             if not message.is_empty:
                 message = self._linked(_marked(message, assignment), id)
                 self._body.emit(MessageAdded(message=message))
-                self.last_shown = message if assignment.brief.is_shown else None
+                self.last_shown = message.text if assignment.brief.is_shown else self.last_shown
             return await self._with_results(assignment, number, record, message, self._use)
 
     async def aside(self, assignment: Assignment) -> Turn:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from outlast.agents import loop
 from outlast.agents.agent import Agent
 from outlast.agents.assignment import Assignment, Equipment, role_for
+from outlast.agents.branches import squeezed
 from outlast.agents.context import Context
 from outlast.agents.conversation import Conversation
 from outlast.agents.handling import subtasks
@@ -81,10 +82,14 @@ class AgentProgram:
             if handler is loop.default_loop:  # Its turns have been shown, and were checked.
                 return await handler(message, ctx)
             argument = subtasks.argument_for(handler, message) if given.task else message
-            output = self._output(given, handler).encode(await handler(argument, ctx))
+            try:
+                output = self._output(given, handler).encode(await handler(argument, ctx))
+            except Exception:
+                await subtasks.see_out(ctx._subtasks)
+                raise
             await subtasks.see_out(ctx._subtasks)
             reply = "" if output is None else as_text(output)
-            if reply.strip() and not (talk.last_shown and talk.last_shown.text == reply):
+            if squeezed(reply) not in ("", squeezed(talk.last_shown)):
                 talk.add(Message(role="assistant", content=reply, completion="complete"))
             return output
 

@@ -11,8 +11,8 @@ from outlast.core.messages import Cost, Message
 HEAD = "head"
 MAX_CLIENT_TOOLS = 500
 
-Way = Literal["step", "child", "question", "client"]
-"""How a call is carried out: in a step, by a child run, by a person or by the chat client."""
+Way = Literal["step", "body", "child", "question", "client"]
+"""How a call is carried out: in a step, in the body, by a child run, a person or the client."""
 
 
 class ToolSpec(Record):

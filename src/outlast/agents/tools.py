@@ -10,7 +10,7 @@ from outlast.core.codec import Json
 from outlast.core.durations import Duration, seconds
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
-from outlast.core.schemas import fitted
+from outlast.core.schemas import checked_schema, fitted
 from outlast.core.secrets import masked
 from outlast.core.signatures import Signature
 from outlast.durable.steps import check_decorated, check_options, journalled
@@ -38,6 +38,11 @@ class AnyTool:
     def spec(self) -> ToolSpec:
         raise NotImplementedError
 
+    @property
+    def output_schema(self) -> Json:
+        """Of its result as it is parsed, for a client that is told so."""
+        return {}
+
     def require(self, environment: "Environment", project: "Project") -> None:
         """Raise OutlastError if it could never work here. A runtime asks as it loads the agent."""
 
@@ -49,7 +54,7 @@ class AnyTool:
         return fitted(f"The input of the tool '{self.name}'", self.spec.parameters, arguments)
 
     async def perform(self, arguments: Json) -> Json:
-        """Do it, inside a step. A tool whose way is `child` gives the `ChildStarted` of its run."""
+        """Do it, inside a step unless its way is `body`. A `child` gives its `ChildStarted`."""
         raise NotImplementedError
 
 
@@ -62,6 +67,7 @@ class Tool(AnyTool, Generic[P, R]):
         effect: Effect,
         retries: int,
         timeout: Duration | None,
+        output_schema: Json = None,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function)
@@ -74,6 +80,7 @@ class Tool(AnyTool, Generic[P, R]):
         self.retries = retries
         self.timeout = None if timeout is None else seconds(timeout)
         self._function = function
+        self._stated = output_schema and checked_schema("output_schema", output_schema)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the plain function, as a unit test or another tool would."""
@@ -85,13 +92,20 @@ class Tool(AnyTool, Generic[P, R]):
             name=self.name, description=self.description, parameters=self.signature.schema()
         )
 
+    @property
+    def output_schema(self) -> Json:
+        return self._stated or self.signature.output.schema("serialization")
+
     def check(self, arguments: Json) -> Json:
         return self.signature.encode(arguments)
 
     async def perform(self, arguments: dict[str, Json]) -> Json:
         self.signature.decode(arguments)
         result = masked(await self.signature.call(arguments))  # Bytes too, before they are base64.
-        return masked(journalled(self.signature, result))
+        parsed = masked(journalled(self.signature, result))
+        return (
+            fitted(f"The result of '{self.name}'", self._stated, parsed) if self._stated else parsed
+        )
 
 
 class _Decorator(Protocol):
@@ -107,6 +121,7 @@ def tool(
     effect: Effect = "once",
     retries: int = 3,
     timeout: Duration | None = None,
+    output_schema: dict[str, Any] | None = None,
 ) -> _Decorator: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -116,6 +131,7 @@ def tool(
     effect: Effect = "once",
     retries: int = 3,
     timeout: Duration | None = None,
+    output_schema: dict[str, Any] | None = None,
 ) -> object:
     """Make a sync or async function a tool. Each call by a model is a step.
 
@@ -125,6 +141,14 @@ def tool(
         retries: How many more attempts may follow a `RetryableError`. Any other exception goes
             straight to the model.
         timeout: The time that each attempt may take.
+        output_schema: Its parsed result's, where a transform hides that from the return hint.
     """
-    make = functools.partial(Tool, name=name, effect=effect, retries=retries, timeout=timeout)
+    make = functools.partial(
+        Tool,
+        name=name,
+        effect=effect,
+        retries=retries,
+        timeout=timeout,
+        output_schema=output_schema,
+    )
     return make(function) if function else make

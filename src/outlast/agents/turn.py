@@ -74,7 +74,7 @@ async def call_model(assignment: Assignment, place: Place) -> Json:
 
 async def claim_turn(assignment: Assignment, number: int) -> None:
     equipment = assignment.equipment
-    claim = (require_step().origin.run_id, number, equipment.agents, equipment.clock.now())
+    claim = (require_step().origin.run_id, number, equipment.limits, equipment.clock.now())
     if not await equipment.database.write(budget.claim_turn, *claim) and number == 2:
         log.warning("The model's price is unknown, so Limits(cost=) cannot hold. Use tokens=.")
 

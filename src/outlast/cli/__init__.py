@@ -9,6 +9,7 @@ import typer
 
 from outlast.cli import (
     agents,
+    blueprints,
     chat,
     check,
     config,
@@ -40,6 +41,7 @@ for command in (
     production.serve,
     production.worker,
     check.check,
+    blueprints.build,
     runs.run,
     chat.chat,
     agents.send,
@@ -62,6 +64,7 @@ for group in (
     prompts,
     storage,
     rag,
+    blueprints,
     connections,
     sandboxes,
     db,

@@ -89,6 +89,7 @@ def _banner(runtime: "Runtime", url: str) -> None:
         OpenAI_base_URL=f"{url}/openai/v1 (any key)",
         Anthropic_base_URL=f"{url}/anthropic",
         AG_UI_URL=f"{url}/agui/v1/agents/NAME",
+        MCP_URL=f"{url}/mcp",
         operator_API=f"{url}/openapi.json",
     )
     prefix = "" if url.endswith(f":{DEFAULT_PORT}") else f"OUTLAST_URL={url} "

@@ -9,6 +9,8 @@ ErrorCode = Literal[
     "backlog_full",
     "backup_failed",
     "binding_invalid",
+    "blueprint_loop_limit",
+    "blueprint_protocol_unsupported",
     "body_not_deterministic",
     "browser_unavailable",
     "busy",
@@ -60,6 +62,8 @@ ErrorCode = Literal[
     "not_found",
     "not_ready",
     "outcome_unknown",
+    "outcome_unrouted",
+    "project_invalid",
     "prompt_exists",
     "prompt_not_found",
     "prompt_variable_missing",
@@ -67,6 +71,7 @@ ErrorCode = Literal[
     "rate_limited",
     "request_invalid",
     "request_too_large",
+    "revision_conflict",
     "run_blocked",
     "run_cancelled",
     "run_failed",
@@ -86,11 +91,16 @@ ErrorCode = Literal[
     "session_exists",
     "session_not_found",
     "signature_invalid",
+    "state_invalid",
+    "step_execution_failed",
+    "step_interrupted",
     "step_limit_exceeded",
     "step_not_found",
     "storage_key_invalid",
     "storage_not_found",
     "storage_unavailable",
+    "task_claimed",
+    "task_not_found",
     "time_limit_exceeded",
     "token_limit_exceeded",
     "turn_limit_exceeded",
@@ -123,6 +133,12 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "backlog_full": Meaning(429, "Too many runs are queued. Try again later.", True),
     "backup_failed": Meaning(500, "A backup could not be made or restored."),
     "binding_invalid": Meaning(500, "A binding is undeclared, missing, or of another kind."),
+    "blueprint_loop_limit": Meaning(
+        500, "The run has taken as many steps as its blueprint allows."
+    ),
+    "blueprint_protocol_unsupported": Meaning(
+        500, "An installed blueprint was built for another protocol version."
+    ),
     "body_not_deterministic": Meaning(500, "A body did something that only a step may do."),
     "browser_unavailable": Meaning(
         503, "Chromium is missing, cannot be started, or has no room for another page."
@@ -205,6 +221,10 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "not_found": Meaning(404, "There is no such route."),
     "not_ready": Meaning(503, "The server is stopping, or its database is away.", True),
     "outcome_unknown": Meaning(500, "A `once` step was cut off, and may have had its effect."),
+    "outcome_unrouted": Meaning(500, "A step or a stage ended with an outcome that has no route."),
+    "project_invalid": Meaning(
+        400, "A path leaves the project, or a file is missing, too large or not text."
+    ),
     "prompt_exists": Meaning(409, "The catalogue already has a prompt with that key."),
     "prompt_not_found": Meaning(404, "The catalogue has no such prompt or version."),
     "prompt_variable_missing": Meaning(400, "A placeholder of the prompt was given no value."),
@@ -216,6 +236,9 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     ),
     "request_invalid": Meaning(400, "The request is malformed. The message names the member."),
     "request_too_large": Meaning(413, "The request's body is over the limit."),
+    "revision_conflict": Meaning(
+        409, "An artifact or a record is not as the commit expects. Nothing was changed."
+    ),
     "run_blocked": Meaning(409, "The code no longer matches the run's journal."),
     "run_cancelled": Meaning(409, "The run was cancelled."),
     "run_failed": Meaning(500, "An exception left the run's body."),
@@ -243,11 +266,20 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
         404, "The agent has no session of that name, or it no such message."
     ),
     "signature_invalid": Meaning(403, "The signed URL was altered, or has expired."),
+    "state_invalid": Meaning(
+        400, "The write does not fit the stage's state, which keeps its value."
+    ),
+    "step_execution_failed": Meaning(
+        500, "There is no fitting access: none, one that has ended, or one with too many rights."
+    ),
+    "step_interrupted": Meaning(500, "A blueprint's code was cut off, and cannot go on."),
     "step_limit_exceeded": Meaning(500, "The run has made too many steps and waits."),
     "step_not_found": Meaning(404, "The run has no step at that position."),
     "storage_key_invalid": Meaning(400, "That cannot be a bucket's name or an object's key."),
     "storage_not_found": Meaning(404, "The bucket has no such object."),
     "storage_unavailable": Meaning(503, "The object store cannot be reached or written.", True),
+    "task_claimed": Meaning(409, "Another client holds the task, or this claim has expired."),
+    "task_not_found": Meaning(404, "The run has no open task."),
     "time_limit_exceeded": Meaning(500, "The run has used up its working time."),
     "token_limit_exceeded": Meaning(500, "The run and its children have used up their tokens."),
     "turn_limit_exceeded": Meaning(500, "The run and its children have used up their model calls."),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Coroutine
 from functools import cached_property, partial
-from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NoReturn, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -15,6 +15,8 @@ Json: TypeAlias = Any
 """What `json.loads` returns."""
 
 T = TypeVar("T")
+
+JsonSchemaMode = Literal["validation", "serialization"]
 
 MAX_VALUE_BYTES = 16 * 2**20
 MAX_DEPTH = 100
@@ -93,9 +95,9 @@ class Codec(Generic[T]):
             "types, a dataclass, a Pydantic model, or TypedDict from typing_extensions."
         )
 
-    def schema(self) -> dict[str, Json]:
+    def schema(self, mode: JsonSchemaMode = "validation") -> dict[str, Json]:
         try:
-            outer = self._adapter.json_schema()
+            outer = self._adapter.json_schema(mode=mode)
         except PydanticUserError:
             raise self._shapeless() from None
         return {**outer["items"], **({"$defs": outer["$defs"]} if "$defs" in outer else {})}

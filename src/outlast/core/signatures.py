@@ -39,6 +39,16 @@ class Signature:
             raise UsageError(f"A type hint of the {self.label} is unknown: {error}.") from None
 
     @cached_property
+    def provided(self) -> dict[str, Callable[[], object]]:
+        """The parameters that no caller gives, because their class has a `__provide__`."""
+        hints = {name: typing.get_origin(hint) or hint for name, hint in self._hints.items()}
+        return {
+            n: p
+            for n, hint in hints.items()
+            if n != "return" and (p := getattr(hint, "__provide__", None))
+        }
+
+    @cached_property
     def output(self) -> Codec[Any]:
         return Codec(self._hints.get("return", Any), f"The result of the {self.label}")
 
@@ -47,7 +57,7 @@ class Signature:
         # Aliases let a parameter have a name that a model's field cannot, such as `schema`.
         fields: dict[str, Any] = {}
         for name, parameter in self._signature.parameters.items():
-            if parameter.kind not in _VARIADIC:
+            if parameter.kind not in _VARIADIC and name not in self.provided:
                 hint = typing.Annotated[self._hints.get(name, Any), Field(alias=name)]  # type: ignore[valid-type]
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"argument_{name}"] = (hint, default)
@@ -100,5 +110,6 @@ class Signature:
             n: arguments[n] for n, p in parameters.items() if p.kind in _VARIADIC and n in arguments
         }
         named = self.decode({n: v for n, v in arguments.items() if n not in rest})
+        named |= {name: provide() for name, provide in self.provided.items()}
         bound = inspect.BoundArguments(self._signature, {**named, **rest})
         return await invoke(self.function, *bound.args, **bound.kwargs)

@@ -86,7 +86,7 @@ class Body:
         self._main: asyncio.Task[Json] | None = None
         self._history: Sequence[Entry] = ()
         self._guards: dict[str, bool] = {}
-        self._raised: dict[int, tuple[BaseException, str]] = {}
+        self._raised: dict[int, tuple[BaseException, tuple[str, ...]]] = {}
         self._counts: Counter[str] = Counter()
         self._calls = 0
         self._abandoned: set[str] = set()
@@ -149,10 +149,10 @@ class Body:
         One that was merely being handled at the time is not to blame: the body may have made up
         for it, and a retry would then do both.
         """
-        blamed, chain = [], [error]
+        blamed, chain = list[str](), [error]
         for cause in chain:
             if raised := self._raised.get(id(cause)):
-                blamed.append(raised[1])
+                blamed += raised[1]
                 continue
             members = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
             chain += [
@@ -191,9 +191,9 @@ class Body:
         self._counts[stream] += 1
         return digest(self.origin.seed, stream, self._counts[stream])
 
-    def blame(self, error: BaseException, call_id: str) -> None:
-        """If this error ends the run, a retry makes that call again."""
-        self._raised[id(error)] = error, call_id
+    def blame(self, error: BaseException, *call_ids: str) -> None:
+        """If this error ends the run, a retry makes those calls again."""
+        self._raised[id(error)] = error, call_ids
 
     def guard(self, patch: str) -> bool:
         """Whether this run takes a patch: it does unless older code has already gone past here."""

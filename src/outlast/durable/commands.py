@@ -47,6 +47,8 @@ class Work(Command):
     retry_any_error: bool = True
     """If false, only an error that says so is retried."""
     timeout: float | None = None
+    is_idle: bool = False
+    """If it only keeps the run on its worker. With nothing else running, the run is `waiting`."""
 
     attempt: int = field(init=False, default=1)
     not_before: datetime | None = field(init=False, default=None)

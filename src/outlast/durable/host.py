@@ -1,5 +1,6 @@
 """What code in a step or a script may ask of the runtime that it runs in."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from outlast.core.errors import UsageError
@@ -30,6 +31,9 @@ class Host(Protocol):
 
     async def hold(self, pause: Pause) -> Wait:
         """Open a wait from inside a step, which stays in memory, and give it once it has closed."""
+
+    def idling(self) -> AbstractContextManager[None]:
+        """Give up the calling step's concurrency slot meanwhile."""
 
     def hook_url(self, token: str, lifetime: float) -> str: ...
 

@@ -79,42 +79,50 @@ async def ask(
 
     Raises TimeoutError when the time runs out.
     """
-    body = require_body("ask")
+    return answers_in(await require_body("ask").issue(asking(questions, title, timeout)))
+
+
+def asking(questions: Sequence[Question], title: str | None, timeout: Duration | None) -> Pause:
     if not 0 < len(questions) <= MAX_QUESTIONS or not all(type(q) is Question for q in questions):
         raise UsageError(f"ask takes a list of 1 to {MAX_QUESTIONS} Question objects.")
     if twice := [id for id, n in Counter(q.id for q in questions).items() if n > 1]:
         raise UsageError(f"Two questions have the id {twice[0]!r}. Give each its own.")
     ids = [question.id for question in questions]
-    closed: Json = await body.issue(
-        Pause(
-            kind="question",
-            name="ask",
-            fingerprint=fingerprint(ids),  # So that the wording can be edited while runs wait.
-            input={"questions": ids},
-            title=str(title or questions[0].question),
-            payload={"questions": [question.model_dump() for question in questions]},
-            timeout=None if timeout is None else seconds(timeout),
-        )
+    return Pause(
+        kind="question",
+        name="ask",
+        fingerprint=fingerprint(ids),  # So that the wording can be edited while runs wait.
+        input={"questions": ids},
+        title=str(title or questions[0].question),
+        payload={"questions": [question.model_dump() for question in questions]},
+        timeout=None if timeout is None else seconds(timeout),
     )
+
+
+def answers_in(closed: Json) -> dict[str, str | None]:
     if closed["status"] == "expired":
-        raise TimeoutError(f"Nobody answered {', '.join(ids)} within {timeout}.")
+        raise TimeoutError("Nobody answered in time.")
     return dict(closed["answer"]["answers"])
 
 
 @must_be_awaited
 async def confirm(text: str, *, timeout: Duration | None = None) -> Confirmation:
     """Wait for a person's yes or no. When the time runs out, that is a no."""
-    body = require_body("confirm")
-    closed: Json = await body.issue(
-        Pause(
-            kind="confirmation",
-            name="confirm",
-            fingerprint=fingerprint(text),  # A yes to one text must never count for another.
-            input={"text": text},
-            title=str(text),
-            timeout=None if timeout is None else seconds(timeout),
-        )
+    return confirmation_in(await require_body("confirm").issue(confirming(text, timeout)))
+
+
+def confirming(text: str, timeout: Duration | None) -> Pause:
+    return Pause(
+        kind="confirmation",
+        name="confirm",
+        fingerprint=fingerprint(text),  # A yes to one text must never count for another.
+        input={"text": text},
+        title=str(text),
+        timeout=None if timeout is None else seconds(timeout),
     )
+
+
+def confirmation_in(closed: Json) -> Confirmation:
     if closed["status"] == "expired":
         return Confirmation(confirmed=False, timed_out=True)
     return Confirmation(**closed["answer"])

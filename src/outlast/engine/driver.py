@@ -7,6 +7,7 @@ nothing that the world sees is ever ahead of the journal.
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from outlast.core.events import Notice, RunEnded, StepEnded
@@ -42,7 +43,7 @@ class Driver:
         self._crashes = claim.crashes
         self._pauses = Pauses(claim.run_id)
         self._stirred = asyncio.Event()
-        self._has_news = self._draining = False
+        self._has_news = self._draining = self._was_idle = False
         self._body: Body
         self._attempts: Attempts
         self._journal: list[Entry] = []
@@ -104,6 +105,7 @@ class Driver:
                 return
             self._withdraw(progress, now)
             ready = self._begin(progress, now)
+            self._show_idleness(progress, ready, news)
             self._conclude(progress, None if ready else self._rest(now))
             if not await self._commit(progress):
                 return
@@ -189,6 +191,19 @@ class Driver:
                     progress.entries.append(Started(at=now, call=command.call))
         return ready
 
+    def _is_idle(self, ready: Sequence[Work] = ()) -> bool:
+        ids = [*self._attempts.running, *(work.id for work in ready)]
+        return bool(ids) and all(
+            getattr(self._body.pending.get(id), "is_idle", False) for id in ids
+        )
+
+    def _show_idleness(self, progress: Progress, ready: list[Work], news: News | None) -> None:
+        """Again after any news, which has made a waiting run a queued one."""
+        is_idle = self._is_idle(ready)
+        if is_idle != self._was_idle or (is_idle and news):
+            progress.facts["status"] = "waiting" if is_idle else "running"
+        self._was_idle = is_idle
+
     async def _unless_cancelled(self, ready: list[Work]) -> list[Work]:
         """News from another process is slow, and no `once` step may begin after a cancel."""
         at_stake = any(work.started for work in ready) and not self._body.cancelled
@@ -209,7 +224,7 @@ class Driver:
                 return Rest("cancelled")
             return Rest("failed", error=body.failure(body.error))
         if self._attempts.running:
-            return None
+            return Rest("queued", wake_at=now) if self._draining and self._is_idle() else None
         deadline = self._deadline(now)
         if deadline is None or deadline > now + timedelta(seconds=self._site.options.linger):
             return Rest("waiting", wake_at=deadline)

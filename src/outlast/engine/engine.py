@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from urllib.parse import quote
 
@@ -70,6 +71,7 @@ class Engine:
         id: str | None,
         as_root: bool = False,
         in_session: bool = False,
+        key_id: str | None = None,
     ) -> Run:
         program, step = self.find(kind, name), current_step()
         stored = program.validate(input)
@@ -86,6 +88,7 @@ class Engine:
                 input=stored,
                 request=asked,
                 parent_id=parent_id,
+                key_id=key_id,
                 session_id=step.origin.session_id if step and in_session else None,
                 lane=None if parent_id else lane_for(name, program.concurrency, None),
             )
@@ -131,6 +134,9 @@ class Engine:
         wait = await self._database.read(waits.get, wait.id)
         step.emit(WaitClosed(wait=wait))
         return wait
+
+    def idling(self) -> AbstractContextManager[None]:
+        return self.site.hold(require_step().origin.run_id)
 
     def hook_url(self, token: str, lifetime: float) -> str:
         path = f"/api/hooks/{quote(token, safe='')}/resume"

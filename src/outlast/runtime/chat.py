@@ -42,6 +42,8 @@ class ChatRequest:
     has_ids: bool = False
     """Whether the client keeps every message, with its id. It may then bring nothing new."""
     is_resume: bool = False
+    may_answer: bool = True
+    """Whether its message may be taken as the answer to a question."""
 
     @property
     def digest(self) -> str:
@@ -139,7 +141,8 @@ class _Admission:
         run = runs.get(tx, holder) if holder else before and reconcile.named(tx, before)
         if not isinstance(run, Run) or not sent:
             return None
-        is_meant = not sent[-1].is_structured and answers.is_meant_for(tx, run, sent)
+        may_answer = self._request.may_answer and not sent[-1].is_structured
+        is_meant = may_answer and answers.is_meant_for(tx, run, sent)
         if is_meant and (wait := answers.answer(tx, run, sent[-1], self._token, now)):
             return _following(tx, wait)
         if not sent[-1].is_structured:  # That comes from a system, and queues.

@@ -13,9 +13,8 @@ from outlast.core.runs import RunKind
 from outlast.durable.divergence import Diverged
 from outlast.durable.replay import replay
 from outlast.engine import logs
-from outlast.runtime import releases
+from outlast.runtime import loading, releases
 from outlast.runtime.programs import programs_of
-from outlast.runtime.workspace import Workspace
 from outlast.services.environment import Environment
 from outlast.services.prompts import emptied, takes_file
 from outlast.services.providers import Bindings
@@ -43,7 +42,7 @@ class Rehearsal:
     def __init__(self, root: Path) -> None:
         logs.install()
         self._environment = Environment.of(root)
-        self._workspace = Workspace.load(root)
+        self._workspace = loading.load(root)
         self._database = Database(self._environment.database)
         self._bindings = Bindings(root)
         self._programs = programs_of(

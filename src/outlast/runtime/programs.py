@@ -3,9 +3,12 @@
 from collections.abc import Callable
 
 from outlast.agents.assignment import Equipment
+from outlast.agents.limits import Limits
 from outlast.agents.models import Model
 from outlast.agents.program import AgentProgram
 from outlast.agents.toolsets.mcp_pool import McpPool
+from outlast.blueprints.interpreter import BlueprintProgram
+from outlast.blueprints.topology import Blueprint
 from outlast.core.clock import Clock
 from outlast.core.runs import RunKind
 from outlast.durable.body import Program
@@ -20,7 +23,16 @@ def programs_of(
     clock: Clock,
     mcp: McpPool,
 ) -> dict[tuple[RunKind, str], Program]:
-    equipment = Equipment(workspace.agents, models, database, clock, mcp, workspace.digests)
-    agents = [AgentProgram(agent, equipment) for agent in workspace.agents.values()]
-    programs: list[Program] = [*workspace.workflows.values(), *agents]
+    flows = workspace.workflows.values()
+    limits: dict[tuple[RunKind, str], Limits] = {
+        ("agent", a.name): a.limits for a in workspace.agents.values()
+    }
+    limits |= {
+        ("workflow", flow.name): flow.limits for flow in flows if isinstance(flow, Blueprint)
+    }
+    equipment = Equipment(workspace.agents, models, database, clock, mcp, workspace.digests, limits)
+    programs: list[Program] = [
+        *(BlueprintProgram(f, equipment) if isinstance(f, Blueprint) else f for f in flows),
+        *(AgentProgram(agent, equipment) for agent in workspace.agents.values()),
+    ]
     return {(program.kind, program.name): program for program in programs}

@@ -12,6 +12,8 @@ from outlast.agents.manual import ManualModel
 from outlast.agents.models import Model
 from outlast.agents.provider import ProviderModel
 from outlast.agents.toolsets.mcp_pool import McpPool
+from outlast.blueprints import calls
+from outlast.blueprints.storage import StorageReader
 from outlast.connect.installing import Connections
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError, UsageError
@@ -24,7 +26,7 @@ from outlast.durable.workflows import Workflow
 from outlast.engine.engine import Engine
 from outlast.engine.scheduling import Schedules, declare
 from outlast.engine.site import Options, Site
-from outlast.runtime import releases
+from outlast.runtime import loading, releases
 from outlast.runtime.chat import Chat, ChatRequest
 from outlast.runtime.door import Door
 from outlast.runtime.insight import Insight
@@ -33,6 +35,7 @@ from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.runs import Runs
 from outlast.runtime.sessions import Sessions
+from outlast.runtime.tasks import Tasks
 from outlast.runtime.waits import Waits
 from outlast.runtime.workspace import Workspace
 from outlast.services.client import Client, Source, platforms
@@ -70,6 +73,7 @@ class Runtime:
     chat: Chat
     """For the wires. Neither this nor any below it is part of the public API."""
     door: Door
+    tasks: Tasks
     insight: Insight
     workspace: Workspace
     platform: Platform
@@ -92,7 +96,7 @@ class Runtime:
     async def __aenter__(self) -> Self:
         if self._exits:
             raise UsageError("This runtime has been opened before. Make another.")
-        self.workspace = Workspace.load(self.directory)
+        self.workspace = loading.load(self.directory)
         settings = Environment.of(self.directory, **self._env)
         self.workspace.require(settings)
         async with contextlib.AsyncExitStack() as exits:
@@ -110,6 +114,7 @@ class Runtime:
             await self._connect(site, exits)
             await self._deploy()
             exits.push_async_callback(self._mcp.close)
+            exits.push_async_callback(calls.abandon_all, engine)
             if self._has_worker:
                 exits.push_async_callback(engine.worker.stop)
                 await engine.worker.start()
@@ -124,7 +129,7 @@ class Runtime:
         self.waits, self.schedules = Waits(engine), Schedules(engine)
         self.insight = Insight(engine, lambda: self.workspace.internal)
         self.sessions, self.chat = Sessions(platform, self.client), Chat(engine)
-        self.connections = Connections(platform.broker)
+        self.connections, self.tasks = Connections(platform.broker), Tasks(engine)
         self.keys, self.door = Keys(platform.store), Door(platform)
 
     async def _connect(self, site: Site, exits: contextlib.AsyncExitStack) -> None:
@@ -201,6 +206,10 @@ class Runtime:
         """From a binding's name to its model. This is no part of the public API."""
         return self._model
 
+    def storage_of(self, blueprint: str) -> StorageReader:
+        """A blueprint's artifacts and records."""
+        return StorageReader(self.platform.store, blueprint, None, lambda: None)
+
     def has_agent(self, name: str) -> bool:
         return name in self.workspace.agents
 
@@ -210,7 +219,7 @@ class Runtime:
     async def reload(self) -> None:
         """Load the workspace again. If it is broken, this raises and the old code goes on."""
         settings = Environment.of(self.directory, **self._env)
-        (loaded := Workspace.load(self.directory, fresh=True)).require(settings)
+        (loaded := loading.load(self.directory, fresh=True)).require(settings)
         self.workspace = loaded
         self.platform.reconfigure(settings, self.workspace.project)
         await self._deploy()

@@ -19,14 +19,14 @@ from outlast.server.guards import is_signed, request_line, route
 _OPEN = re.compile(r"(GET|HEAD) /(health|ready|api/contract|static/[^/]+)|(GET|POST) /sign-in")
 _FOR_CHAT = re.compile(
     r"""(GET|POST)\ /(openai|anthropic|agui)/v1/.+
-    | POST\ /api/agents/[^/]+/runs
+    | POST\ /api/agents/[^/]+/runs | (GET|POST|DELETE)\ /mcp
     | GET\ /api/runs(/[^/]+(/events)?)? | POST\ /api/runs/[^/]+/cancel
     | GET\ /api/waits(/[^/]+)? | POST\ /api/waits/[^/]+/answer
     | (GET|POST|DELETE)\ /api/sessions(/.+)?""",
     re.VERBOSE,
 )
 """Each of these routes keeps a chat key to what is its own."""
-_FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*")
+_FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*|/mcp")
 
 
 class Access:

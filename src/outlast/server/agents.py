@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime
 
 from outlast.core.facts import Fact
 from outlast.core.messages import Input
@@ -23,7 +23,7 @@ class NewMessage(Strict):
     message: str | Input
 
 
-class TallyQuery(BaseModel):
+class TallyQuery(Strict):
     by: str | None = None
     sum: str | None = None
     interval: Interval | None = None

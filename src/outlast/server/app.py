@@ -5,12 +5,13 @@ from importlib.metadata import version
 from fastapi import FastAPI, Response
 
 from outlast import studio
-from outlast.protocols import agui, anthropic, openai, systemone
+from outlast.protocols import agui, anthropic, mcp, openai, systemone
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
 from outlast.server import (
     agents,
+    blueprints,
     config,
     connections,
     errors,
@@ -66,6 +67,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
     for part in (
         runs,
         agents,
+        blueprints,
         waits,
         sessions,
         schedules,
@@ -79,7 +81,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         oversight,
     ):
         app.include_router(part.router(runtime))
-    for wire in (openai, anthropic, agui, systemone):
+    for wire in (openai, anthropic, agui, systemone, mcp):
         app.include_router(wire.router(runtime))
     studio.install(app)
     errors.install(app)

@@ -54,6 +54,8 @@ class Analytics(Member):
         agent: str | None = None,
     ) -> list[Tally]:
         """How many events of a name there were, and a field's sum, by time and by a field."""
+        if any(moment and moment.tzinfo is None for moment in (since, until)):
+            raise OutlastError("request_invalid", "since and until need a time zone.")
         if interval not in (None, "hour", "day", "week"):
             raise OutlastError("request_invalid", "interval must be hour, day or week.")
         return await self._store.read(

@@ -101,6 +101,7 @@ class Environment(BaseSettings):
     max_depth: int = Field(MAX_DEPTH, alias="OUTLAST_MAX_DEPTH", gt=0, le=MAX_DEPTH)
     max_messages: int = Field(10_000, alias="OUTLAST_MAX_MESSAGES", gt=0)
     rate_limit: int = Field(6_000, alias="OUTLAST_RATE_LIMIT", gt=0)
+    park_after: Seconds = Field(600, alias="OUTLAST_PARK_AFTER")
     chromium: str | None = Field(None, alias="OUTLAST_CHROMIUM")
     browser_cdp_url: SecretStr | None = Field(None, alias="OUTLAST_BROWSER_CDP_URL")
     browser_proxy_host: str = Field("127.0.0.1", alias="OUTLAST_BROWSER_PROXY_HOST")

@@ -45,6 +45,13 @@ class PoolBinding(_Table):
     file_size: ByteSize = Field(default=ByteSize(2**30), gt=0)
 
 
+class BlueprintEntry(_Table):
+    installed: StrictBool = False
+    """Whether to take it from an installed package."""
+    project: str | None = None
+    """The folder that its steps may work in, from the workspace's."""
+
+
 class WorkflowEntry(_Table):
     name: str
     module: str | None = None
@@ -71,6 +78,7 @@ class Project(_Table):
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     sandboxes: dict[str, PoolBinding] = {}
+    blueprints: dict[str, BlueprintEntry] = {}
     workflows: list[WorkflowEntry] | None = None
     agents: list[AgentEntry] | None = None
 

@@ -1,6 +1,6 @@
 """Authors' own events, and counts and sums over them."""
 
-import math
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ MAX_GROUP = 200
 
 Interval = Literal["hour", "day", "week"]
 _MICROS = {"hour": 3_600 * 10**6, "day": 86_400 * 10**6, "week": 7 * 86_400 * 10**6}
+_DECIMAL = re.compile(r"-?\d{1,30}(\.\d{1,30})?(E[-+]\d\d?)?", re.ASCII)
 _MONDAY = datetime(1969, 12, 29, tzinfo=UTC)
 
 
@@ -45,8 +46,9 @@ def record(tx: Tx, id: str, name: str, fields: dict[str, Json], **origin: object
 
 
 def _measure(value: str | float) -> dict[str, Json]:
-    is_amount = not isinstance(value, str) and abs(value) < 1e100 and math.isfinite(value)
+    """A Decimal has become a text by now, and is the likeliest thing to be summed."""
     text = value if isinstance(value, str) else dumps(value)
+    is_amount = _DECIMAL.fullmatch(text) if isinstance(value, str) else abs(value) < 1e100
     return {"text": text[:MAX_GROUP], "amount": float(value) if is_amount else None}
 
 
@@ -71,6 +73,14 @@ def tally(
     by: str | None,
     sum: str | None,
 ) -> list[Tally]:
+    for field in filter(None, (by, sum)):
+        having = sa.select(measures.c.event).join(analytics).where(analytics.c.name == name)
+        if tx.scalar(having.limit(1)) and not tx.scalar(
+            having.where(measures.c.field == field).limit(1)
+        ):
+            raise OutlastError(
+                "request_invalid", f"No event {name} has a value for {field!r:.100}."
+            )
     group, summed = measures.alias(), measures.alias()
     source = analytics.outerjoin(
         group, (group.c.event == analytics.c.number) & (group.c.field == by)

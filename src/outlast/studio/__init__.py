@@ -9,6 +9,7 @@ from outlast.runtime.runtime import Runtime as Runtime
 from outlast.studio import (
     agents,
     analytics,
+    blueprints,
     config,
     connections,
     documents,
@@ -35,6 +36,7 @@ _SECTIONS = (
     starting,
     agents,
     analytics,
+    blueprints,
     prompts,
     config,
     secrets,

@@ -8,12 +8,14 @@ from typing import Annotated, Literal, get_args
 from fastapi import Query, Response
 from pydantic import BaseModel
 
+from outlast.blueprints.visits import PLACE
 from outlast.core.errors import OutlastError
 from outlast.core.events import Notice
 from outlast.core.ids import wait_id
 from outlast.core.runs import FOR_PEOPLE, Run, RunStatus, Wait
 from outlast.core.timeline import StepRow
 from outlast.studio import waterfall
+from outlast.studio.blueprints import drawings
 from outlast.studio.inbox import cards
 from outlast.studio.transcript import transcript
 from outlast.studio.visits import Visit, Visiting, section
@@ -95,7 +97,11 @@ async def _run_page(visit: Visit, run_id: str, page: int, position: int | None) 
         step_wait=step and await _wait_of(visit, run, step),
         can_fork=position is not None and position <= journalled,
         logs=logs[-MAX_LOGS:],
-        entries=transcript(await runtime.insight.messages(run)) if run.kind == "agent" else [],
+        entries=transcript(await runtime.insight.messages(run)),
+        drawings=drawings(visit, run.name) if run.kind == "workflow" else [],
+        place=next(
+            (e.value for e in events[::-1] if e.type == "state_changed" and e.key == PLACE), None
+        ),
         seq=events[-1].seq if events else 0,
     )
 

@@ -55,13 +55,15 @@ async def put(
     said = {"text": input} if isinstance(input, str) else {"payload": _INPUT.encode(input)}
     message = Input(kind=checked_name("a follow-up", name), **said).message
     target, interval = agent or origin.name, None if every is None else seconds(every)
+    # Without a session, this is how the later run finds the facts and the follow-ups.
+    home = assignment.setup.home if target == origin.name and not origin.session_id else None
 
     def write(tx: Tx) -> Scheduled:
         key_id = spending.lineage(tx, origin.run_id)[-1].key_id
         sent = FollowUp(
             name=name, agent=target, session_id=origin.session_id, key_id=key_id, every=interval
         )
-        stored = AgentInput(messages=[message]).model_dump(exclude_defaults=True)
+        stored = AgentInput(messages=[message], home=home).model_dump(exclude_defaults=True)
         unused: Json = {"workflow": "", "cron": "", "timezone": "UTC", "declared": False}
         schedule = Schedule(
             name=prefix + name, follow_up=sent, input=stored, next_at=when, **unused

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import re
 import typing
 from typing import Any, Literal, TypeVar, overload
 
@@ -54,6 +55,8 @@ class Ledger:
             return await journalled(
                 name, None, functools.partial(self._fold, view, hint), hint, "read"
             )
+        if not re.fullmatch(r"\d{1,9}:\w*", cursor or "0:"):
+            raise UsageError("cursor must be the next_cursor of a page.")
         if view != "history" or not 1 <= limit <= MAX_PAGE:
             raise UsageError(f'view takes a View, or "history" with a limit of 1 to {MAX_PAGE}.')
         read = functools.partial(
@@ -124,7 +127,14 @@ def _state_type(view: View[Any]) -> Any:
 
 def _code_of(function: Any) -> object:
     """So that a cache is dropped with the code that made it, also outside the agent's folder."""
+    if isinstance(function, functools.partial):
+        return _code_of(function.func), _constants([*function.args, *function.keywords.values()])
     try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
+        closed = [cell.cell_contents for cell in function.__closure__ or ()]
+        return inspect.getsource(function), _constants([*closed, *(function.__defaults__ or ())])
+    except (OSError, TypeError, AttributeError, ValueError):
         return getattr(function, "__qualname__", "")
+
+
+def _constants(values: list[object]) -> list[object]:
+    return [value for value in values if isinstance(value, str | int | float | tuple)]

@@ -1,7 +1,6 @@
 """`ctx.spawn`: a function of the workspace, as a child run of the same agent and session."""
 
 import asyncio
-import contextlib
 import functools
 import importlib
 import inspect
@@ -33,10 +32,18 @@ class Subtask(Generic[T]):
         self._outcome = asyncio.ensure_future(self._follow(retries))
 
     def __await__(self) -> Generator[Any, None, T]:
-        return self._outcome.__await__()
+        return self._result().__await__()
 
     async def cancel(self) -> None:
-        await (await self._started).cancel()
+        await (await asyncio.shield(self._started)).cancel()
+
+    async def _result(self) -> T:
+        """Giving up on it, as a timeout does, cancels the child."""
+        try:
+            return await asyncio.shield(self._outcome)
+        except asyncio.CancelledError:
+            self._cancelling = asyncio.ensure_future(self.cancel())
+            raise
 
     async def _start(self, given: AgentInput) -> RunHandle[T]:
         async def start() -> str:
@@ -74,12 +81,9 @@ async def _retry(run_id: str) -> None:
 async def see_out(subtasks: list[Subtask[Any]]) -> None:
     """The session stays this run's until its subtasks have ended, also those nobody awaited."""
     for subtask in subtasks:
-        if subtask._outcome.cancelled():
-            await subtask.cancel()
-        elif not subtask._outcome.done():
+        if not subtask._outcome.done():
             await asyncio.wait([subtask._outcome])
-        with contextlib.suppress(asyncio.CancelledError):
-            subtask._outcome.exception()
+        subtask._outcome.exception()
 
 
 def input_for(

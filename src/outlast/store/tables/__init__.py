@@ -10,7 +10,15 @@ from outlast.store.tables.data_plane import (
     sign_ins,
     versions,
 )
-from outlast.store.tables.handlers import analytics, facts, measures, releases, views
+from outlast.store.tables.handlers import (
+    analytics,
+    artifacts,
+    facts,
+    measures,
+    records,
+    releases,
+    views,
+)
 from outlast.store.tables.retrieval import (
     SPAN,
     chunks,
@@ -39,6 +47,7 @@ from outlast.store.tables.running import (
 __all__ = [
     "SPAN",
     "analytics",
+    "artifacts",
     "audit",
     "chunks",
     "collections",
@@ -56,6 +65,7 @@ __all__ = [
     "messages",
     "metadata",
     "objects",
+    "records",
     "releases",
     "runs",
     "sandboxes",

@@ -1,0 +1,192 @@
+"""What a step's code and an agent's tools are handed. It is valid only during their call."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
+
+from pydantic import BaseModel
+
+from outlast.core.codec import Codec, Json, Record, dumps, loads
+from outlast.core.durations import Duration, seconds
+from outlast.core.errors import OutlastError
+from outlast.core.secrets import refuse_revealed
+from outlast.durable import questions
+from outlast.durable.commands import Pause
+from outlast.durable.questions import Confirmation, Question
+
+if TYPE_CHECKING:
+    from outlast.blueprints.storage import Storage, StorageReader
+    from outlast.services.folders import ProjectFolder
+
+S = TypeVar("S", bound=BaseModel)
+
+MAX_STATE_BYTES = 2**20
+
+current: ContextVar[object] = ContextVar("outlast_access", default=None)
+
+
+class Signal:
+    """It is set when the call is given up, which also cancels its task. A thread has to look."""
+
+    def __init__(self) -> None:
+        self._event, self._has_ended = asyncio.Event(), False
+
+    @property
+    def cancelled(self) -> bool:
+        return self._event.is_set()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+    def _end(self, *, is_cancelled: bool) -> None:
+        self._has_ended = True
+        if is_cancelled:
+            self._event.set()
+
+    def _guard(self) -> None:
+        if self._has_ended:
+            raise _failed("the call that it was given to has ended")
+
+
+class State(Generic[S]):
+    def __init__(self, model: type[S], stored: Json, guard: Callable[[], None]) -> None:
+        self._codec, self._stored, self._guard = Codec[S](model, "The state"), stored, guard
+
+    @property
+    def value(self) -> S:
+        """A copy: changing it changes nothing."""
+        if not self.exists:
+            raise OutlastError("state_invalid", "The stage has no state. Create one first.")
+        return self._codec.decode(loads(dumps(self._stored)))
+
+    @property
+    def exists(self) -> bool:
+        self._guard()
+        return self._stored is not None
+
+    def create(self, value: S) -> None:
+        if self.exists:
+            raise OutlastError("state_invalid", "The stage has a state already. Update that.")
+        self._write(value)
+
+    def update(self, value: S) -> None:
+        """Replace the whole value."""
+        if not self.exists:
+            raise OutlastError("state_invalid", "The stage has no state. Create one first.")
+        self._write(value)
+
+    def clear(self) -> None:
+        self._guard()
+        self._stored = None
+
+    def _write(self, value: object) -> None:
+        """An instance is validated anew, because `model_copy` and assignment check nothing."""
+        try:
+            plain = (
+                value.model_dump(warnings=False, round_trip=True)
+                if isinstance(value, BaseModel)
+                else value
+            )
+            encoded = self._codec.encode(plain)
+        except OutlastError as error:
+            raise OutlastError("state_invalid", error.message, faults=error.faults) from None
+        if len(dumps(encoded)) > MAX_STATE_BYTES:
+            raise OutlastError("state_invalid", "A stage's state may have 1 MiB at most.")
+        refuse_revealed(encoded, "The state")
+        self._stored = encoded
+
+
+class Request(Record):
+    """What code asks of a person. This is a stored format."""
+
+    kind: Literal["question", "confirmation"]
+    text: str | None
+    """A confirmation's, or the questions' title."""
+    questions: list[Question] = []
+    timeout: float | None = None
+
+    def pause(self) -> Pause:
+        if self.kind == "question":
+            return questions.asking(self.questions, self.text, self.timeout)
+        return questions.confirming(self.text or "", self.timeout)
+
+
+@dataclass(frozen=True)
+class SavedWait:
+    """What `recover` goes on from."""
+
+    id: str
+    kind: Literal["question", "confirmation"]
+    request: Request
+    answer: Any
+    """What `ask` or `confirm` would have given, and None for questions that timed out."""
+
+
+class Interaction:
+    def __init__(self, wait: Callable[[Request], Awaitable[Json]]) -> None:
+        self._wait = wait
+
+    async def ask(
+        self,
+        asked: Sequence[Question],
+        /,
+        *,
+        title: str | None = None,
+        timeout: Duration | None = None,
+    ) -> dict[str, str | None]:
+        """A person's answers, by question id. Raises TimeoutError."""
+        limit = questions.asking(asked, title, timeout).timeout
+        request = Request(kind="question", text=title, questions=[*asked], timeout=limit)
+        return questions.answers_in(await self._wait(request))
+
+    async def confirm(self, text: str, *, timeout: Duration | None = None) -> Confirmation:
+        limit = None if timeout is None else seconds(timeout)
+        return questions.confirmation_in(
+            await self._wait(Request(kind="confirmation", text=text, timeout=limit))
+        )
+
+
+@dataclass(frozen=True)
+class ToolAccess(Generic[S]):
+    """A tool gets this for a parameter of this type, which the model does not see."""
+
+    state: State[S]
+    storage: "StorageReader"
+    signal: Signal
+    project: "ProjectFolder | None"
+    """None unless the workspace grants a root."""
+
+    @staticmethod
+    def __provide__() -> object:
+        return agent_access()
+
+
+@dataclass(frozen=True)
+class Access(Generic[S]):
+    state: State[S]
+    storage: "Storage"
+    interaction: Interaction
+    signal: Signal
+    project: "ProjectFolder | None"
+
+    @staticmethod
+    def __provide__() -> NoReturn:
+        raise _failed("only a step's code is given Access")
+
+
+def agent_access() -> ToolAccess[Any]:
+    """The access of the agent step's tool call that is under way, for an adapter."""
+    if (bound := current.get()) is None:
+        raise _failed("it is missing, because no agent step of a blueprint is calling a tool here")
+    if hasattr(bound, "interaction") or hasattr(getattr(bound, "storage", None), "commit"):
+        raise _failed("it is over-privileged: it could commit or ask, and a tool may do neither")
+    if not isinstance(bound, ToolAccess) or None in (bound.state, bound.storage, bound.signal):
+        raise _failed("it is incomplete: it needs a state, a storage and a signal")
+    bound.signal._guard()
+    return bound
+
+
+def _failed(cause: str) -> OutlastError:
+    return OutlastError("step_execution_failed", f"The access cannot be used: {cause}.")

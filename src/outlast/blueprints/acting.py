@@ -1,0 +1,104 @@
+"""An agent step, as the body runs it: on the default loop, with tools that share the state."""
+
+import asyncio
+import functools
+from dataclasses import dataclass
+
+from outlast.agents.agent import Agent
+from outlast.agents.assignment import Assignment, Equipment
+from outlast.agents.context import Context
+from outlast.agents.conversation import Conversation
+from outlast.agents.loop import VERSION, default_loop
+from outlast.agents.records import AgentInput, Home, Setup, ToolSpec, Way
+from outlast.agents.tools import AnyTool
+from outlast.agents.transcript import as_json
+from outlast.blueprints import access
+from outlast.blueprints.topology import AgentStep
+from outlast.blueprints.visits import Visit
+from outlast.core import areas
+from outlast.core.codec import Json
+from outlast.core.messages import Message
+from outlast.durable.body import Body
+from outlast.durable.commands import Work
+
+
+@dataclass(eq=False)
+class StageTool(AnyTool):
+    """An author's tool, as a step whose result has the state. A step's calls take turns."""
+
+    tool: AnyTool
+    body: Body
+    visit: Visit
+    turn: asyncio.Lock
+    way: Way = "body"
+
+    def __post_init__(self) -> None:
+        self.name = self.tool.name
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self.tool.spec
+
+    def check(self, arguments: Json) -> Json:
+        return self.tool.check(arguments)
+
+    async def perform(self, arguments: Json) -> Json:
+        async with self.turn:
+            tool, call = self.tool, functools.partial(self._call, arguments, self.visit.state)
+            work = Work(
+                kind="tool", name=tool.name, input=arguments, perform=call, effect=tool.effect
+            )
+            work.retries, work.timeout, work.retry_any_error = tool.retries, tool.timeout, False
+            done = await self.body.issue(work)
+            self.visit.keep(done.get("state", self.visit.state))
+        return done["result"]
+
+    async def _call(self, arguments: Json, state: Json) -> Json:
+        access.current.set(given := self.visit.access(state))
+        is_cancelled = False
+        try:
+            result = await (await self.tool.described()).perform(arguments)
+        except asyncio.CancelledError:
+            is_cancelled = True
+            raise
+        finally:
+            given.signal._end(is_cancelled=is_cancelled)
+        changed = {} if given.state._stored == state else {"state": given.state._stored}
+        return {"result": result, **changed}
+
+
+def tools_for(body: Body, step: AgentStep, visit: Visit) -> list[StageTool]:
+    turn = asyncio.Lock()
+    return [StageTool(tool, body, visit, turn) for tool in step.all_tools]
+
+
+async def act(
+    body: Body, step: AgentStep, visit: Visit, equipment: Equipment, talk: Conversation
+) -> Json:
+    """Its checked output. Each visit begins a conversation of its own."""
+    tools, area = tools_for(body, step, visit), areas.of_run(body.origin.run_id)
+    agent = Agent(
+        name=step.name,
+        model=step.model,
+        tools=tools,
+        output=step.output,
+        files=False,
+        planning=False,
+    )
+    task = Message(
+        role="user", content=f"{visit.intent}\n\n<state>\n{as_json(visit.state)}\n</state>"
+    )
+    given = AgentInput(messages=[task], system=step.instructions)
+    home = Home(files=area, state=area)
+    setup = Setup(
+        loop_version=VERSION,
+        after=None,
+        home=home,
+        prompt_key="",
+        prompt_version=None,
+        spill_over=None,
+    )
+    talk.tip = None
+    return await default_loop(
+        talk.add(task), Context(body, Assignment(agent, equipment, given, setup), talk)
+    )

@@ -1,0 +1,142 @@
+"""A code step, as the body runs it.
+
+Each stretch of the code is a step, whose result has the state. Between two, the body is in an
+ordinary wait, while an idle step keeps the run on the worker that has the call in memory.
+"""
+
+import asyncio
+import functools
+import math
+from dataclasses import dataclass, field
+
+from outlast.blueprints import calls
+from outlast.blueprints.access import Request, SavedWait
+from outlast.blueprints.calls import Answered, Call, Stretch
+from outlast.blueprints.topology import CodeStep
+from outlast.blueprints.visits import Visit
+from outlast.core.codec import Json
+from outlast.core.errors import OutcomeUnknown, OutlastError
+from outlast.core.ids import wait_id
+from outlast.durable import questions
+from outlast.durable.body import Body
+from outlast.durable.commands import Work
+from outlast.durable.scope import require_step
+from outlast.services.client import platforms
+
+
+@dataclass
+class Coding:
+    body: Body
+    step: CodeStep
+    visit: Visit
+    _answered: Answered = field(default_factory=list)
+    _saved: SavedWait | None = None
+    _made: list[str] = field(default_factory=list)
+    """The ids of its steps."""
+
+    async def run(self) -> str:
+        entered_with = self.visit.state
+        try:
+            while True:
+                stretch = await self._stretch(entered_with)
+                self.visit.keep(stretch.state)
+                if stretch.request is None:
+                    return stretch.outcome or ""
+                await self._wait(stretch.request)
+        except asyncio.CancelledError:
+            await self.body.issue(Work(name="stop", perform=self._stop, effect="read"))
+            raise
+        except Exception as error:
+            was_cut_off = isinstance(error, OutcomeUnknown) and self.visit.name in error.message
+            failure = self._interrupted() if was_cut_off else error
+            # Without `recover` the code can only begin again. The answers that it got are kept.
+            self.body.blame(failure, *(self._made[-1:] if self.step.recover else self._made))
+            raise failure from None
+
+    async def _stretch(self, entered_with: Json) -> Stretch:
+        perform = functools.partial(
+            self._go_on, entered_with, self.visit.state, self._saved, [*self._answered]
+        )
+        work = Work(name=self.visit.name, perform=perform, decode=Stretch.model_validate)
+        work.effect, work.retry_any_error = self.step.effect, False
+        result: Stretch = await self._issue(work)
+        return result
+
+    async def _wait(self, request: Request) -> None:
+        answer = self.body.issue(pause := request.pause())
+        holding = self._issue(Work(name="hold", perform=self._hold, effect="read", is_idle=True))
+        try:
+            await asyncio.wait([answer, holding], return_when=asyncio.FIRST_COMPLETED)
+            if not answer.done():
+                holding.result()
+            closed = await answer
+        finally:
+            holding.cancel()
+            answer.cancel()
+        self._answered.append((request, closed))
+        self._saved = SavedWait(
+            wait_id(self.body.origin.run_id, pause.id),
+            request.kind,
+            request,
+            _read(request, closed),
+        )
+
+    def _issue(self, work: Work) -> "asyncio.Future[Json]":
+        future = self.body.issue(work)
+        self._made += [] if future.cancelled() else [work.id]
+        return future
+
+    # The rest runs in steps.
+
+    async def _go_on(
+        self, entered_with: Json, state: Json, saved: SavedWait | None, answered: Answered
+    ) -> Json:
+        step, visit, recover = self.step, self.visit, self.step.recover
+        if saved and (call := calls.found(visit)):
+            return (await call.go_on(answered[-1][1])).model_dump(exclude_defaults=True)
+        if saved and recover:
+            call = Call(functools.partial(recover, saved), visit, state, [], saved.id)
+        elif not saved or step.effect == "idempotent":
+            call = Call(
+                functools.partial(step.code, visit.intent), visit, entered_with, [*answered], None
+            )
+        else:
+            raise self._interrupted()
+        return (await call.go_on()).model_dump(exclude_defaults=True)
+
+    async def _hold(self) -> None:
+        """It ends only if the call is no longer in memory, and can be carried on without it."""
+        host, can_go_on = require_step().host, self.step.recover or self.step.effect == "idempotent"
+        if (call := calls.found(self.visit)) is None:
+            if can_go_on:
+                return
+            raise self._interrupted()
+        call.claim()
+        try:
+            with host.idling():
+                await asyncio.sleep(
+                    platforms[host].environment.park_after if self.step.recover else math.inf
+                )
+        except asyncio.CancelledError:
+            if calls.found(self.visit) is call:
+                call.release()
+            raise
+        await call.abandon()
+
+    async def _stop(self) -> None:
+        if call := calls.found(self.visit):
+            await call.abandon()
+
+    def _interrupted(self) -> OutlastError:
+        return OutlastError(
+            "step_interrupted",
+            f"The step '{self.visit.name}' was cut off when its worker stopped, and may have had "
+            "some of its effects. Check, and then retry the run. Code outlasts a wait with "
+            'recover=, and any crash with effect="idempotent".',
+        )
+
+
+def _read(request: Request, closed: Json) -> object:
+    if request.kind == "confirmation":
+        return questions.confirmation_in(closed)
+    return None if closed["status"] == "expired" else questions.answers_in(closed)

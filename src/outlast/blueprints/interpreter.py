@@ -1,0 +1,100 @@
+"""The one body that runs every blueprint."""
+
+import functools
+import itertools
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from outlast.agents.assignment import Equipment
+from outlast.agents.conversation import Conversation
+from outlast.blueprints.access import State
+from outlast.blueprints.acting import act
+from outlast.blueprints.coding import Coding
+from outlast.blueprints.delegating import Delegation
+from outlast.blueprints.topology import Blueprint, CodeStep, End, Execution, Routes, Stage
+from outlast.blueprints.visits import Visit
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.runs import Concurrency, RunKind
+from outlast.core.threads import invoke
+from outlast.durable.commands import Work
+from outlast.durable.scope import require_body
+
+
+@dataclass(frozen=True)
+class BlueprintProgram:
+    blueprint: Blueprint
+    equipment: Equipment
+    kind: RunKind = "workflow"
+
+    @property
+    def name(self) -> str:
+        return self.blueprint.name
+
+    @property
+    def concurrency(self) -> Concurrency:
+        return self.blueprint.concurrency
+
+    @property
+    def stamp(self) -> Mapping[str, str | None]:
+        return {}
+
+    def validate(self, input: object) -> Json:
+        return self.blueprint.validate(input)
+
+    def prepare(self, input: Json) -> Callable[[], Awaitable[Json]]:
+        given = self.blueprint.signature.decode(input)
+        return lambda: _Walk(self, given["intent"], given["execution"]).run()
+
+
+class _Walk:
+    def __init__(self, program: BlueprintProgram, intent: str, execution: Execution) -> None:
+        self._blueprint, self._equipment = program.blueprint, program.equipment
+        self._intent, self._execution = intent, execution
+        self._body = require_body("A blueprint")
+        self._talk, self._visits = Conversation(self._body, None), itertools.count(1)
+
+    async def run(self) -> Json:
+        target: str | End = self._blueprint.entry
+        while not isinstance(target, End):
+            stage = self._blueprint.stages[target]
+            outcome, state = await self._stage(stage)
+            target = _route(f"stage '{stage.name}'", stage.routes, outcome)
+        return {"outcome": target.outcome, "stage": stage.name, "state": state}
+
+    async def _stage(self, stage: Stage[Any]) -> tuple[str, Json]:
+        enter = functools.partial(self._initial_state, stage)
+        state = await self._body.issue(
+            Work(name=f"enter {stage.name}", perform=enter, retry_any_error=False)
+        )
+        target: str | End = stage.entry
+        while not isinstance(target, End):
+            visit = Visit(stage, target, next(self._visits), self._intent, state)
+            outcome, state = await self._step(visit), visit.state
+            target = _route(f"step '{visit.name}'", stage.by_name[target].routes, outcome)
+        return target.outcome, state
+
+    async def _step(self, visit: Visit) -> str:
+        if visit.number > (limit := self._blueprint.max_steps):
+            problem = f"The run has taken {limit:,} steps, and '{visit.name}' would be next."
+            raise OutlastError("blueprint_loop_limit", f"{problem} Raise max_steps, and retry it.")
+        visit.show()
+        if isinstance(step := visit.stage.by_name[visit.step], CodeStep):
+            return await Coding(self._body, step, visit).run()
+        if self._execution == "client":
+            return str((await Delegation(self._body, step, visit).run())["outcome"])
+        return str((await act(self._body, step, visit, self._equipment, self._talk))["outcome"])
+
+    async def _initial_state(self, stage: Stage[Any]) -> Json:
+        state = State(stage.state, None, lambda: None)
+        if (value := await invoke(stage.init, self._body.origin.run_id, self._intent)) is not None:
+            state.create(value)
+        return state._stored
+
+
+def _route(source: str, routes: Routes, outcome: str) -> str | End:
+    if outcome not in routes:
+        problem = f"The {source} ended with the outcome {outcome!r:.200}, which has no route."
+        raise OutlastError("outcome_unrouted", f"{problem} Its routes are: {', '.join(routes)}.")
+    return routes[outcome]

@@ -1,0 +1,129 @@
+"""`access.storage`: a blueprint's artifacts and records."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from outlast.core.artifacts import AppendRecord, Artifact, Change, RemoveRecord, StoredRecord
+from outlast.core.clock import Clock
+from outlast.core.codec import Codec, Json, dumps
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.ids import checked_label, derived_id
+from outlast.core.runs import Page
+from outlast.core.secrets import refuse_revealed
+from outlast.durable.scope import require_step
+from outlast.store import artifacts
+from outlast.store.database import Database
+
+PAGE, MAX_PAGE = 50, 200
+MAX_CHANGES = 200
+MAX_VALUE_BYTES = 2**20
+
+_VALUE = Codec[Json](Json, "The value")
+
+
+class StorageReader:
+    """`blueprint` and `stage` are by default the current ones. Lists have the newest first."""
+
+    def __init__(
+        self, database: Database, blueprint: str, stage: str | None, guard: Callable[[], None]
+    ) -> None:
+        self._read, self._blueprint, self._stage, self._guard = (
+            database.read,
+            blueprint,
+            stage,
+            guard,
+        )
+
+    async def get_artifact(
+        self, stage: str | None = None, *, blueprint: str | None = None
+    ) -> Artifact | None:
+        found = await self.list_artifacts(blueprint=blueprint, stage=stage or self._stage or "")
+        return next(iter(found.data), None)
+
+    async def get_record(self, id: str, *, blueprint: str | None = None) -> StoredRecord | None:
+        found = await self._read(artifacts.find_records, self._only(blueprint, 1, id=id), None, 1)
+        return next(iter(found.data), None)
+
+    async def list_artifacts(
+        self,
+        *,
+        blueprint: str | None = None,
+        stage: str | None = None,
+        run_id: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[Artifact]:
+        """Of every stage, unless one is named."""
+        equal = self._only(blueprint, limit, stage=stage, run_id=run_id)
+        return await self._read(artifacts.find_artifacts, equal, cursor, limit)
+
+    async def list_records(
+        self,
+        *,
+        blueprint: str | None = None,
+        stage: str | None = None,
+        kind: str | None = None,
+        run_id: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[StoredRecord]:
+        equal = self._only(blueprint, limit, stage=stage, kind=kind, run_id=run_id)
+        return await self._read(artifacts.find_records, equal, cursor, limit)
+
+    def _only(self, blueprint: str | None, limit: int, **equal: object) -> dict[str, object]:
+        self._guard()
+        if not 1 <= limit <= MAX_PAGE:
+            raise OutlastError(
+                "request_invalid", f"limit must be from 1 to {MAX_PAGE}, not {limit}."
+            )
+        return {"blueprint": blueprint or self._blueprint, **equal}
+
+
+class Storage(StorageReader):
+    def __init__(
+        self,
+        database: Database,
+        blueprint: str,
+        stage: str,
+        guard: Callable[[], None],
+        clock: Clock,
+    ) -> None:
+        super().__init__(database, blueprint, stage, guard)
+        self._write, self._clock = database.write, clock
+
+    async def commit(self, changes: Sequence[Change]) -> list[Artifact | StoredRecord | None]:
+        """Apply all of them or none. Gives what each has made, or None for a removal."""
+        self._guard()
+        if (
+            not isinstance(changes, list | tuple)
+            or len(changes) > MAX_CHANGES
+            or not all(isinstance(c, Change) for c in changes)
+        ):
+            raise UsageError(
+                f"commit takes a list of up to {MAX_CHANGES} changes, such as CreateArtifact."
+            )
+        whole, run_id = (
+            [self._completed(change) for change in changes],
+            require_step().origin.run_id,
+        )
+        return await self._write(
+            artifacts.commit, self._blueprint, whole, run_id, self._clock.now()
+        )
+
+    def _completed(self, change: Change) -> Change:
+        if isinstance(change, RemoveRecord):
+            return change
+        filled: dict[str, Any] = {"stage": checked_label("A stage", change.stage or self._stage)}
+        if hasattr(change, "value"):
+            filled["value"] = value = _VALUE.encode(change.value)
+            if len(dumps(value)) > MAX_VALUE_BYTES:
+                raise OutlastError("value_too_large", "An artifact or a record may have 1 MiB.")
+            refuse_revealed(value, "The value")
+        if isinstance(change, AppendRecord):
+            id = change.id or derived_id("record", require_step().key_for("record", dumps(value)))
+            filled |= {
+                "id": checked_label("A record's id", id),
+                "kind": change.kind and checked_label("A kind", change.kind),
+            }
+        return replace(change, **filled)

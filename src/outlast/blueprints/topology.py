@@ -1,0 +1,198 @@
+"""What an author declares. All that can be wrong with it without running is refused here."""
+
+import inspect
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel
+
+from outlast.agents.limits import Limits
+from outlast.agents.tools import AnyTool, Tool
+from outlast.blueprints.access import Access, SavedWait
+from outlast.blueprints.skills import Skill, skill_tools
+from outlast.core.errors import UsageError
+from outlast.core.ids import checked_name
+from outlast.durable.workflows import Workflow
+
+S = TypeVar("S", bound=BaseModel)
+
+MAX_STEPS = 10_000
+
+Execution = Literal["host", "client"]
+
+
+@dataclass(frozen=True)
+class End:
+    """In a step's routes it ends the stage, and in a stage's the run, with this outcome."""
+
+    outcome: str = "done"
+
+
+Routes = Mapping[str, str | End]
+
+
+@dataclass(frozen=True)
+class CodeStep:
+    """
+    Args:
+        code: `async def code(input, access)`, which returns an outcome.
+        recover: `async def recover(saved, access)`, which goes on from a wait after a restart.
+        effect: With `idempotent`, a crash starts it again.
+    """
+
+    name: str
+    code: Callable[[str, Access[Any]], Awaitable[str]]
+    _: KW_ONLY
+    routes: Routes
+    recover: Callable[[SavedWait, Access[Any]], Awaitable[str]] | None = None
+    effect: Literal["once", "idempotent"] = "once"
+
+    def __post_init__(self) -> None:
+        if not all(map(inspect.iscoroutinefunction, (self.code, self.recover or self.code))):
+            raise UsageError(
+                f"The code of the step '{self.name}' must be defined with `async def`."
+            )
+        if self.effect not in ("once", "idempotent"):
+            raise UsageError(f"The effect of the step '{self.name}' must be once or idempotent.")
+
+
+@dataclass(frozen=True)
+class AgentStep:
+    """
+    Args:
+        output: What the agent ends with. Its field `outcome`, plain or computed, is the step's.
+    """
+
+    name: str
+    _: KW_ONLY
+    instructions: str
+    output: type[BaseModel]
+    routes: Routes
+    model: str = "default"
+    tools: Sequence[AnyTool] = ()
+    skills: Sequence[Skill] = ()
+
+    def __post_init__(self) -> None:
+        label = f"The step '{self.name}'"
+        is_model = isinstance(self.output, type) and issubclass(self.output, BaseModel)
+        if not is_model or "outcome" not in {
+            *self.output.model_fields,
+            *self.output.model_computed_fields,
+        }:
+            raise UsageError(f"{label} needs as its output a Pydantic model with an `outcome`.")
+        for tool in self.tools:
+            if not isinstance(tool, AnyTool) or tool.way != "step":
+                raise UsageError(f"{label} lists {tool!r:.80} as a tool. Put @tool above it.")
+            if isinstance(tool, Tool):
+                tool.signature.check()
+                if Access.__provide__ in tool.signature.provided.values():
+                    raise UsageError(
+                        f"The tool '{tool.name}' asks for Access, and may have ToolAccess."
+                    )
+        _require_distinct(f"{label} has two tools", (tool.name for tool in self.all_tools))
+        _require_distinct(f"{label} has two skills", (skill.name for skill in self.skills))
+
+    @property
+    def all_tools(self) -> list[AnyTool]:
+        return [*self.tools, *skill_tools(self.skills)]
+
+
+Step = CodeStep | AgentStep
+
+
+@dataclass(frozen=True)
+class Stage(Generic[S]):
+    """
+    Args:
+        init: Given the run's id and intent on each entry, it gives the state, or None for none.
+        routes: Where each outcome with which its steps end it leads.
+    """
+
+    name: str
+    _: KW_ONLY
+    state: type[S]
+    init: Callable[[str, str], S | Awaitable[S | None] | None]
+    entry: str
+    steps: Sequence[Step]
+    routes: Routes
+    by_name: dict[str, Step] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        label = f"The stage '{self.name}'"
+        if not (isinstance(self.state, type) and issubclass(self.state, BaseModel)):
+            raise UsageError(f"{label} needs a Pydantic model's class as its state.")
+        if not all(isinstance(step, CodeStep | AgentStep) for step in self.steps):
+            raise UsageError(f"{label} takes a list of CodeStep and AgentStep as its steps.")
+        _require_whole(label, "step", self.entry, self.steps)
+        object.__setattr__(self, "by_name", {step.name: step for step in self.steps})
+
+
+class Blueprint(Workflow[..., Any]):
+    """It starts like any workflow, with `intent` and perhaps `execution`.
+
+    Args:
+        exclusive: Whether it may run only while no other workflow does.
+        max_steps: How many steps one run may take, which bounds its loops.
+        limits: The budget that all its agent steps share.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        entry: str,
+        stages: Sequence[Stage[Any]],
+        exclusive: bool = False,
+        description: str = "",
+        max_steps: int = 200,
+        limits: Limits | None = None,
+    ) -> None:
+        async def start(intent: str, execution: Execution = "host") -> dict[str, Any]:
+            raise UsageError(f"A blueprint is a run of its own. Use `await {name}.start(intent)`.")
+
+        super().__init__(
+            start,
+            name=name,
+            concurrency="exclusive" if exclusive else "concurrent",
+            cron=None,
+            timezone="UTC",
+        )
+        if not all(isinstance(stage, Stage) for stage in stages) or not 0 < max_steps <= MAX_STEPS:
+            raise UsageError(
+                f"A blueprint takes a list of Stage, and max_steps up to {MAX_STEPS:,}."
+            )
+        _require_whole(f"The blueprint '{name}'", "stage", entry, stages)
+        self.entry, self.stages = entry, {stage.name: stage for stage in stages}
+        self.description, self.max_steps, self.limits = description, max_steps, limits or Limits()
+
+    @property
+    def codes(self) -> dict[str, CodeStep]:
+        """By `stage.step`."""
+        return {name: step for name, step in self._steps.items() if isinstance(step, CodeStep)}
+
+    @property
+    def agent_specs(self) -> dict[str, AgentStep]:
+        return {name: step for name, step in self._steps.items() if isinstance(step, AgentStep)}
+
+    @property
+    def _steps(self) -> dict[str, Step]:
+        return {f"{stage.name}.{s.name}": s for stage in self.stages.values() for s in stage.steps}
+
+
+def _require_whole(label: str, kind: str, entry: str, nodes: Sequence[Step | Stage[Any]]) -> None:
+    names = [checked_name(f"a {kind}", node.name) for node in nodes]
+    _require_distinct(f"{label} has two {kind}s", names)
+    targets = {"its entry": entry}
+    for node in nodes:
+        ends = {o: t for o, t in node.routes.items() if not isinstance(t, End)}
+        targets |= {f"the outcome {o!r} of '{node.name}'": t for o, t in ends.items()}
+    for source, target in targets.items():
+        if target not in names:
+            raise UsageError(f"{label} has no {kind} {target!r}, to which {source} leads.")
+
+
+def _require_distinct(problem: str, names: Iterable[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise UsageError(f"{problem} named '{twice[0]}'.")

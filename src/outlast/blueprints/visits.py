@@ -1,0 +1,52 @@
+"""One visit of a run to a step: where it is, and the stage's state as the journal has it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from outlast.blueprints.access import Signal, State, ToolAccess
+from outlast.blueprints.storage import StorageReader
+from outlast.blueprints.topology import Stage
+from outlast.core.codec import Json
+from outlast.core.events import StateChanged
+from outlast.durable.scope import require_body, require_step
+from outlast.services.client import platforms
+from outlast.services.folders import ProjectFolder
+
+PLACE = "blueprint"
+"""The key of the events that say where a run is."""
+
+
+@dataclass
+class Visit:
+    stage: Stage[Any]
+    step: str
+    number: int
+    """Among all of the run's visits."""
+    intent: str
+    state: Json
+
+    @property
+    def name(self) -> str:
+        return f"{self.stage.name}.{self.step}"
+
+    def keep(self, state: Json) -> None:
+        """In the body: take a step's state over."""
+        if state != self.state:
+            self.state = state
+            self.show()
+
+    def show(self) -> None:
+        place = {"stage": self.stage.name, "step": self.step, "state": self.state}
+        require_body("A blueprint").emit(StateChanged(key=PLACE, value=place))
+
+    def access(self, state: Json) -> ToolAccess[Any]:
+        """Inside a step: fresh access, on a state of its own."""
+        step, signal = require_step(), Signal()
+        platform, blueprint, guard = platforms[step.host], step.origin.name, signal._guard
+        granted = getattr(platform.project.blueprints.get(blueprint), "project", None)
+        return ToolAccess(
+            State(self.stage.state, state, guard),
+            StorageReader(platform.store, blueprint, self.stage.name, guard),
+            signal,
+            None if granted is None else ProjectFolder(platform.root / granted, guard),
+        )

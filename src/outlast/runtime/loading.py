@@ -1,0 +1,232 @@
+"""Finding a workspace's agents and workflows, and saying exactly where one is wrong."""
+
+import contextlib
+import glob
+import importlib
+import inspect
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from outlast.agents.agent import Agent
+from outlast.agents.tools import AnyTool, Tool
+from outlast.agents.toolsets.children import WorkflowTool
+from outlast.blueprints import packaging
+from outlast.blueprints.topology import Blueprint
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.ids import checked_name
+from outlast.core.runs import RunKind
+from outlast.durable.steps import Step
+from outlast.durable.workflows import Workflow
+from outlast.runtime.imports import mounted, own_modules
+from outlast.runtime.releases import digest_of
+from outlast.runtime.workspace import SYSTEM_WORKFLOWS, Workspace, require_workspace
+from outlast.services.conventions import config_model
+from outlast.services.project import FILE, AgentEntry, BlueprintEntry, Project, WorkflowEntry
+
+MAX_PROMPT_BYTES = 2**20
+
+
+def load(root: Path, *, fresh: bool = False) -> Workspace:
+    """Import a workspace. Raises one error that lists every problem with its file and line."""
+    require_workspace(root)
+    hidden: set[tuple[RunKind, str]] = {("workflow", name) for name in SYSTEM_WORKFLOWS}
+    workspace = Workspace(
+        root, Project.read(root), workflows=dict(SYSTEM_WORKFLOWS), internal=hidden
+    )
+    with mounted(root, fresh=fresh):
+        return _Loader(workspace).load()
+
+
+class _Misplaced(Exception):
+    """A problem that knows where it is."""
+
+
+class _Loader:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._root = workspace.root
+        self._problems: list[str] = []
+
+    def load(self) -> Workspace:
+        project = self._workspace.project
+        scanned = project.workflows is None
+        files = self._visible("workflows/*.py")
+        for flow in (
+            [WorkflowEntry(name=f.stem) for f in files] if scanned else project.workflows or []
+        ):
+            with self._reporting(self._root / "workflows" / f"{flow.name}.py" if scanned else None):
+                self._load_workflows(flow, scanned=scanned)
+        for name, entry in project.blueprints.items():
+            with self._reporting(None):
+                self._enable(name, entry)
+        folders = [f for f in self._visible("agents/*") if any(f.glob("*.py"))]
+        agents = (
+            [AgentEntry(name=f.name) for f in folders] if project.agents is None else project.agents
+        )
+        for agent in agents:
+            with self._reporting(self._root / (agent.dir or f"agents/{agent.name}") / "agent.py"):
+                self._load_agent(agent)
+        with self._reporting(self._root / "config.py"):
+            config_model(self._root)
+        for step in self._steps():
+            try:
+                step.signature.check()
+            except OutlastError as error:
+                self._problems.append(f"{self._definition(step)}: {error}")
+        if self._problems:
+            raise OutlastError("workspace_invalid", "\n".join(dict.fromkeys(self._problems)))
+        return self._workspace
+
+    def _steps(self) -> list[Step[..., Any]]:
+        values = (
+            value for module in own_modules(self._root).values() for value in vars(module).values()
+        )
+        return list(dict.fromkeys(value for value in values if type(value) is Step))
+
+    def _load_workflows(self, entry: WorkflowEntry, *, scanned: bool) -> None:
+        if entry.name in SYSTEM_WORKFLOWS and not scanned:
+            if "internal" in entry.model_fields_set and not entry.internal:
+                self._workspace.internal.discard(("workflow", entry.name))
+            return
+        module = self._import(entry.module or f"workflows/{entry.name}.py")
+        found = [value for value in vars(module).values() if isinstance(value, Workflow)]
+        own = list(dict.fromkeys(flow for flow in found if flow.__module__ == module.__name__))
+        main = next((flow for flow in found if flow.name == entry.name), None)
+        if isinstance(exported := getattr(module, "blueprint", None), Blueprint):
+            main, self._workspace.sources[exported] = exported, Path(module.__file__ or "")
+        if not scanned:
+            main = getattr(module, entry.export, None) if entry.export else main
+        if not isinstance(main, Workflow):
+            where = self._definition(own[0]) if own else self._at(module.__file__, 1)
+            has = ", ".join(repr(flow.name) for flow in own) or "none"
+            remedy = "Rename one to match, or begin a helper file's name with '_'."
+            raise _Misplaced(
+                f"{where}: there is no @workflow {entry.export or entry.name!r} here (it has "
+                f"{has}). {remedy if scanned else f'Correct its entry in {FILE}.'}"
+            )
+        if not scanned:
+            if main in self._workspace.workflows.values():
+                raise _Misplaced(f"{FILE}: the workflow '{main.name}' is listed twice.")
+            main.name = checked_name("a workflow", entry.name)
+        for workflow in dict.fromkeys([main, *own] if scanned else [main]):
+            self._add_workflow(workflow)
+        if entry.internal:
+            self._workspace.internal.add(("workflow", entry.name))
+
+    def _enable(self, name: str, entry: BlueprintEntry) -> None:
+        if entry.installed:
+            self._add_workflow(packaging.installed(name))
+        if not isinstance(self._workspace.workflows.get(name), Blueprint) and not self._problems:
+            raise UsageError(
+                f"there is no blueprint '{name}'. For a package's, add installed = true."
+            )
+        if entry.project is not None and not (self._root / entry.project).is_dir():
+            raise UsageError(f"the project of the blueprint '{name}' is no folder.")
+
+    def _add_workflow(self, workflow: Workflow[..., Any]) -> None:
+        first = self._workspace.workflows.setdefault(workflow.name, workflow)
+        try:
+            if first is not workflow:
+                where = self._definition(first)
+                raise UsageError(f"the workflow name '{workflow.name}' is taken by {where}.")
+            required = workflow.signature.schema().get("required")
+            workflow.signature.output.schema()
+            if workflow.cron and required:
+                raise UsageError(f"cron passes no arguments, so give '{required[0]}' a default.")
+        except OutlastError as error:
+            raise _Misplaced(f"{self._definition(workflow)}: {error}") from None
+
+    def _load_agent(self, entry: AgentEntry) -> None:
+        folder = entry.dir or f"agents/{entry.name}"
+        module = self._import(f"{folder}/agent.py")
+        agent = getattr(module, "agent", None)
+        lines = inspect.getsource(module).splitlines() if isinstance(agent, Agent) else []
+        line = next((n for n, text in enumerate(lines, 1) if text.startswith("agent")), 1)
+        where = self._at(module.__file__, line)
+        if not isinstance(agent, Agent):
+            raise _Misplaced(
+                f'{where}: add `agent = Agent(name="{entry.name}", ...)` to this file.'
+            )
+        if agent.name != entry.name:
+            source = f"its entry in {FILE}" if entry.dir else "its folder"
+            raise _Misplaced(
+                f"{where}: the agent is named '{agent.name}', but {source} is '{entry.name}'. "
+                "Make them the same."
+            )
+        if agent.name in self._workspace.agents:
+            raise _Misplaced(f"{FILE}: the agent '{agent.name}' is listed twice.")
+        for tool in [tool for role in agent.roles for tool in role.tools.values()]:
+            self._add_tool(tool)
+        try:
+            agent.bindings.require_in(self._workspace.project)
+        except OutlastError as error:
+            raise _Misplaced(f"{where}: {error}") from None
+        self._workspace.agents[agent.name] = agent
+        self._workspace.digests[agent.name] = digest_of(self._root / folder)
+        files = self._visible(f"{glob.escape(folder)}/prompts/*.md")
+        self._workspace.prompts[agent.name] = {file.stem: self._prompt(file) for file in files}
+        if entry.internal:
+            self._workspace.internal.add(("agent", agent.name))
+
+    def _add_tool(self, tool: AnyTool) -> None:
+        if isinstance(tool, WorkflowTool):
+            if tool.workflow.name not in self._workspace.workflows:
+                self._workspace.internal.add(("workflow", tool.workflow.name))
+            self._add_workflow(tool.workflow)
+        elif isinstance(tool, Tool):
+            try:
+                tool.signature.check()
+            except OutlastError as error:
+                raise _Misplaced(f"{self._definition(tool)}: {error}") from None
+
+    def _prompt(self, path: Path) -> str:
+        if path.stat().st_size > MAX_PROMPT_BYTES:
+            raise _Misplaced(f"{self._at(path, 1)}: a prompt may have 1 MiB at most.")
+        try:
+            return path.read_text(encoding="utf-8-sig").strip()
+        except UnicodeDecodeError:
+            raise _Misplaced(f"{self._at(path, 1)}: it is not UTF-8. Save it as that.") from None
+
+    def _import(self, module: str) -> ModuleType:
+        """By a dotted name, or by a path from the workspace's root."""
+        if module.endswith(".py") or "/" in module:
+            path = Path(module).with_suffix(".py")
+            if path.is_absolute() or ".." in path.parts or not (self._root / path).is_file():
+                raise _Misplaced(f"{path}: the workspace has no such file.")
+            module = ".".join(path.with_suffix("").parts)
+        return importlib.import_module(module)
+
+    def _visible(self, pattern: str) -> list[Path]:
+        return sorted(p for p in self._root.glob(pattern) if not p.name.startswith(("_", ".")))
+
+    @contextlib.contextmanager
+    def _reporting(self, file: Path | None) -> Iterator[None]:
+        try:
+            yield
+        except _Misplaced as problem:
+            self._problems.append(str(problem))
+        except SyntaxError as error:
+            where = self._at(error.filename or file, error.lineno or 1)
+            self._problems.append(f"{where}: SyntaxError: {error.msg}")
+        except (Exception, SystemExit) as error:
+            frames = [
+                frame
+                for frame in traceback.extract_tb(error.__traceback__)
+                if frame.filename.startswith(str(self._root))
+                and "site-packages" not in frame.filename
+            ]
+            where = self._at(file, 1) if file else FILE
+            where = self._at(frames[-1].filename, frames[-1].lineno or 1) if frames else where
+            kind = "" if isinstance(error, OutlastError) else f"{type(error).__name__}: "
+            self._problems.append(f"{where}: {kind}{error}")
+
+    def _definition(self, decorated: Any) -> str:
+        code = inspect.unwrap(decorated).__code__
+        return self._at(code.co_filename, code.co_firstlineno)
+
+    def _at(self, file: str | Path | None, line: int) -> str:
+        path = Path(file or "")
+        return f"{path.relative_to(self._root) if path.is_relative_to(self._root) else path}:{line}"

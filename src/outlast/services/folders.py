@@ -1,0 +1,136 @@
+"""A project's folder, which a host has granted. This is trusted access, and no sandbox."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from outlast.core.codec import Record
+from outlast.core.durations import Duration
+from outlast.core.errors import OutlastError
+from outlast.core.ids import new_id
+from outlast.core.secrets import masked
+from outlast.services import processes
+from outlast.services.processes import CommandResult
+
+MAX_TEXT_BYTES = 2**20
+MAX_FILES = 10_000
+MAX_SECONDS = 300
+
+_PASSED_OVER = (".git", ".outlast")
+_OURS = ("OUTLAST_", "MODEL_PROVIDER_")
+"""Variables that a command does not inherit."""
+
+
+class ProjectFile(Record):
+    path: str
+    size: int
+
+
+class ProjectFolder:
+    """No path can leave the root, also not through a link."""
+
+    def __init__(self, root: Path, guard: Callable[[], None] = lambda: None) -> None:
+        self.root, self._guard = root.resolve(), guard
+
+    async def snapshot(self) -> list[ProjectFile]:
+        """Its files, without those that git ignores."""
+        self._guard()
+        return await asyncio.to_thread(self._listing)
+
+    async def read(self, path: str) -> str:
+        with self._file(path) as file:
+            if not file.is_file():
+                raise _invalid(path, "there is no such file")
+            _require_size(path, file.stat().st_size)
+            return (await asyncio.to_thread(file.read_bytes)).decode()
+
+    async def write(self, path: str, text: str) -> None:
+        """Make or replace a file, whole or not at all, and the folders above it."""
+        with self._file(path) as file:
+            _require_size(path, len(content := text.encode()))
+            await asyncio.to_thread(_replace, file, content)
+
+    async def remove(self, path: str) -> bool:
+        """Whether there was such a file. Of a link, only the link goes."""
+        with self._file(str(Path(path).parent), may_be_root=True) as folder:
+            if Path(path).name in ("", ".."):
+                raise _invalid(path, "it is no file")
+            with contextlib.suppress(FileNotFoundError):
+                (folder / Path(path).name).unlink()
+                return True
+        return False
+
+    async def run(self, command: Sequence[str], *, timeout: Duration = 60) -> CommandResult:
+        """Run a program in the root. An exit code other than 0 is a result, and no error."""
+        command = processes.checked_command(command)
+        limit = processes.checked_timeout(timeout, MAX_SECONDS)
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
+        with self._file(".", may_be_root=True, label=command[0]):
+            done = await processes.run(command, cwd=self.root, env=env, timeout=limit)
+        return CommandResult(**masked(dict(done)))
+
+    @contextlib.contextmanager
+    def _file(self, path: str, *, may_be_root: bool = False, label: str = "") -> Iterator[Path]:
+        self._guard()
+        try:
+            file = (self.root / path).resolve()
+            if not file.is_relative_to(self.root) or (file == self.root and not may_be_root):
+                raise _invalid(path, "it is not within the project")
+            yield file
+        except UnicodeError:
+            raise _invalid(path, "it is not UTF-8 text") from None
+        except (OSError, ValueError, RuntimeError) as error:
+            raise _invalid(label or path, getattr(error, "strerror", None) or str(error)) from None
+
+    def _listing(self) -> list[ProjectFile]:
+        paths = (
+            p for p in self._by_git() or self._by_walking() if not {*p.split("/")} & {*_PASSED_OVER}
+        )
+        files = (
+            ProjectFile(path=p, size=(self.root / p).lstat().st_size)
+            for p in paths
+            if os.path.lexists(self.root / p) and not (self.root / p).is_dir()
+        )
+        if len(found := list(itertools.islice(files, MAX_FILES + 1))) > MAX_FILES:
+            raise _invalid(str(self.root), f"it has over {MAX_FILES:,} files that are not ignored")
+        return sorted(found, key=lambda file: file.path)
+
+    def _by_git(self) -> list[str]:
+        command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            listed = subprocess.run(
+                command, cwd=self.root, capture_output=True, check=True, timeout=60
+            )
+            return list(dict.fromkeys(os.fsdecode(listed.stdout).split("\0")[:-1]))
+        return []
+
+    def _by_walking(self) -> Iterator[str]:
+        for folder, folders, names in os.walk(self.root):
+            folders[:] = (name for name in folders if name not in _PASSED_OVER)
+            yield from (Path(folder, name).relative_to(self.root).as_posix() for name in names)
+
+
+def _replace(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{new_id('draft')}")
+    try:
+        draft.write_bytes(content)
+        if file.exists():
+            shutil.copymode(file, draft)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _require_size(path: str, size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise _invalid(path, "it is over 1 MiB")
+
+
+def _invalid(path: str, cause: str) -> OutlastError:
+    return OutlastError("project_invalid", f"{path!r:.300} cannot be used: {cause}.")

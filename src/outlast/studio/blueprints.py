@@ -1,0 +1,34 @@
+"""Blueprints: each one's diagram, artifacts and records."""
+
+from fastapi import Response
+
+from outlast.blueprints.topology import Blueprint
+from outlast.studio.diagrams import Drawing, draw
+from outlast.studio.visits import Visit, Visiting, section
+
+routes = section()
+
+
+def drawings(visit: Visit, name: str) -> list[Drawing]:
+    """None at all for a workflow that is no blueprint."""
+    flow = visit.runtime.workspace.workflows.get(name)
+    return [draw(stage) for stage in flow.stages.values()] if isinstance(flow, Blueprint) else []
+
+
+@routes.get("/blueprints")
+async def show(
+    visit: Visiting, name: str = "", stage: str = "", kind: str = "", cursor: str | None = None
+) -> Response:
+    flows = visit.runtime.workspace.workflows
+    names = [each for each in visit.workflows if isinstance(flows[each], Blueprint)]
+    name = name if name in names else next(iter(names), "")
+    storage = visit.runtime.storage_of(name)
+    return await visit.page(
+        "blueprints.html",
+        names=names,
+        blueprint=flows.get(name),
+        drawings=drawings(visit, name),
+        is_filtered=stage or kind,
+        artifacts=(await storage.list_artifacts(limit=200)).data,
+        records=await storage.list_records(stage=stage or None, kind=kind or None, cursor=cursor),
+    )
