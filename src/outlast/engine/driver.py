@@ -43,7 +43,7 @@ class Driver:
         self._crashes = claim.crashes
         self._pauses = Pauses(claim.run_id)
         self._stirred = asyncio.Event()
-        self._has_news = self._draining = self._was_idle = False
+        self._has_news = self._draining = self._was_idle = self._is_dozing = False
         self._body: Body
         self._attempts: Attempts
         self._journal: list[Entry] = []
@@ -52,6 +52,10 @@ class Driver:
     @property
     def suspect(self) -> bool:
         return self._crashes >= SUSPECT
+
+    @property
+    def is_calm(self) -> bool:
+        return self._is_dozing and not self._stirred.is_set()
 
     def notify(self) -> None:
         self._has_news = True
@@ -277,7 +281,9 @@ class Driver:
         clock = self._site.clock
         deadline = None if self._draining else self._deadline(clock.now())
         pause = FLUSH if deadline is None else (deadline - clock.now()).total_seconds()
+        self._is_dozing = True
         await doze(self._stirred, min(pause, FLUSH))
+        self._is_dozing = False
         if self._has_news or (deadline and deadline <= clock.now()):
             self._has_news = False
             return await self.recorder.hear()

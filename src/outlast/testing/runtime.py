@@ -104,7 +104,8 @@ class TestRuntime(Runtime):
         while True:
             busy = worker.active
             next_at = await worker.sweep()
-            calm = 0 if busy or worker.active else calm + 1
+            busy = busy or worker.active or not all(d.is_calm for d in worker.drivers.values())
+            calm = 0 if busy else calm + 1
             if calm == 2 and not await self._joins_are_due():
                 return next_at
             calm %= 2
