@@ -1,6 +1,7 @@
 """Blueprints on the engine, on both databases."""
 
 import asyncio
+import contextlib
 import sys
 from typing import Annotated
 
@@ -23,6 +24,7 @@ from outlast.blueprints import (
     ToolAccess,
     agent_access,
 )
+from outlast.blueprints.access import State
 from outlast.services.folders import ProjectFolder
 from outlast.testing import TestRuntime, call
 from tests.kit import configure, deploy, eventually, launch, pending, refused, write
@@ -242,3 +244,39 @@ async def test_a_project_cannot_be_left(tmp_path):
     assert (done.exit_code, done.output, done.timed_out) == (3, "['c.txt']\n", False)
     with pytest.raises(OutlastError, match="300 seconds"):
         await project.run(["true"], timeout=301)
+
+
+async def test_code_that_exits_fails_its_run_alone(runtime):
+    async def leave(intent, access):
+        sys.exit(3)
+
+    await deploy(runtime, coded(leave))
+    with refused("run_failed", "sys.exit(3)"):
+        await runtime.result(await runtime.start("b", {"intent": "x"}))
+
+
+async def test_a_wait_ends_at_its_deadline_or_when_the_code_moves_on(runtime):
+    async def hurry(intent, access):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.05):
+                await access.interaction.confirm("Quick?")
+        late = await access.interaction.confirm("Slow?", timeout="1h")
+        return "done" if late.timed_out else "answered"
+
+    async def asked():
+        return [wait.title for wait in (await runtime.waits.list(status="pending")).data]
+
+    await deploy(runtime, coded(hurry))
+    run = await runtime.start("b", {"intent": "x"})
+    async with asyncio.timeout(30):
+        while await asked() != ["Slow?"]:
+            await asyncio.sleep(0.01)
+    assert (await runtime.result(run))["outcome"] == "done"
+
+
+def test_a_state_that_would_read_back_as_another_is_refused():
+    class Cents(BaseModel):
+        n: Annotated[int, AfterValidator(lambda n: n * 100)]
+
+    with refused("state_invalid", "read back"):
+        State(Cents, None, lambda: None).create(Cents(n=1))

@@ -81,17 +81,21 @@ class State(Generic[S]):
         self._guard()
         self._stored = None
 
+    def _encoded(self, value: object) -> Json:
+        if isinstance(value, BaseModel):
+            value = value.model_dump(warnings=False, round_trip=True)
+        return self._codec.encode(value)
+
     def _write(self, value: object) -> None:
         """An instance is validated anew, because `model_copy` and assignment check nothing."""
         try:
-            plain = (
-                value.model_dump(warnings=False, round_trip=True)
-                if isinstance(value, BaseModel)
-                else value
-            )
-            encoded = self._codec.encode(plain)
+            encoded = self._encoded(value)
+            is_stable = dumps(self._encoded(self._codec.decode(encoded))) == dumps(encoded)
         except OutlastError as error:
             raise OutlastError("state_invalid", error.message, faults=error.faults) from None
+        if not is_stable:
+            problem = "The state would read back as another value. Its model has a validator that"
+            raise OutlastError("state_invalid", f"{problem} changes it, or a one-way alias.")
         if len(dumps(encoded)) > MAX_STATE_BYTES:
             raise OutlastError("state_invalid", "A stage's state may have 1 MiB at most.")
         refuse_revealed(encoded, "The state")

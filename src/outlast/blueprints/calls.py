@@ -58,40 +58,50 @@ class Call:
         )
         self._asked: asyncio.Future[Request] = asyncio.get_running_loop().create_future()
         self._answer: asyncio.Future[Json] | None = None
+        self.moved_on = asyncio.Event()
+        """Set when the code stops waiting by itself, as under a timeout of its own."""
         self._reaper: asyncio.TimerHandle | None = None
         self._emit = step.emit
         # Its events go to whichever stretch is running, and its key is the same for each start.
-        stable = derived_id("step", step.origin.run_id, visit.number, key)
-        own = dataclasses.replace(step.step, idempotency_key=stable)
-        context = contextvars.Context()
-        context.run(
-            scope.current.set,
-            scope.StepScope(step.origin, own, step.repeated, lambda e: self._emit(e), step.host),
+        self._scope = scope.StepScope(
+            step.origin, step.step, step.repeated, lambda event: self._emit(event), step.host
         )
+        self.rekey(key)
+        context = contextvars.Context()
+        context.run(scope.current.set, self._scope)
         context.run(access.current.set, self._access)
         self._task = asyncio.create_task(self._run(code), context=context)
+
+    def rekey(self, key: object) -> None:
+        """From here on, what it does is keyed as by a call that was made with this key."""
+        stable = derived_id("step", self._scope.origin.run_id, self.visit, key)
+        self._scope.step = dataclasses.replace(self._scope.step, idempotency_key=stable)
 
     async def go_on(self, closed: Json = None) -> Stretch:
         """Run until it waits or returns. If it was waiting, `closed` is how that ended."""
         self.claim()
         waiting.pop(self._key, None)
         self._emit = scope.require_step().emit
-        if answer := self._answer:
-            self._answer, self._asked = None, asyncio.get_running_loop().create_future()
-            answer.set_result(closed)
-        either: list[asyncio.Future[Any]] = [self._task, self._asked]
+        if self._answer and not self.moved_on.is_set():
+            self._answer.set_result(closed)
+            self._stop_waiting()
+        self.moved_on.clear()
+        asked = self._asked
+        either: list[asyncio.Future[Any]] = [self._task, asked]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             await self.abandon()
             raise
+        if self._task.cancelled():
+            raise FatalError("The step's code raised CancelledError, though nobody cancelled it.")
         if self._task.done():
             return Stretch(state=self._access.state._stored, outcome=self._task.result())
         if earlier := waiting.get(self._key):
             await earlier.abandon()
         waiting[self._key] = self
         self.release()
-        return Stretch(state=self._access.state._stored, request=self._asked.result())
+        return Stretch(state=self._access.state._stored, request=asked.result())
 
     def claim(self) -> None:
         if self._reaper:
@@ -116,8 +126,11 @@ class Call:
     async def _run(self, code: Callable[[Access[Any]], Awaitable[str]]) -> str:
         try:
             outcome = await code(self._access)
+        except SystemExit as error:
+            raise FatalError(f"The step's code called sys.exit({error.code!r}).") from error
         finally:
             self._access.signal._end(is_cancelled=False)
+            self.moved_on.set()
         if not isinstance(outcome := getattr(outcome, "value", outcome), str):
             raise FatalError(
                 f"A step's code returns an outcome, as a string, and not {outcome!r:.100}."
@@ -131,18 +144,27 @@ class Call:
                 "A step's code waits for one thing at a time. Put several questions in one ask."
             )
         refuse_revealed(request.model_dump(), "The question")
-        if self._answered and self._answered[0][0] == request:
-            return self._answered.pop(0)[1]
+        if earlier := next((each for each in self._answered if each[0] == request), None):
+            self._answered.remove(earlier)
+            return earlier[1]
         self._answer = answer = asyncio.get_running_loop().create_future()
         self._asked.set_result(request)
-        return await asyncio.shield(answer)
+        try:
+            return await asyncio.shield(answer)
+        finally:
+            if not answer.done():
+                self._stop_waiting()
+                self.moved_on.set()
+
+    def _stop_waiting(self) -> None:
+        self._answer, self._asked = None, asyncio.get_running_loop().create_future()
 
 
 def found(visit: Visit) -> Call | None:
     """Inside a step: the visit's call, if it is waiting in this process."""
     step = scope.require_step()
     call = waiting.get((step.host, step.origin.run_id))
-    return call if call and call.visit == visit.number and not call._task.done() else None
+    return call if call and call.visit == visit.number else None
 
 
 async def abandon_all(host: Host) -> None:

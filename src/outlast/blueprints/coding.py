@@ -6,7 +6,6 @@ ordinary wait, while an idle step keeps the run on the worker that has the call 
 
 import asyncio
 import functools
-import math
 from dataclasses import dataclass, field
 
 from outlast.blueprints import calls
@@ -31,6 +30,8 @@ class Coding:
     visit: Visit
     _answered: Answered = field(default_factory=list)
     _saved: SavedWait | None = None
+    _has_moved_on: bool = False
+    """Whether the code left its last wait without an answer."""
     _made: list[str] = field(default_factory=list)
     """The ids of its steps."""
 
@@ -67,8 +68,9 @@ class Coding:
         holding = self._issue(Work(name="hold", perform=self._hold, effect="read", is_idle=True))
         try:
             await asyncio.wait([answer, holding], return_when=asyncio.FIRST_COMPLETED)
-            if not answer.done():
-                holding.result()
+            self._has_moved_on = not answer.done() and bool(holding.result())
+            if self._has_moved_on:
+                return
             closed = await answer
         finally:
             holding.cancel()
@@ -92,8 +94,13 @@ class Coding:
         self, entered_with: Json, state: Json, saved: SavedWait | None, answered: Answered
     ) -> Json:
         step, visit, recover = self.step, self.visit, self.step.recover
-        if saved and (call := calls.found(visit)):
-            return (await call.go_on(answered[-1][1])).model_dump(exclude_defaults=True)
+        if (saved or self._has_moved_on) and (call := calls.found(visit)):
+            if saved and recover and not self._has_moved_on:
+                call.rekey(saved.id)  # After a crash, `recover` must arrive at the same keys.
+            closed = answered[-1][1] if answered else None
+            return (await call.go_on(closed)).model_dump(exclude_defaults=True)
+        if self._has_moved_on and step.effect != "idempotent":
+            raise self._interrupted()
         if saved and recover:
             call = Call(functools.partial(recover, saved), visit, state, [], saved.id)
         elif not saved or step.effect == "idempotent":
@@ -104,24 +111,25 @@ class Coding:
             raise self._interrupted()
         return (await call.go_on()).model_dump(exclude_defaults=True)
 
-    async def _hold(self) -> None:
-        """It ends only if the call is no longer in memory, and can be carried on without it."""
+    async def _hold(self) -> bool:
+        """True if the code has stopped waiting. False if it can be carried on without its call."""
         host, can_go_on = require_step().host, self.step.recover or self.step.effect == "idempotent"
         if (call := calls.found(self.visit)) is None:
             if can_go_on:
-                return
+                return False
             raise self._interrupted()
         call.claim()
+        patience = platforms[host].environment.park_after if self.step.recover else None
         try:
             with host.idling():
-                await asyncio.sleep(
-                    platforms[host].environment.park_after if self.step.recover else math.inf
-                )
-        except asyncio.CancelledError:
+                async with asyncio.timeout(patience):
+                    return await call.moved_on.wait()
+        except TimeoutError:
+            await call.abandon()
+            return False
+        finally:
             if calls.found(self.visit) is call:
                 call.release()
-            raise
-        await call.abandon()
 
     async def _stop(self) -> None:
         if call := calls.found(self.visit):

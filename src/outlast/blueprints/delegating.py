@@ -5,6 +5,7 @@ the claim and the receipts are the body's own variables, and a replay restores t
 """
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from outlast.agents.shapes import Shape
@@ -48,6 +49,8 @@ class Delegation:
     step: AgentStep
     visit: Visit
     _claim: str | None = None
+    _heard_at: datetime | None = None
+    """From the client that has the claim. Another's requests do not keep that alive."""
     _receipts: dict[str, tuple[Json, Json]] = field(default_factory=dict)
     _output: Json = None
 
@@ -63,11 +66,14 @@ class Delegation:
                 reply = {"result": await self._serve(request)}
             except OutlastError as error:
                 reply = {"error": {"code": error.code, "message": error.message}}
+            if request.claim == self._claim:
+                self._heard_at = self.body.now
             self.body.emit(StateChanged(key=REPLY, value={"id": request.id, **reply}))
         self.body.emit(StateChanged(key=TASK, value=None))
         return self._output
 
     async def _next(self) -> TaskRequest | None:
+        silent_for = (self.body.now - (self._heard_at or self.body.now)).total_seconds()
         closed = await self.body.issue(
             Pause(
                 kind="hook",
@@ -76,7 +82,7 @@ class Delegation:
                 topic=TOPIC,
                 token=token_of(self.body.origin.run_id),
                 payload={"step": self.visit.name, "is_claimed": self._claim is not None},
-                timeout=IDLE if self._claim else None,
+                timeout=max(IDLE - silent_for, 0.001) if self._claim else None,
                 check=_REQUEST.encode,
             )
         )
@@ -136,5 +142,6 @@ class Delegation:
             "intent": self.visit.intent,
             "state": self.visit.state,
             "tools": tools,
+            "outcomes": [*self.step.routes],
             "output_schema": self.step.output.model_json_schema(),
         }

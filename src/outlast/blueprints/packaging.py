@@ -5,8 +5,11 @@ import base64
 import hashlib
 import json
 import re
+import subprocess
+import sys
+import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -26,7 +29,12 @@ agent_specs = blueprint.agent_specs
 
 
 def build(
-    blueprint: Blueprint, source: Path, version: str, requires: Sequence[str], into: Path
+    blueprint: Blueprint,
+    source: Path,
+    version: str,
+    requires: Sequence[str],
+    include: Sequence[Path],
+    into: Path,
 ) -> Path:
     """With the modules beside it that it imports relatively, and with its skills."""
     if not re.fullmatch(r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)?", version) or not all(
@@ -39,6 +47,10 @@ def build(
         raise UsageError(f"{source.name} cannot be a package's module. Rename it, without '-'.")
     package = f"outlast_blueprint_{blueprint.name.lower().replace('-', '_')}"
     own = {*_modules(source, source.parent, set()), *_assets(blueprint, source.parent)}
+    for file in (path.resolve() for path in include):
+        if not (file.is_file() and file.is_relative_to(source.parent)):
+            raise UsageError(f"{file} cannot be included. It must be a file under {source.parent}.")
+        own.add(file)
     files = {
         f"{package}/{f.relative_to(source.parent).as_posix()}": f.read_bytes() for f in sorted(own)
     }
@@ -59,11 +71,24 @@ def build(
     files |= {name: text.encode() for name, text in texts.items()}
     record = [f"{name},sha256={_hash(data)},{len(data)}" for name, data in files.items()]
     files[f"{about}/RECORD"] = "\n".join([*record, f"{about}/RECORD,,\n"]).encode()
+    _require_importable(package, files)
     into.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(wheel := into / f"{package}-{version}-py3-none-any.whl", "w") as archive:
         for name, data in files.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return wheel
+
+
+def _require_importable(package: str, files: Mapping[str, bytes]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(data)
+        command = [sys.executable, "-c", f"import {package}"]
+        tried = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if tried.returncode:
+        cause = tried.stderr.strip().rpartition("\n")[2].replace(f"{folder}/{package}/", "")
+        raise UsageError(f"The wheel would not import ({cause}). Add its files with --include.")
 
 
 def _modules(file: Path, folder: Path, seen: set[Path]) -> set[Path]:

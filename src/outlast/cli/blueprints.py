@@ -16,6 +16,7 @@ def build(
     name: str,
     version: str = "0.1.0",
     requires: Annotated[list[str] | None, typer.Option(help="A package that it needs.")] = None,
+    include: Annotated[list[Path] | None, typer.Option(help="A file that it reads.")] = None,
     workspace: Path = Path(),
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("dist"),
     as_json: AsJson = False,
@@ -29,7 +30,9 @@ def build(
         raise OutlastError(
             "workflow_not_found", f"No file in workflows/ exports a blueprint {name!r}."
         )
-    wheel = packaging.build(blueprint, sources[blueprint], version, requires or (), output)
+    wheel = packaging.build(
+        blueprint, sources[blueprint], version, requires or (), include or (), output
+    )
     advice = f"Install it, and add to outlast.toml:\n\n[blueprints.{name}]\ninstalled = true"
     report({"wheel": str(wheel)}, as_json, f"Built {wheel}. {advice}")
 

@@ -39,7 +39,7 @@ def log_as(format: LogFormat) -> None:
     handler.setFormatter(JsonLines() if format == "json" else text)
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.captureWarnings(True)
-    for chatty in ("alembic", "httpx2", "watchfiles"):
+    for chatty in ("alembic", "httpx2", "mcp", "watchfiles"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
 
 

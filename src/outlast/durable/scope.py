@@ -26,7 +26,7 @@ class ActiveStep:
     """The same on every attempt of this step, and different for every other step."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepScope:
     origin: Origin
     step: ActiveStep

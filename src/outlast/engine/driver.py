@@ -57,6 +57,11 @@ class Driver:
     def is_calm(self) -> bool:
         return self._is_dozing and not self._stirred.is_set()
 
+    @property
+    def next_at(self) -> datetime | None:
+        """When it has something to do, if it is calm."""
+        return self._deadline(self._site.clock.now()) if self.is_calm else None
+
     def notify(self) -> None:
         self._has_news = True
         self._stirred.set()

@@ -1,13 +1,15 @@
 """A stage as a drawing: its steps in a column, with jumps on the right and loops on the left."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from outlast.blueprints.topology import AgentStep, End, Stage
 
-WIDTH, BOX, HEIGHT, ROW = 520, 180, 34, 70
-LEFT = (WIDTH - BOX) // 2
+BOX, HEIGHT, GAP = 220, 34, 36
+LINE, LANE, LETTER = 18, 12, 7.5
+"""The height of a label, the gap between two routes, and about the width of a letter."""
+MAX_LABEL = 24
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Node:
     name: str
     kind: str
     y: int
+    height: int
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,13 @@ class Drawing:
     stage: Stage[Any]
     nodes: list[Node]
     edges: list[Edge]
+    left: float
+    right: float
 
     @property
-    def height(self) -> int:
-        return self.nodes[-1].y + HEIGHT + 2
+    def view(self) -> str:
+        last = self.nodes[-1]
+        return f"{self.left} 0 {self.right - self.left} {last.y + last.height + 2}"
 
 
 def draw(stage: Stage[Any]) -> Drawing:
@@ -53,10 +59,21 @@ def draw(stage: Stage[Any]) -> Drawing:
     for step in stage.steps:
         for outcome, target in step.routes.items():
             outcomes[order.index(step.name), order.index(target)].append(outcome)
-    nodes = [Node(*_described(stage, each), 2 + row * ROW) for row, each in enumerate(order)]
-    return Drawing(
-        stage, nodes, [_edge(*rows, ", ".join(names)) for rows, names in outcomes.items()]
-    )
+    labels = {rows: _short(", ".join(names)) for rows, names in outcomes.items()}
+    jumps = {rows: label for rows, label in labels.items() if rows[1] > rows[0] + 1}
+    loops = {rows: label for rows, label in labels.items() if rows[1] <= rows[0]}
+    nodes, y = [], 2
+    for row, each in enumerate(order):
+        leaving = max(sum(source == row for source, _ in side) for side in (jumps, loops))
+        nodes.append(Node(*_described(stage, each), y, max(HEIGHT, LINE * (leaving + 1) + 6)))
+        y += nodes[-1].height + GAP
+    onward = [_down(nodes[s], label) for (s, t), label in labels.items() if t == s + 1]
+    (left, back), (right, ahead) = _beside(nodes, loops, -1), _beside(nodes, jumps, 1)
+    return Drawing(stage, nodes, onward + back + ahead, min(left, -130), max(right, BOX + 130))
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= MAX_LABEL else f"{label[: MAX_LABEL - 1]}…"
 
 
 def _described(stage: Stage[Any], target: str | End) -> tuple[str, str]:
@@ -66,18 +83,22 @@ def _described(stage: Stage[Any], target: str | End) -> tuple[str, str]:
     return f"{target.outcome} → {'the end' if isinstance(onward, End) else onward}", "end"
 
 
-def _edge(source: int, target: int, label: str) -> Edge:
-    top, bottom = (2 + row * ROW + HEIGHT / 2 for row in (source, target))
-    if target == source + 1:
-        path = f"M{WIDTH / 2} {top + HEIGHT / 2} V{bottom - HEIGHT / 2 - 2}"
-        return Edge(path, label, WIDTH / 2 + 8, (top + bottom) / 2 + 4, "start")
-    side, x = (1, LEFT + BOX) if target > source else (-1, LEFT)
-    far, top, bottom = x + side * min(24 + 20 * abs(target - source), 120), top + 7, bottom - 7
-    path = f"M{x} {top} C{far} {top} {far} {bottom} {x + side * 3} {bottom}"
-    return Edge(
-        path,
-        label,
-        x + (far - x) * 0.75 + side * 6,
-        (top + bottom) / 2 + 4,
-        "start" if side > 0 else "end",
-    )
+def _down(source: Node, label: str) -> Edge:
+    top = source.y + source.height
+    return Edge(f"M{BOX / 2} {top} v{GAP - 2}", label, BOX / 2 + 8, top + GAP / 2 + 4, "start")
+
+
+def _beside(
+    nodes: list[Node], routes: dict[tuple[int, int], str], side: int
+) -> tuple[float, list[Edge]]:
+    """How far out they reach, and the routes. Each has its own lane, and its label at its start."""
+    rim = BOX if side > 0 else 0
+    lane = rim + side * LETTER * max(map(len, routes.values()), default=0)
+    edges, used = [], Counter[int]()
+    for source, target in sorted(routes, key=lambda rows: abs(rows[0] - rows[1])):
+        lane, used[source] = lane + side * LANE, used[source] + 1
+        start = nodes[source].y + nodes[source].height - 4 - LINE * (used[source] - 1)
+        path = f"M{rim} {start} H{lane} V{nodes[target].y + 6} H{rim + side * 3}"
+        anchor = "start" if side > 0 else "end"
+        edges.append(Edge(path, routes[source, target], rim + side * 6, start - 4, anchor))
+    return lane + side * LANE, edges

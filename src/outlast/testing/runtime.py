@@ -102,12 +102,16 @@ class TestRuntime(Runtime):
         """Wait until the worker has nothing to do now, and say when it next will."""
         worker, calm = self._engine.worker, 0
         while True:
+            for driver in worker.drivers.values():
+                if (due := driver.next_at) and due <= self.now():
+                    driver.notify()
             busy = worker.active
             next_at = await worker.sweep()
             busy = busy or worker.active or not all(d.is_calm for d in worker.drivers.values())
             calm = 0 if busy else calm + 1
             if calm == 2 and not await self._joins_are_due():
-                return next_at
+                times = [next_at, *(driver.next_at for driver in worker.drivers.values())]
+                return min(filter(None, times), default=None)
             calm %= 2
             await asyncio.sleep(0.002 if worker.active else 0)
 
