@@ -77,7 +77,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         run = await runtime.runs.settle((await runtime.start("main")).id)
     later_tables = "versions secrets objects states keys sign_ins audit"
     later_tables += " terms vectors chunks facets documents collections connections sandboxes"
-    later_tables += " facts views measures analytics releases artifacts records"
+    later_tables += " facts views measures analytics releases artifacts records desks"
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
     for statement in (
         *([stemming] if "postgres" in database["OUTLAST_DATABASE_URL"] else []),
@@ -86,7 +86,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         "ALTER TABLE outlast_workers DROP COLUMN about",
         *(
             f"ALTER TABLE outlast_runs DROP COLUMN {name}"
-            for name in ("cost", "turns", "key_id", "version", "digest")
+            for name in ("cost", "turns", "key_id", "version", "digest", "folder")
         ),
         "ALTER TABLE outlast_schedules DROP COLUMN paused",
         "ALTER TABLE outlast_schedules DROP COLUMN follow_up",

@@ -14,6 +14,7 @@ from outlast.agents.toolsets.browser import browser_subagent, browser_tools
 from outlast.agents.toolsets.connectors import connector_tool
 from outlast.agents.toolsets.langchain import graph_tool
 from outlast.agents.toolsets.mcp import mcp_tools
+from outlast.agents.toolsets.project import project_tools
 from outlast.agents.toolsets.rag import rag_tool
 from outlast.agents.toolsets.sandbox import sandbox_tools
 from outlast.core.evaluation import Choice, Evaluation, Noul, Score
@@ -57,6 +58,7 @@ __all__ = [
     "files_prefix",
     "graph_tool",
     "mcp_tools",
+    "project_tools",
     "rag_tool",
     "sandbox_tools",
     "session_state",

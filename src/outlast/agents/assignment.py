@@ -17,10 +17,11 @@ from outlast.core.codec import Json
 from outlast.core.errors import FatalError, UsageError
 from outlast.core.events import Notice
 from outlast.core.runs import RunKind
+from outlast.core.stream.commands import PermissionMode
 from outlast.core.templates import render
 from outlast.durable.scope import require_step
 from outlast.services.prompts import emptied
-from outlast.store import versions
+from outlast.store import desks, versions
 from outlast.store.database import Database
 from outlast.store.versions import Address
 
@@ -88,9 +89,17 @@ class Assignment:
     @property
     def model(self) -> Model:
         subagent = self.agent.subagents.get(self.given.subagent or "")
-        return self.equipment.models(
-            self.brief.model or (subagent and subagent.model) or self.agent.model
-        )
+        hosting = self.setup.home.hosting
+        usual = (hosting and hosting.model) or self.agent.model
+        return self.equipment.models(self.brief.model or (subagent and subagent.model) or usual)
+
+    async def mode(self) -> PermissionMode:
+        """Without a host, nothing is asked beyond the author's own gates."""
+        if (hosting := self.setup.home.hosting) is None:
+            return "bypassPermissions"
+        return (
+            await self.equipment.database.read(desks.get, self.agent.name, hosting.session)
+        ).mode
 
     async def toolbox(self) -> dict[str, AnyTool]:
         if (wanted := self.brief.tools) is None:
@@ -110,6 +119,7 @@ class Assignment:
                     problem = f"The {role.label} has two tools named '{tool.name}'."
                     raise UsageError(f"{problem} Give mcp_tools a prefix=.")
         role.require_gated([*own, *built_in])
+        own = {name: t for name, t in own.items() if self.setup.home.hosting or not t.access}
         theirs = {spec.name: ClientTool(spec) for spec in self.given.tools if spec.name not in own}
         return {**built_in, **own, **theirs}
 

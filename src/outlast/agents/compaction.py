@@ -43,6 +43,8 @@ def is_due(prompt: Prompt, window: int | None) -> bool:
 
 async def compact(assignment: Assignment, tip: str | None) -> Json:
     older = _older(for_model(await assignment.equipment.database.read(ledger.branch, tip)))
+    if all(message.source == "summary" for message in older):
+        return None
     notes, cost = await _summarised(assignment.model, "\n\n".join(map(_spelled, older)))
     covers = next(m.id for m in reversed(older) if m.role != "tool")
     content = f"{_OPENING}\n{notes.text}"

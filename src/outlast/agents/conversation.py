@@ -74,7 +74,7 @@ class Conversation:
             while not (
                 record := await self._call(assignment, Place(number, self.tip, id, spare > 0))
             ):
-                await self._compact(assignment)
+                await self.compact(assignment)
                 spare -= 1
             message = record.message
             if not message.is_empty:
@@ -127,20 +127,23 @@ class Conversation:
             self._body.emit(Usage(model=record.message.model or "", cost=record.cost))
         return record
 
-    async def _compact(self, assignment: Assignment) -> None:
-        summary: Summary = await self._body.issue(
+    async def compact(self, assignment: Assignment) -> bool:
+        """Whether there was anything to summarise."""
+        summary: Summary | None = await self._body.issue(
             Work(
                 name="compact",
                 input={"after": self.tip},
                 perform=functools.partial(compact, assignment, self.tip),
-                decode=Summary.model_validate,
+                decode=lambda value: value and Summary.model_validate(value),
                 effect="read",
                 retries=MODEL_RETRIES,
                 retry_any_error=False,
             )
         )
-        self._body.emit(Usage(model=summary.message.model or "", cost=summary.cost))
-        self.add(summary.message)
+        if summary:
+            self._body.emit(Usage(model=summary.message.model or "", cost=summary.cost))
+            self.add(summary.message)
+        return summary is not None
 
     async def _use(self, use: Use) -> Message | None:
         if not use.assignment.brief.is_shown:

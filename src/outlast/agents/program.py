@@ -52,7 +52,8 @@ class AgentProgram:
 
     def validate(self, input: object) -> Json:
         given = input if isinstance(input, AgentInput) else _from_author(input)
-        if not any(last.is_input and not last.is_empty for last in given.messages[-1:]):
+        is_request = any(last.is_input and not last.is_empty for last in given.messages[-1:])
+        if not (is_request or given.only_compact):
             problem = (
                 "The last of the messages must be the user's and not empty, or a tool's result."
             )
@@ -77,7 +78,10 @@ class AgentProgram:
                 Work(name="setup", perform=set_up, decode=Setup.model_validate, effect="read")
             )
             talk = Conversation(body, setup.after)
-            ctx = Context(body, Assignment(self.agent, self.equipment, given, setup), talk)
+            assignment = Assignment(self.agent, self.equipment, given, setup)
+            if given.only_compact:
+                return await talk.compact(assignment)
+            ctx = Context(body, assignment, talk)
             message = [talk.add(each) for each in given.messages][-1]
             if handler is loop.default_loop:  # Its turns have been shown, and were checked.
                 return await handler(message, ctx)

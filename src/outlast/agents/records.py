@@ -21,11 +21,23 @@ class ToolSpec(Record):
     parameters: Json
 
 
+class Hosting(Record):
+    """What a host gives the run that it starts, and that run its subagents."""
+
+    folder: str
+    session: str
+    """Its desk has the permission mode, which may change while the run goes on."""
+    model: str | None = None
+    checkpoint: str
+    """The id under which the folder is saved before the first change."""
+
+
 class Home(Record):
     """The areas in which a run keeps its files and its state."""
 
     files: str
     state: str
+    hosting: Hosting | None = None
 
 
 class Asks(Record):
@@ -58,7 +70,7 @@ class Resources(Record):
 
 
 class AgentInput(Asks):
-    messages: list[Message] = Field(min_length=1)
+    messages: list[Message]
     """Only those that the session does not have yet."""
     after: str | None = HEAD
     """The message that they follow: an id, the session's latest when the run begins, or none."""
@@ -66,6 +78,8 @@ class AgentInput(Asks):
     home: Home | None = None
     """A subagent's is its parent's."""
     task: Task | None = None
+    only_compact: bool = False
+    """Such a run has no message, and only shortens the history."""
 
 
 class Setup(Record):

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from outlast.agents.records import ToolSpec, Way
 from outlast.core.codec import Json
@@ -31,6 +31,8 @@ class AnyTool:
     effect: Effect = "once"
     retries = 3
     timeout: float | None = None
+    access: Literal["read", "edit", "command"] | None = None
+    """What it does to a host's project. Only a run that a host has started has such a tool."""
     is_late = False
     """Whether its schema and its effect are known only once it is `described`."""
 

@@ -25,10 +25,18 @@ from outlast.core.events import Reasoning, Text, TurnRestarted
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message, ToolCall
 from outlast.core.secrets import masked
+from outlast.core.stream.commands import PermissionMode
 from outlast.durable.scope import require_step
 from outlast.store import ledger
 
 _USABLE_ID = re.compile(r"[!-~]{1,200}")
+_ASKS: dict[PermissionMode, tuple[str, ...]] = {
+    "default": ("edit", "command"),
+    "acceptEdits": ("command",),
+    "auto": ("command",),
+    "bypassPermissions": (),
+    "plan": (),
+}
 
 log = logging.getLogger("outlast")
 
@@ -62,7 +70,8 @@ async def call_model(assignment: Assignment, place: Place) -> Json:
     if (reply := await _reply(assignment, prompt, place)) is None:
         return None
     calls = list(_with_own_ids(reply.message.tool_calls, branch, place.message_id))
-    rulings = [_rule(call, tools, assignment.role.interrupt_on) for call in calls]
+    mode = await assignment.mode()
+    rulings = [_rule(call, tools, assignment.role.interrupt_on, mode) for call in calls]
     for index, ruling in enumerate(rulings):
         if ruling.way == "client":
             id = client_call_id(step.origin.run_id, place.number, index)
@@ -152,10 +161,16 @@ def _with_own_ids(
         yield call.model_copy(update={"id": id})
 
 
-def _rule(call: ToolCall, tools: Mapping[str, AnyTool], gates: Mapping[str, bool]) -> Ruling:
+def _rule(
+    call: ToolCall, tools: Mapping[str, AnyTool], gates: Mapping[str, bool], mode: PermissionMode
+) -> Ruling:
     if (tool := tools.get(call.name)) is None:
         known = ", ".join(tools) or "none"
         return Ruling(problem=f"There is no tool {call.name!r}. The tools are: {known}.")
+    if mode == "plan" and tool.effect != "read" and tool.way != "question":
+        return Ruling(
+            problem="The tool did not run: in plan mode you may only read. Say your plan."
+        )
     try:
         arguments = tool.check(arguments_of(call))
     except ValueError as error:
@@ -168,5 +183,5 @@ def _rule(call: ToolCall, tools: Mapping[str, AnyTool], gates: Mapping[str, bool
         effect=tool.effect,
         retries=tool.retries,
         timeout=tool.timeout,
-        gate=tool.spec.parameters if gates.get(tool.name) else None,
+        gate=tool.spec.parameters if gates.get(tool.name) or tool.access in _ASKS[mode] else None,
     )

@@ -11,8 +11,8 @@ import typer
 from outlast.cli import serving
 from outlast.cli.output import fields, say
 from outlast.cli.serving import LOOPBACK, Directory, Host, Port
+from outlast.core.contract import DEFAULT_PORT
 from outlast.core.errors import OutlastError
-from outlast.services.environment import DEFAULT_PORT
 
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from outlast.cli import serving
+from outlast.cli import hosting, serving
 from outlast.cli.output import say
 from outlast.cli.serving import LOOPBACK, Directory, Host, LogFormat, Port
+from outlast.core.contract import DEFAULT_PORT
 from outlast.core.errors import OutlastError
-from outlast.services.environment import DEFAULT_PORT, Environment
+from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
@@ -28,8 +29,18 @@ def serve(
     port: Port = DEFAULT_PORT,
     worker: Annotated[bool, typer.Option(help="Also drive runs.")] = True,
     log_format: LogFormat = "json",
+    app_server: Annotated[bool, typer.Option(help="Serve one host on stdio, and no HTTP.")] = False,
+    app_server_store: hosting.Store = "sqlite",
+    app_server_state_dir: hosting.StateDir = None,
+    app_server_state_path: hosting.StatePath = None,
+    app_server_queue_cap: Annotated[int, typer.Option(min=1, help="Requests that may wait.")] = 256,
+    name: hosting.Name = None,
 ) -> None:
     """Serve a workspace to those who have a key."""
+    if app_server:
+        state = (app_server_store, app_server_state_dir, app_server_state_path)
+        hosting.app_server(directory, name, *state, app_server_queue_cap)
+        return
     serving.log_as(log_format)
     with _fatal_logged(), serving.listening(host, port) as listener:
         asyncio.run(_run(directory, listener, worker))

@@ -1,24 +1,49 @@
 """`outlast sessions`."""
 
-from typing import Annotated
+import asyncio
+import contextlib
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from outlast.cli.client import Client, segment
 from outlast.cli.output import AsJson, compact, fields, listing, print_json, report, table
-from outlast.core.codec import Json
+from outlast.core.codec import Json, dumps, loads
+from outlast.core.errors import OutlastError
+from outlast.services.environment import Environment
 
-app = typer.Typer(no_args_is_help=True, help="Read, fork and delete conversations.")
+if TYPE_CHECKING:
+    from outlast.runtime.sessions import Sessions
+
+app = typer.Typer(no_args_is_help=True, help="Read, fork, export and delete conversations.")
 
 At = Annotated[str | None, typer.Option(help="Up to this message. By default the latest.")]
+Workspace = Annotated[
+    Path | None,
+    typer.Option(help="Read this workspace's database, and ask no server."),
+]
+Database = Annotated[Path | None, typer.Option(help="A host's own database file, to read instead.")]
 
 
 @app.command("list")
 def list_sessions(
-    agent: str | None = None, limit: int = 50, cursor: str | None = None, as_json: AsJson = False
+    agent: str | None = None,
+    limit: int = 50,
+    cursor: str | None = None,
+    workspace: Workspace = None,
+    state_path: Database = None,
+    as_json: AsJson = False,
 ) -> None:
     """List sessions, the most recently active first."""
-    page = Client().get("/api/sessions", agent=agent, limit=limit, cursor=cursor)
+    page = _either(
+        lambda: Client().get("/api/sessions", agent=agent, limit=limit, cursor=cursor),
+        lambda sessions: sessions.list(agent=agent, limit=limit, cursor=cursor),
+        workspace,
+        state_path,
+    )
     listing(
         page,
         as_json,
@@ -35,9 +60,21 @@ def facts(agent: str, session: str, cursor: int = 0, as_json: AsJson = False) ->
 
 
 @app.command()
-def show(agent: str, session: str, at: At = None, as_json: AsJson = False) -> None:
+def show(
+    agent: str,
+    session: str,
+    at: At = None,
+    workspace: Workspace = None,
+    state_path: Database = None,
+    as_json: AsJson = False,
+) -> None:
     """Show a session's messages and state."""
-    found = Client().get(_path(agent, session), at=at)
+    found = _either(
+        lambda: Client().get(_path(agent, session), at=at),
+        lambda sessions: sessions.get(agent, session, at=at),
+        workspace,
+        state_path,
+    )
     if as_json:
         print_json(found)
         return
@@ -63,6 +100,73 @@ def fork(
 def delete(agent: str, session: str, as_json: AsJson = False) -> None:
     """Delete a session for good, with its files, its state and its runs."""
     report(Client().call("DELETE", _path(agent, session)), as_json, f"Deleted {session}.")
+
+
+@app.command()
+def export(
+    agent: str, session: str, workspace: Workspace = None, state_path: Database = None
+) -> None:
+    """Print a session's messages, facts and state as JSON lines."""
+
+    def served() -> bytes:
+        path = f"/api/agents/{segment(agent)}/export"
+        with Client().open("GET", path, params={"session": session}) as response:
+            return response.read()
+
+    content = _either(
+        served, lambda sessions: sessions.export(agent, session), workspace, state_path
+    )
+    sys.stdout.buffer.write(content)
+
+
+@app.command("import")
+def import_session(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    agent: Annotated[str | None, typer.Option(help="For another agent than its own.")] = None,
+    to: Annotated[str | None, typer.Option(help="Under another name than its own.")] = None,
+    workspace: Workspace = None,
+    state_path: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store an exported session, or a host's mirror of one."""
+    content, params = file.read_bytes(), {"agent": agent, "to": to}
+    new = _either(
+        lambda: Client().call("POST", "/api/sessions/import", content=[content], params=params),
+        lambda sessions: sessions.import_(content, agent=agent, to=to),
+        workspace,
+        state_path,
+    )
+    report(new, as_json, f"Imported the session {new['id']} of {new['agent']}.")
+
+
+def _either(
+    served: Callable[[], Json],
+    direct: Callable[["Sessions"], Awaitable[object]],
+    workspace: Path | None,
+    database: Path | None,
+) -> Json:
+    """A host needs no server, so neither does whoever looks at its sessions."""
+    if not (workspace or database):
+        try:
+            return served()
+        except OutlastError as error:
+            own = Environment.of(Path.cwd())
+            is_local = "url" not in own.model_fields_set and own.data_dir.is_dir()
+            if error.code != "runtime_unreachable" or not is_local:
+                raise
+
+    async def read() -> Json:
+        from outlast.runtime.hosting import Keeping
+        from outlast.runtime.runtime import Runtime
+
+        with contextlib.redirect_stdout(sys.stderr):  # The author's code may print as it loads.
+            async with Runtime(
+                workspace or ".", env=Keeping(path=database).env, worker=False
+            ) as runtime:
+                found = await direct(runtime.sessions)
+        return found if isinstance(found, bytes) else loads(dumps(found))
+
+    return asyncio.run(read())
 
 
 def _path(agent: str, session: str) -> str:

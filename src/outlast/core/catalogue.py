@@ -15,6 +15,7 @@ ErrorCode = Literal[
     "browser_unavailable",
     "busy",
     "capability_unavailable",
+    "checkpoint_not_found",
     "collection_not_found",
     "config_invalid",
     "config_not_found",
@@ -44,10 +45,12 @@ ErrorCode = Literal[
     "forbidden",
     "hook_backlog_full",
     "hook_taken",
+    "host_exited",
     "idempotency_conflict",
     "internal",
     "key_exists",
     "key_not_found",
+    "line_too_long",
     "mcp_unavailable",
     "migration_failed",
     "model_context_exceeded",
@@ -147,6 +150,7 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "capability_unavailable": Meaning(
         501, "The runtime does not offer that capability, or it is switched off."
     ),
+    "checkpoint_not_found": Meaning(404, "The project folder has no such checkpoint."),
     "collection_not_found": Meaning(404, "No collection of that name holds a document."),
     "config_invalid": Meaning(
         400, "The value does not fit the config model, the setting or the type asked for."
@@ -201,10 +205,12 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     ),
     "hook_backlog_full": Meaning(429, "Too many values already wait on that token."),
     "hook_taken": Meaning(409, "Another unfinished run already listens on that token."),
+    "host_exited": Meaning(503, "The `outlast` process that a host drives has ended."),
     "idempotency_conflict": Meaning(422, "The key or id was already used for another request."),
     "internal": Meaning(500, "A fault in Outlast. The server's log has the details."),
     "key_exists": Meaning(409, "A key of that name is in use."),
     "key_not_found": Meaning(404, "There is no key of that name."),
+    "line_too_long": Meaning(413, "A line on the host protocol is over its limit."),
     "mcp_unavailable": Meaning(502, "An MCP server cannot be started or reached.", True),
     "migration_failed": Meaning(500, "A migration of your tables could not be written or applied."),
     "model_context_exceeded": Meaning(

@@ -7,6 +7,8 @@ from pydantic import StrictInt
 
 from outlast.core.codec import Record
 
+DEFAULT_PORT = 4242
+
 Capability = Literal[
     "ai.provider",
     "analytics.events",

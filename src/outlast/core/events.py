@@ -118,6 +118,14 @@ class StateChanged(Stamped):
     value: Json
 
 
+class Checkpointed(Stamped):
+    """The project's files were saved, before the run's first change to them."""
+
+    type: Literal["checkpointed"] = "checkpointed"
+    id: str
+    tool: str
+
+
 class Usage(Stamped):
     type: Literal["usage"] = "usage"
     model: str
@@ -156,6 +164,7 @@ Event = (
     | ChildStarted
     | ChildEnded
     | StateChanged
+    | Checkpointed
     | Usage
     | Notice
     | RunEnded

@@ -23,6 +23,9 @@ WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
 APPROVAL, RAG_INGEST = SYSTEM = ("outlast.approval", "rag-ingest")
 """The names of our own workflows."""
 
+ELICITATION = "mcp.elicitation"
+"""The topic of a wait in which an MCP server asks for input."""
+
 UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting", "blocked")
 FOR_PEOPLE: tuple[WaitKind, ...] = ("approval", "question", "confirmation")
 
@@ -81,6 +84,8 @@ class Run(Record):
     version: str | None = None
     digest: str | None = None
     """Of an agent's folder. It and the version are those with which the run began."""
+    folder: str | None = None
+    """The project folder of the host that started it. Only hosts in that folder drive it."""
     cost: Cost | None = None
     """Of its own model calls, without its children's."""
     created_at: datetime

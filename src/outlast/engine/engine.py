@@ -56,6 +56,7 @@ class Engine:
     async def admit(self, new: NewRun) -> Run:
         """What a run starts is never refused for the backlog, which it may be working off."""
         backlog = None if current_step() else self.site.options.max_backlog
+        new = dataclasses.replace(new, folder=self.site.options.folder)
         run = await self._database.write(runs.admit, new, self.site.clock.now(), backlog)
         self.site.announce()
         return run
@@ -195,6 +196,7 @@ class Engine:
             request=fork_id,
             forked_from=run_id,
             key_id=source.key_id,
+            folder=source.folder,
             lane=lane_for(origin.name, program.concurrency, origin.session_id),
             **origin.model_dump(include={"kind", "name", "input", "session_id"}),
         )

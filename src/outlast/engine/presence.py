@@ -46,7 +46,8 @@ class Presence:
     async def beat(self, driven: Collection[str]) -> None:
         site = self._site
         mine = [f"{kind}:{name}" for kind, name in site.programs]
-        peers = await site.database.write(leases.heartbeat, self.id, mine, self._about)
+        offered = [] if site.options.folder else mine  # A host takes no other worker's runs.
+        peers = await site.database.write(leases.heartbeat, self.id, offered, self._about)
         # After an outage or a pause everyone looks silent, so give them a lease to be heard.
         if time.monotonic() - self._heard_at > site.options.lease / 2:
             self._listening_since = time.monotonic()

@@ -37,6 +37,8 @@ class Options:
     """Seconds for which finished runs are kept."""
     max_backlog: int | None = None
     """Queued runs, from which on new requests are refused."""
+    folder: str | None = None
+    """Set in a host's process, which drives only the runs that were started in this folder."""
 
 
 class Bell:

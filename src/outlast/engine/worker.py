@@ -73,15 +73,17 @@ class Worker:
         async with self._sweeping:
             beat = min(site.options.lease / 6, HEARTBEAT)
             await self._every(beat, "beat", lambda: self._presence.beat(list(self.drivers)))
-            await self._every(
-                1, "schedules", lambda: chores.fire_schedules(site, self._presence.foreign)
-            )
+            if site.options.folder is None:
+                await self._every(
+                    1, "schedules", lambda: chores.fire_schedules(site, self._presence.foreign)
+                )
             due = await site.database.read(
                 leases.due,
                 self._presence.id,
                 site.clock.now(),
                 limit=max(site.options.concurrency - self.active, 0),
                 foreign=self._presence.foreign,
+                folder=site.options.folder,
                 suspects=not any(driver.suspect for driver in self.drivers.values()),
             )
             for run_id in due.with_news:

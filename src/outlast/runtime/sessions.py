@@ -3,11 +3,12 @@
 import builtins
 
 from outlast.core import areas
-from outlast.core.codec import Json
+from outlast.core.codec import Json, Record
 from outlast.core.facts import Fact
-from outlast.core.ids import checked_label, new_id
+from outlast.core.ids import checked_label, checked_name, new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Page
+from outlast.runtime import exports
 from outlast.services.client import Client
 from outlast.services.platform import Platform
 from outlast.services.sandboxes.sandbox import discard
@@ -27,6 +28,11 @@ class Conversation(Session):
     """The last message of every branch."""
     state: dict[str, Json]
     files_prefix: str
+
+
+class Imported(Record):
+    agent: str
+    id: str
 
 
 class Sessions:
@@ -86,6 +92,21 @@ class Sessions:
             kept = file.model_dump(include={"content_type", "metadata"})
             (await bucket.upload_stream(key, content, **kept)).unwrap()
         return fork
+
+    async def export(self, agent: str, id: str) -> bytes:
+        """Its messages, facts and state as JSON lines, without its files and its runs."""
+        return await self._store.read(exports.export, agent, id)
+
+    async def import_(
+        self, content: bytes, *, agent: str | None = None, to: str | None = None
+    ) -> Imported:
+        """Store an export as a new session, by default of the same agent and name."""
+        header = exports.header_of(content)
+        new = Imported(
+            agent=checked_name("an agent", agent or header.agent), id=to or header.session
+        )
+        await self._store.write(exports.restore, content, new.agent, new.id, self._clock.now())
+        return new
 
     async def delete(self, agent: str, id: str) -> Session:
         """With its files, sandboxes, state and runs, none of which may be unfinished."""

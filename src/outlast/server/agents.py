@@ -67,6 +67,13 @@ def router(runtime: Runtime) -> APIRouter:
     ) -> Response:
         return JsonResponse(await runtime.sessions.facts(name, session, cursor=cursor, limit=limit))
 
+    @routes.get("/agents/{name}/export", responses={200: {"content": {"application/jsonl": {}}}})
+    async def export_session(name: str, session: str) -> Response:
+        """A session's messages, facts and state."""
+        return Response(
+            await runtime.sessions.export(name, session), media_type="application/jsonl"
+        )
+
     @routes.get("/analytics", response_model=Page[EventKind])
     async def list_events() -> Response:
         return served(await runtime.client.analytics.list_events())

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from outlast.core.codec import MAX_DEPTH
+from outlast.core.contract import DEFAULT_PORT
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError, explain
 
-DEFAULT_PORT = 4242
 MIN_KEY = 16
 
 

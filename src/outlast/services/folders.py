@@ -6,7 +6,8 @@ import itertools
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from outlast.core.codec import Record
@@ -40,7 +41,7 @@ class ProjectFolder:
     async def snapshot(self) -> list[ProjectFile]:
         """Its files, without those that git ignores."""
         self._guard()
-        return await asyncio.to_thread(self._listing)
+        return await asyncio.to_thread(self.files)
 
     async def read(self, path: str) -> str:
         with self._file(path) as file:
@@ -53,7 +54,7 @@ class ProjectFolder:
         """Make or replace a file, whole or not at all, and the folders above it."""
         with self._file(path) as file:
             _require_size(path, len(content := text.encode()))
-            await asyncio.to_thread(_replace, file, content)
+            await asyncio.to_thread(replace_file, file, content)
 
     async def remove(self, path: str) -> bool:
         """Whether there was such a file. Of a link, only the link goes."""
@@ -87,27 +88,40 @@ class ProjectFolder:
         except (OSError, ValueError, RuntimeError) as error:
             raise _invalid(label or path, getattr(error, "strerror", None) or str(error)) from None
 
-    def _listing(self) -> list[ProjectFile]:
-        paths = (
-            p for p in self._by_git() or self._by_walking() if not {*p.split("/")} & {*_PASSED_OVER}
-        )
+    def files(self) -> list[ProjectFile]:
+        paths = self._by_git("--cached", "--others")
+        if paths is None or (not paths and self.ignored() == ["."]):  # The root itself is ignored.
+            paths = self._by_walking()
         files = (
             ProjectFile(path=p, size=(self.root / p).lstat().st_size)
             for p in paths
-            if os.path.lexists(self.root / p) and not (self.root / p).is_dir()
+            if not is_private(p) and os.path.lexists(self.root / p) and not (self.root / p).is_dir()
         )
         if len(found := list(itertools.islice(files, MAX_FILES + 1))) > MAX_FILES:
             raise _invalid(str(self.root), f"it has over {MAX_FILES:,} files that are not ignored")
         return sorted(found, key=lambda file: file.path)
 
-    def _by_git(self) -> list[str]:
-        command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    def ignored(self) -> list[str]:
+        """The files and whole folders that git ignores."""
+        return [p.rstrip("/") for p in self._by_git("--others", "--ignored", "--directory") or ()]
+
+    def _by_git(self, *which: str) -> Iterable[str] | None:
+        """Outside a repository, an empty one is lent to git so that it reads `.gitignore`."""
+        listing = ["ls-files", "-z", "--exclude-standard", *which]
+        listed = self._git(*listing)
+        if listed is None and (self.root / ".gitignore").is_file():
+            with tempfile.TemporaryDirectory() as lent:
+                self._git("init", "--bare", lent)
+                listed = self._git(f"--git-dir={lent}", "--work-tree=.", *listing)
+        return None if listed is None else dict.fromkeys(listed.split("\0")[:-1])
+
+    def _git(self, *arguments: str) -> str | None:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            listed = subprocess.run(
-                command, cwd=self.root, capture_output=True, check=True, timeout=60
+            done = subprocess.run(
+                ["git", *arguments], cwd=self.root, capture_output=True, check=True, timeout=60
             )
-            return list(dict.fromkeys(os.fsdecode(listed.stdout).split("\0")[:-1]))
-        return []
+            return os.fsdecode(done.stdout)
+        return None
 
     def _by_walking(self) -> Iterator[str]:
         for folder, folders, names in os.walk(self.root):
@@ -115,7 +129,12 @@ class ProjectFolder:
             yield from (Path(folder, name).relative_to(self.root).as_posix() for name in names)
 
 
-def _replace(file: Path, content: bytes) -> None:
+def is_private(path: str) -> bool:
+    """Whether it is among git's files or ours."""
+    return not {*path.lower().split("/")}.isdisjoint(_PASSED_OVER)
+
+
+def replace_file(file: Path, content: bytes) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{new_id('draft')}")
     try:

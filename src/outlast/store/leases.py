@@ -52,7 +52,13 @@ class Due:
 
 
 def due(
-    tx: Tx, worker_id: str, now: datetime, limit: int, foreign: Collection[str], suspects: bool
+    tx: Tx,
+    worker_id: str,
+    now: datetime,
+    limit: int,
+    foreign: Collection[str],
+    suspects: bool,
+    folder: str | None = None,
 ) -> Due:
     """What a worker should look at. `foreign` names programs that only its peers have."""
     if (first := tx.scalar(_FIRST_WAKE)) is None or first > now:
@@ -60,6 +66,9 @@ def due(
     ripe = sa.select(runs.c.id, runs.c.crashes).where(runs.c.wake_at <= now)
     holder = sa.select(leases.c.worker_id).where(leases.c.run_id == runs.c.id).scalar_subquery()
     free = ripe.where(holder.is_(None), (runs.c.kind + ":" + runs.c.name).not_in(foreign))
+    # A host's run needs its folder, unless all that is left is to cancel it.
+    anywhere = runs.c.folder.is_(None) | runs.c.cancelled_at.is_not(None)
+    free = free.where(anywhere if folder is None else runs.c.folder == folder)
     if not suspects:
         free = free.where(runs.c.crashes < SUSPECT)
     found = tx.execute(free.order_by(runs.c.wake_at).limit(limit)).all()

@@ -37,6 +37,7 @@ class NewRun:
     forked_from: str | None = None
     key_id: str | None = None
     lane: str | None = None
+    folder: str | None = None
     seed: str = field(default_factory=lambda: token_hex(16))
     epoch: datetime | None = None
 

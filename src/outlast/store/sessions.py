@@ -110,6 +110,7 @@ def delete(tx: Tx, session: Session) -> None:
     tx.execute(messages.delete().where(messages.c.agent == agent, messages.c.session_id == id))
     tx.execute(tables.states.delete().where(states.row(agent, areas.of_session(id))))
     facts.erase(tx, Book(agent, areas.of_session(id)))
+    tx.execute(tables.desks.delete().filter_by(agent=agent, session=id))
     schedules.end_follow_ups(tx, agent, id)
     tx.execute(sessions.delete().where(_row(agent, id)))
     audit.record(tx, "session.deleted", audit.owned(agent, id))

@@ -13,6 +13,7 @@ from outlast.store.tables.data_plane import (
 from outlast.store.tables.handlers import (
     analytics,
     artifacts,
+    desks,
     facts,
     measures,
     records,
@@ -52,6 +53,7 @@ __all__ = [
     "chunks",
     "collections",
     "connections",
+    "desks",
     "documents",
     "events",
     "facets",

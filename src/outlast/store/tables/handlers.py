@@ -100,3 +100,13 @@ records = Table(
     Index("outlast_records_by_id", "blueprint", "id", unique=True),
     Index("outlast_records_by_blueprint", "blueprint", "number"),
 )
+
+desks = Table(
+    "outlast_desks",
+    metadata,
+    Column("agent", Label, primary_key=True),
+    Column("session", Label, primary_key=True),
+    Column("desk", JsonText, nullable=False),
+    Column("is_archived", Boolean, nullable=False),
+    Column("updated_at", Moment, nullable=False),
+)

@@ -58,6 +58,8 @@ runs = Table(
     # Of an agent's code, when the run began.
     Column("version", Label),
     Column("digest", Label),
+    # The project folder of the host that started it. Only hosts in that folder drive it.
+    Column("folder", Label),
     Index("outlast_runs_by_wake", "wake_at"),
     Index("outlast_runs_by_status", "status", "number"),
     Index("outlast_runs_by_name", "name", "number"),

@@ -1,0 +1,158 @@
+"""Tools on the folder in which a host has started the agent."""
+
+import asyncio
+import contextlib
+import fnmatch
+import itertools
+import weakref
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from outlast.agents.home import require_home
+from outlast.agents.records import Hosting
+from outlast.agents.tools import Tool, tool
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.events import Checkpointed
+from outlast.durable.scope import require_step
+
+if TYPE_CHECKING:
+    from outlast.services.folders import ProjectFolder
+
+MAX_MATCHES = 200
+MAX_LINES = 2_000
+
+_editing = weakref.WeakValueDictionary[Path, asyncio.Lock]()
+"""The model's calls run at once, and two edits of one file must not undo each other."""
+
+
+def project_tools() -> list[Tool[..., Any]]:
+    """Read, search, edit and run commands in a host's folder. Other runs do not see them."""
+    return [*_READING, *_EDITING, run_command]
+
+
+@tool(effect="read")
+async def list_project_files(glob: str = "*") -> str:
+    """List the project's files that match, such as 'src/*.py'. A * also matches a /."""
+    return _capped(await _matching(glob), MAX_LINES, "files")
+
+
+@tool(effect="read")
+async def read_project_file(path: str, from_line: Annotated[int, Field(ge=1)] = 1) -> str:
+    """Read a text file of the project, up to 2,000 lines at a time."""
+    text = await _folder(path).read(path)
+    return _capped(text.split("\n")[from_line - 1 :], MAX_LINES, "lines")
+
+
+@tool(effect="read")
+async def search_project(text: Annotated[str, Field(min_length=1)], glob: str = "*") -> str:
+    """Find the lines that contain a text, in any letter case. It is no regular expression."""
+    folder, found = _folder(), list[str]()
+    for path in await _matching(glob):
+        with contextlib.suppress(OutlastError):  # It is too large, or no text.
+            lines = enumerate((await _folder(path).read(path)).split("\n"), 1)
+            hits = (
+                f"{path}:{n}: {line[:300]}" for n, line in lines if text.lower() in line.lower()
+            )
+            found += itertools.islice(hits, MAX_MATCHES + 1)
+        if len(found) > MAX_MATCHES:
+            return "\n".join([*found[:MAX_MATCHES], "[There are more. Narrow the search.]"])
+    return "\n".join(found) or f"Nothing in {folder.root.name} matches."
+
+
+@tool(effect="idempotent")
+async def write_project_file(path: str, content: str) -> str:
+    """Make or replace a text file of the project."""
+    async with _changing(path, "write_project_file") as folder:
+        await folder.write(path, content)
+    return f"Wrote {path}."
+
+
+@tool
+async def edit_project_file(path: str, old: Annotated[str, Field(min_length=1)], new: str) -> str:
+    """Replace a piece of text that occurs exactly once in a file of the project."""
+    async with _changing(path, "edit_project_file") as folder:
+        text = await folder.read(path)
+        if old not in text and "\r\n" in text:
+            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+        if (count := text.count(old)) != 1:
+            problem = f"That text is in {path} {count} times. Quote a piece that occurs once."
+            raise OutlastError("project_invalid", problem)
+        await folder.write(path, text.replace(old, new))
+    return f"Edited {path}."
+
+
+@tool(effect="idempotent")
+async def remove_project_file(path: str) -> str:
+    """Remove a file of the project."""
+    async with _changing(path, "remove_project_file") as folder:
+        return f"Removed {path}." if await folder.remove(path) else f"There is no {path}."
+
+
+@tool
+async def run_command(
+    command: Annotated[list[str], Field(min_length=1)],
+    timeout: Annotated[int, Field(gt=0, le=300)] = 60,
+) -> dict[str, Any]:
+    """Run a program in the project's folder, such as ["pytest", "-q"]. There is no shell."""
+    await _checkpoint("run_command")
+    return dict(await _folder().run(command, timeout=timeout))
+
+
+_READING: list[Tool[..., Any]] = [list_project_files, read_project_file, search_project]
+_EDITING: list[Tool[..., Any]] = [write_project_file, edit_project_file, remove_project_file]
+for _each in _READING:
+    _each.access = "read"
+for _each in _EDITING:
+    _each.access = "edit"
+run_command.access = "command"
+
+
+def _hosting() -> Hosting:
+    if (hosting := require_home("A project tool").hosting) is None:
+        raise UsageError("A project tool works only in a run that a host has started.")
+    return hosting
+
+
+def _folder(path: str = ".") -> "ProjectFolder":
+    """An edit of a git hook would be a command that nobody approved, and `.env` has the keys."""
+    from outlast.services.folders import ProjectFolder, is_private
+
+    folder = ProjectFolder(Path(_hosting().folder))
+    file = (folder.root / path).resolve()
+    inside = file.relative_to(folder.root).as_posix() if file.is_relative_to(folder.root) else ""
+    if is_private(inside) or file.name.lower() == ".env":
+        raise OutlastError("project_invalid", f"{path!r:.300} is closed to these tools.")
+    return folder
+
+
+async def _matching(glob: str) -> list[str]:
+    paths = (file.path for file in await _folder().snapshot())
+    return [path for path in paths if fnmatch.fnmatch(path, glob.replace("**/", "*"))]
+
+
+@contextlib.asynccontextmanager
+async def _changing(path: str, by: str) -> AsyncIterator["ProjectFolder"]:
+    folder = _folder(path)
+    async with _editing.setdefault((folder.root / path).resolve(), asyncio.Lock()):
+        await _checkpoint(by)
+        yield folder
+
+
+async def _checkpoint(by: str) -> None:
+    from outlast.services.checkpoints import Checkpoints
+    from outlast.services.client import platforms
+
+    step, hosting = require_step(), _hosting()
+    saved = Checkpoints(platforms[step.host].environment.data_dir, Path(hosting.folder))
+    if await asyncio.to_thread(
+        saved.create, f"Before {by} in {hosting.session}", hosting.checkpoint
+    ):
+        step.emit(Checkpointed(id=hosting.checkpoint, tool=by))
+
+
+def _capped(lines: list[str], limit: int, what: str) -> str:
+    rest = [f"[and {len(lines) - limit:,} more {what}]"] if len(lines) > limit else []
+    return "\n".join([*lines[:limit], *rest])

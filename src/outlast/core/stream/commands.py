@@ -1,0 +1,88 @@
+"""What a host sends."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool, TypeAdapter, ValidationError
+
+from outlast.core.codec import Json, Record
+from outlast.core.errors import OutlastError, explain
+
+PermissionMode = Literal["default", "plan", "acceptEdits", "auto", "bypassPermissions"]
+
+Short = Annotated[str, Field(min_length=1, max_length=160)]
+
+
+class Decision(Record):
+    """A grant covers that tool with those exact arguments. `cancel` also interrupts the run."""
+
+    kind: Literal["acceptOnce", "acceptForTurn", "acceptForSession", "decline", "cancel"]
+    reason: str | None = Field(default=None, max_length=4_096)
+
+    @property
+    def approves(self) -> bool:
+        return self.kind.startswith("accept")
+
+    @classmethod
+    def of(cls, verdict: object) -> "Decision":
+        if isinstance(verdict, bool):
+            return cls(kind="acceptOnce" if verdict else "decline")
+        return cls.model_validate(verdict)
+
+
+class Send(Record):
+    type: Literal["user"] = "user"
+    text: str = ""
+    images: list[str] = []
+    llm: Json = None
+
+
+class Control(Record):
+    type: Literal["interrupt", "compact", "feedback", "resume"]
+
+
+class Approve(Record):
+    type: Literal["approval"] = "approval"
+    id: Short
+    approve: StrictBool = False
+    decision: Decision | None = None
+    binding: str | None = None
+
+
+class Answer(Record):
+    type: Literal["answer"] = "answer"
+    id: Short
+    answer: Json = None
+    binding: Json = None
+
+
+class Hello(Record):
+    type: Literal["hello"]
+    protocol_version: int = 1
+    min_protocol_version: int = 1
+    features: list[str] | None = None
+
+
+class Plan(Record):
+    type: Literal["plan"]
+    action: Literal["enter", "approve", "reject", "revise", "regenerate"]
+
+
+class SlashCommand(Record):
+    type: Literal["slash_command"]
+    request_id: Short
+    command: str = Field(min_length=1, max_length=128)
+
+
+Command = Send | Control | Approve | Answer | Hello | Plan | SlashCommand
+
+_COMMAND: TypeAdapter[Command] = TypeAdapter(
+    Annotated[Command, Field(discriminator="type")], config={"defer_build": True}
+)
+
+
+def parse_command(value: Json) -> Command:
+    try:
+        return _COMMAND.validate_python(value)
+    except ValidationError as error:
+        problem = f"The line is no command: {explain(error)[:1_000]}"
+        raise OutlastError("request_invalid", problem) from None

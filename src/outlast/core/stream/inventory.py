@@ -1,0 +1,49 @@
+"""Telling what a JSON value is to the host protocol."""
+
+import contextlib
+from typing import Any, TypeGuard, get_args
+
+from pydantic import ValidationError
+from pydantic.json_schema import models_json_schema
+
+from outlast.core.errors import OutlastError, explain
+from outlast.core.stream.events import AgentEvent
+
+MODELS = {
+    name: model
+    for model in AgentEvent.__subclasses__()
+    for name in get_args(model.__annotations__["type"])
+}
+
+
+def is_agent_event(value: object) -> TypeGuard[dict[str, Any]]:
+    """Whether it is an object with a type, be that one of the future."""
+    return isinstance(value, dict) and isinstance(value.get("type"), str)
+
+
+def is_known_agent_event(value: object) -> TypeGuard[dict[str, Any]]:
+    return is_agent_event(value) and value["type"] in MODELS
+
+
+def validate_event(value: object) -> AgentEvent:
+    """Strictly: raises OutlastError unless its type is known and its members are right."""
+    if not is_known_agent_event(value):
+        raise OutlastError("value_invalid", f"{value!r:.200} is no event of a known type.")
+    try:
+        return MODELS[value["type"]].model_validate(value, strict=True)
+    except ValidationError as error:
+        problem = f"The {value['type']} event is invalid: {explain(error)}"
+        raise OutlastError("value_invalid", problem) from None
+
+
+def parse_event(value: dict[str, Any]) -> AgentEvent:
+    """What does not fit a known type is a plain `AgentEvent`, and loses nothing."""
+    with contextlib.suppress(OutlastError):
+        return validate_event(value)
+    return AgentEvent.model_construct(**value)
+
+
+def event_schema() -> dict[str, Any]:
+    """The JSON Schema of what `validate_event` accepts."""
+    each, schema = models_json_schema([(m, "validation") for m in dict.fromkeys(MODELS.values())])
+    return {**schema, "type": "object", "required": ["type"], "oneOf": [*each.values()]}

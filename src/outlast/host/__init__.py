@@ -1,0 +1,66 @@
+"""Driving an agent from an editor or app. This loads neither the engine nor the server."""
+
+from outlast.core.checkpoints import Checkpoint, Restoration
+from outlast.core.stream.commands import Decision
+from outlast.core.stream.events import (
+    AgentEvent,
+    ApprovalRequest,
+    ApprovalResolved,
+    CheckpointTaken,
+    QuestionRequest,
+    Result,
+    StreamEvent,
+    SubagentEvent,
+    System,
+    ToolResult,
+    ToolUse,
+)
+from outlast.core.stream.inventory import (
+    event_schema,
+    is_agent_event,
+    is_known_agent_event,
+    parse_event,
+    validate_event,
+)
+from outlast.core.stream.lines import LineDecoder
+from outlast.host.app_server import AppServerClient, AppServerError
+from outlast.host.attaching import Attachment, attach
+from outlast.host.listings import (
+    SessionSummary,
+    list_checkpoints,
+    list_sessions,
+    restore_checkpoint,
+)
+from outlast.host.session import AgentSession
+
+__all__ = [
+    "AgentEvent",
+    "AgentSession",
+    "AppServerClient",
+    "AppServerError",
+    "ApprovalRequest",
+    "ApprovalResolved",
+    "Attachment",
+    "Checkpoint",
+    "CheckpointTaken",
+    "Decision",
+    "LineDecoder",
+    "QuestionRequest",
+    "Restoration",
+    "Result",
+    "SessionSummary",
+    "StreamEvent",
+    "SubagentEvent",
+    "System",
+    "ToolResult",
+    "ToolUse",
+    "attach",
+    "event_schema",
+    "is_agent_event",
+    "is_known_agent_event",
+    "list_checkpoints",
+    "list_sessions",
+    "parse_event",
+    "restore_checkpoint",
+    "validate_event",
+]

@@ -1,0 +1,208 @@
+"""`AppServerClient`: many sessions in one child process."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Mapping
+from importlib.metadata import version
+from typing import Any, Literal, Self
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.stream.commands import PermissionMode
+from outlast.host.child import Child, StrPath, absolute, options, spawn
+from outlast.host.dialogue import Verdict, answer_of, called, decision_of, log
+
+Object = dict[str, Any]
+
+OVERLOADED, NO_METHOD = -32001, -32601
+
+
+class AppServerError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code, self.message = code, message
+
+
+class AppServerClient:
+    """It starts the server and negotiates on first use. Each method gives the wire's result.
+
+    Args:
+        max_pending: Requests in flight, past which another is refused at once.
+        on_approval: Given the request, it gives a boolean or a `Decision`. By default, no.
+        on_question: Given the request, it gives the answer, or None to decline.
+        on_notification: It is given each one's method and params.
+    """
+
+    def __init__(
+        self,
+        *,
+        agent: str | None = None,
+        workspace: StrPath | None = None,
+        cwd: StrPath | None = None,
+        cli_path: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        storage_backend: Literal["sqlite", "jsonl"] = "sqlite",
+        state_directory: StrPath | None = None,
+        state_path: StrPath | None = None,
+        max_pending: int = 128,
+        on_approval: Callable[[Object], Verdict | Awaitable[Verdict]] | None = None,
+        on_question: Callable[[Object], Any] | None = None,
+        on_notification: Callable[[str, Object], object] | None = None,
+    ) -> None:
+        if state_directory and state_path:
+            raise UsageError("Give state_directory or state_path, not both.")
+        self._arguments = options(
+            app_server=True,
+            name=agent,
+            app_server_store=storage_backend,
+            app_server_state_dir=absolute(state_directory),
+            app_server_state_path=absolute(state_path),
+        )
+        self._arguments[:0] = ["serve", str(absolute(workspace) or ".")]
+        self._cli_path, self._cwd, self._env = cli_path, cwd, dict(env or {})
+        self._on_approval, self._on_question = on_approval, on_question
+        self._on_notification, self._max_pending = on_notification, max_pending
+        self._ids, self._in_flight = itertools.count(1), 0
+        self._replies: dict[int, asyncio.Future[Json]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._starting: asyncio.Task[None] | None = None
+        self._child: Child | None = None
+        self._error: OutlastError | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._starting:
+            await asyncio.wait([self._starting])
+        if self._child:
+            await self._child.close()
+            await self._reading
+
+    async def thread_start(
+        self,
+        thread_id: str | None = None,
+        *,
+        title: str | None = None,
+        permission_mode: PermissionMode | None = None,
+        idempotency_key: str | None = None,
+    ) -> Object:
+        more = {"permissionMode": permission_mode, "idempotencyKey": idempotency_key}
+        return await self._request("thread/start", threadId=thread_id, title=title, **more)
+
+    async def thread_fork(
+        self, thread_id: str, *, new_thread_id: str | None = None, title: str | None = None
+    ) -> Object:
+        return await self._request(
+            "thread/fork", threadId=thread_id, newThreadId=new_thread_id, title=title
+        )
+
+    async def thread_archive(self, thread_id: str) -> Object:
+        return await self._request("thread/archive", threadId=thread_id)
+
+    async def thread_read(self, thread_id: str, *, after: int = 0, limit: int = 100) -> Object:
+        return await self._request(
+            "thread/read", threadId=thread_id, afterEventSeq=after, limit=limit
+        )
+
+    async def thread_resume(self, thread_id: str, *, after: int = 0, limit: int = 100) -> Object:
+        """Read it, and go on with its unfinished turn."""
+        return await self._request(
+            "thread/resume", threadId=thread_id, afterEventSeq=after, limit=limit
+        )
+
+    async def thread_list(self, *, include_archived: bool = False, limit: int = 100) -> Object:
+        return await self._request("thread/list", includeArchived=include_archived, limit=limit)
+
+    async def turn_start(
+        self, thread_id: str, input: str, *, idempotency_key: str | None = None
+    ) -> Object:
+        return await self._request(
+            "turn/start", threadId=thread_id, input=input, idempotencyKey=idempotency_key
+        )
+
+    async def turn_interrupt(self, thread_id: str, turn_id: str) -> Object:
+        return await self._request("turn/interrupt", threadId=thread_id, turnId=turn_id)
+
+    async def _request(self, method: str, **params: Json) -> Object:
+        if self._in_flight >= self._max_pending:
+            raise AppServerError(OVERLOADED, f"{self._max_pending} requests are pending already.")
+        self._in_flight += 1
+        try:
+            self._starting = self._starting or asyncio.create_task(self._start())
+            await asyncio.shield(self._starting)
+            return await self._call(method, {k: v for k, v in params.items() if v is not None})
+        finally:
+            self._in_flight -= 1
+
+    async def _start(self) -> None:
+        self._child = Child(await spawn(self._cli_path, self._arguments, self._cwd, self._env))
+        self._reading = asyncio.create_task(self._read(self._child))
+        client = {"name": "outlast.host", "version": version("outlast")}
+        await self._call(
+            "initialize", {"protocolVersion": 1, "minimumProtocolVersion": 1, "client": client}
+        )
+
+    async def _call(self, method: str, params: Object) -> Object:
+        id = next(self._ids)
+        self._replies[id] = reply = asyncio.get_running_loop().create_future()
+        try:
+            await self._send(id=id, method=method, params=params)
+            message = await reply
+        finally:
+            del self._replies[id]
+        if isinstance(message, OutlastError):
+            raise message
+        if error := message.get("error"):
+            raise AppServerError(error["code"], error["message"])
+        return dict(message["result"])
+
+    async def _send(self, **members: Json) -> None:
+        if self._error:
+            raise self._error
+        assert self._child
+        await self._child.write({"jsonrpc": "2.0", **members})
+
+    async def _read(self, child: Child) -> None:
+        try:
+            async for message in child.read():
+                self._receive(message)
+        except OutlastError as error:
+            self._error = error
+            for reply in self._replies.values():
+                if not reply.done():
+                    reply.set_result(error)
+            for task in self._tasks:
+                task.cancel()
+
+    def _receive(self, message: Json) -> None:
+        match message:
+            case {"method": str(method), "params": params}:
+                work = (
+                    self._serve(message["id"], method, params)
+                    if "id" in message
+                    else self._notice(method, params)
+                )
+                self._tasks.add(task := asyncio.create_task(work))
+                task.add_done_callback(self._tasks.discard)
+            case {"id": id} if id in self._replies and not self._replies[id].done():
+                self._replies[id].set_result(message)
+
+    async def _notice(self, method: str, params: Object) -> None:
+        try:
+            await called(self._on_notification or (lambda *_: None), method, params)
+        except Exception:
+            log.exception("The listener of notifications failed.")
+
+    async def _serve(self, id: Json, method: str, params: Object) -> None:
+        if method == "approval/decide":
+            decision = await decision_of(self._on_approval or (lambda _: False), params["request"])
+            await self._send(id=id, result=decision.model_dump(exclude_none=True))
+        elif method == "question/answer":
+            answer = await answer_of(self._on_question or (lambda _: None), params["request"])
+            await self._send(id=id, result={"answer": answer})
+        else:
+            await self._send(id=id, error={"code": NO_METHOD, "message": f"No {method} here."})

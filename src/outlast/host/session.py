@@ -1,0 +1,116 @@
+"""`AgentSession`: an agent in a child process."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.stream import commands
+from outlast.core.stream.commands import PermissionMode
+from outlast.core.stream.events import QuestionRequest, System
+from outlast.core.stream.inventory import is_agent_event, parse_event
+from outlast.host.child import Child, StrPath, absolute, options, spawn
+from outlast.host.dialogue import Dialogue, OnApproval, OnQuestion, log
+
+
+class AgentSession(Dialogue):
+    """It is ready inside `async with`. Leaving that denies what is still asked.
+
+    Args:
+        workspace: Where the agent's code is. By default in `cwd`.
+        cwd: The project folder, on which `project_tools()` work.
+        cli_path: The `outlast` command. By default this interpreter's.
+        resume: A session's id. With `fork`, it goes on in a copy.
+        on_approval: Gives a boolean or a `Decision`. Without it, call `respond_approval`.
+        on_question: Gives the answer. With neither it nor `on_elicitation`, nothing is asked.
+    """
+
+    init: System
+
+    def __init__(
+        self,
+        *,
+        agent: str | None = None,
+        workspace: StrPath | None = None,
+        cwd: StrPath | None = None,
+        cli_path: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        resume: str | None = None,
+        fork: bool = False,
+        model: str | None = None,
+        permission_mode: PermissionMode = "default",
+        storage_backend: Literal["sqlite", "jsonl"] = "sqlite",
+        state_directory: StrPath | None = None,
+        state_path: StrPath | None = None,
+        on_approval: OnApproval | None = None,
+        on_question: OnQuestion | None = None,
+        on_elicitation: OnQuestion | None = None,
+    ) -> None:
+        super().__init__(on_approval, on_question or _decline, on_elicitation or _decline)
+        self._arguments = options(
+            include_partial_messages=True,
+            interactive_approvals=True,
+            name=agent,
+            workspace=absolute(workspace),
+            resume=resume,
+            fork_session=fork,
+            model=model,
+            permission_mode=permission_mode,
+            store=storage_backend,
+            state_dir=absolute(state_directory),
+            state_path=absolute(state_path),
+        )
+        asks = {"CC_INTERACTIVE_QUESTIONS": "1" if on_question or on_elicitation else ""}
+        self._cli_path, self._cwd, self._env = cli_path, cwd, {**asks, **(env or {})}
+        self._child: Child | None = None
+
+    async def __aenter__(self) -> Self:
+        process = await spawn(self._cli_path, ["agent", *self._arguments], self._cwd, self._env)
+        self._child, ready = Child(process), asyncio.get_running_loop().create_future()
+        self._reading = asyncio.create_task(self._read(self._child, ready))
+        try:
+            self.init = await ready
+        except BaseException:
+            await self.__aexit__()
+            raise
+        self.session_id = self.init.session_id or ""
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self._is_closing = True
+        await self._running().close()
+        await self._reading
+
+    @property
+    def pid(self) -> int:
+        return self._running().process.pid
+
+    async def compact(self) -> None:
+        """Summarise the older history, after what is queued. A `compaction` event tells of it."""
+        await self._command(commands.Control(type="compact"))
+
+    async def _command(self, command: commands.Command) -> None:
+        await self._running().write(command.model_dump(exclude_none=True))
+
+    def _running(self) -> Child:
+        if self._child is None:
+            raise UsageError("Use the session inside `async with`.")
+        return self._child
+
+    async def _read(self, child: Child, ready: "asyncio.Future[System]") -> None:
+        try:
+            async for value in child.read():
+                if not is_agent_event(value):
+                    log.warning("A line is no event: %.200r", value)
+                    continue
+                if isinstance(event := parse_event(value), System) and not ready.done():
+                    ready.set_result(event)
+                self._receive(event)
+        except OutlastError as error:
+            self._end(error)
+            if not ready.done():
+                ready.set_exception(error)
+
+
+def _decline(request: QuestionRequest) -> None:
+    return None

@@ -1,0 +1,1 @@
+"""The host protocol: stream JSON, and the app server's JSON-RPC."""

@@ -1,0 +1,161 @@
+"""`outlast agent`: one session, as stream JSON."""
+
+import asyncio
+import itertools
+from dataclasses import dataclass
+
+from outlast.core.codec import Json, dumps
+from outlast.core.errors import OutlastError
+from outlast.core.ids import digest
+from outlast.core.runs import Run
+from outlast.core.stream import commands
+from outlast.core.stream import events as wire
+from outlast.core.stream.commands import PermissionMode
+from outlast.core.stream.relay import Relay
+from outlast.core.stream.translation import failure, note
+from outlast.protocols.stdio.pipes import Pipes
+from outlast.runtime.hosting import Desks, HostedSession
+
+VERSION = 1
+FEATURES = ("event_seq", "tool_use_id", "trace_id")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    mode: PermissionMode
+    deltas: bool
+    approves: bool
+    answers: bool
+
+
+class Stream:
+    def __init__(self, desks: Desks, session: HostedSession, pipes: Pipes, wishes: Wishes) -> None:
+        self._desks, self._session, self._pipes, self._wishes = desks, session, pipes, wishes
+        self._relay = Relay(session, self._emit, approves=wishes.approves, answers=wishes.answers)
+        self._runs: asyncio.Queue[Run | None] = asyncio.Queue()
+        self._seq = itertools.count(1)
+
+    async def serve(self) -> None:
+        unfinished = await self._session.resume(self._wishes.mode)
+        agent = self._desks.program.agent
+        self._system(
+            "init",
+            agent=agent.name,
+            model=self._desks.model,
+            provider=self._desks.provider,
+            permission_mode=self._wishes.mode,
+            tools=[*{**agent.built_in(agent), **agent.tools}],
+            slash_commands=["compact"],
+            resumed_messages=len(await self._session.messages()),
+            resumed_runs=len(unfinished),
+        )
+        for run in unfinished:
+            self._runs.put_nowait(run)
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(self._follow())
+            await self._listen()
+            self._session.is_leaving = True
+            self._runs.put_nowait(None)
+            await self._relay.abandon("stdin-closed")
+        self._system("end", turns=following.result())
+
+    async def _listen(self) -> None:
+        async for value in self._pipes.read():
+            try:
+                if isinstance(value, OutlastError):
+                    raise value
+                await self._obey(commands.parse_command(value))
+            except OutlastError as error:
+                self._emit(failure(error.code, error.message))
+
+    async def _obey(self, command: commands.Command) -> None:
+        session = self._session
+        match command:
+            case commands.Send(llm=None):
+                self._runs.put_nowait(await session.send(command.text, command.images))
+            case commands.Send():
+                raise OutlastError(
+                    "request_invalid", "A message cannot choose its model. Use --model."
+                )
+            case commands.Approve():
+                await self._relay.decide(command)
+            case commands.Answer():
+                await self._relay.answer(command)
+            case commands.Hello():
+                self._greet(command)
+            case commands.Plan():
+                await self._plan(command.action)
+            case commands.SlashCommand():
+                await self._slash(command)
+            case commands.Control(type="interrupt"):
+                await session.interrupt()
+            case commands.Control(type="compact"):
+                self._runs.put_nowait(await session.compact())
+            case commands.Control():
+                self._emit(
+                    note(f"{command.type}_ack", ok=False, error="Outlast has no use for it.")
+                )
+
+    async def _follow(self) -> int:
+        """Give each run's events in its turn, and say how many messages were handled."""
+        turns = 0
+        while run := await self._runs.get():
+            result = await self._relay.follow(run.id)
+            await self._session.mirror()
+            run = await self._desks.runtime.runs.get(run.id)
+            if not run.finished and run.status != "blocked":
+                break  # It sleeps, and goes on when the session is resumed.
+            if not run.input.get("only_compact"):
+                turns += 1
+                self._conclude(run, result)
+            elif run.output is not True:
+                self._emit(
+                    note(
+                        "compaction",
+                        stats={"compacted": False},
+                        error=result.error or "There is too little to summarise.",
+                    )
+                )
+        return turns
+
+    def _conclude(self, run: Run, result: wire.Result) -> None:
+        if run.status == "completed" and (shape := self._desks.program.agent.output):
+            schema = f"sha256:{digest(dumps(shape.model_json_schema()))}"
+            self._emit(wire.StructuredResult(schema_digest=schema, valid=True, value=run.output))
+        self._emit(result)
+
+    def _greet(self, hello: commands.Hello) -> None:
+        shared = [name for name in FEATURES if hello.features is None or name in hello.features]
+        self._system(
+            "negotiated",
+            ok=hello.min_protocol_version <= VERSION <= hello.protocol_version,
+            protocol_version=VERSION,
+            features=shared,
+            downgraded=hello.protocol_version > VERSION,
+        )
+
+    async def _plan(self, action: str) -> None:
+        """To approve a plan is to leave plan mode. All else stays in it, or enters it."""
+        usual = "default" if self._wishes.mode == "plan" else self._wishes.mode
+        await self._session.change(mode=usual if action == "approve" else "plan")
+        state = {"approve": "approved", "reject": "rejected"}.get(action, "analyzing")
+        self._emit(note("plan_update", active=action != "approve", state=state))
+
+    async def _slash(self, command: commands.SlashCommand) -> None:
+        reply: Json = {"request_id": command.request_id, "command": command.command, "ok": True}
+        if command.command.lstrip("/") == "compact":
+            self._runs.put_nowait(await self._session.compact())
+        else:
+            reply |= {
+                "ok": False,
+                "error": {"code": "unknown_command", "message": "There is only /compact."},
+            }
+        self._emit(wire.SlashCommandResult(**reply))
+
+    def _system(self, subtype: str, **members: Json) -> None:
+        self._emit(wire.System(subtype=subtype, **members))
+
+    def _emit(self, event: wire.AgentEvent) -> None:
+        if self._wishes.deltas or not isinstance(event, wire.StreamEvent):
+            given = {name: value for name, value in event.to_json().items() if value is not None}
+            self._pipes.write({**given, "session_id": self._session.id, "seq": next(self._seq)})
