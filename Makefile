@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FRONTEND := tests/kit/frontend
 
-.PHONY: dev test pytest test-slow lint format docs bench chaos
+.PHONY: dev test pytest test-slow lint format docs promise bench chaos
 
 dev: .venv/.installed
 	$(BIN)/outlast dev examples/support
@@ -30,6 +30,9 @@ format: .venv/.installed
 
 docs: .venv/.installed
 	$(BIN)/python -m tests.kit.references
+
+promise: .venv/.installed
+	$(BIN)/python -m tests.kit.surface
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks

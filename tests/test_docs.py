@@ -8,8 +8,6 @@ import typing
 
 import pytest
 
-import outlast
-from outlast import agents
 from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.services.environment import Environment
 from tests.kit import PYTEST, ROOT, copy_example, references, write
@@ -79,17 +77,3 @@ def test_every_variable_and_code_is_documented():
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("workspace", "limits"))
     assert [f.alias for f in Environment.model_fields.values() if f.alias not in text] == []
     assert set(typing.get_args(ErrorCode)) == set(CATALOGUE)
-
-
-def test_no_promised_name_is_lost():
-    promised = """
-        Agent Confirmation Decision FatalError OutcomeUnknown OutlastError Question RetryableError
-        Run RunHandle Runtime UsageError Wait ask call_agent confirm hook_url invocation_context now
-        patched random request_approval sleep step tool uuid wait_for_hook workflow
-        Approval Err ErrorCode Ok Result Secret ambient create_client is_error_code transaction
-    """
-    assert {name for name in outlast.__all__ if getattr(outlast, name)} == set(promised.split())
-    promised = "Agent Instructions Limits Subagent Tool ask_user files_prefix graph_tool mcp_tools"
-    more = "browser_subagent browser_tools connector_tool rag_tool sandbox_tools session_state tool"
-    more += " Bindings Choice Context Evaluation Fact Message Noul Score Turn View default_loop"
-    assert {*promised.split(), *more.split()} == set(agents.__all__)

@@ -113,3 +113,30 @@ async def test_an_export_keeps_messages_and_facts(runtime):
         "two",
         "2",
     ]
+
+
+def test_a_restore_destroys_nothing_that_it_has_not_saved(tmp_path):
+    def git(folder, *words):
+        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+
+    names = ("pkg/a.py", "pkg/a.pyc", "lib/a", "m", "empty")
+    root = write(tmp_path / "p", {".gitignore": "*.pyc\n", **dict.fromkeys(names, "old")})
+    git(root, "init")
+    saved = Checkpoints(tmp_path / "data", root)
+    first = saved.create("first")
+    for name in ("pkg/a.py", "m", "empty"):
+        (root / name).unlink()
+    (root / "empty/inner").mkdir(parents=True)
+    write(root, {"lib/a": "precious", "m/x.pyc": "ignored", "v/x": "shared"})
+    git(root / "lib", "init")
+    git(root, "add", "v/x")
+    (root / "v").symlink_to((root / "v").rename(tmp_path / "shared"))
+
+    changes = saved.restore(first.id).changes
+    assert dict(changes) == {
+        "written": ["empty", "pkg/a.py"],
+        "removed": ["v"],
+        "skipped": ["lib/a", "m"],
+    }
+    kept = [(root / name).read_text() for name in ("lib/a", "m/x.pyc", "../shared/x", "empty")]
+    assert kept == ["precious", "ignored", "shared", "old"]

@@ -51,6 +51,8 @@ async def test_after_a_kill_the_approval_is_asked_again_and_only_in_its_folder(p
     async with Runtime(place["workspace"], env=place["env"]) as server:
         await server.waits.approve(one.id)
         await server.chat.engine.worker.sweep()
+        async with AgentSession(**place) as unrelated:
+            assert await ask(unrelated) == "You said []"
         assert (await server.runs.get(one.trace_id)).status == "queued"
         async with AgentSession(**place, resume=session.session_id) as again:
             assert (await next_of(again, "approval_request")).binding == other.binding
@@ -167,6 +169,9 @@ async def test_a_mirror_alone_can_be_resumed_though_its_last_line_is_torn(
     )
     [listed] = await list_sessions(workspace=place["workspace"], state_directory=tmp_path / "state")
     assert (listed.id, listed.title) == ("a/b", "first")
+
+    mirror.write_bytes(mirror.read_bytes() + b"{damaged\n")
+    assert say("third", "--resume", "a/b")[-2]["result"] == "You said third"
 
     here = {"cwd": place["workspace"], "env": place["env"]}
     assert outlast("sessions", "import", str(mirror), "--workspace", ".", **here).returncode == 0

@@ -44,8 +44,9 @@ def cli():
     return "\n".join(
         [
             "# Commands\n",
-            "`init`, `add`, `dev`, `check` and `db` work on a folder. The rest talk to the server",
-            "at `OUTLAST_URL`. A failure exits with status 1, as does a run that fails, is blocked",
+            "Those that take a directory or `--workspace` work on that folder. The rest talk",
+            "to the server at `OUTLAST_URL`.",
+            "A failure exits with status 1, as does a run that fails, is blocked",
             "or is cancelled while a command follows it. A wrong option exits with 2.",
             "`--help` explains each option.\n",
             "| Command | |\n|---|---|",

@@ -86,7 +86,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         "ALTER TABLE outlast_workers DROP COLUMN about",
         *(
             f"ALTER TABLE outlast_runs DROP COLUMN {name}"
-            for name in ("cost", "turns", "key_id", "version", "digest", "folder")
+            for name in ("cost", "turns", "key_id", "version", "digest", "folder", "desk")
         ),
         "ALTER TABLE outlast_schedules DROP COLUMN paused",
         "ALTER TABLE outlast_schedules DROP COLUMN follow_up",

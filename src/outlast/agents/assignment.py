@@ -20,8 +20,9 @@ from outlast.core.runs import RunKind
 from outlast.core.stream.commands import PermissionMode
 from outlast.core.templates import render
 from outlast.durable.scope import require_step
+from outlast.services.client import platforms
 from outlast.services.prompts import emptied
-from outlast.store import desks, versions
+from outlast.store import lanes, versions
 from outlast.store.database import Database
 from outlast.store.versions import Address
 
@@ -93,13 +94,14 @@ class Assignment:
         usual = (hosting and hosting.model) or self.agent.model
         return self.equipment.models(self.brief.model or (subagent and subagent.model) or usual)
 
-    async def mode(self) -> PermissionMode:
-        """Without a host, nothing is asked beyond the author's own gates."""
+    @property
+    def mode(self) -> PermissionMode:
+        """The present host's. Without one, nothing is asked beyond the author's own gates."""
         if (hosting := self.setup.home.hosting) is None:
             return "bypassPermissions"
-        return (
-            await self.equipment.database.read(desks.get, self.agent.name, hosting.session)
-        ).mode
+        engine = platforms[require_step().host].engine
+        lane = lanes.of_session(self.agent.name, hosting.session)
+        return engine.site.desks.get(lane, "default") if engine else "default"
 
     async def toolbox(self) -> dict[str, AnyTool]:
         if (wanted := self.brief.tools) is None:

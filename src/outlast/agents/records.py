@@ -26,7 +26,6 @@ class Hosting(Record):
 
     folder: str
     session: str
-    """Its desk has the permission mode, which may change while the run goes on."""
     model: str | None = None
     checkpoint: str
     """The id under which the folder is saved before the first change."""

@@ -70,7 +70,7 @@ async def call_model(assignment: Assignment, place: Place) -> Json:
     if (reply := await _reply(assignment, prompt, place)) is None:
         return None
     calls = list(_with_own_ids(reply.message.tool_calls, branch, place.message_id))
-    mode = await assignment.mode()
+    mode = assignment.mode
     rulings = [_rule(call, tools, assignment.role.interrupt_on, mode) for call in calls]
     for index, ruling in enumerate(rulings):
         if ruling.way == "client":

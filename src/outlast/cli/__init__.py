@@ -43,6 +43,7 @@ for command in (
     production.serve,
     production.worker,
     check.check,
+    check.doctor,
     blueprints.build,
     runs.run,
     chat.chat,

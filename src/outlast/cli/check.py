@@ -2,15 +2,11 @@
 
 import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import typer
 
 from outlast.cli.output import AsJson, print_json, say
 from outlast.cli.serving import Directory
-
-if TYPE_CHECKING:
-    from outlast.runtime.check import Report
 
 
 def check(directory: Directory = Path(), as_json: AsJson = False) -> None:
@@ -18,7 +14,9 @@ def check(directory: Directory = Path(), as_json: AsJson = False) -> None:
 
     Nothing is executed or written. The exit status is 1 if a deploy would block a run.
     """
-    report = asyncio.run(_report(directory.resolve()))
+    from outlast.runtime.check import report_on
+
+    report = asyncio.run(report_on(directory.resolve()))
     if as_json:
         print_json(report.model_dump())
     else:
@@ -32,11 +30,21 @@ def check(directory: Directory = Path(), as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
-async def _report(root: Path) -> "Report":
-    from outlast.runtime.check import Rehearsal
+def doctor(directory: Directory = Path(), as_json: AsJson = False) -> None:
+    """Say what is configured, what is missing and how to fix it. No model is called.
 
-    rehearsal = Rehearsal(root)
-    try:
-        return await rehearsal.check()
-    finally:
-        await rehearsal.close()
+    The exit status is 1 if there is a problem.
+    """
+    from outlast.runtime.doctor import Finding, examine
+
+    async def gather() -> list[Finding]:
+        return [finding async for finding in examine(directory.resolve())]
+
+    findings = asyncio.run(gather())
+    if as_json:
+        print_json({"data": [finding.model_dump() for finding in findings], "next_cursor": None})
+    else:
+        for finding in findings:
+            say(f"{finding.status:9} {finding.topic:15} {finding.detail}")
+    if any(finding.status == "problem" for finding in findings):
+        raise typer.Exit(1)

@@ -62,6 +62,7 @@ def _tell(done: Restoration, as_json: bool) -> None:
     lines = [f"{done.checkpoint.id}: {done.checkpoint.label}"]
     lines += [f"{write} {path}" for path in done.changes.written]
     lines += [f"{remove} {path}" for path in done.changes.removed]
+    lines += [f"Left alone: {path}" for path in done.changes.skipped]
     lines += [] if lines[1:] else ["The files are as they were."]
     lines += [f"To undo: outlast checkpoints restore {done.safety.id}"] if done.safety else []
     report(done.model_dump(mode="json"), as_json, "\n".join(lines))

@@ -17,6 +17,8 @@ class Changes(Record):
 
     written: list[str]
     removed: list[str]
+    skipped: list[str] = []
+    """Saved files that are left as they are, because what is there now could not be put back."""
 
 
 class Restoration(Record):

@@ -24,7 +24,7 @@ from outlast.engine import logs, rewinding
 from outlast.engine.pauses import wait_for
 from outlast.engine.site import POLL, Site, doze
 from outlast.engine.worker import Worker
-from outlast.store import amendments, journal, runs, standstill, waits
+from outlast.store import amendments, journal, lanes, runs, standstill, waits
 from outlast.store.database import Tx
 from outlast.store.lanes import lane_for
 from outlast.store.runs import NewRun
@@ -197,6 +197,9 @@ class Engine:
             forked_from=run_id,
             key_id=source.key_id,
             folder=source.folder,
+            desk=source.folder
+            and source.session_id
+            and lanes.of_session(origin.name, source.session_id),
             lane=lane_for(origin.name, program.concurrency, origin.session_id),
             **origin.model_dump(include={"kind", "name", "input", "session_id"}),
         )

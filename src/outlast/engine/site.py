@@ -11,6 +11,7 @@ from outlast.core.clock import Clock
 from outlast.core.events import Event
 from outlast.core.journal import Origin
 from outlast.core.runs import RunKind
+from outlast.core.stream.commands import PermissionMode
 from outlast.durable.body import Program
 from outlast.durable.commands import LINGER
 from outlast.durable.divergence import Diverged
@@ -82,6 +83,8 @@ class Site:
     grapevine: Grapevine | None = None
     watch: Callable[[Origin], Awaitable[Callable[[Event], None]]] | None = None
     """Gives whoever wants the events of a run, for as long as it is driven here."""
+    desks: dict[str, PermissionMode] = field(default_factory=dict)
+    """The lanes of the sessions that a host has open in this process, each with its mode."""
 
     def announce(self, run_id: str = WORK) -> None:
         """Tell every process that a run has stored events or, without one, that runs are due."""

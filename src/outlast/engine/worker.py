@@ -84,6 +84,7 @@ class Worker:
                 limit=max(site.options.concurrency - self.active, 0),
                 foreign=self._presence.foreign,
                 folder=site.options.folder,
+                desks=[*site.desks],
                 suspects=not any(driver.suspect for driver in self.drivers.values()),
             )
             for run_id in due.with_news:

@@ -108,10 +108,18 @@ class AppServerClient:
             "thread/read", threadId=thread_id, afterEventSeq=after, limit=limit
         )
 
-    async def thread_resume(self, thread_id: str, *, after: int = 0, limit: int = 100) -> Object:
+    async def thread_resume(
+        self,
+        thread_id: str,
+        *,
+        permission_mode: PermissionMode | None = None,
+        after: int = 0,
+        limit: int = 100,
+    ) -> Object:
         """Read it, and go on with its unfinished turn."""
+        page = {"afterEventSeq": after, "limit": limit}
         return await self._request(
-            "thread/resume", threadId=thread_id, afterEventSeq=after, limit=limit
+            "thread/resume", threadId=thread_id, permissionMode=permission_mode, **page
         )
 
     async def thread_list(self, *, include_archived: bool = False, limit: int = 100) -> Object:

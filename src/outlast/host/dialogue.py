@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+from outlast.core.codec import dumps, loads
 from outlast.core.errors import OutlastError
 from outlast.core.stream import commands
 from outlast.core.stream import events as wire
@@ -65,6 +66,7 @@ class Dialogue(ABC):
         self._events, self._results = _Mailbox[wire.AgentEvent](), _Mailbox[wire.Result]()
         self._listeners = defaultdict[str, list[Callable[[Any], object]]](list)
         self._bindings: dict[str, Any] = {}
+        self._called_back: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_closing = False
 
@@ -114,6 +116,11 @@ class Dialogue(ABC):
                 self._in_background(self._respond(event))
             case wire.ApprovalResolved() | wire.QuestionResolved():
                 self._bindings.pop(event.id, None)
+                self._called_back.discard(event.id)
+            case wire.QuestionResponseRejected() if event.id in self._called_back:
+                log.error("The callback's answer is refused, so it is declined: %s", event.reason)
+                self._called_back.remove(event.id)
+                self._in_background(self.answer_question(event.id, None))
             case wire.StreamEvent():
                 self._tell(*(("text", event.text) if event.text else ("thinking", event.thinking)))
         self._tell(event.type, event)
@@ -134,7 +141,9 @@ class Dialogue(ABC):
                     request.id, await decision_of(self._on_approval, request)
                 )
         elif callback := self._on_elicitation if request.is_elicitation else self._on_question:
-            await self.answer_question(request.id, await answer_of(callback, request))
+            answer = await answer_of(callback, request)
+            self._called_back.add(request.id)
+            await self.answer_question(request.id, answer)
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
@@ -164,7 +173,7 @@ async def decision_of(
 
 async def answer_of(callback: Callable[[T], object], request: T) -> object:
     try:
-        return await called(callback, request)
+        return loads(dumps(await called(callback, request)))
     except Exception:
         log.exception("The callback failed, so the question is declined.")
         return None

@@ -36,6 +36,14 @@ class Report(Record):
     warnings: list[str]
 
 
+async def report_on(root: Path) -> Report:
+    rehearsal = Rehearsal(root)
+    try:
+        return await rehearsal.check()
+    finally:
+        await rehearsal.close()
+
+
 class Rehearsal:
     """A workspace's code with no worker behind it. Nothing is executed and nothing is written."""
 

@@ -11,7 +11,7 @@ from outlast.core import areas
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError, explain
 from outlast.core.facts import Fact
-from outlast.core.ids import checked_label, derived_id
+from outlast.core.ids import checked_label, derived_id, new_id
 from outlast.core.messages import Message
 from outlast.core.stream.lines import LineDecoder, encode_line
 from outlast.store import desks, facts, lanes, ledger, sessions, states
@@ -47,8 +47,12 @@ def mirror(tx: Tx, agent: str, id: str, file: Path) -> None:
     with file.open("ab+") as opened:
         opened.seek(0)
         whole = b"".join(opened.read().rpartition(b"\n")[:2])
+        try:
+            had = _parsed(whole)[1] if whole else []
+        except OutlastError:
+            file.with_suffix(f".{new_id('damaged')}").write_bytes(whole)
+            whole, had = b"", []
         opened.truncate(len(whole))
-        had = _parsed(whole)[1] if whole else []
         known = {_key(line) for line in had if line.state is None}
         known.add(next((_key(line) for line in reversed(had) if line.state is not None), ""))
         new = [line for line in _lines(tx, agent, id) if _key(line) not in known]

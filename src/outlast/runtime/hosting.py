@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -187,8 +188,15 @@ class HostedSession:
             )
             problem = f"The session's run {away.id} has not ended. {where}, or cancel that run."
             raise OutlastError("run_state_conflict", problem)
-        await self.change(is_archived=False, **({"mode": mode} if mode else {}))
+        await self.change(is_archived=False)
+        self.open(mode)
         return found
+
+    def open(self, mode: PermissionMode | None) -> None:
+        """Let this process drive its runs. A mode is never stored, so no other host inherits it."""
+        site = self._engine.site
+        site.desks[self._lane] = mode or site.desks.get(self._lane, "default")
+        site.announce()
 
     async def messages(self) -> list[Message]:
         return await self._thread.messages()
@@ -207,8 +215,12 @@ class HostedSession:
         return await self._start(AgentInput(messages=[], only_compact=True), None, MAX_QUEUED)
 
     async def mirror(self) -> None:
-        if file := self._owner.mirror_of(self.id):  # As a write, so that two hosts take turns.
-            await self._store.write(exports.mirror, self._agent, self.id, file)
+        """The database has it all, so a mirror that cannot be written stops nothing."""
+        try:
+            if file := self._owner.mirror_of(self.id):  # As a write, so that two hosts take turns.
+                await self._store.write(exports.mirror, self._agent, self.id, file)
+        except (OSError, OutlastError) as error:
+            logging.getLogger("outlast").warning("The session is not mirrored: %s", error)
 
     # What a relay needs.
 
@@ -258,9 +270,10 @@ class HostedSession:
             session_id=self.id,
             lane=self._lane,
             folder=folder,
+            desk=self._lane,
         )
         run = await self._store.write(self._admit, new, room, owner.now())
-        self._engine.site.announce()
+        self.open(None)
         return run
 
     def _admit(self, tx: Tx, new: NewRun, room: int, now: datetime) -> Run:

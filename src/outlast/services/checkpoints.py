@@ -13,7 +13,7 @@ from outlast.core.checkpoints import Changes, Checkpoint, Restoration
 from outlast.core.codec import Record, dumps, loads
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest, new_id
-from outlast.services.folders import ProjectFolder, replace_file
+from outlast.services.folders import MAX_HOSTED_FILES, ProjectFolder, is_within, replace_file
 
 MAX_FILE_BYTES = 50 * 2**20
 KEPT = 100
@@ -58,14 +58,20 @@ class Checkpoints:
     def restore(self, id: str, *, dry_run: bool = False) -> Restoration:
         with self._locked():
             then, now = self._load(id), self._survey(f"Before restoring {id}")
-            changes = _between(now, then)
+            changes = self._between(now, then)
             if dry_run:
                 return Restoration(checkpoint=then.about, changes=changes)
             safety = self._save(now)
-            for path in changes.removed:
-                self._remove(path)
-            for path in changes.written:
-                self._write(path, then.files[path])
+            try:
+                for path in changes.removed:
+                    self._remove(path)
+                for path in changes.written:
+                    self._write(path, then.files[path])
+            except OSError as error:
+                problem = f"The restore stopped at {path!r}: {error.strerror}."
+                raise OutlastError(
+                    "project_invalid", f"{problem} To undo it, restore {safety.id}."
+                ) from None
             return Restoration(checkpoint=then.about, changes=changes, safety=safety)
 
     def spare(self, paths: Iterable[Path]) -> None:
@@ -81,7 +87,8 @@ class Checkpoints:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         try:
-            (self._home / "blobs").mkdir(parents=True, exist_ok=True)
+            self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self._home / "blobs").mkdir(exist_ok=True)
             with FileLock(self._home / "lock"):
                 yield
         except OSError as error:
@@ -89,12 +96,12 @@ class Checkpoints:
             raise OutlastError("project_invalid", problem) from None
 
     def _survey(self, label: str, id: str | None = None) -> _Manifest:
-        root, listed = self._root, self._project.files()
+        root, listed = self._root, self._project.files(MAX_HOSTED_FILES)
         ours = (Path(path).resolve() for path in (str(self._data_dir), *self._spared()))
         alone = {path.relative_to(root).as_posix() for path in ours if path.is_relative_to(root)}
         alone |= {*self._project.ignored(), *(f.path for f in listed if f.size > MAX_FILE_BYTES)}
         files = {}
-        for path in (file.path for file in listed if not _is_within(file.path, alone)):
+        for path in (file.path for file in listed if not is_within(file.path, alone)):
             if (content := self._content(path)) is not None:
                 mode = None if (root / path).is_symlink() else (root / path).stat().st_mode & 0o777
                 files[path] = _File(blob=hashlib.sha256(content).hexdigest(), mode=mode)
@@ -102,6 +109,28 @@ class Checkpoints:
             id=id or new_id("ckpt"), label=label, created_at=datetime.now(UTC), files=len(files)
         )
         return _Manifest(about=about, files=files, left_alone=sorted(alone))
+
+    def _between(self, now: _Manifest, then: _Manifest) -> Changes:
+        alone = {*now.left_alone, *then.left_alone}
+        removed = {path for path in now.files.keys() - then.files if not is_within(path, alone)}
+        differing = [path for path, file in then.files.items() if now.files.get(path) != file]
+        skipped = {
+            path
+            for path in differing
+            if is_within(path, alone) or (path not in now.files and self._is_blocked(path, removed))
+        }
+        return Changes(
+            written=sorted({*differing} - skipped), removed=sorted(removed), skipped=sorted(skipped)
+        )
+
+    def _is_blocked(self, path: str, removed: set[str]) -> bool:
+        """Whether something that stays, and that no checkpoint holds, is in its way."""
+        above = [self._root / up for up in reversed(PurePosixPath(path).parents[:-1])]
+        for place in (*above, self._root / path):
+            if place.is_symlink() or place.is_file():
+                return place.relative_to(self._root).as_posix() not in removed
+        below = (f for f in (self._root / path).rglob("*") if f.is_symlink() or not f.is_dir())
+        return any(file.relative_to(self._root).as_posix() not in removed for file in below)
 
     def _content(self, path: str) -> bytes | None:
         if (file := self._root / path).is_symlink():
@@ -148,9 +177,9 @@ class Checkpoints:
 
     def _write(self, path: str, saved: _File) -> None:
         file, content = self._root / path, (self._home / "blobs" / saved.blob).read_bytes()
-        if file.parent.resolve() != file.parent:
-            problem = f"{path!r} is not restored, because a folder above it is now a link."
-            raise OutlastError("project_invalid", problem)
+        if file.is_dir() and not file.is_symlink():  # Only empty folders are left in it.
+            for folder in (*sorted(file.rglob("*"), reverse=True), file):
+                folder.rmdir()
         file.parent.mkdir(parents=True, exist_ok=True)
         if saved.mode is None:
             file.unlink(missing_ok=True)
@@ -158,19 +187,3 @@ class Checkpoints:
         else:
             replace_file(file, content)
             file.chmod(saved.mode)
-
-
-def _between(now: _Manifest, then: _Manifest) -> Changes:
-    alone = {*now.left_alone, *then.left_alone}
-    differing = (
-        p for p in sorted({*now.files, *then.files}) if now.files.get(p) != then.files.get(p)
-    )
-    paths = [path for path in differing if not _is_within(path, alone)]
-    return Changes(
-        written=[path for path in paths if path in then.files],
-        removed=[path for path in paths if path not in then.files],
-    )
-
-
-def _is_within(path: str, places: set[str]) -> bool:
-    return path in places or any(str(up) in places for up in PurePosixPath(path).parents[:-1])

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from outlast.core.codec import Record
 from outlast.core.durations import Duration
@@ -20,6 +20,7 @@ from outlast.services.processes import CommandResult
 
 MAX_TEXT_BYTES = 2**20
 MAX_FILES = 10_000
+MAX_HOSTED_FILES = 100_000
 MAX_SECONDS = 300
 
 _PASSED_OVER = (".git", ".outlast")
@@ -88,22 +89,32 @@ class ProjectFolder:
         except (OSError, ValueError, RuntimeError) as error:
             raise _invalid(label or path, getattr(error, "strerror", None) or str(error)) from None
 
-    def files(self) -> list[ProjectFile]:
-        paths = self._by_git("--cached", "--others")
-        if paths is None or (not paths and self.ignored() == ["."]):  # The root itself is ignored.
-            paths = self._by_walking()
-        files = (
-            ProjectFile(path=p, size=(self.root / p).lstat().st_size)
-            for p in paths
-            if not is_private(p) and os.path.lexists(self.root / p) and not (self.root / p).is_dir()
-        )
-        if len(found := list(itertools.islice(files, MAX_FILES + 1))) > MAX_FILES:
-            raise _invalid(str(self.root), f"it has over {MAX_FILES:,} files that are not ignored")
+    def files(self, limit: int | None = None) -> list[ProjectFile]:
+        """A link is a file, and is not followed."""
+        limit = limit or MAX_FILES
+        listed = (p for p in self._listed() if self._is_file(p))
+        files = (ProjectFile(path=p, size=(self.root / p).lstat().st_size) for p in listed)
+        if len(found := list(itertools.islice(files, limit + 1))) > limit:
+            raise _invalid(str(self.root), f"it has over {limit:,} files that are not ignored")
         return sorted(found, key=lambda file: file.path)
 
-    def ignored(self) -> list[str]:
-        """The files and whole folders that git ignores."""
-        return [p.rstrip("/") for p in self._by_git("--others", "--ignored", "--directory") or ()]
+    def ignored(self) -> set[str]:
+        """The files and whole folders that git passes over, nested repositories among them."""
+        found = {p.rstrip("/") for p in self._by_git("--others", "--ignored", "--directory") or ()}
+        # Git also names a folder that happens to hold nothing else.
+        found -= {str(up) for path in found for up in PurePosixPath(path).parents}
+        return found | {p.rstrip("/") for p in self._listed() if (self.root / p / ".git").exists()}
+
+    def _listed(self) -> Iterable[str]:
+        paths = self._by_git("--cached", "--others")
+        if paths is None or self._git("check-ignore", ".") is not None:
+            return self._by_walking()
+        return paths
+
+    def _is_file(self, path: str) -> bool:
+        file = self.root / path
+        is_direct = not is_private(path) and file.parent.resolve() == file.parent
+        return is_direct and (file.is_symlink() or file.is_file())
 
     def _by_git(self, *which: str) -> Iterable[str] | None:
         """Outside a repository, an empty one is lent to git so that it reads `.gitignore`."""
@@ -126,7 +137,11 @@ class ProjectFolder:
     def _by_walking(self) -> Iterator[str]:
         for folder, folders, names in os.walk(self.root):
             folders[:] = (name for name in folders if name not in _PASSED_OVER)
-            yield from (Path(folder, name).relative_to(self.root).as_posix() for name in names)
+            yield from (Path(folder, n).relative_to(self.root).as_posix() for n in names + folders)
+
+
+def is_within(path: str, places: set[str]) -> bool:
+    return path in places or any(str(up) in places for up in PurePosixPath(path).parents[:-1])
 
 
 def is_private(path: str) -> bool:

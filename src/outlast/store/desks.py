@@ -7,7 +7,6 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
-from outlast.core.stream.commands import PermissionMode
 from outlast.store.database import Tx, insert, lock
 from outlast.store.tables import desks
 
@@ -19,7 +18,6 @@ class Desk(Record):
     session: str
     title: str | None = None
     forked_from: str | None = None
-    mode: PermissionMode = "default"
     grants: list[str] = []
     """The digests of the calls that are approved for the whole session."""
     is_archived: bool = False

@@ -59,6 +59,7 @@ def due(
     foreign: Collection[str],
     suspects: bool,
     folder: str | None = None,
+    desks: Collection[str] = (),
 ) -> Due:
     """What a worker should look at. `foreign` names programs that only its peers have."""
     if (first := tx.scalar(_FIRST_WAKE)) is None or first > now:
@@ -68,7 +69,8 @@ def due(
     free = ripe.where(holder.is_(None), (runs.c.kind + ":" + runs.c.name).not_in(foreign))
     # A host's run needs its folder, unless all that is left is to cancel it.
     anywhere = runs.c.folder.is_(None) | runs.c.cancelled_at.is_not(None)
-    free = free.where(anywhere if folder is None else runs.c.folder == folder)
+    here = (runs.c.folder == folder) & (runs.c.desk.is_(None) | runs.c.desk.in_(desks))
+    free = free.where(anywhere if folder is None else here)
     if not suspects:
         free = free.where(runs.c.crashes < SUSPECT)
     found = tx.execute(free.order_by(runs.c.wake_at).limit(limit)).all()

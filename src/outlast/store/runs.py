@@ -38,6 +38,7 @@ class NewRun:
     key_id: str | None = None
     lane: str | None = None
     folder: str | None = None
+    desk: str | None = None
     seed: str = field(default_factory=lambda: token_hex(16))
     epoch: datetime | None = None
 
@@ -56,6 +57,8 @@ def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run
     behind = lanes.enter(tx, new.kind, new.name, new.parent_id, new.lane)
     state = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
     row = {**vars(new), **state, "created_at": now, "crashes": 0}
+    if new.folder and new.parent_id:
+        row["desk"] = row_of(tx, new.parent_id, only=["desk"])["desk"]
     tx.execute(runs.insert(), row)
     tx.execute(leases.insert(), {"run_id": new.id, "fence": "", "seq": 0})
     return Run.model_validate(row)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fnmatch
 import itertools
+import re
 import weakref
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 MAX_MATCHES = 200
 MAX_LINES = 2_000
 
+_KEYS = re.compile(r"\.env(\.(?!example$|sample$|template$).*)?", re.IGNORECASE)
 _editing = weakref.WeakValueDictionary[Path, asyncio.Lock]()
 """The model's calls run at once, and two edits of one file must not undo each other."""
 
@@ -123,20 +125,29 @@ def _folder(path: str = ".") -> "ProjectFolder":
     folder = ProjectFolder(Path(_hosting().folder))
     file = (folder.root / path).resolve()
     inside = file.relative_to(folder.root).as_posix() if file.is_relative_to(folder.root) else ""
-    if is_private(inside) or file.name.lower() == ".env":
+    if is_private(inside) or _KEYS.fullmatch(file.name):
         raise OutlastError("project_invalid", f"{path!r:.300} is closed to these tools.")
     return folder
 
 
 async def _matching(glob: str) -> list[str]:
-    paths = (file.path for file in await _folder().snapshot())
+    from outlast.services.folders import MAX_HOSTED_FILES
+
+    paths = (file.path for file in await asyncio.to_thread(_folder().files, MAX_HOSTED_FILES))
     return [path for path in paths if fnmatch.fnmatch(path, glob.replace("**/", "*"))]
 
 
 @contextlib.asynccontextmanager
 async def _changing(path: str, by: str) -> AsyncIterator["ProjectFolder"]:
+    from outlast.services.folders import is_within
+
     folder = _folder(path)
-    async with _editing.setdefault((folder.root / path).resolve(), asyncio.Lock()):
+    file = (folder.root / path).resolve()
+    async with _editing.setdefault(file, asyncio.Lock()):
+        inside = file.as_posix().removeprefix(f"{folder.root}/")
+        if file.exists() and is_within(inside, await asyncio.to_thread(folder.ignored)):
+            problem = f"Git passes over {path!r:.300}, so no checkpoint could bring it back."
+            raise OutlastError("project_invalid", problem)
         await _checkpoint(by)
         yield folder
 

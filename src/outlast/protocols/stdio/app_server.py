@@ -101,12 +101,14 @@ class AppServer:
 
     async def _start(self, params: Params) -> Json:
         session = await self._desks.start(params.thread_id, params.title)
-        return await self._updated(await session.change(mode=params.permission_mode or "default"))
+        session.open(params.permission_mode)
+        return await self._updated(await session.desk())
 
     async def _fork(self, params: Params) -> Json:
         source = await self._session(params)
         session = await self._desks.start(params.new_thread_id, params.title, source)
-        return await self._updated(await session.change(mode=params.permission_mode or "default"))
+        session.open(params.permission_mode)
+        return await self._updated(await session.desk())
 
     async def _archive(self, params: Params) -> Json:
         if await (session := await self._session(params)).unfinished():

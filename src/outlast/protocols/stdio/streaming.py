@@ -32,7 +32,7 @@ class Stream:
     def __init__(self, desks: Desks, session: HostedSession, pipes: Pipes, wishes: Wishes) -> None:
         self._desks, self._session, self._pipes, self._wishes = desks, session, pipes, wishes
         self._relay = Relay(session, self._emit, approves=wishes.approves, answers=wishes.answers)
-        self._runs: asyncio.Queue[Run | None] = asyncio.Queue()
+        self._runs: asyncio.Queue[Run | wire.Result | None] = asyncio.Queue()
         self._seq = itertools.count(1)
 
     async def serve(self) -> None:
@@ -66,7 +66,11 @@ class Stream:
                     raise value
                 await self._obey(commands.parse_command(value))
             except OutlastError as error:
-                self._emit(failure(error.code, error.message))
+                is_message = isinstance(value, dict) and value.get("type") == "user"
+                # Results are matched to messages by their order.
+                (self._runs.put_nowait if is_message else self._emit)(
+                    failure(error.code, error.message)
+                )
 
     async def _obey(self, command: commands.Command) -> None:
         session = self._session
@@ -100,6 +104,9 @@ class Stream:
         """Give each run's events in its turn, and say how many messages were handled."""
         turns = 0
         while run := await self._runs.get():
+            if isinstance(run, wire.Result):
+                self._emit(run)
+                continue
             result = await self._relay.follow(run.id)
             await self._session.mirror()
             run = await self._desks.runtime.runs.get(run.id)
@@ -137,7 +144,7 @@ class Stream:
     async def _plan(self, action: str) -> None:
         """To approve a plan is to leave plan mode. All else stays in it, or enters it."""
         usual = "default" if self._wishes.mode == "plan" else self._wishes.mode
-        await self._session.change(mode=usual if action == "approve" else "plan")
+        self._session.open(usual if action == "approve" else "plan")
         state = {"approve": "approved", "reject": "rejected"}.get(action, "analyzing")
         self._emit(note("plan_update", active=action != "approve", state=state))
 

@@ -60,6 +60,8 @@ runs = Table(
     Column("digest", Label),
     # The project folder of the host that started it. Only hosts in that folder drive it.
     Column("folder", Label),
+    # The lane of the host's session that it or an ancestor is of. That host must have it open.
+    Column("desk", Label),
     Index("outlast_runs_by_wake", "wake_at"),
     Index("outlast_runs_by_status", "status", "number"),
     Index("outlast_runs_by_name", "name", "number"),

@@ -9,6 +9,7 @@ down_revision = "0009"
 
 def upgrade() -> None:
     op.add_column("outlast_runs", sa.Column("folder", sa.Text))
+    op.add_column("outlast_runs", sa.Column("desk", sa.Text))
     op.create_table(
         "outlast_desks",
         sa.Column("agent", sa.Text, primary_key=True),

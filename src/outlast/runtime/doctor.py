@@ -1,0 +1,112 @@
+"""What a workspace has configured, what it lacks, and how to mend that. Nothing is written."""
+
+import functools
+import importlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
+from outlast.core.extras import needing
+from outlast.core.runs import SYSTEM
+from outlast.runtime import loading
+from outlast.runtime.check import report_on
+from outlast.runtime.workspace import Workspace
+from outlast.services.browser.chromium import find_chromium
+from outlast.services.environment import Environment
+from outlast.services.keys import Keyring
+from outlast.services.providers import EMBEDDING, Bindings, binding_for
+from outlast.services.sandboxes.isolation import find_bubblewrap
+
+Status = Literal["ok", "optional", "problem"]
+
+_EXTRAS = {"rag": "pypdfium2", "mcp": "mcp", "otel": "opentelemetry.sdk", "testing": "pytest"}
+
+
+class Finding(Record):
+    topic: str
+    status: Status
+    """What is `optional` is missing, and nothing here is known to need it."""
+    detail: str
+
+
+async def examine(root: Path) -> AsyncIterator[Finding]:
+    try:
+        settings, workspace = Environment.of(root), loading.load(root)
+        workspace.require(settings)
+    except OutlastError as error:
+        yield Finding(topic="workspace", status="problem", detail=error.message)
+        return
+    workflows = [name for name in workspace.workflows if name not in SYSTEM]
+    agents = ", ".join(workspace.agents) or "none"
+    held = f"Agents: {agents}. Workflows: {', '.join(workflows) or 'none'}."
+    yield Finding(topic="workspace", status="ok", detail=held)
+    for finding in (
+        *await _deployment(root, settings),
+        *_models(root, settings, workspace),
+        *_machine(settings),
+    ):
+        yield finding
+
+
+async def _deployment(root: Path, settings: Environment) -> list[Finding]:
+    try:
+        report = await report_on(root)
+    except OutlastError as error:
+        return [Finding(topic="database", status="problem", detail=error.message)]
+    where = "OUTLAST_DATABASE_URL" if settings.database_url else settings.database_file
+    found = [
+        Finding(
+            topic="database", status="ok", detail=f"{where}. Unfinished runs: {report.replayed}."
+        )
+    ]
+    if report.blocked:
+        detail = f"This code would block {len(report.blocked)}. `outlast check` says why."
+        found.append(Finding(topic="runs", status="problem", detail=detail))
+    return found
+
+
+def _models(root: Path, settings: Environment, workspace: Workspace) -> Iterator[Finding]:
+    project, bindings = workspace.project, Bindings(root)
+    for name in dict.fromkeys(agent.model for agent in workspace.agents.values()):
+        resolve = functools.partial(bindings.resolve, settings, project, name)
+        yield _tried(
+            f"model {name}", resolve, binding_for(settings, project, name).model, "problem"
+        )
+    if model := binding_for(settings, project, EMBEDDING).model:
+        yield Finding(topic="embeddings", status="ok", detail=model)
+    else:
+        detail = "Search is by keyword only. Set OUTLAST_EMBEDDING_MODEL for hybrid search."
+        yield Finding(topic="embeddings", status="optional", detail=detail)
+
+
+def _machine(settings: Environment) -> Iterator[Finding]:
+    yield Finding(
+        topic="storage",
+        status="ok",
+        detail="OUTLAST_STORAGE_URL" if settings.storage_url else str(settings.data_dir),
+    )
+    key = (
+        "OUTLAST_SECRET_KEY" if settings.secret_key else "Generated in the data folder. Back it up."
+    )
+    yield _tried("secret key", Keyring(settings).require_given, key, "problem")
+    yield _tried("browser", lambda: find_chromium(settings), "Chromium", "optional")
+    yield _tried("sandboxes", find_bubblewrap, "bubblewrap", "optional")
+    for extra, module in _EXTRAS.items():
+        yield _tried(
+            f"extra {extra}", functools.partial(_import, extra, module), "Installed", "optional"
+        )
+
+
+def _import(extra: str, module: str) -> None:
+    with needing(extra, "It"):
+        importlib.import_module(module)
+
+
+def _tried(topic: str, check: Callable[[], object], detail: str, otherwise: Status) -> Finding:
+    try:
+        check()
+    except OutlastError as error:
+        return Finding(topic=topic, status=otherwise, detail=error.message)
+    return Finding(topic=topic, status="ok", detail=detail)
