@@ -89,9 +89,21 @@ def provider():
 
 
 @pytest.fixture
-async def live(workspace, provider):
+def with_tables(_migrated_file):
+    """Spares a workspace the migrations of its first start."""
+
+    def prepare(workspace):
+        (workspace / ".outlast").mkdir(exist_ok=True)
+        shutil.copy(_migrated_file, workspace / ".outlast")
+        return workspace
+
+    return prepare
+
+
+@pytest.fixture
+async def live(workspace, provider, with_tables):
     """A runtime as it is in production: real time, and a model over HTTP."""
-    async with Runtime(workspace, env=provider.env) as opened:
+    async with Runtime(with_tables(workspace), env=provider.env) as opened:
         yield opened
 
 

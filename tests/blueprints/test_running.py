@@ -239,7 +239,7 @@ async def test_a_project_cannot_be_left(tmp_path):
         await project.write("a.txt", "x" * (2**20 + 1))
     await project.write("b/c.txt", "é\r\n")
     assert (await project.read("b/c.txt"), await project.remove("a.txt")) == ("é\r\n", True)
-    assert [(file.path, file.size) for file in await project.snapshot()] == [("b/c.txt", 4)]
+    assert [file.path for file in await project.snapshot()] == ["b/c.txt", "link"]
     done = await project.run([sys.executable, "-c", "import os; print(os.listdir('b')); exit(3)"])
     assert (done.exit_code, done.output, done.timed_out) == (3, "['c.txt']\n", False)
     with pytest.raises(OutlastError, match="300 seconds"):

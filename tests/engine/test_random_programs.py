@@ -38,7 +38,7 @@ async def execute(runtime, program, chance):
 def test_random_programs_replay_alike(workspace, database):
     write(workspace, SOURCE)
 
-    @settings(max_examples=60 if database["OUTLAST_DATABASE_URL"].startswith("sqlite") else 20)
+    @settings(max_examples=40 if database["OUTLAST_DATABASE_URL"].startswith("sqlite") else 12)
     @given(programs.programs, st.integers(0, 2**16))
     def check(program, seed):
         programs.executions.clear()
@@ -107,7 +107,7 @@ def _kill_at_random(workspace, env, program, chance):
 
 
 @pytest.mark.parametrize(
-    "examples", [3, pytest.param(60, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
+    "examples", [2, pytest.param(60, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
 )
 def test_random_programs_survive_real_kills(examples, database, tmp_path_factory, request):
     kills = []

@@ -64,7 +64,7 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def place(workspace, project, provider):
+def place(workspace, project, provider, with_tables):
     """The arguments that put a host in the project."""
     provider.respond = obedient
-    return {"workspace": with_servers(workspace), "cwd": project, "env": provider.env}
+    return {"workspace": with_servers(with_tables(workspace)), "cwd": project, "env": provider.env}

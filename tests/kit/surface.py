@@ -55,6 +55,8 @@ def breaks(promised, present):
 
 
 def _called(function):
+    if fields := getattr(function, "__pydantic_fields__", None):  # Its signature is built lazily.
+        return shape((), fields, [name for name, field in fields.items() if field.is_required()])
     try:
         given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     except (TypeError, ValueError):

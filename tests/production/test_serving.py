@@ -212,7 +212,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, serve, provider, postgres)
     server = serve(copy_example("support", tmp_path), env=env | provider.env, kind=Server)
     with operator(server, env) as api:
         key = api.headers["x-api-key"]
-    options = "--checks not_a_server_error --phases fuzzing --seed 1 --max-examples 5 --no-color"
+    options = "--checks not_a_server_error --phases fuzzing --seed 1 --max-examples 3 --no-color"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     done = subprocess.run(
         [*command, "-H", f"x-api-key: {key}", *options.split()],

@@ -93,12 +93,14 @@ _QUICK = [("agent", "after", "sqlite")]
 )
 @pytest.mark.timeout(400)
 def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
-    story, side, provider, database, request, tmp_path
+    story, side, provider, database, request, tmp_path, with_tables
 ):
     provider.respond = refund_story
     story, endings = getattr(stories, f"refund_by_{story}"), Counter()
     for commit in itertools.count(1):
         shop = copy_example("support", tmp_path / str(commit))
+        if side == "after":  # The other side also kills it as it makes its tables.
+            with_tables(shop)
         env = provider.env | {"OUTLAST_LEASE": "1h"}
         if database["OUTLAST_DATABASE_URL"].startswith("postgres"):
             env["OUTLAST_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()

@@ -131,7 +131,7 @@ def import_session(
     """Store an exported session, or a host's mirror of one."""
     content, params = file.read_bytes(), {"agent": agent, "to": to}
     new = _either(
-        lambda: Client().call("POST", "/api/sessions/import", content=[content], params=params),
+        lambda: Client().call("POST", "/api/imports", content=[content], params=params),
         lambda sessions: sessions.import_(content, agent=agent, to=to),
         workspace,
         state_path,

@@ -1,6 +1,7 @@
 """Making a workspace's modules importable, and forgetting them so that they load afresh."""
 
 import contextlib
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -84,7 +85,13 @@ def _is_under(module: ModuleType | None, root: Path) -> bool:
     if spec is None:
         return False
     place = spec.origin or next(iter(_search_path(spec)), "")
-    return place.startswith(str(root / "_")[:-1]) and "site-packages" not in place
+    return place.startswith(_prefix(root)) and "site-packages" not in place
+
+
+@functools.lru_cache(8)
+def _prefix(root: Path) -> str:
+    """It is asked for once for each of thousands of modules."""
+    return str(root / "_")[:-1]
 
 
 def _search_path(spec: importlib.machinery.ModuleSpec) -> list[str]:

@@ -12,6 +12,7 @@ from outlast.protocols.chatting import require_agent
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.chat import ChatRequest
 from outlast.runtime.runtime import Runtime
+from outlast.runtime.sessions import Imported
 from outlast.server.bodies import Calling, Strict, served, takes
 from outlast.server.runs import Accepted, accepted
 from outlast.store.analytics import EventKind, Interval, Tally
@@ -72,6 +73,15 @@ def router(runtime: Runtime) -> APIRouter:
         """A session's messages, facts and state."""
         return Response(
             await runtime.sessions.export(name, session), media_type="application/jsonl"
+        )
+
+    @routes.post("/imports", status_code=201, response_model=Imported)
+    async def import_session(
+        request: Request, agent: str | None = None, to: str | None = None
+    ) -> Response:
+        """The body is an export. By default it keeps its agent and its name."""
+        return JsonResponse(
+            await runtime.sessions.import_(await request.body(), agent=agent, to=to), 201
         )
 
     @routes.get("/analytics", response_model=Page[EventKind])

@@ -7,7 +7,7 @@ from outlast.core.ids import new_id
 from outlast.core.runs import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.runtime.sessions import Conversation, Imported
+from outlast.runtime.sessions import Conversation
 from outlast.server.bodies import Calling, Strict, takes
 from outlast.store.paging import PAGE
 from outlast.store.sessions import Session
@@ -32,15 +32,6 @@ def router(runtime: Runtime) -> APIRouter:
             agent=agent, prefix=caller.prefix, cursor=cursor, limit=limit
         )
         return JsonResponse(page.model_copy(update={"data": [_for(caller, s) for s in page.data]}))
-
-    @routes.post("/import", status_code=201, response_model=Imported)
-    async def import_session(
-        request: Request, agent: str | None = None, to: str | None = None
-    ) -> Response:
-        """The body is an export. By default it keeps its agent and its name."""
-        return JsonResponse(
-            await runtime.sessions.import_(await request.body(), agent=agent, to=to), 201
-        )
 
     @routes.get("/{agent}/{id:path}", response_model=Conversation)
     async def get_session(caller: Calling, agent: str, id: str, at: str | None = None) -> Response:
