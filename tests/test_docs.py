@@ -20,9 +20,13 @@ def blocks(page, *languages):
     return re.findall(rf"```(?:{'|'.join(languages)})\n(.*?)```", page.read_text(), re.S)
 
 
+def files_of(page):
+    return {re.match(r"# (\S+)\n", text)[1]: text for text in blocks(page, "python", "toml")}
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_examples_run(page, tmp_path, serve):
-    files = {re.match(r"# (\S+)\n", text)[1]: text for text in blocks(page, "python", "toml")}
+    files = files_of(page)
     shop = write(copy_example("support", tmp_path), files)
     tests = [name for name in files if name.startswith("tests/")]
     env = {"OUTLAST_URL": serve(shop).url} if "client.py" in files else {}
@@ -42,10 +46,13 @@ def test_the_frontend_s_example_runs(tmp_path, serve):
     assert ('"refund_id": 1' in done.stdout, done.stderr) == (True, "")
 
 
-def test_the_readme_s_first_screen(tmp_path, serve):
-    server = serve(copy_example("support", tmp_path))
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_commands_do_as_shown(page, tmp_path, serve):
+    is_readme = page == "README.md"
+    files = {} if is_readme else files_of(ROOT / page)
+    server = serve(write(copy_example("support", tmp_path), files))
     ids = {"RUN": "", "WAIT": ""}
-    for block in blocks(ROOT / "README.md", "console"):
+    for block in blocks(ROOT / page, "console"):
         for command, shown in re.findall(r"\$ outlast (.*)\n([^$]*)", block):
             if command.startswith("runs show"):
                 server.run_when(ids["RUN"], "completed")
@@ -55,10 +62,10 @@ def test_the_readme_s_first_screen(tmp_path, serve):
                 for found in re.finditer(r"(run|wait)_\w{24}", done.stdout)
             }
             assert done.returncode == 0
-            assert shown.replace("RUN", ids["RUN"]) in done.stdout
+            assert shown.replace("RUN", ids["RUN"]).strip() in done.stdout
         server.kill()
         server.start()
-    assert '"refund_id": 1' in done.stdout
+    assert ('"refund_id": 1' if is_readme else "Paid") in done.stdout
 
 
 @pytest.mark.parametrize("page", references.PAGES, ids=lambda p: p.name)
