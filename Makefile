@@ -35,6 +35,7 @@ promise: .venv/.installed
 	$(BIN)/python -m tests.kit.surface
 
 bench: .venv/.installed
+	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks
 
 chaos: .venv/.installed

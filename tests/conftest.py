@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -28,6 +29,9 @@ for name in [
     name for name in os.environ if name.startswith(("OUTLAST_", "MODEL_PROVIDER_", "AWS_", "OTEL_"))
 ]:
     del os.environ[name]
+if Path("/etc/ssl/certs").is_dir():  # Each HTTP client would take 30 ms to parse the one big file.
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ.setdefault("SSL_CERT_DIR", "/etc/ssl/certs")
 
 
 @pytest.fixture

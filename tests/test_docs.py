@@ -12,6 +12,7 @@ from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.services.environment import Environment
 from tests.kit import PYTEST, ROOT, copy_example, references, write
 from tests.kit.clients import FRONTEND, find_node
+from tests.kit.servers import outlast
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -31,7 +32,11 @@ def test_the_examples_run(page, tmp_path, serve):
     tests = [name for name in files if name.startswith("tests/")]
     env = {"OUTLAST_URL": serve(shop).url} if "client.py" in files else {}
     commands = [[name] for name in ("client.py", "script.py") if name in files]
-    for command in commands or [[*PYTEST, *tests] if tests else ["-m", "outlast", "check"]]:
+    if not (commands or tests):
+        checked = outlast("check", cwd=shop)
+        assert checked.returncode == 0, checked.stdout + checked.stderr
+        return
+    for command in commands or [[*PYTEST, *tests]]:
         done = subprocess.run([sys.executable, *command], cwd=shop, env=env, capture_output=True)
         assert done.returncode == 0, (done.stdout + done.stderr).decode()
 

@@ -78,6 +78,9 @@ LEDGER = """
 """
 
 
+@pytest.mark.parametrize(
+    "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
 def test_a_transaction_happens_exactly_once_with_a_kill_at_any_commit(database, request, tmp_path):
     async def outcome():
         async with Runtime(workspace, env=env) as runtime:
