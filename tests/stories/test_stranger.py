@@ -26,7 +26,7 @@ def run(*command, cwd):
 def test_it_installs_and_pays_one_refund_across_a_kill(source, extras, tmp_path):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     pip, outlast = (tmp_path / "env/bin" / name for name in ("pip", "outlast"))
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT}"  # An older pip needs the host.
     if source == "wheel":
         run(pip, "wheel", "--no-deps", url, cwd=tmp_path)
         url = next(tmp_path.glob("outlast-*.whl")).as_uri()
