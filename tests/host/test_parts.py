@@ -130,7 +130,7 @@ def test_a_restore_destroys_nothing_that_it_has_not_saved(tmp_path):
     write(root, {"lib/a": "precious", "m/x.pyc": "ignored", "v/x": "shared"})
     git(root / "lib", "init")
     git(root, "add", "v/x")
-    (root / "v").symlink_to((root / "v").rename(tmp_path / "shared"))
+    (root / "v").symlink_to((root / "v").rename(tmp_path / "outside"))
 
     changes = saved.restore(first.id).changes
     assert dict(changes) == {
@@ -138,5 +138,5 @@ def test_a_restore_destroys_nothing_that_it_has_not_saved(tmp_path):
         "removed": ["v"],
         "skipped": ["lib/a", "m"],
     }
-    kept = [(root / name).read_text() for name in ("lib/a", "m/x.pyc", "../shared/x", "empty")]
+    kept = [(root / name).read_text() for name in ("lib/a", "m/x.pyc", "../outside/x", "empty")]
     assert kept == ["precious", "ignored", "shared", "old"]

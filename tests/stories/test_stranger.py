@@ -54,7 +54,7 @@ def test_it_installs_and_pays_one_refund_across_a_kill(source, extras, tmp_path)
         run_id = re.search(r"run_\w{24}", said)[0]
         servers[0].kill()
         (shop / ".env").unlink()
-        with httpx2.Client(base_url=serve(), follow_redirects=True) as studio:
+        with httpx2.Client(base_url=serve(), follow_redirects=True, timeout=60) as studio:
             page = studio.get("/").raise_for_status().text
             for asset in re.findall(r'"(/[^"]*static/[^"]+)"', page) or ["/no assets"]:
                 studio.get(asset).raise_for_status()
