@@ -1,13 +1,14 @@
 """Outlast as somebody gets it who has never seen the checkout."""
 
 import re
+import shutil
 import subprocess
 import sys
 
 import httpx2
 import pytest
 
-from tests.kit import ROOT, copy_example, until
+from tests.kit import ROOT, copy_example, until, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -18,6 +19,18 @@ def run(*command, cwd):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_an_installed_blueprint(programs, tmp_path):
+    """The example's own tests, in a workspace that has none of its code."""
+    source = copy_example("spec", tmp_path)
+    run(programs / "outlast", "build", "spec", cwd=source)
+    run(programs / "pip", "install", "--no-index", *source.glob("dist/*.whl"), cwd=tmp_path)
+    other = write(tmp_path / "other", {"outlast.toml": "[blueprints.spec]\ninstalled = true"})
+    shutil.move(source / "tests", other)
+    shutil.move(source / "pytest.ini", other)
+    shutil.rmtree(source)
+    run(programs / "pytest", cwd=other)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +48,7 @@ def test_it_installs_and_pays_one_refund_across_a_kill(source, extras, tmp_path)
     assert "loads" in run(outlast, "check", cwd=tmp_path / "mine")
     if extras:
         run(outlast.with_name("pytest"), cwd=tmp_path / "mine")
+        run_an_installed_blueprint(pip.parent, tmp_path)
 
     shop, log, servers = copy_example("support", tmp_path), tmp_path / "log", []
 
