@@ -30,7 +30,7 @@ from outlast.core.evaluation import (
 )
 from outlast.core.messages import Cost, Message
 from outlast.core.secrets import masked
-from outlast.services.providers import Bound
+from outlast.services.bindings import Bound
 
 AT_ONCE = 8
 
@@ -171,13 +171,12 @@ def _at_label(tokens: Sequence[Json], labels: Mapping[str, str]) -> dict[str, fl
 
 
 async def _at_service(bound: Bound, state: Json, questions: Mapping[str, Question]) -> Evaluation:
-    provider, client = bound.provider, await bound.provider.client()
+    provider = bound.provider
     asked = {name: question.model_dump(exclude_none=True) for name, question in questions.items()}
     state = state if isinstance(state, dict | list) else as_text(state)
     body = {**bound.options, "model": bound.model, "state": state, "questions": masked(asked)}
     path = "/systemone" if provider.base_url.endswith("/v1") else "/v1/systemone"
-    with provider.failures():
-        reply: Json = await client.post(path, body=body, cast_to=object)
+    reply = await provider.call("POST", path, body)
     try:
         cost = await asyncio.to_thread(provider.cost, bound.model, reply.get("usage") or {})
         evaluation = Evaluation.model_validate({"model": bound.model, **reply, "cost": cost})

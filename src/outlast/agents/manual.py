@@ -8,7 +8,7 @@ from outlast.agents.models import Prompt, Reply, Stream
 from outlast.agents.records import ToolSpec
 from outlast.core.codec import Json
 from outlast.core.messages import Message, ToolCall
-from outlast.services.providers import NoProvider
+from outlast.services.bindings import NoProvider
 
 LABEL = "(This is the manual stand-in, not an AI.)"
 HOW_TO_CONNECT = (

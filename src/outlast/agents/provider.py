@@ -1,7 +1,6 @@
 """A model behind any OpenAI-compatible endpoint."""
 
 import asyncio
-import json
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -10,7 +9,7 @@ from outlast.agents.models import Prompt, Reply, Stream
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
-from outlast.services.providers import Bound
+from outlast.services.bindings import Bound
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,14 @@ class ProviderModel:
                 "binding_invalid", f"{model} only evaluates, and cannot take a turn."
             )
         assembly = Assembly(stream)
+
+        def read(chunk: Json) -> None:
+            if chunk.get("error"):
+                raise provider.failure(None, chunk["error"])
+            assembly.add(chunk)
+
         try:
-            await self._complete(request, assembly)
+            await provider.stream("/chat/completions", request, read)
         except (ValueError, TypeError, AttributeError) as error:
             raise provider.failure(None, f"its reply is not a chat completion ({error})") from None
         message = assembly.message(model)
@@ -63,32 +68,6 @@ class ProviderModel:
             is_new = is_openai or "max_completion_tokens" in request
             request["max_completion_tokens" if is_new else "max_tokens"] = prompt.max_tokens
         return request
-
-    async def _complete(self, request: dict[str, Json], assembly: Assembly) -> None:
-        provider = self.bound.provider
-        client = await provider.client()
-        from openai import AsyncStream
-
-        def read(chunk: Json) -> None:
-            if chunk.get("error"):
-                raise provider.failure(None, chunk["error"])
-            assembly.add(chunk)
-
-        with provider.failures():
-            # As plain JSON, because the SDK's types assume more than providers keep to.
-            chunks = await client.post(
-                "/chat/completions",
-                content=json.dumps(request).encode(),  # ASCII, which can spell any string.
-                cast_to=object,
-                stream=True,
-                stream_cls=AsyncStream[object],
-            )
-            async with chunks:
-                if "json" in chunks.response.headers.get("content-type", ""):
-                    read(json.loads(await chunks.response.aread()))
-                else:
-                    async for chunk in chunks:
-                        read(chunk)
 
     def _spelled(self, message: Message) -> dict[str, Json]:
         spelled: dict[str, Json] = {"role": message.role, "content": message.text}

@@ -73,7 +73,9 @@ class Driver:
 
     async def drive(self) -> None:
         history = await self.recorder.open()
-        news = await self.recorder.hear(open_too=True)
+        news = News([], {}, self._claim.cancelled_at)
+        if self._claim.begun:
+            news = await self.recorder.hear(open_too=True)
         if news.cancelled_at and (self._claim.behind or not self._claim.begun):
             await self._leave(Rest("cancelled"))
         elif self._crashes >= MAX_CRASHES:

@@ -15,9 +15,9 @@ from outlast.durable.replay import replay
 from outlast.engine import logs
 from outlast.runtime import loading, releases
 from outlast.runtime.programs import programs_of
+from outlast.services.bindings import Bindings
 from outlast.services.environment import Environment
 from outlast.services.prompts import emptied, takes_file
-from outlast.services.providers import Bindings
 from outlast.store import connections, journal, runs, schedules, schema, versions
 from outlast.store.database import Database, Tx
 from outlast.store.versions import Address

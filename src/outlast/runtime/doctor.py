@@ -13,10 +13,10 @@ from outlast.core.runs import SYSTEM
 from outlast.runtime import loading
 from outlast.runtime.check import report_on
 from outlast.runtime.workspace import Workspace
+from outlast.services.bindings import EMBEDDING, Bindings, binding_for
 from outlast.services.browser.chromium import find_chromium
 from outlast.services.environment import Environment
 from outlast.services.keys import Keyring
-from outlast.services.providers import EMBEDDING, Bindings, binding_for
 from outlast.services.sandboxes.isolation import find_bubblewrap
 
 Status = Literal["ok", "optional", "problem"]

@@ -22,8 +22,8 @@ from outlast.engine.site import Options
 from outlast.runtime import exports
 from outlast.runtime.runtime import Runtime
 from outlast.runtime.threads import Thread
+from outlast.services.bindings import OPENROUTER, binding_for
 from outlast.services.checkpoints import Checkpoints
-from outlast.services.providers import OPENROUTER, binding_for
 from outlast.store import desks, lanes, ledger, runs, standstill, waits
 from outlast.store.database import Tx, lock
 from outlast.store.desks import Desk

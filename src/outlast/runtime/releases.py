@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
-from outlast.store.database import Tx, insert
+from outlast.store.database import Tx
+from outlast.store.rows import add_new
 from outlast.store.tables import releases
 
 if TYPE_CHECKING:
@@ -39,5 +40,5 @@ def publish(tx: Tx, workspace: "Workspace") -> None:
     for name, agent in workspace.agents.items():
         if agent.version:
             row = {"agent": name, "version": agent.version, "digest": workspace.digests[name]}
-            tx.execute(insert(tx, releases).on_conflict_do_nothing(), row)
+            add_new(tx, releases, row)
     require_unchanged(tx, workspace)

@@ -38,12 +38,12 @@ from outlast.runtime.sessions import Sessions
 from outlast.runtime.tasks import Tasks
 from outlast.runtime.waits import Waits
 from outlast.runtime.workspace import Workspace
+from outlast.services.bindings import NoProvider
 from outlast.services.client import Client, Source, platforms
 from outlast.services.conventions import MIGRATIONS
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform
 from outlast.services.prompts import seed
-from outlast.services.providers import NoProvider
 from outlast.store import schema
 from outlast.store.database import database_time
 from outlast.store.grapevine import Grapevine

@@ -12,10 +12,10 @@ from outlast.core.events import Usage
 from outlast.core.results import Result
 from outlast.core.secrets import masked
 from outlast.durable.scope import current_step
+from outlast.services.bindings import EMBEDDING, Bound
 from outlast.services.client import Scope
 from outlast.services.member import Member, operation
 from outlast.services.project import ModelBinding
-from outlast.services.providers import EMBEDDING, Bound
 from outlast.services.settings import read_settings
 
 if TYPE_CHECKING:
@@ -160,11 +160,10 @@ class Models(_Route):
     async def list(self) -> "list[Model]":
         platform = self._platform
         provider = platform.bindings.provider(platform.environment, ModelBinding(model=""))
-        client = await provider.client()
+        listing = await provider.call("GET", "/models")
+        await provider.client()
         from openai.types import Model
 
-        with provider.failures():
-            listing: Json = await client.get("/models", cast_to=object)
         match listing:
             case {"data": [*models]} if all(isinstance(model, dict) for model in models):
                 return [Model.construct(**model) for model in models]

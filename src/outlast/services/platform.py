@@ -11,13 +11,13 @@ from outlast.core.clock import Clock
 from outlast.core.contract import SERVED, Capability, Contract
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.links import Links
+from outlast.services.bindings import Bindings, Bound
 from outlast.services.client import ClientConfig
 from outlast.services.conventions import config_model
 from outlast.services.environment import Environment
 from outlast.services.handshake import Handshake
 from outlast.services.keys import Keyring
 from outlast.services.project import Project
-from outlast.services.providers import Bindings, Bound
 from outlast.services.remote import Remote
 from outlast.store import schema
 from outlast.store.database import Database

@@ -1,36 +1,29 @@
-"""Model providers: from a binding's name to an endpoint, with its errors and its prices."""
+"""A model provider: requests to it, its errors and its prices."""
 
 import asyncio
 import contextlib
 import importlib
 import json
-import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
-
-from dotenv import dotenv_values
+from urllib.parse import urlsplit
 
 from outlast.core.catalogue import ErrorCode
-from outlast.core.codec import Json
+from outlast.core.codec import MAX_VALUE_BYTES, Json, dumps
 from outlast.core.durations import retry_after
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Cost, Tokens
 from outlast.core.secrets import MASK, masked
-from outlast.services.environment import Environment
-from outlast.services.project import ModelBinding, Project
 
 if TYPE_CHECKING:
+    from httpx2 import AsyncClient, Response
     from openai import AsyncOpenAI
 
-OPENROUTER = "https://openrouter.ai/api/v1"
-EMBEDDING = "embedding"
-LOCAL = "local:"
-"""How the id of an embedding model that runs in this process begins."""
 SILENCE = 300.0
 """Seconds for which a provider may send nothing before the call counts as failed."""
+LAST_BYTES = 0.1
+"""Seconds for which a stream may stay open after its last chunk."""
 
 _NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached")
 _MODERATED = ("content_policy_violation", "content_filter", "moderation_blocked")
@@ -48,12 +41,42 @@ class Provider:
     def __init__(self, base_url: str, api_key: str | None) -> None:
         self.base_url = base_url
         self._api_key = api_key
+        self._pool: AsyncClient | None = None
         self._client: AsyncOpenAI | None = None
 
+    async def call(self, method: str, path: str, body: Json = None) -> Json:
+        async with self._request(method, path, body) as response:
+            return json.loads(await response.aread())
+
+    async def stream(self, path: str, body: Json, read: Callable[[Json], None]) -> None:
+        """Give `read` each chunk, or the whole reply of a server that does not stream.
+
+        Not through OpenAI's SDK, whose types assume more than providers keep to, and which takes
+        as much CPU as all the rest of a turn.
+        """
+        async with self._request("POST", path, body) as response:
+            import httpx2
+
+            if "json" in response.headers.get("content-type", ""):
+                read(json.loads(await response.aread()))
+                return
+            response.headers["content-type"] = "text/event-stream"  # Not every server says so.
+            events = aiter(httpx2.EventSource(response, MAX_VALUE_BYTES))
+            async for event in events:
+                if event.data.startswith("[DONE]"):
+                    break
+                if event.data:
+                    read(json.loads(event.data))
+            # A connection is used again only if its reply was read to the end.
+            with contextlib.suppress(TimeoutError, httpx2.HTTPError):
+                async with asyncio.timeout(LAST_BYTES):
+                    async for _ in events:
+                        pass
+
     async def client(self) -> "AsyncOpenAI":
+        """For those who want OpenAI's own types."""
         if self._client is None:
             await asyncio.to_thread(importlib.import_module, "openai")  # It takes about a second.
-        import httpx2
         import openai
 
         # Retries are the step's, so that they are journalled and can outlast this process.
@@ -61,33 +84,78 @@ class Provider:
             base_url=self.base_url,
             api_key=self._api_key or "none",
             max_retries=0,
-            timeout=httpx2.Timeout(SILENCE, connect=10),
+            timeout=self._connections().timeout,
+            http_client=self._connections(),
         )
         return self._client
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
+        if self._pool:
+            await self._pool.aclose()
 
     @contextlib.contextmanager
     def failures(self) -> Iterator[None]:
-        """Turn whatever goes wrong with a request into an error with one of our codes."""
-        import httpx2
+        """Turn whatever goes wrong inside `client()` into an error with one of our codes."""
         import openai
 
         try:
-            yield
+            with self._unreadable():
+                yield
         except openai.APIStatusError as error:
-            wait = retry_after(error.response.headers.get("retry-after", ""))
-            raise self.failure(error.status_code, error.body or error.message, wait) from None
-        except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            where = httpx2.URL(self.base_url).copy_with(userinfo=b"")
-            cause = f"{where} cannot be reached ({error.__cause__ or error!r})"
-            raise self.failure(None, cause) from None
+            raise self._refusal(error.response) from None
+        except openai.APIConnectionError as error:
+            raise self._unreachable(error) from None
         except openai.APIError as error:
             raise self.failure(None, error.body or error.message) from None
+
+    def _connections(self) -> "AsyncClient":
+        import httpx2
+
+        self._pool = self._pool or httpx2.AsyncClient(
+            timeout=httpx2.Timeout(SILENCE, connect=10),
+            limits=httpx2.Limits(max_connections=1_000, max_keepalive_connections=100),
+            follow_redirects=True,
+        )
+        return self._pool
+
+    @contextlib.asynccontextmanager
+    async def _request(self, method: str, path: str, body: Json) -> AsyncIterator["Response"]:
+        base = urlsplit(self.base_url)
+        url = base._replace(path=base.path.rstrip("/") + path).geturl()
+        key = self._api_key or "none"
+        headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
+        content = None if body is None else dumps(body)  # ASCII, which can spell any string.
+        with self._unreadable():
+            sent = self._connections().stream(method, url, content=content, headers=headers)
+            async with sent as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise self._refusal(response)
+                yield response
+
+    @contextlib.contextmanager
+    def _unreadable(self) -> Iterator[None]:
+        import httpx2
+
+        try:
+            yield
+        except httpx2.HTTPError as error:
+            raise self._unreachable(error) from None
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise self.failure(None, f"its reply is not JSON ({error})") from None
+
+    def _unreachable(self, error: Exception) -> OutlastError:
+        base = urlsplit(self.base_url)
+        where = base._replace(netloc=base.netloc.rpartition("@")[2]).geturl()
+        return self.failure(None, f"{where} cannot be reached ({error.__cause__ or error!r})")
+
+    def _refusal(self, response: "Response") -> OutlastError:
+        said: Json = response.text.strip() or response.reason_phrase
+        with contextlib.suppress(ValueError):
+            said = json.loads(said)
+        said = said.get("error") or said if isinstance(said, dict) else said
+        wait = retry_after(response.headers.get("retry-after", ""))
+        return self.failure(response.status_code, said, wait)
 
     def failure(self, status: int | None, said: Json, wait: float | None = None) -> OutlastError:
         details = said if isinstance(said, dict) else {}
@@ -142,75 +210,3 @@ def _code(status: int | None, label: str, details: Mapping[str, Json]) -> ErrorC
     if status is None or status in (408, 409) or status >= 500:
         return "model_unavailable"
     return "model_request_refused"
-
-
-@dataclass(frozen=True)
-class Bound:
-    provider: Provider
-    model: str
-    options: Mapping[str, Json] = field(default_factory=dict)
-    """More members for each request, such as `temperature`."""
-    window: int | None = None
-    protocol: str = "chat"
-
-
-class NoProvider(OutlastError):
-    def __init__(self) -> None:
-        super().__init__(
-            "model_not_configured",
-            "No model provider is configured. Set MODEL_PROVIDER_API_KEY (for OpenRouter) or "
-            "MODEL_PROVIDER_BASE_URL (for any OpenAI-compatible server), and OUTLAST_MODEL.",
-        )
-
-
-def binding_for(environment: Environment, project: Project, name: str) -> ModelBinding:
-    """Its model is "" if a variable should have named one."""
-    by_variable = {"default": environment.model, EMBEDDING: environment.embedding_model}
-    if (binding := project.models.get(name)) is None:
-        return ModelBinding(model=by_variable.get(name, name) or "")
-    usual = by_variable.get(name, environment.model) or ""
-    return binding if binding.model else binding.model_copy(update={"model": usual})
-
-
-class Bindings:
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
-        self._providers: dict[tuple[str, str | None], Provider] = {}
-
-    def resolve(self, environment: Environment, project: Project, name: str) -> Bound:
-        return self.bound(environment, binding_for(environment, project, name))
-
-    def bound(self, environment: Environment, binding: ModelBinding) -> Bound:
-        if binding.model.startswith(LOCAL):
-            problem = f"{binding.model} runs in this process, so only ambient.rag can use it."
-            raise OutlastError("model_not_configured", problem)
-        provider = self.provider(environment, binding)
-        if not binding.model:
-            problem = "Set OUTLAST_MODEL to the id of one of your provider's models."
-            raise OutlastError("model_not_configured", problem)
-        return Bound(
-            provider, binding.model, binding.options, binding.context_window, binding.protocol
-        )
-
-    def provider(self, environment: Environment, binding: ModelBinding) -> Provider:
-        key = self._key(environment, binding)
-        url = binding.base_url or environment.provider_url or (OPENROUTER if key else None)
-        if url is None:
-            raise NoProvider
-        return self._providers.setdefault((url, key), Provider(url, key))
-
-    async def close(self) -> None:
-        for provider in self._providers.values():
-            await provider.close()
-
-    def _key(self, environment: Environment, binding: ModelBinding) -> str | None:
-        if variable := binding.api_key_env:
-            in_file = dotenv_values(self._workspace / ".env", encoding="utf-8-sig")
-            if key := os.environ.get(variable) or in_file.get(variable):
-                return key
-            problem = f"outlast.toml names the variable {variable} for a key, and it is not set."
-            raise OutlastError("model_not_configured", problem)
-        # One provider's key is never sent to another.
-        is_same = binding.base_url in (None, environment.provider_url or OPENROUTER)
-        given = environment.provider_key
-        return given.get_secret_value() if given and is_same else None

@@ -20,7 +20,8 @@ from outlast.core.signatures import Signature
 from outlast.durable.scope import current_step
 from outlast.services.client import ambient
 from outlast.store.columns import JsonText, Label
-from outlast.store.database import insert, lock
+from outlast.store.database import lock
+from outlast.store.rows import unless_there
 
 receipts = sa.Table(
     "outlast_receipts",
@@ -53,11 +54,11 @@ async def exactly_once(
     room = asyncio.Semaphore(1 if engine.dialect.name == "sqlite" else AT_ONCE)
     async with _turns.setdefault(engine.sync_engine, room), _begun(engine) as connection:
         # The receipt goes first: a second attempt that overlaps this one waits here for its end.
-        row = (await connection.run_sync(insert, receipts)).values(
+        row = unless_there(engine.dialect.name, receipts).values(
             key=key, created_at=datetime.now(UTC)
         )
         this = receipts.c.key == key
-        if await connection.scalar(row.on_conflict_do_nothing().returning(receipts.c.key)) is None:
+        if await connection.scalar(row.returning(receipts.c.key)) is None:
             result = await connection.scalar(sa.select(receipts.c.result).where(this))
         else:
             result = await _perform(connection, lambda s: function(s, *args, **kwargs), signature)

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json, Record, dumps
 from outlast.core.errors import OutlastError
-from outlast.store.database import Tx, insert
+from outlast.store.database import Tx
+from outlast.store.rows import unless_there
 from outlast.store.tables import analytics, measures
 
 MAX_ROWS = 10_000
@@ -38,8 +39,10 @@ class EventKind(Record):
 
 def record(tx: Tx, id: str, name: str, fields: dict[str, Json], **origin: object) -> None:
     """Unless an event has that id."""
-    row = insert(tx, analytics).values(id=id, name=name, payload=fields, **origin)
-    if number := tx.scalar(row.on_conflict_do_nothing().returning(analytics.c.number)):
+    row = unless_there(tx.dialect.name, analytics).values(
+        id=id, name=name, payload=fields, **origin
+    )
+    if number := tx.scalar(row.returning(analytics.c.number)):
         plain = {k: v for k, v in fields.items() if isinstance(v, str | int | float)}
         if rows := [{"event": number, "field": k, **_measure(v)} for k, v in plain.items()]:
             tx.execute(measures.insert(), rows)

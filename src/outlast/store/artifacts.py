@@ -15,8 +15,9 @@ from outlast.core.artifacts import (
 )
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Page
-from outlast.store.database import Tx, insert, lock
+from outlast.store.database import Tx, lock
 from outlast.store.paging import matching, page
+from outlast.store.rows import put
 from outlast.store.tables import artifacts, records
 
 Filters = Mapping[str, object]
@@ -76,8 +77,7 @@ def _revise(
         "value": getattr(change, "value", None),
         "is_removed": isinstance(change, RemoveArtifact),
     }
-    row = insert(tx, artifacts).values(values)
-    tx.execute(row.on_conflict_do_update(index_elements=[*key], set_=values))
+    put(tx, artifacts, values, by=[*key])
     return None if values["is_removed"] else Artifact.model_validate(values)
 
 

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from outlast.core.codec import Json
 from outlast.core.connections import Connector, Settings
 from outlast.core.errors import OutlastError
-from outlast.store import audit
-from outlast.store.database import Tx, database_time, insert, lock
+from outlast.store import audit, rows
+from outlast.store.database import Tx, database_time, lock
 from outlast.store.tables import connections, secrets
 
 _LIGHT = sa.select(*connections.c["id", "installation", "settings", "created_at"])
@@ -58,8 +58,7 @@ def connector(tx: Tx, id: str) -> tuple[str, Connector]:
 def put(tx: Tx, installed: Installed, connector: Connector) -> None:
     lock(tx, [installed.owner])
     row = vars(installed) | {"connector": connector.model_dump(exclude_defaults=True)}
-    new = insert(tx, connections).values(row)
-    tx.execute(new.on_conflict_do_update(index_elements=["id"], set_=row))
+    rows.put(tx, connections, row)
 
 
 def hold(tx: Tx, installed: Installed) -> bool:

@@ -1,4 +1,8 @@
-"""Connections and transactions. Each query runs in a thread, as one transaction."""
+"""Connections and transactions. Each query runs in a thread, as one transaction.
+
+Building a statement costs three times what running it does, so those that every run needs are
+built once, with named parameters.
+"""
 
 import asyncio
 import contextlib
@@ -10,7 +14,6 @@ from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from outlast.core.callers import actor
 from outlast.core.errors import OutlastError
@@ -33,6 +36,9 @@ _DEADLOCK = "40P01"
 _LOCK_SPACE = 0x6F75746C
 _LOCKS = 1024
 """Keys share this many advisory locks, so that no transaction can exhaust the server's."""
+_LOCK = sa.select(
+    sa.func.pg_advisory_xact_lock(_LOCK_SPACE, sa.bindparam("number", type_=sa.Integer))
+)
 
 
 class Database:
@@ -132,12 +138,7 @@ def lock(tx: Tx, keys: Iterable[str]) -> None:
     """Keep out other transactions that lock any of these keys. SQLite's writer is alone already."""
     if tx.dialect.name == "postgresql":
         for number in sorted({zlib.crc32(key.encode()) % _LOCKS for key in keys}):
-            tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK_SPACE, number)))
-
-
-def insert(tx: Tx, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that can say what happens on a conflict."""
-    return sqlite.insert(table) if tx.dialect.name == "sqlite" else postgresql.insert(table)
+            tx.execute(_LOCK, {"number": number})
 
 
 def database_time(tx: Tx) -> datetime:

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
-from outlast.store.database import Tx, insert, lock
+from outlast.store import rows
+from outlast.store.database import Tx, lock
 from outlast.store.tables import desks
 
 
@@ -53,6 +54,5 @@ def change(
     old = old or Desk(agent=agent, session=session, created_at=now, updated_at=now)
     desk = old.model_copy(update={**news(old), "revision": old.revision + 1, "updated_at": now})
     values = {"desk": desk, "is_archived": desk.is_archived, "updated_at": now}
-    row = insert(tx, desks).values(agent=agent, session=session, **values)
-    tx.execute(row.on_conflict_do_update(index_elements=["agent", "session"], set_=values))
+    rows.put(tx, desks, {"agent": agent, "session": session, **values})
     return desk

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json
 from outlast.core.facts import Fact
-from outlast.store.database import Tx, insert, lock
+from outlast.store.database import Tx, lock
+from outlast.store.rows import put
 from outlast.store.tables import facts, views
 
 
@@ -48,8 +49,7 @@ def cached(tx: Tx, book: Book, name: str, code: str) -> tuple[int, Json]:
 
 def cache(tx: Tx, book: Book, name: str, code: str, position: int, state: Json) -> None:
     values = {"code": code, "position": position, "state": state}
-    row = insert(tx, views).values(**vars(book), name=name, **values)
-    tx.execute(row.on_conflict_do_update(index_elements=["agent", "area", "name"], set_=values))
+    put(tx, views, {**vars(book), "name": name, **values})
 
 
 def copy(tx: Tx, source: Book, area: str, without: set[str]) -> None:

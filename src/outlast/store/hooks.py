@@ -10,12 +10,17 @@ from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Wait
 from outlast.store import runs, waits
-from outlast.store.database import Tx, insert, lock
+from outlast.store.database import Tx, lock
+from outlast.store.rows import add_new
 from outlast.store.tables import hook_owners, hook_values
 from outlast.store.tables import waits as table
 
 KEPT_FOR = timedelta(days=7)
 MAX_KEPT = 1_000
+
+_DISOWN = (
+    hook_owners.delete().where(hook_owners.c.run_id == runs.RUN).returning(hook_owners.c.token)
+)
 
 
 def offer(tx: Tx, token: str, value: Json, by: str | None, now: datetime) -> Wait | None:
@@ -60,7 +65,7 @@ def listen(tx: Tx, wait: Wait, check: Callable[[Json], Json], now: datetime) -> 
     """
     token = wait.token or ""
     claim = {"token": token, "run_id": wait.run_id}
-    tx.execute(insert(tx, hook_owners).on_conflict_do_nothing(), claim)
+    add_new(tx, hook_owners, claim)
     owner = tx.scalar(sa.select(hook_owners.c.run_id).where(hook_owners.c.token == token))
     if owner != wait.run_id:
         reason = f"The run {owner} already listens on the hook {token!r}. Use a token of your own."
@@ -83,9 +88,8 @@ def listen(tx: Tx, wait: Wait, check: Callable[[Json], Json], now: datetime) -> 
 
 def release(tx: Tx, run_id: str) -> None:
     """Free the tokens of a run that has ended. Values that it never read end with it."""
-    owned = sa.select(hook_owners.c.token).where(hook_owners.c.run_id == run_id)
-    tx.execute(hook_values.delete().where(hook_values.c.token.in_(owned)))
-    tx.execute(hook_owners.delete().where(hook_owners.c.run_id == run_id))
+    for token in tx.scalars(_DISOWN, {"run": run_id}).all():
+        tx.execute(hook_values.delete().where(hook_values.c.token == token))
 
 
 def expire(tx: Tx, now: datetime) -> None:

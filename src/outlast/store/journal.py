@@ -14,6 +14,15 @@ from outlast.store.tables import events, journal
 _APPEND_ENTRIES = journal.insert()
 _APPEND_EVENTS = events.insert()
 _BATCHES_PER_READ = 200
+_ENTRIES = (
+    sa.select(journal.c.entry).where(journal.c.run_id == runs.RUN).order_by(journal.c.position)
+)
+_BATCHES = (
+    sa.select(events.c.batch)
+    .where(events.c.run_id == runs.RUN, events.c.last_seq > sa.bindparam("after"))
+    .order_by(events.c.last_seq)
+    .limit(_BATCHES_PER_READ)
+)
 
 
 def history(tx: Tx, run_id: str, now: datetime) -> History:
@@ -22,10 +31,9 @@ def history(tx: Tx, run_id: str, now: datetime) -> History:
     shown = ("kind", "name", "input", "session_id", "seed")
     run = runs.row_of(tx, run_id, only=(*shown, "epoch"))
     shared = {key: run[key] for key in shown}
-    rows = sa.select(journal.c.entry).where(journal.c.run_id == run_id).order_by(journal.c.position)
     return History(
         origin=Origin(run_id=run_id, started_at=run["epoch"] or now, **shared),
-        journal=ENTRIES.validate_python(tx.scalars(rows).all()),
+        journal=ENTRIES.validate_python(tx.scalars(_ENTRIES, {"run": run_id}).all()),
     )
 
 
@@ -48,8 +56,7 @@ def append_events(tx: Tx, run_id: str, batch: Sequence[Event]) -> None:
 
 def events_after(tx: Tx, run_id: str, seq: int) -> list[Event]:
     """The next stored events, though perhaps not all of them."""
-    rows = sa.select(events.c.batch).where(events.c.run_id == run_id, events.c.last_seq > seq)
-    batches = tx.scalars(rows.order_by(events.c.last_seq).limit(_BATCHES_PER_READ))
+    batches = tx.scalars(_BATCHES, {"run": run_id, "after": seq})
     return EVENTS.validate_python([e for batch in batches for e in batch if e["seq"] > seq])
 
 

@@ -18,6 +18,7 @@ from outlast.store.tables import keys, sign_ins
 Scope = Literal["chat", "operator"]
 
 _in_use = keys.c.revoked_at.is_(None)
+_WITH_HASH = keys.select().where(keys.c.hash == sa.bindparam("hash"), _in_use)
 
 
 class Key(Record):
@@ -81,7 +82,8 @@ def revoke(tx: Tx, name: str) -> Key:
 
 
 def with_secret(tx: Tx, secret: str) -> Key | None:
-    return _find(tx, keys.c.hash == digest(secret))
+    row = tx.execute(_WITH_HASH, {"hash": digest(secret)}).mappings().first()
+    return None if row is None else Key.model_validate(row)
 
 
 def sign_in(tx: Tx, key: Key, now: datetime, until: datetime) -> str:

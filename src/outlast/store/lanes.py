@@ -15,6 +15,18 @@ from outlast.store.tables import runs
 
 EXCLUSIVE = "exclusive"
 
+_WITHIN = (runs.c.lane == sa.bindparam("lane")) & runs.c.ended_at.is_(None)
+_HOLDER = sa.select(runs.c.id).where(_WITHIN, ~runs.c.behind).limit(1)
+_FIRST = sa.select(sa.func.min(runs.c.number)).where(_WITHIN)
+_ACTIVE = sa.select(runs.c.id, runs.c.name).limit(1)
+_EXCLUSIVE_RUN = _ACTIVE.where(runs.c.lane == EXCLUSIVE, runs.c.ended_at.is_(None))
+_ANY_WORKFLOW = _ACTIVE.where(
+    runs.c.kind == "workflow",
+    runs.c.parent_id.is_(None),
+    runs.c.name.not_in(SYSTEM),
+    runs.c.status.in_(UNFINISHED),
+)
+
 
 def lane_for(name: str, concurrency: Concurrency, session_id: str | None) -> str | None:
     if session_id is not None:
@@ -33,33 +45,25 @@ def keys(kind: RunKind, parent_id: str | None, lane: str | None) -> list[str]:
 
 def enter(tx: Tx, kind: RunKind, name: str, parent_id: str | None, lane: str | None) -> bool:
     """Whether a run must queue behind another. Raises `busy` if it may not even do that."""
-    if kind == "workflow" and parent_id is None and name not in SYSTEM:
-        roots = (runs.c.kind == "workflow") & runs.c.parent_id.is_(None)
-        roots &= runs.c.name.not_in(SYSTEM)
-        rivals = roots & runs.c.status.in_(UNFINISHED) if lane == EXCLUSIVE else _in(EXCLUSIVE)
-        if rival := tx.execute(sa.select(runs.c.id, runs.c.name).where(rivals).limit(1)).first():
-            raise OutlastError(
-                "busy",
-                f"The workflow '{name}' cannot start while the run {rival.id} of '{rival.name}' "
-                f"is active, because '{name if lane == EXCLUSIVE else rival.name}' is exclusive. "
-                "Wait for that run, or cancel it.",
-            )
+    rivals = _ANY_WORKFLOW if lane == EXCLUSIVE else _EXCLUSIVE_RUN
+    is_root = kind == "workflow" and parent_id is None and name not in SYSTEM
+    if is_root and (rival := tx.execute(rivals).first()):
+        raise OutlastError(
+            "busy",
+            f"The workflow '{name}' cannot start while the run {rival.id} of '{rival.name}' "
+            f"is active, because '{name if lane == EXCLUSIVE else rival.name}' is exclusive. "
+            "Wait for that run, or cancel it.",
+        )
     return lane is not None and holder(tx, lane) is not None
 
 
 def holder(tx: Tx, lane: str) -> str | None:
     """The run whose turn it is."""
-    found: str | None = tx.scalar(sa.select(runs.c.id).where(_in(lane), ~runs.c.behind).limit(1))
+    found: str | None = tx.scalar(_HOLDER, {"lane": lane})
     return found
 
 
 def pass_on(tx: Tx, lane: str, now: datetime) -> None:
     """After a run has ended, give the turn to the next in line."""
-    if holder(tx, lane) is None:
-        first = sa.select(sa.func.min(runs.c.number)).where(_in(lane))
-        turn = runs.update().where(runs.c.number == tx.scalar(first))
-        tx.execute(turn.values(behind=False, wake_at=now))
-
-
-def _in(lane: str) -> sa.ColumnElement[bool]:
-    return (runs.c.lane == lane) & runs.c.ended_at.is_(None)
+    if (first := tx.scalar(_FIRST, {"lane": lane})) and holder(tx, lane) is None:
+        tx.execute(runs.update().where(runs.c.number == first).values(behind=False, wake_at=now))

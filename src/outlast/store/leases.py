@@ -4,15 +4,18 @@ A lease has a fence, a token that changes with every claim and every commit. Onl
 knows the current one can write, so one that was frozen and replaced can do no harm.
 """
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from secrets import token_hex
+from typing import Any
 
 import sqlalchemy as sa
 
 from outlast.core.codec import Json
-from outlast.store.database import Tx, database_time, insert
+from outlast.store.database import Tx, database_time
+from outlast.store.rows import put
 from outlast.store.runs import unfinished, wake_blocked
 from outlast.store.tables import leases, runs, workers
 
@@ -22,7 +25,26 @@ SEQ_GAP = 10_000
 SUSPECT = 2
 """After this many crashes with no progress, a run is tried apart from other such runs."""
 
+_NOW = sa.bindparam("now", type_=runs.c.wake_at.type)
+_RUNS = sa.bindparam("runs", type_=runs.c.id.type, expanding=True)
 _FIRST_WAKE = sa.select(sa.func.min(runs.c.wake_at))
+_NEXT_WAKE = _FIRST_WAKE.where(runs.c.wake_at > _NOW)
+_WITH_NEWS = sa.select(leases.c.run_id).where(
+    leases.c.worker_id == sa.bindparam("worker"),
+    sa.select(runs.c.wake_at).where(runs.c.id == leases.c.run_id).scalar_subquery().is_not(None),
+)
+_VACANT = (
+    sa.select(leases.c.run_id, leases.c.seq)
+    .where(leases.c.run_id.in_(_RUNS), leases.c.worker_id.is_(None))
+    .with_for_update(skip_locked=True)
+)
+_START = (
+    runs.update()
+    .where(runs.c.id.in_(_RUNS), runs.c.wake_at <= _NOW, unfinished)
+    .values(status="running", wake_at=None, error=None)
+    .returning(*runs.c["id", "lane", "behind", "started_at", "crashes", "cancelled_at"])
+)
+_TAKE = leases.update().where(leases.c.run_id.in_(_RUNS))
 
 
 @dataclass(frozen=True)
@@ -34,6 +56,7 @@ class Claim:
     behind: bool
     begun: bool
     crashes: int
+    cancelled_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -64,42 +87,49 @@ def due(
     """What a worker should look at. `foreign` names programs that only its peers have."""
     if (first := tx.scalar(_FIRST_WAKE)) is None or first > now:
         return Due([], [], first)  # This is all that an idle worker does.
-    ripe = sa.select(runs.c.id, runs.c.crashes).where(runs.c.wake_at <= now)
+    wanted = {
+        "now": now,
+        "limit": limit,
+        "foreign": [*foreign],
+        "folder": folder,
+        "desks": [*desks],
+    }
+    found = tx.execute(_unclaimed(folder is not None, suspects), wanted).all()
+    trusted = [row.id for row in found if row.crashes < SUSPECT]
+    return Due(
+        with_news=list(tx.scalars(_WITH_NEWS, {"worker": worker_id})),
+        unclaimed=trusted + [row.id for row in found if row.crashes >= SUSPECT][:1],
+        next_at=tx.scalar(_NEXT_WAKE, {"now": now}),
+    )
+
+
+@functools.cache
+def _unclaimed(for_host: bool, suspects: bool) -> sa.Select[Any]:
     holder = sa.select(leases.c.worker_id).where(leases.c.run_id == runs.c.id).scalar_subquery()
-    free = ripe.where(holder.is_(None), (runs.c.kind + ":" + runs.c.name).not_in(foreign))
     # A host's run needs its folder, unless all that is left is to cancel it.
     anywhere = runs.c.folder.is_(None) | runs.c.cancelled_at.is_not(None)
-    here = (runs.c.folder == folder) & (runs.c.desk.is_(None) | runs.c.desk.in_(desks))
-    free = free.where(anywhere if folder is None else here)
-    if not suspects:
-        free = free.where(runs.c.crashes < SUSPECT)
-    found = tx.execute(free.order_by(runs.c.wake_at).limit(limit)).all()
-    trusted = [row.id for row in found if row.crashes < SUSPECT]
-    mine = sa.select(leases.c.run_id).where(leases.c.worker_id == worker_id)
-    news = sa.select(runs.c.wake_at).where(runs.c.id == leases.c.run_id).scalar_subquery()
-    return Due(
-        with_news=list(tx.scalars(mine.where(news.is_not(None)))),
-        unclaimed=trusted + [row.id for row in found if row.crashes >= SUSPECT][:1],
-        next_at=tx.scalar(sa.select(sa.func.min(runs.c.wake_at)).where(runs.c.wake_at > now)),
+    at_desk = runs.c.desk.is_(None) | runs.c.desk.in_(sa.bindparam("desks"))
+    free = sa.select(runs.c.id, runs.c.crashes).where(
+        runs.c.wake_at <= _NOW,
+        holder.is_(None),
+        (runs.c.kind + ":" + runs.c.name).not_in(sa.bindparam("foreign")),
+        (runs.c.folder == sa.bindparam("folder")) & at_desk if for_host else anywhere,
+        sa.true() if suspects else runs.c.crashes < SUSPECT,
     )
+    return free.order_by(runs.c.wake_at).limit(sa.bindparam("limit"))
 
 
 def claim(tx: Tx, worker_id: str, run_ids: list[str], now: datetime) -> list[Claim]:
     """Take those of the runs that are still due and that nobody else has taken."""
-    vacant = sa.select(leases.c.run_id, leases.c.seq).where(
-        leases.c.run_id.in_(run_ids), leases.c.worker_id.is_(None)
-    )
-    seqs = {row.run_id: row.seq for row in tx.execute(vacant.with_for_update(skip_locked=True))}
-    start = runs.update().where(runs.c.id.in_(seqs), runs.c.wake_at <= now, unfinished)
-    facts = (runs.c.id, runs.c.lane, runs.c.behind, runs.c.started_at, runs.c.crashes)
-    won = tx.execute(start.values(status="running", wake_at=None, error=None).returning(*facts))
+    seqs = {row.run_id: row.seq for row in tx.execute(_VACANT, {"runs": run_ids})}
     fence = token_hex(8)
     claims = [
-        Claim(r.id, fence, seqs[r.id], r.lane, r.behind, r.started_at is not None, r.crashes)
-        for r in won
+        Claim(
+            r.id, fence, seqs[r.id], r.lane, r.behind, bool(r.started_at), r.crashes, r.cancelled_at
+        )
+        for r in tx.execute(_START, {"runs": [*seqs], "now": now})
     ]
-    taken = leases.update().where(leases.c.run_id.in_([c.run_id for c in claims]))
-    tx.execute(taken.values(worker_id=worker_id, fence=fence))
+    tx.execute(_TAKE, {"runs": [c.run_id for c in claims], "worker_id": worker_id, "fence": fence})
     return sorted(claims, key=lambda c: run_ids.index(c.run_id))
 
 
@@ -107,8 +137,7 @@ def heartbeat(tx: Tx, worker_id: str, programs: list[str], about: Json) -> list[
     """Say that this worker lives, and learn of the others."""
     now = database_time(tx)
     alive = {"programs": programs, "seen_at": now, "about": about}
-    row = insert(tx, workers).values(id=worker_id, **alive)
-    tx.execute(row.on_conflict_do_update(index_elements=["id"], set_=alive))
+    put(tx, workers, {"id": worker_id, **alive})
     others = tx.execute(workers.select().where(workers.c.id != worker_id))
     return [Peer(other.id, other.programs, now - other.seen_at) for other in others]
 

@@ -8,8 +8,17 @@ import sqlalchemy as sa
 
 from outlast.core.messages import Message
 from outlast.core.runs import Run
-from outlast.store.database import Tx, insert
+from outlast.store.database import Tx
+from outlast.store.rows import add_new, put
 from outlast.store.tables import messages, sessions
+
+_HEAD = sa.select(sessions.c.head_id).where(
+    sessions.c.agent == sa.bindparam("agent"), sessions.c.id == sa.bindparam("session")
+)
+_LINK = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
+_TIP = _LINK.where(messages.c.id == sa.bindparam("tip")).cte(recursive=True)
+_CHAIN = _TIP.union_all(_LINK.where(messages.c.id == _TIP.c.parent_id))
+_BRANCH = sa.select(_CHAIN.c.message).order_by(_CHAIN.c.number)
 
 
 @dataclass(frozen=True)
@@ -28,35 +37,28 @@ def append(
         {**home, **vars(item), "id": item.message.id, "parent_id": item.message.parent_id}
         for item in added
     ]
-    tx.execute(insert(tx, messages).on_conflict_do_nothing(), rows)
+    add_new(tx, messages, rows)
     if session_id is not None:
         moved = {"head_id": added[-1].message.id, "updated_at": now}
-        session = insert(tx, sessions).values(agent=agent, id=session_id, **moved)
-        tx.execute(session.on_conflict_do_update(index_elements=["agent", "id"], set_=moved))
+        put(tx, sessions, {"agent": agent, "id": session_id, **moved})
 
 
 def head(tx: Tx, agent: str, session_id: str) -> str | None:
     """The latest message of a session, which is the tip of its current branch."""
-    session = (sessions.c.agent == agent) & (sessions.c.id == session_id)
-    found: str | None = tx.scalar(sa.select(sessions.c.head_id).where(session))
+    found: str | None = tx.scalar(_HEAD, {"agent": agent, "session": session_id})
     return found
 
 
 def branch(tx: Tx, tip: str | None) -> list[Message]:
     """The conversation that ends in a message, oldest first."""
-    link = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
-    chain = link.where(messages.c.id == tip).cte(recursive=True)
-    chain = chain.union_all(link.where(messages.c.id == chain.c.parent_id))
-    rows = tx.scalars(sa.select(chain.c.message).order_by(chain.c.number))
-    return [Message.model_validate(row) for row in rows]
+    return [Message.model_validate(row) for row in tx.scalars(_BRANCH, {"tip": tip})]
 
 
 def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
     """The end of a branch, oldest first."""
-    link = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
-    chain = link.add_columns(sa.literal(1, sa.Integer).label("depth"))
+    chain = _LINK.add_columns(sa.literal(1, sa.Integer).label("depth"))
     start = chain.where(messages.c.id == tip).cte(recursive=True)
-    earlier = link.add_columns(start.c.depth + 1).where(messages.c.id == start.c.parent_id)
+    earlier = _LINK.add_columns(start.c.depth + 1).where(messages.c.id == start.c.parent_id)
     whole = start.union_all(earlier.where(start.c.depth < limit))
     rows = tx.scalars(sa.select(whole.c.message).order_by(whole.c.number))
     return [Message.model_validate(row) for row in rows]

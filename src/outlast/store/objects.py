@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Record
 from outlast.core.runs import Page
-from outlast.store.database import Tx, insert, lock
+from outlast.store import rows
+from outlast.store.database import Tx, lock
 from outlast.store.paging import check_limit
 from outlast.store.tables import objects
 
@@ -42,8 +43,7 @@ def put(tx: Tx, shelf: Shelf, stored: StoredObject, blob_id: str) -> str | None:
     lock(tx, [f"{shelf}{stored.key}"])
     replaced = find(tx, shelf, stored.key)
     values = {**stored.model_dump(), "blob_id": blob_id}
-    row = insert(tx, objects).values(**vars(shelf), **values)
-    tx.execute(row.on_conflict_do_update(index_elements=["owner", "bucket", "key"], set_=values))
+    rows.put(tx, objects, vars(shelf) | values)
     return replaced[1] if replaced else None
 
 

@@ -14,15 +14,21 @@ import sqlalchemy as sa
 from outlast.core.codec import Json
 from outlast.core.events import Event, MessageAdded, ToolReturned, Usage
 from outlast.core.journal import Entry, Origin
-from outlast.core.messages import Cost
 from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Run, RunError, RunStatus, Wait
-from outlast.store import hooks, journal, lanes, ledger, runs, tables, waits
+from outlast.store import hooks, journal, lanes, ledger, runs, spending, tables, waits
 from outlast.store.database import Tx, lock
 from outlast.store.tables import leases
 
 _PASS_FENCE = leases.update().where(
-    leases.c.run_id == sa.bindparam("run"), leases.c.fence == sa.bindparam("known")
+    leases.c.run_id == runs.RUN, leases.c.fence == sa.bindparam("known")
 )
+_HEARD = (
+    tables.runs.update()
+    .where(tables.runs.c.id == runs.RUN)
+    .values(wake_at=None)
+    .returning(tables.runs.c.cancelled_at)
+)
+_LET_GO = leases.update().where(leases.c.run_id == runs.RUN).values(worker_id=None)
 
 
 class LeaseLost(Exception):
@@ -85,8 +91,7 @@ def hear(tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False) -> News
     run_id, table = lease.origin.run_id, tables.waits
     if not _pass_fence(tx, lease, lease.fence):
         raise LeaseLost
-    heard = tables.runs.update().where(tables.runs.c.id == run_id).values(wake_at=None)
-    cancelled_at = tx.scalar(heard.returning(tables.runs.c.cancelled_at))
+    cancelled_at = tx.scalar(_HEARD, {"run": run_id})
     awaited = (table.c.run_id == run_id) & table.c.awaited
     waits.close(tx, awaited & (table.c.expires_at <= now), "expired", table.c.expires_at)
     if open_too:  # The steps that held waits open went with their worker.
@@ -108,7 +113,7 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
             raise LeaseLost
         return row.worker_id is not None  # It was stored before, and only the reply was lost.
     if progress.facts:
-        _update(tx, run_id, **progress.facts)
+        runs.update(tx, run_id, **progress.facts)
     journal.append(tx, run_id, lease.position, progress.entries)
     journal.append_events(tx, run_id, progress.events)
     said = [e.message for e in progress.events if isinstance(e, MessageAdded | ToolReturned)]
@@ -116,7 +121,7 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
     session_id = lease.origin.session_id if lease.lane else None  # A subtask talks to itself.
     ledger.append(tx, lease.origin.name, session_id, stored, now)
     if costs := [event.cost for event in progress.events if isinstance(event, Usage)]:
-        _update(tx, run_id, cost=sum(costs, runs.get(tx, run_id).cost or Cost(usd=0)))
+        spending.charge(tx, run_id, costs)
     waits.settle(tx, progress.settled, now)
     for wait_id in progress.unread:
         hooks.give_back(tx, wait_id, now)
@@ -134,17 +139,16 @@ def _pass_fence(tx: Tx, lease: Lease, fence: str) -> bool:
 
 def _leave(tx: Tx, lease: Lease, rest: Rest, now: datetime) -> bool:
     run_id = lease.origin.run_id
-    news = sa.select(tables.runs.c.wake_at).where(tables.runs.c.id == run_id)
-    news_at = tx.scalar(news.with_for_update(key_share=True))
+    news_at = runs.row_of(tx, run_id, for_update=True, only=["wake_at"])["wake_at"]
     if rest.status == "waiting" and news_at:
         return False  # Parking now would only be followed by a replay.
-    tx.execute(leases.update().where(leases.c.run_id == run_id).values(worker_id=None))
+    tx.execute(_LET_GO, {"run": run_id})
     result = {"status": rest.status, "output": rest.output, "error": rest.error, "crashes": 0}
     if not rest.final:
-        _update(tx, run_id, wake_at=news_at or rest.wake_at, **result)
+        runs.update(tx, run_id, wake_at=news_at or rest.wake_at, **result)
         return True
-    _update(tx, run_id, wake_at=None, ended_at=now, **result)
-    waits.close(tx, tables.waits.c.run_id == run_id, "cancelled", now)
+    runs.update(tx, run_id, wake_at=None, ended_at=now, **result)
+    waits.cancel_all(tx, run_id, now)
     waits.close_on_child(tx, run_id, rest.status, now)
     hooks.release(tx, run_id)
     if rest.status == "cancelled":
@@ -152,7 +156,3 @@ def _leave(tx: Tx, lease: Lease, rest: Rest, now: datetime) -> bool:
     if lease.lane:
         lanes.pass_on(tx, lease.lane, now)
     return True
-
-
-def _update(tx: Tx, run_id: str, **values: object) -> None:
-    tx.execute(tables.runs.update().where(tables.runs.c.id == run_id).values(values))

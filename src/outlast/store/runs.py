@@ -1,5 +1,6 @@
 """Runs: admitting one, finding them, and telling one that it has news."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,6 +24,16 @@ Condition = sa.ColumnElement[bool]
 unfinished = runs.c.status.in_(UNFINISHED)
 # Spelled so that no planner prefers the parents' index, which would have to sort all the roots.
 top_level = sa.func.coalesce(runs.c.parent_id, "") == ""
+
+RUN = sa.bindparam("run", type_=runs.c.id.type)
+_FIND = runs.select().where(runs.c.id == RUN)
+_QUEUED = sa.select(runs.c.number).where(runs.c.status == "queued")
+_NTH_QUEUED = _QUEUED.offset(sa.bindparam("skipped")).limit(1)
+_LAST_IN_LANE = (
+    runs.select().where(runs.c.lane == sa.bindparam("lane")).order_by(runs.c.number.desc()).limit(1)
+)
+_ADD, _ADD_LEASE = runs.insert(), leases.insert()
+_UPDATE = runs.update().where(runs.c.id == RUN)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +59,7 @@ def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run
     lock(tx, [new.id, *lanes.keys(new.kind, new.parent_id, new.lane)])
     if earlier := repeated(tx, new.id, new.request):
         return earlier
-    queued = sa.select(runs.c.number).where(runs.c.status == "queued")
-    if backlog and tx.scalar(queued.offset(backlog - 1).limit(1)):
+    if backlog and tx.scalar(_NTH_QUEUED, {"skipped": backlog - 1}):
         problem = f"{backlog:,} runs are queued already. Try again soon, or add workers."
         raise OutlastError("backlog_full", problem, retry_after=5)
     if new.parent_id and get(tx, new.parent_id, for_update=True).finished:
@@ -59,14 +69,14 @@ def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run
     row = {**vars(new), **state, "created_at": now, "crashes": 0}
     if new.folder and new.parent_id:
         row["desk"] = row_of(tx, new.parent_id, only=["desk"])["desk"]
-    tx.execute(runs.insert(), row)
-    tx.execute(leases.insert(), {"run_id": new.id, "fence": "", "seq": 0})
+    tx.execute(_ADD, row)
+    tx.execute(_ADD_LEASE, {"run_id": new.id, "fence": "", "seq": 0})
     return Run.model_validate(row)
 
 
 def repeated(tx: Tx, run_id: str, request: str) -> Run | None:
     """The run that an earlier copy of this request made."""
-    row = tx.execute(runs.select().where(runs.c.id == run_id)).mappings().first()
+    row = tx.execute(_FIND, {"run": run_id}).mappings().first()
     if row and row["request"] != request:
         raise OutlastError(
             "idempotency_conflict",
@@ -88,10 +98,8 @@ def in_lane(tx: Tx, lane: str) -> list[Run]:
 
 
 def last_in_lane(tx: Tx, lane: str) -> Run | None:
-    last = tx.scalar(
-        sa.select(runs.c.id).where(runs.c.lane == lane).order_by(runs.c.number.desc()).limit(1)
-    )
-    return get(tx, last) if last else None
+    row = tx.execute(_LAST_IN_LANE, {"lane": lane}).mappings().first()
+    return None if row is None else Run.model_validate(row)
 
 
 def row_of(
@@ -99,11 +107,20 @@ def row_of(
 ) -> sa.RowMapping:
     if not isinstance(run_id, str):
         raise UsageError(f"This takes a run's id, not a {type(run_id).__name__}. Pass `run.id`.")
-    query = sa.select(*([runs.c[name] for name in only] or runs.c)).where(runs.c.id == run_id)
-    row = tx.execute(query.with_for_update(key_share=True) if for_update else query).first()
+    row = tx.execute(_reading(tuple(only), for_update), {"run": run_id}).first()
     if row is None:
         raise OutlastError("run_not_found", f"There is no run {run_id[:200]!r}.")
     return row._mapping
+
+
+@functools.cache
+def _reading(columns: tuple[str, ...], for_update: bool) -> sa.Select[Any]:
+    query = sa.select(*([runs.c[name] for name in columns] or runs.c)).where(runs.c.id == RUN)
+    return query.with_for_update(key_share=True) if for_update else query
+
+
+def update(tx: Tx, run_id: str, **values: object) -> None:
+    tx.execute(_UPDATE, {"run": run_id, **values})
 
 
 def get(tx: Tx, run_id: str, *, for_update: bool = False) -> Run:
@@ -111,7 +128,7 @@ def get(tx: Tx, run_id: str, *, for_update: bool = False) -> Run:
 
 
 def find(tx: Tx, run_id: str) -> Run | None:
-    row = tx.execute(runs.select().where(runs.c.id == run_id)).mappings().first()
+    row = tx.execute(_FIND, {"run": run_id}).mappings().first()
     return None if row is None else Run.model_validate(row)
 
 
@@ -149,14 +166,14 @@ def other_than(programs: Collection[tuple[RunKind, str]]) -> Condition:
 
 
 def is_cancelled(tx: Tx, run_id: str) -> bool:
-    return tx.scalar(sa.select(runs.c.cancelled_at).where(runs.c.id == run_id)) is not None
+    return row_of(tx, run_id, only=["cancelled_at"])["cancelled_at"] is not None
 
 
 def unfinished_ids(tx: Tx) -> Sequence[str]:
     return tx.scalars(sa.select(runs.c.id).where(unfinished).order_by(runs.c.number)).all()
 
 
-def family(run_id: str) -> sa.Select[Any]:
+def family(run_id: str | sa.BindParameter[str]) -> sa.Select[Any]:
     """The ids of a run and of all its descendants."""
     tree = sa.select(runs.c.id).where(runs.c.id == run_id).cte(recursive=True, nesting=True)
     tree = tree.union_all(sa.select(runs.c.id).where(runs.c.parent_id == tree.c.id))

@@ -6,7 +6,8 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.core.codec import Record
-from outlast.store.database import Tx, insert, lock
+from outlast.store import rows
+from outlast.store.database import Tx, lock
 from outlast.store.paging import MAX_PAGE, matching
 from outlast.store.tables import sandboxes
 
@@ -37,8 +38,7 @@ def replace(tx: Tx, seat: Seat, expected: LiveSandbox | None, new: LiveSandbox) 
     """Unless another caller came first."""
     lock(tx, [str(seat)])
     if is_first := find(tx, seat) == expected:
-        row = insert(tx, sandboxes).values(dict(new))
-        tx.execute(row.on_conflict_do_update(index_elements=[*vars(seat)], set_=dict(new)))
+        rows.put(tx, sandboxes, dict(new))
     return is_first
 
 

@@ -10,19 +10,20 @@ from outlast.core import areas
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule
-from outlast.store import audit, lanes, runs
-from outlast.store.database import Tx, insert, lock
+from outlast.store import audit, lanes, rows, runs
+from outlast.store.database import Tx, lock
 from outlast.store.runs import NewRun
 from outlast.store.tables import schedules
 
 MAX_FOLLOW_UPS = 100
 
+_EVERY = schedules.select().order_by(schedules.c.name)
+_DUE = _EVERY.where(schedules.c.next_at <= sa.bindparam("now"), ~schedules.c.paused)
+
 
 def every(tx: Tx, due_by: datetime | None = None) -> list[Schedule]:
-    rows = schedules.select().order_by(schedules.c.name)
-    if due_by:
-        rows = rows.where(schedules.c.next_at <= due_by, ~schedules.c.paused)
-    return [Schedule.model_validate(row) for row in tx.execute(rows).mappings()]
+    found = tx.execute(_DUE, {"now": due_by}) if due_by else tx.execute(_EVERY)
+    return [Schedule.model_validate(row) for row in found.mappings()]
 
 
 def find(tx: Tx, name: str) -> Schedule | None:
@@ -32,12 +33,12 @@ def find(tx: Tx, name: str) -> Schedule | None:
 
 def put(tx: Tx, schedule: Schedule) -> Schedule:
     """Add or replace a schedule. If its times are unchanged, a missed tick stays due."""
-    changes = schedule.model_dump(include={"workflow", "input", "cron", "timezone", "next_at"})
+    changes = {"workflow", "input", "cron", "timezone", "next_at"}
     earlier = find(tx, schedule.name)
     if earlier and (earlier.cron, earlier.timezone) == (schedule.cron, schedule.timezone):
-        del changes["next_at"]
-    row = insert(tx, schedules).values(schedule.model_dump())
-    tx.execute(row.on_conflict_do_update(index_elements=["name"], set_=changes))
+        changes.remove("next_at")
+    row = schedule.model_dump()
+    rows.put(tx, schedules, row, keep=[name for name in row if name not in changes])
     return find(tx, schedule.name) or schedule
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from outlast.store import audit
-from outlast.store.database import Tx, insert
+from outlast.store import audit, rows
+from outlast.store.database import Tx
 from outlast.store.tables import secrets
 
 
@@ -33,8 +33,7 @@ def not_under(tx: Tx, key_ids: Sequence[str]) -> list[Sealed]:
 
 
 def put(tx: Tx, sealed: Sealed) -> None:
-    row = insert(tx, secrets).values(vars(sealed))
-    tx.execute(row.on_conflict_do_update(index_elements=["owner", "name"], set_=vars(sealed)))
+    rows.put(tx, secrets, vars(sealed))
 
 
 def remove(tx: Tx, owner: str, name: str) -> bool:

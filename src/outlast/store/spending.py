@@ -1,5 +1,6 @@
 """What a run and its descendants have used, for the limits that they share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,6 +10,16 @@ from outlast.core.messages import Cost, Tokens
 from outlast.core.runs import Run
 from outlast.store import runs, tables
 from outlast.store.database import Tx
+
+_TURNS = tables.runs.c.turns
+# Parallel turns claim theirs in any order.
+_CLAIM_TURN = tables.runs.update().where(
+    tables.runs.c.id == runs.RUN, sa.func.coalesce(_TURNS, 0) < sa.bindparam("claimed")
+)
+_OF_FAMILY = sa.select(_TURNS, tables.runs.c.cost).where(
+    tables.runs.c.id.in_(runs.family(runs.RUN))
+)
+_SHOWN = ("id", "kind", "name", "status", "parent_id", "key_id", "created_at", "started_at")
 
 
 @dataclass(frozen=True)
@@ -22,26 +33,25 @@ class Spent:
 
 def lineage(tx: Tx, run_id: str) -> list[Run]:
     """A run and its ancestors, the root last. Their inputs and outputs are left out."""
-    line, shown = (
-        [],
-        ("id", "kind", "name", "status", "parent_id", "key_id", "created_at", "started_at"),
-    )
+    line = []
     next_id: str | None = run_id
     while next_id:
-        line.append(Run(input=None, **runs.row_of(tx, next_id, only=shown)))
+        line.append(Run(input=None, **runs.row_of(tx, next_id, only=_SHOWN)))
         next_id = line[-1].parent_id
     return line
 
 
 def claim_turn(tx: Tx, run_id: str, number: int) -> None:
-    fewer = sa.func.coalesce(tables.runs.c.turns, 0) < number  # Parallel ones claim in any order.
-    tx.execute(tables.runs.update().where(tables.runs.c.id == run_id, fewer).values(turns=number))
+    tx.execute(_CLAIM_TURN, {"run": run_id, "claimed": number, "turns": number})
+
+
+def charge(tx: Tx, run_id: str, costs: Iterable[Cost]) -> None:
+    so_far = runs.row_of(tx, run_id, only=["cost"])["cost"]
+    runs.update(tx, run_id, cost=sum(costs, Cost.model_validate(so_far or {"usd": 0})))
 
 
 def of_family(tx: Tx, run_id: str) -> Spent:
-    table = tables.runs
-    members = sa.select(table.c.turns, table.c.cost).where(table.c.id.in_(runs.family(run_id)))
-    rows = tx.execute(members).all()
+    rows = tx.execute(_OF_FAMILY, {"run": run_id}).all()
     costs = [Cost.model_validate(row.cost) for row in rows if row.cost]
     return Spent(
         turns=sum(row.turns or 0 for row in rows),

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.secrets import refuse_revealed
-from outlast.store.database import Tx, insert, lock
+from outlast.store.database import Tx, lock
+from outlast.store.rows import put
 from outlast.store.tables import states
 
 MAX_STATE_BYTES = 2**20
@@ -27,8 +28,7 @@ def change(tx: Tx, agent: str, area: str, news: Callable[[State], Mapping[str, J
     if len(dumps(state)) > MAX_STATE_BYTES:
         raise OutlastError("value_too_large", "A conversation's state may have 1 MiB at most.")
     refuse_revealed(changed, "The conversation's state")
-    new = insert(tx, states).values(agent=agent, area=area, state=state)
-    tx.execute(new.on_conflict_do_update(index_elements=["agent", "area"], set_={"state": state}))
+    put(tx, states, {"agent": agent, "area": area, "state": state})
     return changed
 
 

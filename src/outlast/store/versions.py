@@ -21,6 +21,11 @@ Space = Literal["config", "settings", "prompts", "declared"]
 WORKSPACE = ""
 """The owner of what belongs to no agent."""
 
+_CURRENT = versions.select().where(
+    versions.c.current,
+    *(versions.c[name] == sa.bindparam(name) for name in ("space", "owner", "key")),
+)
+
 
 class Version(Record):
     key: str
@@ -50,10 +55,11 @@ def history(tx: Tx, address: Address, limit: int | None = None) -> list[Version]
 
 
 def get(tx: Tx, address: Address, version: int | None = None) -> Version | None:
-    if version is not None and not 0 < version < 2**31:
-        return None
-    which = versions.c.current if version is None else versions.c.version == version
-    return next(iter(_found(tx, versions.select().where(address.rows, which))), None)
+    if version is None:
+        row = tx.execute(_CURRENT, vars(address)).mappings().first()
+        return None if row is None else Version.model_validate(row)
+    numbered = versions.select().where(address.rows, versions.c.version == version)
+    return next(iter(_found(tx, numbered)), None) if 0 < version < 2**31 else None
 
 
 def current(

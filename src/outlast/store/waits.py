@@ -9,16 +9,22 @@ from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.runs import FOR_PEOPLE, Page, Run, Wait, WaitKind, WaitStatus
 from outlast.store import audit, lanes, runs
-from outlast.store.database import Tx, insert, lock
+from outlast.store.database import Tx, lock
 from outlast.store.paging import PAGE, matching, page
+from outlast.store.rows import add_new
 from outlast.store.tables import waits
 
 pending = waits.c.status == "pending"
 
+_CANCEL_ALL = waits.update().where(waits.c.run_id == runs.RUN, pending).values(status="cancelled")
+_WATCHERS = sa.select(waits.c.run_id).where(
+    waits.c.kind == "child", waits.c.token == runs.RUN, pending
+)
+
 
 def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
     row = {**wait.model_dump(by_alias=True), "awaited": awaited}
-    tx.execute(insert(tx, waits).on_conflict_do_nothing(), row)
+    add_new(tx, waits, row)
     if wait.kind != "child" or wait.token is None:
         return
     try:
@@ -132,12 +138,16 @@ def close(
     return tx.execute(closing).rowcount
 
 
+def cancel_all(tx: Tx, run_id: str, now: datetime) -> None:
+    tx.execute(_CANCEL_ALL, {"run": run_id, "closed_at": now})
+
+
 def close_on_child(tx: Tx, child_id: str, status: str, now: datetime) -> None:
     """Answer everyone who waits for a run that has ended. The caller has locked its id."""
-    watching = (waits.c.kind == "child") & (waits.c.token == child_id)
-    for run_id in set(tx.scalars(sa.select(waits.c.run_id).where(watching, pending))):
+    for run_id in set(tx.scalars(_WATCHERS, {"run": child_id})):
         runs.tell(tx, run_id, now)
-        close(tx, watching & (waits.c.run_id == run_id), "answered", now, answer={"status": status})
+        its = (waits.c.run_id == run_id) & (waits.c.kind == "child") & (waits.c.token == child_id)
+        close(tx, its, "answered", now, answer={"status": status})
 
 
 def settle(tx: Tx, wait_ids: list[str], now: datetime) -> None:

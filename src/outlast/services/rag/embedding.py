@@ -16,9 +16,9 @@ from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import digest
 from outlast.core.secrets import masked
 from outlast.services.ai import create_embeddings
+from outlast.services.bindings import EMBEDDING, LOCAL, binding_for
 from outlast.services.platform import Platform
 from outlast.services.project import ModelBinding
-from outlast.services.providers import EMBEDDING, LOCAL, binding_for
 from outlast.services.settings import read_settings
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json
 from outlast.core.documents import Collection
 from outlast.core.errors import OutlastError
-from outlast.store.database import Tx, insert, lock
+from outlast.store.database import Tx, lock
 from outlast.store.tables import SPAN, collections, documents
 
 
@@ -51,7 +51,7 @@ def take(tx: Tx, name: str) -> Corpus:
     """For a change: made if it is new, and kept from others until the transaction ends."""
     lock(tx, [f"collection {name}"])
     if (corpus := find(tx, name)) is None:
-        tx.execute(insert(tx, collections).values(name=name, revision=0))
+        tx.execute(collections.insert().values(name=name, revision=0))
     return corpus or take(tx, name)
 
 

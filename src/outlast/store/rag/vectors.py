@@ -7,10 +7,11 @@ import sqlalchemy as sa
 
 from outlast.core.documents import Chunk
 from outlast.core.errors import OutlastError
-from outlast.store.database import Tx, insert
+from outlast.store.database import Tx
 from outlast.store.rag import hnsw
 from outlast.store.rag.collections import Corpus
 from outlast.store.rag.filters import Condition
+from outlast.store.rows import add_new
 from outlast.store.tables import chunks, vectors
 
 _AT_ONCE = 500
@@ -36,7 +37,7 @@ def put(tx: Tx, corpus: Corpus, space: str, embedded: Mapping[str, Sequence[floa
         {"hash": hash, "embedding": array("f", vector).tobytes() if is_sqlite else vector, **owners}
         for hash, vector in embedded.items()
     ]
-    tx.execute(insert(tx, vectors).on_conflict_do_nothing(), rows)
+    add_new(tx, vectors, rows)
 
 
 def lacking(tx: Tx, corpus: Corpus, space: str, hashes: Collection[str]) -> set[str]:
