@@ -50,12 +50,12 @@ async def test_a_reply_is_streamed_and_counted(runtime, provider):
     assert (provider.requests[0]["model"], provider.keys) == ("test-model", ["Bearer sk-secret"])
 
 
-def test_a_price_is_the_provider_s_own_or_else_from_the_price_list():
+async def test_a_price_is_the_provider_s_own_or_else_from_the_price_list():
     cost = functools.partial(Provider("https://api.openai.com/v1", None).cost, "gpt-4o-mini")
     usage = {"prompt_tokens": 10, "completion_tokens": 3}
-    assert cost(usage).usd == pytest.approx((10 * 0.15 + 3 * 0.6) / 1e6)
-    assert cost(usage | {"cost": 0.5}).usd == 0.5
-    assert cost({}).usd is None
+    assert (await cost(usage)).usd == pytest.approx((10 * 0.15 + 3 * 0.6) / 1e6)
+    assert (await cost(usage | {"cost": 0.5})).usd == 0.5
+    assert (await cost({})).usd is None
 
 
 async def test_retry_after_is_obeyed(runtime, provider):

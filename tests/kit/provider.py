@@ -1,6 +1,7 @@
 """An OpenAI-compatible provider on loopback, which is as strict as real ones are."""
 
 import json
+import sys
 import threading
 import time
 from collections import deque
@@ -121,9 +122,17 @@ class Provider:
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 512
+    block_on_close = False
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, address)
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_GET(self):
         self._send_plain(self.provider._reply({"path": self.path}))
 
@@ -132,29 +141,32 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.provider._reply(
             json.loads(self.rfile.read(int(self.headers["content-length"])))
         )
-        try:
-            self._send_plain(reply) if isinstance(reply, Plain) else self._send_stream(reply)
-        except ConnectionError:
-            return
+        self._send_plain(reply) if isinstance(reply, Plain) else self._send_stream(reply)
 
     def _send_plain(self, reply):
+        body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         self.send_response(reply.status)
-        for name, value in {"content-type": "application/json", **reply.headers}.items():
+        usual = {"content-type": "application/json", "content-length": str(len(body))}
+        for name, value in {**usual, **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        is_raw = isinstance(reply.body, bytes)
-        self.wfile.write(reply.body if is_raw else json.dumps(reply.body).encode())
+        self.wfile.write(body)
 
     def _send_stream(self, chunks):
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
+        self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         for chunk in chunks:
             if isinstance(chunk, threading.Event):
                 chunk.wait(30)
             else:
-                self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
-        self.wfile.write(b"data: [DONE]\n\n")
+                self._send_piece(f"data: {json.dumps(chunk)}\n\n")
+        self._send_piece("data: [DONE]\n\n")
+        self._send_piece("")
+
+    def _send_piece(self, text):
+        self.wfile.write(f"{len(text):x}\r\n{text}\r\n".encode())
 
     def log_message(self, *arguments):
         pass

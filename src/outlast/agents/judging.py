@@ -178,7 +178,7 @@ async def _at_service(bound: Bound, state: Json, questions: Mapping[str, Questio
     path = "/systemone" if provider.base_url.endswith("/v1") else "/v1/systemone"
     reply = await provider.call("POST", path, body)
     try:
-        cost = await asyncio.to_thread(provider.cost, bound.model, reply.get("usage") or {})
+        cost = await provider.cost(bound.model, reply.get("usage") or {})
         evaluation = Evaluation.model_validate({"model": bound.model, **reply, "cost": cost})
     except (ValidationError, AttributeError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else "it is no object"

@@ -1,6 +1,5 @@
 """A model behind any OpenAI-compatible endpoint."""
 
-import asyncio
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -21,7 +20,7 @@ class ProviderModel:
 
     async def window(self) -> int | None:
         bound = self.bound
-        return bound.window or await asyncio.to_thread(bound.provider.window, bound.model)
+        return bound.window or await bound.provider.window(bound.model)
 
     async def reply(self, prompt: Prompt, stream: Stream) -> Reply:
         provider, model, request = self.bound.provider, self.bound.model, self._request(prompt)
@@ -41,7 +40,7 @@ class ProviderModel:
         except (ValueError, TypeError, AttributeError) as error:
             raise provider.failure(None, f"its reply is not a chat completion ({error})") from None
         message = assembly.message(model)
-        cost = await asyncio.to_thread(provider.cost, model, assembly.usage)
+        cost = await provider.cost(model, assembly.usage)
         return Reply(message, cost, assembly.logprobs)
 
     def _request(self, prompt: Prompt) -> dict[str, Json]:

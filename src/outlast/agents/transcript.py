@@ -53,14 +53,15 @@ def _well_formed(branch: Sequence[Message]) -> Iterator[Message]:
         elif not message.tool_calls:
             yield message
         else:
-            yield message.model_copy(
-                update={"tool_calls": [_parsable(c) for c in message.tool_calls]}
-            )
+            calls = [_parsable(call) for call in message.tool_calls]
+            is_same = calls == message.tool_calls
+            yield message if is_same else message.model_copy(update={"tool_calls": calls})
             later = (branch[n] for n in range(position + 1, len(branch)))
             results = list(itertools.takewhile(_is_result, later))
             for call in message.tool_calls:
                 result = next((r for r in results if _answers(r, call)), None)
-                owed |= {call.id: call} if call.for_client and result is None else {}
+                if call.for_client and result is None:
+                    owed[call.id] = call
                 why = UNANSWERED if call.for_client else CANCELLED
                 yield result or Message(
                     role="tool", tool_call_id=call.id, content=why, is_error=True

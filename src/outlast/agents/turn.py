@@ -112,16 +112,18 @@ def _shape(assignment: Assignment) -> Shape | None:
 
 async def _reply(assignment: Assignment, prompt: Prompt, place: Place) -> Reply | None:
     model = assignment.model
-    compactable = place.may_compact and compaction.can_shorten(
-        [m for m in prompt.messages if m.id or m.role != "user"]
-    )
-    if compactable and compaction.is_due(prompt, await model.window()):
+
+    def can_compact() -> bool:
+        stored = [m for m in prompt.messages if m.id or m.role != "user"]
+        return place.may_compact and compaction.can_shorten(stored)
+
+    if compaction.is_due(prompt, await model.window()) and can_compact():
         return None
     try:
         stream = _stream(place.message_id, prompt.answer_schema is None)
         return await model.reply(prompt, stream if assignment.brief.is_shown else unheard)
     except OutlastError as error:
-        if error.code == "model_context_exceeded" and compactable:
+        if error.code == "model_context_exceeded" and can_compact():
             return None
         raise
 

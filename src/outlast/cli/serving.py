@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -108,6 +109,7 @@ async def serve_until(
             yield
 
     app = create_app(runtime)
+    gc.freeze()  # What has been imported stays, so the collector need not go through it again.
     server = Server(
         uvicorn.Config(app, log_level="warning", log_config=None, timeout_graceful_shutdown=2)
     )

@@ -14,7 +14,7 @@ class ToolCall(Record):
     name: str
     arguments: str
     """The text that the model wrote, which need not be valid JSON."""
-    opaque: dict[str, Json] = {}
+    opaque: dict[str, Json] = Field(default_factory=dict)
     for_client: bool = False
     """Whether the chat client declared the tool, and so owes the result."""
 
@@ -22,7 +22,7 @@ class ToolCall(Record):
 class Message(Record):
     role: Literal["user", "assistant", "tool"]
     content: str = ""
-    images: list[str] = []
+    images: list[str] = Field(default_factory=list)
     """Web or `data:` URLs, which only the provider opens."""
     kind: str | None = None
     payload: Json = None
@@ -39,12 +39,12 @@ class Message(Record):
     covers: str | None = None
     """The last message that a summary stands in for, together with that one's tool results."""
 
-    tool_calls: list[ToolCall] = []
+    tool_calls: list[ToolCall] = Field(default_factory=list)
     completion: Completion | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     model: str | None = None
-    opaque: dict[str, Json] = {}
+    opaque: dict[str, Json] = Field(default_factory=dict)
     """Members that the model which wrote them wants back unchanged, such as signed reasoning."""
 
     tool_call_id: str | None = None

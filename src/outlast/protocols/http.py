@@ -103,13 +103,14 @@ async def _kept_alive(frames: AsyncGenerator[str]) -> AsyncGenerator[str]:
         while True:
             try:
                 async with asyncio.timeout(KEEP_ALIVE):
-                    text = await queue.get()
+                    batch = [await queue.get()]
             except TimeoutError:
                 if pumping.done():
                     pumping.result()
-                text = ": keep-alive\n\n"
-            if text is None:
+                batch = [": keep-alive\n\n"]
+            batch += [queue.get_nowait() for _ in range(queue.qsize())]  # One write for them all.
+            yield "".join(filter(None, batch))
+            if batch[-1] is None:
                 return
-            yield text
     finally:
         pumping.cancel()

@@ -1,6 +1,5 @@
 """`ambient.ai`: the configured provider, with OpenAI's own types and our error codes."""
 
-import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -196,7 +195,7 @@ async def _settle(bound: Bound, reply: Any, member: str) -> None:
 async def _charge(bound: Bound, usage: BaseModel | None) -> None:
     if step := current_step():
         counted: Json = usage.model_dump(warnings=False) if usage else {}
-        cost = await asyncio.to_thread(bound.provider.cost, bound.model, counted)
+        cost = await bound.provider.cost(bound.model, counted)
         step.emit(Usage(model=bound.model, cost=cost))
 
 

@@ -6,7 +6,7 @@ import importlib
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from outlast.core.catalogue import ErrorCode
@@ -17,6 +17,7 @@ from outlast.core.messages import Cost, Tokens
 from outlast.core.secrets import MASK, masked
 
 if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, PriceCalculation
     from httpx2 import AsyncClient, Response
     from openai import AsyncOpenAI
 
@@ -43,6 +44,7 @@ class Provider:
         self._api_key = api_key
         self._pool: AsyncClient | None = None
         self._client: AsyncOpenAI | None = None
+        self._listings: dict[str, ModelInfo | None] = {}
 
     async def call(self, method: str, path: str, body: Json = None) -> Json:
         async with self._request(method, path, body) as response:
@@ -168,35 +170,39 @@ class Provider:
             return OutlastError("model_context_exceeded", problem)
         return OutlastError(_code(status, label, details), problem, retry_after=wait)
 
-    def window(self, model: str) -> int | None:
-        """A model's context limit, if the price list has it. Slow the first time."""
-        from genai_prices import Usage, calc_price
+    async def window(self, model: str) -> int | None:
+        """A model's context limit, if the price list has it."""
+        listed = await self._listed(model)
+        return listed.context_window if listed else None
 
-        try:
-            listed = calc_price(Usage(input_tokens=1), model, provider_api_url=self.base_url)
-        except (LookupError, ValueError):
-            return None
-        return listed.model.context_window
-
-    def cost(self, model: str, usage: Mapping[str, Json]) -> Cost:
-        """The provider's own figure, or else one from the price list. Slow the first time."""
-        from genai_prices import Usage, calc_price
-
+    async def cost(self, model: str, usage: Mapping[str, Json]) -> Cost:
+        """The provider's own figure, or else one from the price list."""
         tokens = Tokens(
             input=usage.get("prompt_tokens") or usage.get("input_tokens") or 0,
             output=usage.get("completion_tokens") or usage.get("output_tokens") or 0,
         )
         if isinstance(usage.get("cost"), int | float):
             return Cost(tokens=tokens, usd=usage["cost"])
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        with contextlib.suppress(LookupError, ValueError):
-            if tokens.input or tokens.output:
-                used = Usage(
-                    input_tokens=tokens.input, cache_read_tokens=cached, output_tokens=tokens.output
-                )
-                price = calc_price(used, model, provider_api_url=self.base_url)
+        if (tokens.input or tokens.output) and await self._listed(model):
+            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+            used = {"input_tokens": tokens.input, "output_tokens": tokens.output}
+            if price := self._price(model, cache_read_tokens=cached, **used):
                 return Cost(tokens=tokens, usd=float(price.total_price))
         return Cost(tokens=tokens)
+
+    async def _listed(self, model: str) -> "ModelInfo | None":
+        if model not in self._listings:  # The list is slow to load, and quick from then on.
+            price = await asyncio.to_thread(self._price, model, input_tokens=1)
+            self._listings[model] = price.model if price else None
+        return self._listings[model]
+
+    def _price(self, model: str, **tokens: Any) -> "PriceCalculation | None":
+        from genai_prices import Usage, calc_price
+
+        try:
+            return calc_price(Usage(**tokens), model, provider_api_url=self.base_url)
+        except (LookupError, ValueError):
+            return None
 
 
 def _code(status: int | None, label: str, details: Mapping[str, Json]) -> ErrorCode:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
+from outlast.core.codec import loads
 from outlast.core.messages import Message
 from outlast.core.runs import Run
 from outlast.store.database import Tx
@@ -18,7 +20,8 @@ _HEAD = sa.select(sessions.c.head_id).where(
 _LINK = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
 _TIP = _LINK.where(messages.c.id == sa.bindparam("tip")).cte(recursive=True)
 _CHAIN = _TIP.union_all(_LINK.where(messages.c.id == _TIP.c.parent_id))
-_BRANCH = sa.select(_CHAIN.c.message).order_by(_CHAIN.c.number)
+_BRANCH = sa.select(sa.type_coerce(_CHAIN.c.message, sa.Text)).order_by(_CHAIN.c.number)
+_MESSAGES = TypeAdapter(list[Message])
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ def head(tx: Tx, agent: str, session_id: str) -> str | None:
 
 def branch(tx: Tx, tip: str | None) -> list[Message]:
     """The conversation that ends in a message, oldest first."""
-    return [Message.model_validate(row) for row in tx.scalars(_BRANCH, {"tip": tip})]
+    texts = tx.scalars(_BRANCH, {"tip": tip}).all()
+    return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))  # At once, in half the time.
 
 
 def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
