@@ -10,12 +10,12 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import alone, chat, ours, rag, scaling, studio, yardstick
+from benchmarks import alone, chat, latency, ours, rag, scaling, studio, waiting, yardstick
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.s3 import SeaweedFS, find_weed
 
 ROUNDS = 3
-WAITING_RUNS = 10_000
+WAITING_RUNS = 100_000
 
 
 def report(name, figures, value, target, *, at_least=False):
@@ -39,17 +39,32 @@ def against_dbos(new_database, name, scenario, count, target):
 
 
 def waiting_runs(new_database):
-    alone(ours.park, empty := new_database(), 0)  # So that neither worker has to migrate.
-    empty_memory, empty_cpu = alone(ours.idle, empty)
-    alone(ours.park, crowded := new_database(), WAITING_RUNS)
-    memory, cpu = alone(ours.idle, crowded)
+    alone(waiting.park, empty := new_database(), 0)  # So that neither worker has to migrate.
+    alone(waiting.park, crowded := new_database(), WAITING_RUNS)
     name = f"{WAITING_RUNS:,} waiting runs"
+    starts = [[alone(waiting.start, url) for url in (crowded, empty)] for _ in range(11)]
+    full, none = map(statistics.median, zip(*starts, strict=True))
+    times = f"{full * 1000:.0f} ms against {none * 1000:.0f} ms with none"
+    yield report(f"{name}: start", times, full / none, 1.1)
+    (memory, cpu), (empty_memory, empty_cpu) = (alone(waiting.idle, u) for u in (crowded, empty))
     megabytes = f"{memory / 2**20:.1f} MiB against {empty_memory / 2**20:.1f} MiB with none"
-    cores = f"{cpu:.2%} against {empty_cpu:.2%} with none"
-    return [
-        report(f"{name}: added memory", megabytes, memory / empty_memory - 1, 0.1),
-        report(f"{name}: share of a core", cores, cpu, 0.02),
-    ]
+    yield report(f"{name}: memory", megabytes, memory / empty_memory, 1.1)
+    yield report(f"{name}: share of a core", f"{cpu:.2%} against {empty_cpu:.2%}", cpu, 0.01)
+
+
+def delays(new_database):
+    """These have no targets."""
+    commit = alone(latency.commit, new_database())
+    count = alone(latency.commits_per_message, new_database())
+    answer = alone(latency.answer_to_step, new_database())
+    served, bare = alone(latency.first_token, new_database())
+    for name, figures in {
+        "Commits for a message": f"{count:g}, and the machine makes {1 / commit:,.0f} a second",
+        "From an answer to the next step": f"{answer * 1000:.1f} ms",
+        "The first token": f"{served * 1000:.1f} ms against {bare * 1000:.1f} ms without us",
+    }.items():
+        print(f"| {name} | {figures} | | | |", flush=True)
+    return []
 
 
 def streaming(new_database):
@@ -90,7 +105,7 @@ def working(new_database):
 
 
 def stepping(new_database):
-    yield against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, 1.25)
+    yield against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, 1.15)
     yield against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3)
     yield against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25)
 
@@ -119,6 +134,7 @@ def ranking(new_database, folder):
 GROUPS = {
     "steps": stepping,
     "waiting": waiting_runs,
+    "latency": delays,
     "objects": streaming,
     "chat": chatting,
     "studio": browsing,

@@ -22,7 +22,7 @@ WORDS = ["word "] * 50
 
 
 @contextlib.asynccontextmanager
-async def _served(url, respond):
+async def served(url, respond):
     provider = Provider()
     provider.respond = respond
     env = {**provider.env, "OUTLAST_DATABASE_URL": url, "OUTLAST_SECRET_KEY": "for the benchmark"}
@@ -63,7 +63,7 @@ def _stored_bytes(url):
 async def storage(url, counts):
     """The bytes stored after each count of a user's messages in one session."""
     sizes = []
-    async with _served(url, lambda request: says(*WORDS)) as client:
+    async with served(url, lambda request: says(*WORDS)) as client:
         for sent in range(1, max(counts) + 1):
             await _say(client, "long")
             sizes += [_stored_bytes(url)] if sent in counts else []
@@ -81,7 +81,7 @@ async def streams(url, count):
         first, *rest = says(*WORDS)
         return [first, all_open, *rest]
 
-    async with _served(url, respond) as client:
+    async with served(url, respond) as client:
         began = time.perf_counter()
         ends = await asyncio.gather(
             *(_say(client, str(n)) for n in range(count)), return_exceptions=True

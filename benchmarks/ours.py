@@ -1,6 +1,5 @@
 """The scenarios on Outlast. Each gives the seconds that it took, after a short warm-up."""
 
-import asyncio
 import contextlib
 import os
 import re
@@ -14,7 +13,6 @@ from outlast import Runtime
 
 WORKSPACE = Path(__file__).with_name("workspace")
 WARM_UP = 10
-IDLE = 15
 
 
 @contextlib.asynccontextmanager
@@ -52,22 +50,6 @@ async def wake(url, count):
             await runtime.waits.approve(wait.id)
             assert await runtime.runs.result(run.id) == steps
         return time.perf_counter() - began
-
-
-async def park(url, count):
-    async with opened(url) as runtime:
-        runs = [await runtime.start("paused", {"count": 0}) for _ in range(count)]
-        for run in runs:
-            assert (await runtime.runs.settle(run.id)).status == "waiting"
-
-
-async def idle(url):
-    """A worker's resident memory, and the share of a core that it uses with nothing to do."""
-    async with opened(url):
-        await asyncio.sleep(2)
-        began = time.process_time()
-        await asyncio.sleep(IDLE)
-        return psutil.Process().memory_info().rss, (time.process_time() - began) / IDLE
 
 
 async def stream(url, env, size):

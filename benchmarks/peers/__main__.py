@@ -1,6 +1,7 @@
 """Outlast beside its peers: `python -m benchmarks.peers [--only NAME]`."""
 
 import argparse
+import compileall
 import contextlib
 import functools
 import os
@@ -21,7 +22,7 @@ from tests.kit.provider import Provider, calls_all, says
 from tests.kit.servers import outlast
 
 HERE = Path(__file__).parent
-ROUNDS, MESSAGES, STEPS = 3, 30, 200
+ROUNDS, MESSAGES, STEPS = 5, 40, 200
 SHORT, LONG = 20, 1_020
 PACKAGES = {
     "deepagents": ["deepagents", "langchain-openai", "langgraph-checkpoint-sqlite"],
@@ -142,12 +143,12 @@ def row(work, peer, rounds, target):
     ratios = sorted(a / b for a, b in rounds)
     verdict = "met" if mine / theirs <= target else "MISSED"
     spread = f"{mine / theirs:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    cells = (work, peer, f"{mine * 1e3:.3g}", f"{theirs * 1e3:.3g}", spread, str(target), verdict)
+    cells = (work, peer, f"{mine * 1e3:.3g}", f"{theirs * 1e3:.4g}", spread, str(target), verdict)
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def interleaved(*measures):
-    return [[measure() for measure in measures] for _ in range(ROUNDS)]
+def interleaved(*measures, rounds=ROUNDS):
+    return [[measure() for measure in measures] for _ in range(rounds)]
 
 
 def in_process(peer, target):
@@ -171,6 +172,7 @@ def imports():
     rounds = interleaved(
         lambda: importing("outlast", "from outlast import Agent, ambient, step, tool, workflow"),
         lambda: importing("deepagents", "from deepagents import create_deep_agent"),
+        rounds=15,
     )
     row("Importing", "deepagents", rounds, 0.15)
 
@@ -190,6 +192,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=GROUPS, action="append")
     chosen = parser.parse_args().only or GROUPS
+    compileall.compile_dir(ROOT / "src", quiet=1)  # As pip has done for the peers.
     with contextlib.closing(Provider()) as provider:
         provider.respond = model
         os.environ |= {**provider.env, "MODEL_URL": provider.env["MODEL_PROVIDER_BASE_URL"]}

@@ -12,6 +12,7 @@ from outlast.core.errors import (
     RetryableError,
     UsageError,
 )
+from outlast.core.extras import on_first_use
 from outlast.core.results import Err, Ok, Result
 from outlast.core.runs import Run, Wait
 from outlast.core.secrets import Secret
@@ -30,14 +31,7 @@ from outlast.services.transactions import transaction
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
 else:
-
-    def __getattr__(name: str) -> object:
-        # A module that only defines things is spared the database's imports.
-        if name == "Runtime":
-            from outlast.runtime.runtime import Runtime
-
-            return Runtime
-        raise AttributeError(f"module 'outlast' has no attribute {name!r}")
+    __getattr__ = on_first_use(__name__, {"runtime.runtime": ["Runtime"]})
 
 
 __all__ = [

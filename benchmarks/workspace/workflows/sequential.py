@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 from outlast import request_approval, step, workflow
 
@@ -36,3 +37,14 @@ async def fetch() -> None:
 @workflow
 async def waiting_on_io() -> None:
     await fetch()
+
+
+@step
+async def clock() -> float:
+    return time.perf_counter()
+
+
+@workflow
+async def stamped() -> float:
+    await request_approval()
+    return await clock()

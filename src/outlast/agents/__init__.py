@@ -1,6 +1,5 @@
 """Agents: what an author declares, and the loop that runs it on the journal."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from outlast.agents.agent import Agent, Subagent
@@ -9,29 +8,38 @@ from outlast.agents.home import files_prefix, session_state
 from outlast.agents.instructions import Instructions
 from outlast.agents.limits import Limits
 from outlast.agents.tools import Tool, tool
-from outlast.agents.toolsets.asking import ask_user
-from outlast.agents.toolsets.browser import browser_subagent, browser_tools
-from outlast.agents.toolsets.connectors import connector_tool
 from outlast.agents.toolsets.langchain import graph_tool
 from outlast.agents.toolsets.mcp import mcp_tools
-from outlast.agents.toolsets.project import project_tools
-from outlast.agents.toolsets.rag import rag_tool
-from outlast.agents.toolsets.sandbox import sandbox_tools
-from outlast.core.evaluation import Choice, Evaluation, Noul, Score
-from outlast.core.facts import Fact, View
+from outlast.core.extras import on_first_use
 from outlast.core.messages import Message
 
 if TYPE_CHECKING:
     from outlast.agents.context import Context
     from outlast.agents.conversation import Turn
     from outlast.agents.loop import default_loop
+    from outlast.agents.toolsets.asking import ask_user
+    from outlast.agents.toolsets.browser import browser_subagent, browser_tools
+    from outlast.agents.toolsets.connectors import connector_tool
+    from outlast.agents.toolsets.project import project_tools
+    from outlast.agents.toolsets.rag import rag_tool
+    from outlast.agents.toolsets.sandbox import sandbox_tools
+    from outlast.core.evaluation import Choice, Evaluation, Noul, Score
+    from outlast.core.facts import Fact, View
 else:
-
-    def __getattr__(name: str) -> object:
-        # A module that only declares an agent is spared the database's imports.
-        if name in ("Context", "Turn", "default_loop"):
-            return getattr(importlib.import_module("outlast.agents.loop"), name)
-        raise AttributeError(f"module 'outlast.agents' has no attribute {name!r}")
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "agents.loop": ["Context", "Turn", "default_loop"],
+            "agents.toolsets.asking": ["ask_user"],
+            "agents.toolsets.browser": ["browser_subagent", "browser_tools"],
+            "agents.toolsets.connectors": ["connector_tool"],
+            "agents.toolsets.project": ["project_tools"],
+            "agents.toolsets.rag": ["rag_tool"],
+            "agents.toolsets.sandbox": ["sandbox_tools"],
+            "core.evaluation": ["Choice", "Evaluation", "Noul", "Score"],
+            "core.facts": ["Fact", "View"],
+        },
+    )
 
 
 __all__ = [

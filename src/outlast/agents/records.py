@@ -92,7 +92,7 @@ class Setup(Record):
     """The version that was published when the run began, if any was."""
     spill_over: int | None
     """The characters from which a tool's result goes to a file."""
-    resources: Resources = Resources()
+    resources: Resources = Field(default_factory=Resources)
 
 
 class Ruling(Record):
@@ -118,7 +118,7 @@ class Verdict(Record):
 
 class TurnRecord(Record):
     message: Message
-    cost: Cost = Cost()
+    cost: Cost = Field(default_factory=Cost)
     rulings: list[Ruling] = []
     verdict: Verdict | None = None
 

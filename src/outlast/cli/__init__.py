@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -33,6 +32,7 @@ from outlast.cli import (
     waits,
 )
 from outlast.cli.output import complain
+from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -82,7 +82,7 @@ app.add_typer(platform.approvals, name="approvals")
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(version("outlast"))
+        print(release())
         raise typer.Exit
 
 

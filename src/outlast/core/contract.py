@@ -1,7 +1,6 @@
 """What a runtime promises its clients."""
 
-from importlib.metadata import version
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import StrictInt
 
@@ -25,26 +24,19 @@ Capability = Literal[
     "storage.objects",
 ]
 
-SERVED: tuple[Capability, ...] = (
-    "ai.provider",
-    "analytics.events",
-    "approval.inbox",
-    "browser.provider",
-    "config.read_write",
-    "connect.broker",
-    "database.direct",
-    "prompts.basic",
-    "queues.jobs",
-    "rag.basic",
-    "sandbox.pools",
-    "secrets.read_write",
-    "storage.objects",
-)
+SERVED: tuple[Capability, ...] = get_args(Capability)
 
 VERSION = 1
 """The contract that this release speaks, as a runtime and as a client."""
 OLDEST = 1
 """The oldest contract that it works with, on either side."""
+
+
+def release() -> str:
+    """The version of this package."""
+    from importlib.metadata import version  # Slow to import, and seldom needed.
+
+    return version("outlast")
 
 
 class Build(Record):
@@ -60,5 +52,5 @@ class Contract(Record):
 
     @classmethod
     def offering(cls, capabilities: list[Capability]) -> "Contract":
-        build = Build(name="outlast", version=version("outlast"))
+        build = Build(name="outlast", version=release())
         return cls(version=VERSION, min_supported=OLDEST, capabilities=[*capabilities], build=build)

@@ -88,7 +88,7 @@ class Tokens(Record):
 
 
 class Cost(Record):
-    tokens: Tokens = Tokens()
+    tokens: Tokens = Field(default_factory=Tokens)
     usd: float | None = None
     """None when the price is unknown."""
 

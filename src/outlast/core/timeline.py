@@ -23,7 +23,7 @@ class Attempt(Record):
     error: StepError | None = None
 
 
-class StepRow(BaseModel):
+class StepRow(BaseModel, defer_build=True):
     position: int
     """Counted from 1, in the order in which the journal first mentions each."""
     id: str

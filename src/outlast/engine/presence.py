@@ -6,10 +6,10 @@ import socket
 import time
 from collections.abc import Collection
 from datetime import timedelta
-from importlib.metadata import version
 
 from filelock import FileLock, Timeout
 
+from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.engine.site import Site
@@ -32,7 +32,7 @@ class Presence:
         self._about = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            "version": version("outlast"),
+            "version": release(),
             "concurrency": site.options.concurrency,
             "started_at": site.clock.now(),
         }

@@ -3,10 +3,10 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
-from importlib.metadata import version
 from typing import Any, Literal, Self
 
 from outlast.core.codec import Json
+from outlast.core.contract import release
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.stream.commands import PermissionMode
 from outlast.host.child import Child, StrPath, absolute, options, spawn
@@ -149,7 +149,7 @@ class AppServerClient:
     async def _start(self) -> None:
         self._child = Child(await spawn(self._cli_path, self._arguments, self._cwd, self._env))
         self._reading = asyncio.create_task(self._read(self._child))
-        client = {"name": "outlast.host", "version": version("outlast")}
+        client = {"name": "outlast.host", "version": release()}
         await self._call(
             "initialize", {"protocolVersion": 1, "minimumProtocolVersion": 1, "client": client}
         )

@@ -1,10 +1,9 @@
 """Putting the routes and guards together."""
 
-from importlib.metadata import version
-
 from fastapi import FastAPI, Response
 
 from outlast import studio
+from outlast.core.contract import release
 from outlast.protocols import agui, anthropic, mcp, openai, systemone
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
@@ -39,7 +38,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
     # The interactive docs pages are off, because they load their scripts from other sites.
     app = FastAPI(
         title="Outlast",
-        version=version("outlast"),
+        version=release(),
         docs_url=None,
         redoc_url=None,
         responses={"4XX": {"model": errors.ErrorBody}},

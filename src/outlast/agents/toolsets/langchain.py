@@ -45,7 +45,7 @@ class LangChainTool(AnyTool):
         return _stored(getattr(result, "content", result))
 
 
-class _Task(BaseModel):
+class _Task(BaseModel, defer_build=True):
     task: str
 
 

@@ -4,13 +4,13 @@ import asyncio
 import importlib
 import json
 import re
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from outlast.core.codec import dumps_strict, loads
+from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 from outlast.core.extras import needing
 from outlast.protocols.http import caller_of
@@ -40,7 +40,7 @@ class _Exchange(Response):
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
         handlers: Any = {"on_list_tools": self._list, "on_call_tool": self._call}
-        server = Server("outlast", version=version("outlast"), **handlers)
+        server = Server("outlast", version=release(), **handlers)
         # It checks no host or origin of its own, because the app's guards have.
         manager = StreamableHTTPSessionManager(
             server, json_response=True, stateless=True, max_request_body_size=self._max_body

@@ -3,13 +3,13 @@
 import asyncio
 import itertools
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from outlast.core.codec import Json, dumps
+from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 from outlast.core.runs import Run
@@ -94,7 +94,7 @@ class AppServer:
             raise RpcError(rpc.PARAMS, f"This server speaks version {VERSION} of the protocol.")
         self._is_initialized = True
         return {
-            "server": {"name": "outlast", "version": version("outlast")},
+            "server": {"name": "outlast", "version": release()},
             "protocolVersion": VERSION,
             "features": [f for f in FEATURES if params.features is None or f in params.features],
         }
