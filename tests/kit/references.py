@@ -2,6 +2,7 @@
 
 import typer
 
+from benchmarks import chart
 from outlast.cli import app
 from outlast.core.catalogue import CATALOGUE
 from tests.kit import ROOT
@@ -56,7 +57,11 @@ def cli():
     )
 
 
-PAGES = {ROOT / "docs/errors.md": errors, ROOT / "docs/cli.md": cli}
+PAGES = {
+    ROOT / "docs/errors.md": errors,
+    ROOT / "docs/cli.md": cli,
+    ROOT / "docs/benchmarks.svg": chart.svg,
+}
 
 if __name__ == "__main__":
     for path, make in PAGES.items():
