@@ -34,7 +34,7 @@ async def test_a_waiting_run_holds_no_driver_and_has_no_deadline(runtime):
     run = await launch(runtime, approval)
     await runtime.advance("520w")
     assert (run.status, run.wake_at) == ("waiting", None)
-    assert runtime._engine.worker.drivers == {}
+    assert runtime.engine.worker.drivers == {}
     [wait] = (await runtime.waits.list(topic="refund", token="t1", status="pending")).data
     closed = await runtime.waits.approve(wait.id, payload={"amount": 3}, reason="less", by="dana")
     assert (closed.answered_by, closed.reason, bool(closed.closed_at)) == ("dana", "less", True)
@@ -125,7 +125,7 @@ async def test_an_answer_in_time_beats_a_deadline_that_passes_before_the_run_wak
 
     run = await launch(runtime, main)
     [wait] = await pending(runtime, run)
-    async with runtime._engine.worker._sweeping:  # As if no worker were running.
+    async with runtime.engine.worker._sweeping:  # As if no worker were running.
         await runtime.waits.approve(wait.id)
         runtime._clock.advance_to(runtime.now() + timedelta(days=1))
     assert await runtime.result(run) == "approved"
@@ -324,7 +324,7 @@ async def test_a_value_that_misses_a_timeout_goes_to_the_next_wait(runtime):
                     return await wait_for_hook("t", int)
 
     run = await launch(runtime, main)
-    async with runtime._engine.worker._sweeping:  # As if no worker were running.
+    async with runtime.engine.worker._sweeping:  # As if no worker were running.
         runtime._clock.advance_to(runtime.now() + timedelta(days=1))
         await runtime.waits.resume_hook("t", 5)
     assert (await runtime.settle(run)).output == 5

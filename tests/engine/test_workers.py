@@ -62,7 +62,7 @@ async def test_a_second_worker_leaves_a_running_step_alone(workspace, database, 
     gated(workspace)
     first = await elsewhere(database)
     async with Runtime(workspace, env=database) as second:
-        await second._engine.worker.sweep()
+        await second.engine.worker.sweep()
         (workspace / "open").touch()
         assert await second.runs.result("r") == first.pid
     assert began(workspace) == [first.pid]
@@ -168,7 +168,7 @@ async def test_a_worker_leaves_a_workflow_that_it_lacks_to_one_that_has_it(
         await eventually(lambda: began(workspace))
         queued = await new.start("main")
         async with Runtime(write(tmp_path / "old", {"outlast.toml": ""}), env=database) as old:
-            await old._engine.worker.sweep()
+            await old.engine.worker.sweep()
             assert (await old.runs.get(queued.id)).status == "queued"
             (workspace / "open").touch()
             assert await old.runs.result(queued.id) == os.getpid()
@@ -184,7 +184,7 @@ async def test_a_run_that_old_code_blocks_goes_on_when_that_worker_leaves(worksp
 
     async with TestRuntime(workspace, env=database) as new:
         run = await launch(new, main)
-        async with TestRuntime(workspace, env=database) as old, new._engine.worker._sweeping:
+        async with TestRuntime(workspace, env=database) as old, new.engine.worker._sweeping:
             await deploy(old, outdated)
             await old.waits.approve((await pending(old, run))[0].id)
             assert (await old.settle(run)).status == "blocked"

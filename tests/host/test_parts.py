@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outlast import Agent
-from outlast.core.stream.inventory import MODELS
+from outlast.core.host_protocol.inventory import MODELS
 from outlast.host import (
     AgentEvent,
     LineDecoder,

@@ -12,9 +12,9 @@ import pytest
 from outlast import Runtime
 from outlast.host import (
     AgentSession,
+    ApprovalDecision,
     AppServerClient,
     AppServerError,
-    Decision,
     attach,
     list_checkpoints,
     list_sessions,
@@ -50,7 +50,7 @@ async def test_after_a_kill_the_approval_is_asked_again_and_only_in_its_folder(p
             await session.next_result()
     async with Runtime(place["workspace"], env=place["env"]) as server:
         await server.waits.approve(one.id)
-        await server.chat.engine.worker.sweep()
+        await server.engine.worker.sweep()
         async with AgentSession(**place) as unrelated:
             assert await ask(unrelated) == "You said []"
         assert (await server.runs.get(one.trace_id)).status == "queued"
@@ -66,7 +66,7 @@ async def test_modes_grants_and_checkpoints(place, project):
 
     def approve(request):
         asked.append(request.tool)
-        return 1 / 0 if request.tool == "pay" else Decision(kind="acceptForTurn")
+        return 1 / 0 if request.tool == "pay" else ApprovalDecision(kind="acceptForTurn")
 
     async with AgentSession(**place, permission_mode="acceptEdits", on_approval=approve) as session:
         new = ["write_project_file", {"path": "new/b.txt", "content": "b"}]

@@ -102,7 +102,7 @@ async def use_workflows():
 
 async def test_workflows_from_a_body(runtime):
     run = await launch(runtime, workflow(name="main")(use_workflows), double)
-    assert runtime._engine.worker.drivers == {}
+    assert runtime.engine.worker.drivers == {}
     assert await runtime.result(run) == [4, True, "workflow_not_found"]
     assert len((await runtime.runs.list(parent_id=run.id)).data) == 2
 

@@ -169,7 +169,7 @@ async def test_a_run_says_why_it_is_not_moving(runtime, studio):
     await deploy(runtime, version(1))
     await runtime.advance(1)
     await says(run, "Step 3 failed, and is tried again at .* Busy")
-    await runtime._engine.worker.stop()
+    await runtime.engine.worker.stop()
     await says(await runtime.runs.cancel(run.id), "No worker is running")
 
 

@@ -16,8 +16,8 @@ from outlast.core.clock import Clock
 from outlast.core.codec import Json
 from outlast.core.errors import FatalError, UsageError
 from outlast.core.events import Notice
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.runs import RunKind
-from outlast.core.stream.commands import PermissionMode
 from outlast.core.templates import render
 from outlast.durable.scope import require_step
 from outlast.services.client import platforms
@@ -62,7 +62,7 @@ def role_for(agent: Agent, given: AgentInput) -> Role:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Brief:
+class TurnOptions:
     """What a handler asks of one turn."""
 
     system: str | None = None
@@ -81,7 +81,7 @@ class Assignment:
     equipment: Equipment
     given: AgentInput
     setup: Setup
-    brief: Brief = Brief()
+    options: TurnOptions = TurnOptions()
 
     @property
     def role(self) -> Role:
@@ -92,19 +92,19 @@ class Assignment:
         subagent = self.agent.subagents.get(self.given.subagent or "")
         hosting = self.setup.home.hosting
         usual = (hosting and hosting.model) or self.agent.model
-        return self.equipment.models(self.brief.model or (subagent and subagent.model) or usual)
+        return self.equipment.models(self.options.model or (subagent and subagent.model) or usual)
 
     @property
     def mode(self) -> PermissionMode:
         """The present host's. Without one, nothing is asked beyond the author's own gates."""
         if (hosting := self.setup.home.hosting) is None:
             return "bypassPermissions"
-        engine = platforms[require_step().host].engine
+        engine = platforms[require_step().runner].engine
         lane = lanes.of_session(self.agent.name, hosting.session)
-        return engine.site.desks.get(lane, "default") if engine else "default"
+        return engine.site.open_sessions.get(lane, "default") if engine else "default"
 
     async def toolbox(self) -> dict[str, AnyTool]:
-        if (wanted := self.brief.tools) is None:
+        if (wanted := self.options.tools) is None:
             return await self._every_tool()
         every = await self._every_tool() if None in wanted.values() else {}
         if unknown := [name for name, tool in wanted.items() if not tool and name not in every]:
@@ -129,17 +129,15 @@ class Assignment:
         """A tool that the code itself has. Unlike the rest of this, a body may ask for it."""
         subagent = self.given.subagent
         role = self.agent if subagent is None else self.agent.subagents.get(subagent)
-        tool = (self.brief.tools or {}).get(name)
+        tool = (self.options.tools or {}).get(name)
         if role and not tool and not (role.servers and name not in role.tools):
             tool = role.tools.get(name) or self.agent.built_in(role).get(name)
         return None if tool and tool.is_late else tool
 
     async def instruction(self) -> str:
-        key, version, variables = (
-            self.setup.prompt_key,
-            self.setup.prompt_version,
-            self.role.prompt_variables,
-        )
+        key = self.setup.prompt_key
+        version = self.setup.prompt_version
+        variables = self.role.prompt_variables
         if version is None:
             return ""
         address = Address("prompts", self.agent.name, key)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from outlast.core.errors import OutlastError, UsageError
 
 if TYPE_CHECKING:
-    from outlast.services.project import Project
+    from outlast.services.workspace_file import WorkspaceFile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,11 +21,11 @@ class Bindings:
             if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
                 raise UsageError(f"Bindings({kind}=) takes a list of names.")
 
-    def require_in(self, project: "Project") -> None:
+    def require_in(self, toml: "WorkspaceFile") -> None:
         """Connections are installed while a runtime serves, so a run looks for those itself."""
         known = {
-            "models": {"default", *project.models},
-            "sandboxes": {"default", *project.sandboxes},
+            "models": {"default", *toml.models},
+            "sandboxes": {"default", *toml.sandboxes},
         }
         for table, names in (("models", self.models), ("sandboxes", self.sandbox_pools)):
             for name in (name for name in names if name not in known[table]):

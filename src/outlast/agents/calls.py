@@ -28,7 +28,7 @@ class Use:
     assignment: Assignment
     call: ToolCall
     ruling: Ruling
-    place: str
+    number: str
     """The number of its turn, and its own within that."""
 
     async def result(self) -> Message | None:
@@ -67,7 +67,7 @@ class Use:
             Pause(
                 kind="approval",
                 name="approval",
-                fingerprint=self.place,
+                fingerprint=self.number,
                 input={"topic": name, "payload": arguments},
                 title=f"Approve {name}",
                 topic=name,
@@ -91,7 +91,7 @@ class Use:
             Work(
                 kind="tool",
                 name=self.call.name,
-                fingerprint=self.place,
+                fingerprint=self.number,
                 input=arguments,
                 perform=self._at_home(functools.partial(self._perform, arguments)),
                 effect="once" if is_once else self.ruling.effect,
@@ -120,11 +120,11 @@ class Use:
         limit = self.assignment.setup.spill_over
         if limit is None or len(text) <= limit:
             return text
-        name = f"{self.call.name}-{digest(self.body.origin.run_id, self.place)[:8]}"
+        name = f"{self.call.name}-{digest(self.body.origin.run_id, self.number)[:8]}"
         spill = self._at_home(functools.partial(files.spill, name, text))
         try:
             return str(
-                await self.body.issue(Work(name="spill", fingerprint=self.place, perform=spill))
+                await self.body.issue(Work(name="spill", fingerprint=self.number, perform=spill))
             )
         except Exception as error:
             problem = f"The result is too large, and no file could be made ({error})."

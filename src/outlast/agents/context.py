@@ -7,12 +7,13 @@ from datetime import datetime
 from typing import Any, TypeVar, overload
 
 from outlast.agents import judging
-from outlast.agents.assignment import Assignment, Brief
+from outlast.agents.assignment import Assignment, TurnOptions
 from outlast.agents.conversation import MODEL_RETRIES, Conversation, Turn
 from outlast.agents.handling import effects, followups, subtasks
-from outlast.agents.handling.effects import Analytics, PoolSteps
+from outlast.agents.handling.effects import Analytics
 from outlast.agents.handling.followups import Scheduled
 from outlast.agents.handling.ledger import Ledger
+from outlast.agents.handling.sandboxes import PoolSteps
 from outlast.agents.handling.subtasks import Subtask
 from outlast.agents.limits import Limits
 from outlast.agents.tools import AnyTool
@@ -90,10 +91,10 @@ class Context:
                 "Give the turn history=ctx.history, or else an objective and no show=."
             )
         chosen = self._chosen(tools)
-        brief = Brief(
+        options = TurnOptions(
             system=system, request=request, tools=chosen, model=self._model(model), is_shown=show
         )
-        assignment = replace(self._assignment, brief=brief)
+        assignment = replace(self._assignment, options=options)
         if (
             chosen is not None and "read_file" not in chosen
         ):  # It could not get at a spilled result.
@@ -117,7 +118,7 @@ class Context:
     ) -> Evaluation:
         """Ask typed questions about a state, by default of `judge` or the agent's model."""
         name = self._model(model or ("judge" if "judge" in self.resources.models else None))
-        assignment = replace(self._assignment, brief=Brief(model=name))
+        assignment = replace(self._assignment, options=TurnOptions(model=name))
         asked, judged = _QUESTIONS.decode(questions), _VALUE.encode(state)
         number = next(self._conversation.model_calls)
 
@@ -126,9 +127,7 @@ class Context:
             return await judging.evaluate(assignment.model, judged, asked)
 
         shown = {"state": judged, "questions": [*asked]}
-        done = await effects.journalled(
-            "evaluate", shown, perform, Evaluation, "read", MODEL_RETRIES
-        )
+        done = await effects.as_step("evaluate", shown, perform, Evaluation, "read", MODEL_RETRIES)
         self._body.emit(Usage(model=done.model, cost=done.cost))
         return done
 

@@ -10,7 +10,7 @@ from outlast.agents.assignment import Assignment
 from outlast.agents.calls import Use
 from outlast.agents.compaction import compact
 from outlast.agents.records import Summary, TurnRecord, Verdict
-from outlast.agents.turn import Place, call_model
+from outlast.agents.turn import Slot, call_model
 from outlast.core.events import MessageAdded, ToolCalled, ToolReturned, Usage
 from outlast.core.ids import derived_id
 from outlast.core.messages import Completion, Cost, Message, ToolCall
@@ -72,7 +72,7 @@ class Conversation:
             number, id = next(self.model_calls), self._next_id()
             spare = MAX_COMPACTIONS
             while not (
-                record := await self._call(assignment, Place(number, self.tip, id, spare > 0))
+                record := await self._call(assignment, Slot(number, self.tip, id, spare > 0))
             ):
                 await self.compact(assignment)
                 spare -= 1
@@ -80,13 +80,13 @@ class Conversation:
             if not message.is_empty:
                 message = self._linked(_marked(message, assignment), id)
                 self._body.emit(MessageAdded(message=message))
-                self.last_shown = message.text if assignment.brief.is_shown else self.last_shown
+                self.last_shown = message.text if assignment.options.is_shown else self.last_shown
             return await self._with_results(assignment, number, record, message, self._use)
 
     async def aside(self, assignment: Assignment) -> Turn:
         """The same apart from the conversation, which it neither sees nor adds to."""
         number = next(self.model_calls)
-        record = await self._call(assignment, Place(number, None, self._next_id(), False))
+        record = await self._call(assignment, Slot(number, None, self._next_id(), False))
         assert record
         return await self._with_results(assignment, number, record, record.message, Use.result)
 
@@ -109,13 +109,13 @@ class Conversation:
         self._body.blame(error, self._last_turn)
         return error
 
-    async def _call(self, assignment: Assignment, place: Place) -> TurnRecord | None:
+    async def _call(self, assignment: Assignment, slot: Slot) -> TurnRecord | None:
         work = Work(
             kind="turn",
             name="turn",
-            fingerprint=str(place.number),
-            input={"after": place.tip},
-            perform=functools.partial(call_model, assignment, place),
+            fingerprint=str(slot.number),
+            input={"after": slot.tip},
+            perform=functools.partial(call_model, assignment, slot),
             decode=lambda value: value and TurnRecord.model_validate(value),
             effect="read",
             retries=MODEL_RETRIES,
@@ -146,7 +146,7 @@ class Conversation:
         return summary is not None
 
     async def _use(self, use: Use) -> Message | None:
-        if not use.assignment.brief.is_shown:
+        if not use.assignment.options.is_shown:
             result = await use.result()
             return result and self.add(_marked(result, use.assignment))
         self._body.emit(ToolCalled(call=use.call))
@@ -166,5 +166,5 @@ class Conversation:
 
 def _marked(message: Message, assignment: Assignment) -> Message:
     return (
-        message if assignment.brief.is_shown else message.model_copy(update={"source": "working"})
+        message if assignment.options.is_shown else message.model_copy(update={"source": "working"})
     )

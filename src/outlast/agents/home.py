@@ -35,7 +35,7 @@ class SessionState:
         from outlast.store import states
 
         area, step = require_home("session_state").state, require_step()
-        return await platforms[step.host].store.read(states.get, step.origin.name, area)
+        return await platforms[step.runner].store.read(states.get, step.origin.name, area)
 
     async def set(self, key: str, value: object) -> None:
         await self.update(key, lambda _: value)
@@ -52,7 +52,7 @@ class SessionState:
         def news(state: Mapping[str, Json]) -> dict[str, Json]:
             return {key: _VALUE.encode(change(state.get(key, _VALUE.encode(default))))}
 
-        changed = await platforms[step.host].store.write(
+        changed = await platforms[step.runner].store.write(
             states.change, step.origin.name, area, news
         )
         step.emit(StateChanged(key=key, value=changed[key]))

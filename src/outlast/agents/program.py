@@ -11,14 +11,13 @@ from pydantic import ValidationError
 from outlast.agents import loop
 from outlast.agents.agent import Agent
 from outlast.agents.assignment import Assignment, Equipment, role_for
-from outlast.agents.branches import squeezed
 from outlast.agents.context import Context
 from outlast.agents.conversation import Conversation
 from outlast.agents.handling import subtasks
 from outlast.agents.provider import ProviderModel
 from outlast.agents.records import HEAD, AgentInput, Home, Resources, Setup
 from outlast.agents.toolsets.files import SPILL_OVER
-from outlast.agents.transcript import as_text
+from outlast.agents.transcript import as_text, squeezed
 from outlast.core import areas
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError, explain

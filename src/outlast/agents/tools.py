@@ -13,11 +13,11 @@ from outlast.core.journal import Effect
 from outlast.core.schemas import checked_schema, fitted
 from outlast.core.secrets import masked
 from outlast.core.signatures import Signature
-from outlast.durable.steps import check_decorated, check_options, journalled
+from outlast.durable.steps import check_decorated, check_options, encoded_result
 
 if TYPE_CHECKING:
     from outlast.services.environment import Environment
-    from outlast.services.project import Project
+    from outlast.services.workspace_file import WorkspaceFile
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,7 +45,7 @@ class AnyTool:
         """Of its result as it is parsed, for a client that is told so."""
         return {}
 
-    def require(self, environment: "Environment", project: "Project") -> None:
+    def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
         """Raise OutlastError if it could never work here. A runtime asks as it loads the agent."""
 
     async def described(self) -> "AnyTool":
@@ -104,7 +104,7 @@ class Tool(AnyTool, Generic[P, R]):
     async def perform(self, arguments: dict[str, Json]) -> Json:
         self.signature.decode(arguments)
         result = masked(await self.signature.call(arguments))  # Bytes too, before they are base64.
-        parsed = masked(journalled(self.signature, result))
+        parsed = masked(encoded_result(self.signature, result))
         return (
             fitted(f"The result of '{self.name}'", self._stated, parsed) if self._stated else parsed
         )

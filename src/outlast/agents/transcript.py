@@ -103,3 +103,8 @@ def _parsable(call: ToolCall) -> ToolCall:
     except ValueError:
         pass
     return call.model_copy(update={"arguments": "{}"})
+
+
+def squeezed(text: str) -> str:
+    """Clients trim and rewrap what they show."""
+    return "".join(text.split())

@@ -13,8 +13,8 @@ from typing import Literal
 
 from outlast.agents import budget, compaction
 from outlast.agents.assignment import Assignment
+from outlast.agents.chat.notices import client_call_id
 from outlast.agents.models import Prompt, Reply, Stream, unheard
-from outlast.agents.notices import client_call_id
 from outlast.agents.records import Ruling, TurnRecord, Verdict
 from outlast.agents.shapes import Shape
 from outlast.agents.tools import AnyTool
@@ -22,10 +22,10 @@ from outlast.agents.transcript import arguments_of, as_json, for_model
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.events import Reasoning, Text, TurnRestarted
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message, ToolCall
 from outlast.core.secrets import masked
-from outlast.core.stream.commands import PermissionMode
 from outlast.durable.scope import require_step
 from outlast.store import ledger
 
@@ -42,7 +42,7 @@ log = logging.getLogger("outlast")
 
 
 @dataclass(frozen=True)
-class Place:
+class Slot:
     """Where a turn stands in its run."""
 
     number: int
@@ -51,30 +51,30 @@ class Place:
     may_compact: bool
 
 
-async def call_model(assignment: Assignment, place: Place) -> Json:
+async def call_model(assignment: Assignment, slot: Slot) -> Json:
     """A `TurnRecord`, or None if the conversation has to be compacted first."""
     step, equipment = require_step(), assignment.equipment
-    if step.repeated and assignment.brief.is_shown:
-        step.emit(TurnRestarted(message_id=place.message_id))
-    await claim_turn(assignment, place.number)
-    branch = await equipment.database.read(ledger.branch, place.tip)
+    if step.repeated and assignment.options.is_shown:
+        step.emit(TurnRestarted(message_id=slot.message_id))
+    await claim_turn(assignment, slot.number)
+    branch = await equipment.database.read(ledger.branch, slot.tip)
     shape, tools = _shape(assignment), await assignment.toolbox()
-    forced = {n: tools[n] for n in assignment.given.must_call if place.number == 1 and n in tools}
+    forced = {n: tools[n] for n in assignment.given.must_call if slot.number == 1 and n in tools}
     prompt = Prompt(
         system=await _system(assignment, shape),
-        messages=_messages(assignment.brief.request, for_model(branch)),
+        messages=_messages(assignment.options.request, for_model(branch)),
         tools=[tool.spec for tool in (forced or tools).values()],
         must_call=bool(forced),
         answer_schema=shape.schema if shape and not forced else None,
     )
-    if (reply := await _reply(assignment, prompt, place)) is None:
+    if (reply := await _reply(assignment, prompt, slot)) is None:
         return None
-    calls = list(_with_own_ids(reply.message.tool_calls, branch, place.message_id))
+    calls = list(_with_own_ids(reply.message.tool_calls, branch, slot.message_id))
     mode = assignment.mode
     rulings = [_rule(call, tools, assignment.role.interrupt_on, mode) for call in calls]
     for index, ruling in enumerate(rulings):
         if ruling.way == "client":
-            id = client_call_id(step.origin.run_id, place.number, index)
+            id = client_call_id(step.origin.run_id, slot.number, index)
             calls[index] = calls[index].model_copy(update={"id": id, "for_client": True})
     message, verdict = _shaped(reply.message.model_copy(update={"tool_calls": calls}), shape)
     record = TurnRecord(message=message, cost=reply.cost, rulings=rulings, verdict=verdict)
@@ -89,7 +89,7 @@ async def claim_turn(assignment: Assignment, number: int) -> None:
 
 
 async def _system(assignment: Assignment, shape: Shape | None) -> str:
-    own = assignment.brief.system
+    own = assignment.options.system
     texts = [await assignment.instruction(), assignment.given.system] if own is None else [own]
     return "\n\n".join(filter(None, [*texts, shape.demand if shape else ""]))
 
@@ -102,7 +102,7 @@ def _messages(request: str, history: list[Message]) -> list[Message]:
 
 def _shape(assignment: Assignment) -> Shape | None:
     given = assignment.given
-    if not assignment.brief.is_shown:
+    if not assignment.options.is_shown:
         return None
     if (model := assignment.agent.output) and given.subagent is None and given.task is None:
         return Shape(model.model_json_schema(), model)
@@ -110,18 +110,18 @@ def _shape(assignment: Assignment) -> Shape | None:
     return None if schema is None else Shape(schema)
 
 
-async def _reply(assignment: Assignment, prompt: Prompt, place: Place) -> Reply | None:
+async def _reply(assignment: Assignment, prompt: Prompt, slot: Slot) -> Reply | None:
     model = assignment.model
 
     def can_compact() -> bool:
         stored = [m for m in prompt.messages if m.id or m.role != "user"]
-        return place.may_compact and compaction.can_shorten(stored)
+        return slot.may_compact and compaction.can_shorten(stored)
 
     if compaction.is_due(prompt, await model.window()) and can_compact():
         return None
     try:
-        stream = _stream(place.message_id, prompt.answer_schema is None)
-        return await model.reply(prompt, stream if assignment.brief.is_shown else unheard)
+        stream = _stream(slot.message_id, prompt.answer_schema is None)
+        return await model.reply(prompt, stream if assignment.options.is_shown else unheard)
     except OutlastError as error:
         if error.code == "model_context_exceeded" and can_compact():
             return None

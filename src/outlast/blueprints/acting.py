@@ -29,7 +29,7 @@ class StageTool(AnyTool):
     tool: AnyTool
     body: Body
     visit: Visit
-    turn: asyncio.Lock
+    lock: asyncio.Lock
     way: Way = "body"
 
     def __post_init__(self) -> None:
@@ -43,7 +43,7 @@ class StageTool(AnyTool):
         return self.tool.check(arguments)
 
     async def perform(self, arguments: Json) -> Json:
-        async with self.turn:
+        async with self.lock:
             tool, call = self.tool, functools.partial(self._call, arguments, self.visit.state)
             work = Work(
                 kind="tool", name=tool.name, input=arguments, perform=call, effect=tool.effect
@@ -68,8 +68,8 @@ class StageTool(AnyTool):
 
 
 def tools_for(body: Body, step: AgentStep, visit: Visit) -> list[StageTool]:
-    turn = asyncio.Lock()
-    return [StageTool(tool, body, visit, turn) for tool in step.all_tools]
+    lock = asyncio.Lock()
+    return [StageTool(tool, body, visit, lock) for tool in step.all_tools]
 
 
 async def act(

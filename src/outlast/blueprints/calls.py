@@ -15,7 +15,7 @@ from outlast.core.errors import FatalError, UsageError
 from outlast.core.ids import derived_id
 from outlast.core.secrets import refuse_revealed
 from outlast.durable import scope
-from outlast.durable.host import Host
+from outlast.durable.runner import Runner
 from outlast.services.client import platforms
 
 UNCLAIMED = 60.0
@@ -23,7 +23,7 @@ UNCLAIMED = 60.0
 
 Answered = list[tuple[Request, Json]]
 
-waiting: dict[tuple[Host, str], "Call"] = {}
+waiting: dict[tuple[Runner, str], "Call"] = {}
 """By run, of which each has one at most."""
 
 
@@ -46,12 +46,10 @@ class Call:
     ) -> None:
         """`answered` is what an earlier start of the same code has asked, and need not again."""
         step, lesser = scope.require_step(), visit.access(state)
-        self.visit, self._key, self._answered = (
-            visit.number,
-            (step.host, step.origin.run_id),
-            answered,
-        )
-        platform, guard = platforms[step.host], lesser.signal._guard
+        self.visit = visit.number
+        self._key = (step.runner, step.origin.run_id)
+        self._answered = answered
+        platform, guard = platforms[step.runner], lesser.signal._guard
         storage = Storage(platform.store, step.origin.name, visit.stage.name, guard, platform.clock)
         self._access = Access(
             lesser.state, storage, Interaction(self._wait), lesser.signal, lesser.project
@@ -64,7 +62,7 @@ class Call:
         self._emit = step.emit
         # Its events go to whichever stretch is running, and its key is the same for each start.
         self._scope = scope.StepScope(
-            step.origin, step.step, step.repeated, lambda event: self._emit(event), step.host
+            step.origin, step.step, step.repeated, lambda event: self._emit(event), step.runner
         )
         self.rekey(key)
         context = contextvars.Context()
@@ -163,9 +161,11 @@ class Call:
 def found(visit: Visit) -> Call | None:
     """Inside a step: the visit's call, if it is waiting in this process."""
     step = scope.require_step()
-    call = waiting.get((step.host, step.origin.run_id))
+    call = waiting.get((step.runner, step.origin.run_id))
     return call if call and call.visit == visit.number else None
 
 
-async def abandon_all(host: Host) -> None:
-    await asyncio.gather(*(call.abandon() for key, call in list(waiting.items()) if key[0] is host))
+async def abandon_all(runner: Runner) -> None:
+    await asyncio.gather(
+        *(call.abandon() for key, call in list(waiting.items()) if key[0] is runner)
+    )

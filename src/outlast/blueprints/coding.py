@@ -113,15 +113,18 @@ class Coding:
 
     async def _hold(self) -> bool:
         """True if the code has stopped waiting. False if it can be carried on without its call."""
-        host, can_go_on = require_step().host, self.step.recover or self.step.effect == "idempotent"
+        runner, can_go_on = (
+            require_step().runner,
+            self.step.recover or self.step.effect == "idempotent",
+        )
         if (call := calls.found(self.visit)) is None:
             if can_go_on:
                 return False
             raise self._interrupted()
         call.claim()
-        patience = platforms[host].environment.park_after if self.step.recover else None
+        patience = platforms[runner].environment.park_after if self.step.recover else None
         try:
-            with host.idling():
+            with runner.idling():
                 async with asyncio.timeout(patience):
                     return await call.moved_on.wait()
         except TimeoutError:

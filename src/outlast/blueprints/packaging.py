@@ -56,10 +56,8 @@ def build(
     }
     manifest = {"protocol": PROTOCOL, "name": blueprint.name, "version": version}
     manifest |= {"codes": [*blueprint.codes], "agent_specs": [*blueprint.agent_specs]}
-    about, needs = (
-        f"{package}-{version}.dist-info",
-        "".join(f"Requires-Dist: {r}\n" for r in requires),
-    )
+    about = f"{package}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {r}\n" for r in requires)
     texts = {
         f"{package}/__init__.py": _EXPORTS.format(module=source.stem),
         f"{about}/blueprint.json": json.dumps(manifest, indent=2),

@@ -21,10 +21,8 @@ class Skill:
         try:
             found = _FRONT_MATTER.match((self.folder / "SKILL.md").read_text(encoding="utf-8-sig"))
             about = dict(yaml.load(found[1] if found else "{}", yaml.BaseLoader))
-            self.name, self.description = (
-                str(about.get("name", self.folder.name)),
-                str(about["description"]),
-            )
+            self.name = str(about.get("name", self.folder.name))
+            self.description = str(about["description"])
         except KeyError:
             raise UsageError(
                 f"{self.folder}/SKILL.md has no description in its front matter."

@@ -9,7 +9,7 @@ from outlast.core.clock import Clock
 from outlast.core.codec import Codec, Json, dumps
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_label, derived_id
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.core.secrets import refuse_revealed
 from outlast.durable.scope import require_step
 from outlast.store import artifacts
@@ -28,12 +28,10 @@ class StorageReader:
     def __init__(
         self, database: Database, blueprint: str, stage: str | None, guard: Callable[[], None]
     ) -> None:
-        self._read, self._blueprint, self._stage, self._guard = (
-            database.read,
-            blueprint,
-            stage,
-            guard,
-        )
+        self._read = database.read
+        self._blueprint = blueprint
+        self._stage = stage
+        self._guard = guard
 
     async def get_artifact(
         self, stage: str | None = None, *, blueprint: str | None = None
@@ -103,10 +101,8 @@ class Storage(StorageReader):
             raise UsageError(
                 f"commit takes a list of up to {MAX_CHANGES} changes, such as CreateArtifact."
             )
-        whole, run_id = (
-            [self._completed(change) for change in changes],
-            require_step().origin.run_id,
-        )
+        whole = [self._completed(change) for change in changes]
+        run_id = require_step().origin.run_id
         return await self._write(
             artifacts.commit, self._blueprint, whole, run_id, self._clock.now()
         )

@@ -99,7 +99,7 @@ class AgentStep:
         return [*self.tools, *skill_tools(self.skills)]
 
 
-Step = CodeStep | AgentStep
+AnyStep = CodeStep | AgentStep
 
 
 @dataclass(frozen=True)
@@ -115,9 +115,9 @@ class Stage(Generic[S]):
     state: type[S]
     init: Callable[[str, str], S | Awaitable[S | None] | None]
     entry: str
-    steps: Sequence[Step]
+    steps: Sequence[AnyStep]
     routes: Routes
-    by_name: dict[str, Step] = field(init=False, repr=False)
+    by_name: dict[str, AnyStep] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         label = f"The stage '{self.name}'"
@@ -177,11 +177,13 @@ class Blueprint(Workflow[..., Any]):
         return {name: step for name, step in self._steps.items() if isinstance(step, AgentStep)}
 
     @property
-    def _steps(self) -> dict[str, Step]:
+    def _steps(self) -> dict[str, AnyStep]:
         return {f"{stage.name}.{s.name}": s for stage in self.stages.values() for s in stage.steps}
 
 
-def _require_whole(label: str, kind: str, entry: str, nodes: Sequence[Step | Stage[Any]]) -> None:
+def _require_whole(
+    label: str, kind: str, entry: str, nodes: Sequence[AnyStep | Stage[Any]]
+) -> None:
     names = [checked_name(f"a {kind}", node.name) for node in nodes]
     _require_distinct(f"{label} has two {kind}s", names)
     targets = {"its entry": entry}

@@ -42,8 +42,8 @@ class Visit:
     def access(self, state: Json) -> ToolAccess[Any]:
         """Inside a step: fresh access, on a state of its own."""
         step, signal = require_step(), Signal()
-        platform, blueprint, guard = platforms[step.host], step.origin.name, signal._guard
-        granted = getattr(platform.project.blueprints.get(blueprint), "project", None)
+        platform, blueprint, guard = platforms[step.runner], step.origin.name, signal._guard
+        granted = getattr(platform.toml.blueprints.get(blueprint), "project", None)
         return ToolAccess(
             State(self.stage.state, state, guard),
             StorageReader(platform.store, blueprint, self.stage.name, guard),

@@ -21,7 +21,7 @@ def send(
     message = {"text": text, "kind": kind, "payload": parse_json(payload, "--payload")}
     client, path = Client(), f"/api/agents/{segment(agent)}/runs"
     started = client.post(path, {"session": session, "message": message})
-    runs.report_on(client, runs.follow(client, started["run_id"]), as_json)
+    runs.show_outcome(client, runs.follow(client, started["run_id"]), as_json)
 
 
 def analytics(

@@ -53,8 +53,8 @@ def restore(
 def _here(workspace: Path) -> "Checkpoints":
     from outlast.services.checkpoints import Checkpoints
 
-    (settings := Environment.of(workspace.resolve())).make_data_folder()
-    return Checkpoints(settings.data_dir, Path.cwd())
+    (environment := Environment.of(workspace.resolve())).make_data_folder()
+    return Checkpoints(environment.data_dir, Path.cwd())
 
 
 def _tell(done: Restoration, as_json: bool) -> None:

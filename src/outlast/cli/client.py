@@ -17,9 +17,9 @@ from outlast.services.remote import unreachable
 
 class Client:
     def __init__(self) -> None:
-        settings = Environment.of(Path.cwd())
-        self._url = settings.url
-        self._headers = {"content-type": "application/json", **settings.authorization}
+        environment = Environment.of(Path.cwd())
+        self._url = environment.url
+        self._headers = {"content-type": "application/json", **environment.authorization}
         self._headers["x-outlast-user"] = quote(user_name())
 
     def get(self, path: str, **params: Json) -> Json:

@@ -12,7 +12,7 @@ import typer
 
 from outlast.cli import serving
 from outlast.core.errors import UsageError
-from outlast.core.stream.commands import PermissionMode
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:

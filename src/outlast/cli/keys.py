@@ -63,14 +63,14 @@ def _with(workspace: Path, work: Callable[["Keys"], Awaitable[object]]) -> Json:
     from outlast.store import schema
     from outlast.store.database import Database
 
-    settings = Environment.of(workspace)
-    if not settings.database_url:
+    environment = Environment.of(workspace)
+    if not environment.database_url:
         require_workspace(workspace.resolve())
-        settings.make_data_folder()
+        environment.make_data_folder()
 
     async def main() -> object:
         actor.set(f"{user_name() or 'somebody'} (command)")
-        database = Database(settings.database)
+        database = Database(environment.database)
         try:
             await database.write(schema.migrate)
             return await work(Keys(database))

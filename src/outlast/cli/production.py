@@ -84,15 +84,15 @@ async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
     from outlast.services.conventions import MIGRATIONS
     from outlast.services.migrations import Migrations
 
-    settings = runtime.platform.environment
+    environment = runtime.platform.environment
     if is_serving and all(key.revoked_at for key in await runtime.keys.list()):
         log.warning(
             "There is no key yet. In the workspace, run: outlast keys create admin --scope operator"
         )
-    if not runtime.platform.store.is_sqlite and not settings.storage_url:
+    if not runtime.platform.store.is_sqlite and not environment.storage_url:
         log.warning("Objects are on this machine alone. For several, set OUTLAST_STORAGE_URL.")
     has_migrations = any(runtime.directory.glob(f"{MIGRATIONS}/*.py"))
-    if has_migrations and (await Migrations(runtime.directory, settings).status()).pending:
+    if has_migrations and (await Migrations(runtime.directory, environment).status()).pending:
         log.warning("Your own tables have pending migrations. Run: outlast db upgrade")
     installed = {connection.id for connection in await runtime.connections.list()}
     for name, declared in runtime.workspace.agents.items():
@@ -108,8 +108,8 @@ def backup(file: Path, directory: Directory = Path()) -> None:
     """Write the data folder to one archive, also while it is served."""
     from outlast.runtime import backups
 
-    backups.backup(settings := Environment.of(directory), file)
-    if settings.secret_key:
+    backups.backup(environment := Environment.of(directory), file)
+    if environment.secret_key:
         say(f"Wrote {file}. Keep OUTLAST_SECRET_KEY too, without which its secrets cannot be read.")
     else:
         say(f"Wrote {file}. It holds the key to your secrets, so keep it safe.")

@@ -44,7 +44,7 @@ def run(
     client, headers = Client(), {"idempotency-key": key} if key else {}
     path = f"/api/workflows/{segment(workflow)}/start"
     run_id = client.post(path, parse_json(input, "--input"), headers)["run_id"]
-    report_on(
+    show_outcome(
         client, client.get(_path(run_id)) if detach else follow(client, run_id, wait), as_json
     )
 
@@ -66,7 +66,7 @@ def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
         time.sleep(delay := min(delay * 1.5, 1))
 
 
-def report_on(client: Client, found: Json, as_json: bool) -> None:
+def show_outcome(client: Client, found: Json, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
@@ -205,7 +205,7 @@ def retry(run_id: str, as_json: AsJson = False) -> None:
     """Go on from where a run failed or is blocked. The step that failed runs again."""
     client = Client()
     client.post(_path(run_id, "retry"))
-    report_on(client, follow(client, run_id), as_json)
+    show_outcome(client, follow(client, run_id), as_json)
 
 
 @app.command()
@@ -217,7 +217,7 @@ def fork(
     """Start a new run that keeps the results before a step, and repeats the rest."""
     client = Client()
     fork_id = client.post(_path(run_id, "fork"), {"step": step})["run_id"]
-    report_on(client, follow(client, fork_id), as_json)
+    show_outcome(client, follow(client, fork_id), as_json)
 
 
 @app.command()

@@ -33,10 +33,8 @@ LogFormat = Literal["json", "text"]
 def log_as(format: LogFormat) -> None:
     from outlast.engine.logs import JsonLines
 
-    handler, text = (
-        logging.StreamHandler(),
-        logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%X"),
-    )
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%X")
     handler.setFormatter(JsonLines() if format == "json" else text)
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.captureWarnings(True)
@@ -121,6 +119,6 @@ async def serve_until(
             if is_patient and (requests := set(server.server_state.tasks)):
                 await asyncio.wait(requests, timeout=runtime.platform.environment.grace)
         finally:
-            runtime.chat.engine.site.is_closing = server.should_exit = True
+            runtime.engine.site.is_closing = server.should_exit = True
 
     await asyncio.gather(server.serve([listener]), stop())

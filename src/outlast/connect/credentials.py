@@ -31,7 +31,7 @@ class Safe:
 
     def put(self, tx: Tx, name: str, value: Json) -> None:
         """None removes it."""
-        if not connections.hold(tx, self.installed):
+        if not connections.lock_current(tx, self.installed):
             return
         if value is None:
             connections.forget(tx, self.installed, name)

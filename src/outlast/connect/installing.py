@@ -5,42 +5,25 @@ import builtins
 import dataclasses
 import re
 from collections.abc import Mapping
-from urllib.parse import urljoin, urlsplit
 
 import httpx2
-from pydantic import ConfigDict, Field, SecretStr, ValidationError
+from pydantic import ValidationError
 
-from outlast.connect import documents, mcp
+from outlast.connect import mcp
 from outlast.connect.broker import Broker
 from outlast.connect.courier import Courier
 from outlast.connect.credentials import CREDENTIAL, TOKENS
 from outlast.connect.documents import invalid
-from outlast.connect.openapi import OpenApi
+from outlast.connect.planning import NewConnection, planned
 from outlast.connect.requests import require_success
-from outlast.core.codec import Record
-from outlast.core.connections import Auth, Connection, Connector, Operation, Settings
+from outlast.core.connections import Connection, Connector, Operation
 from outlast.core.errors import OutlastError, explain
 from outlast.core.ids import new_id
-from outlast.core.secrets import MIN_MASKED
 from outlast.store import audit, connections, secrets
 from outlast.store.connections import Installed
 from outlast.store.database import Tx
 
 _ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
-_TOKEN = r"^[\w!#$%&'*+.^`|~-]{1,100}$"
-
-
-class NewConnection(Record):
-    model_config = ConfigDict(extra="forbid")
-
-    openapi: str | None = None
-    """The document's text."""
-    mcp_url: str | None = None
-    base_url: str | None = None
-    auth: Auth = Auth()
-    credential: SecretStr = Field(SecretStr(""), max_length=2**14)
-    idempotency_header: str | None = Field(None, pattern=_TOKEN)
-    timeout: float = Field(30, gt=0, le=600)
 
 
 class Connections:
@@ -55,7 +38,7 @@ class Connections:
             raise invalid(explain(error)) from None
         if not _ID.fullmatch(id):
             raise invalid("its id must be a letter, and up to 62 more letters, digits, '_' and '-'")
-        settings, connector, secret, warnings = await asyncio.to_thread(_planned, new)
+        settings, connector, secret, warnings = await asyncio.to_thread(planned, new)
         installed = Installed(id, new_id("installation"), settings, self._broker.clock.now())
 
         def put(tx: Tx) -> None:
@@ -132,84 +115,10 @@ class Connections:
 
 
 def _rediscovered(tx: Tx, installed: Installed, connector: Connector) -> None:
-    if connections.hold(tx, installed):
+    if connections.lock_current(tx, installed):
         sized = {"title": connector.title, "operations": len(connector.operations)}
         settings = installed.settings.model_copy(update=sized)
         renewed = dataclasses.replace(
             installed, installation=new_id("installation"), settings=settings
         )
         connections.put(tx, renewed, connector)
-
-
-def _planned(new: NewConnection) -> tuple[Settings, Connector, str, list[str]]:
-    if bool(new.openapi) == bool(new.mcp_url):
-        raise invalid("give either an OpenAPI document or an MCP server's URL")
-    api = OpenApi(documents.read(new.openapi)) if new.openapi else None
-    base_url = _url("its base URL", new.mcp_url or new.base_url or (api.server if api else None))
-    if api and "?" in (base_url := base_url.rstrip("/")):
-        raise invalid("its base URL has a query. For an API key there, name the parameter")
-    secret = new.credential.get_secret_value().strip()
-    auth, secret = _completed(
-        _chosen(new.auth, [*api.auths()] if api else [], secret), secret, base_url
-    )
-    connector = api.connector(auth, new.idempotency_header) if api else Connector()
-    settings = Settings(
-        kind="openapi" if api else "mcp",
-        title=connector.title,
-        operations=len(connector.operations),
-        base_url=base_url,
-        auth=auth,
-        timeout=new.timeout,
-    )
-    return settings, connector, secret, api.warnings[:50] if api else []
-
-
-def _chosen(given: Auth, declared: list[Auth], secret: str) -> Auth:
-    """What the operator says, with what the document says of that kind."""
-    is_placed = given.header or given.query or given.cookie
-    if is_placed and given.kind in (None, "api-key"):
-        return given.model_copy(update={"kind": "api-key"})
-    fitting = [d for d in declared if given.kind in (None, d.kind)]
-    fitting.sort(key=lambda d: d.is_oauth != bool(given.client_id))
-    if given.token_url and not given.kind:
-        fitting = [Auth(kind="authorization-code" if given.authorize_url else "client-credentials")]
-    usual = fitting[0] if fitting else Auth(kind="bearer" if secret else "none")
-    return usual.model_copy(update=given.model_dump(exclude_defaults=True))
-
-
-def _completed(auth: Auth, secret: str, base_url: str) -> tuple[Auth, str]:
-    if auth.is_oauth:
-        client_id, secret = (
-            (auth.client_id, secret) if auth.client_id else secret.partition(":")[::2]
-        )
-        if not auth.client_id and not secret:
-            raise invalid("OAuth needs a client id. Give one, or the credential as ID:SECRET")
-        needed = ["token_url", "authorize_url"][: 1 + (auth.kind == "authorization-code")]
-        urls = {
-            n: _url(f"its {n}", (u := getattr(auth, n)) and urljoin(f"{base_url}/", u))
-            for n in needed
-        }
-        auth = auth.model_copy(update={"client_id": client_id, **urls})
-    if auth.kind == "none" or (auth.kind == "authorization-code" and not secret):
-        return auth, ""
-    if len(secret) < MIN_MASKED:
-        raise invalid(f"{auth.kind} needs a credential, of {MIN_MASKED} characters at least")
-    if auth.kind == "basic" and ":" not in secret:
-        raise invalid("the credential for basic is USER:PASSWORD")
-    if not secret.isprintable() or (auth.kind != "basic" and not secret.isascii()):
-        raise invalid("the credential must be one line of ASCII")
-    place = auth.header or auth.query or auth.cookie or ""
-    if auth.kind == "api-key" and not re.match(_TOKEN, place, re.ASCII):
-        raise invalid("name the header or the query parameter that takes the API key")
-    return auth, re.sub(r"(?i)^bearer +", "", secret) if auth.kind == "bearer" else secret
-
-
-def _url(what: str, url: str | None) -> str:
-    try:
-        parts = urlsplit(url := (url or "").strip())
-        is_usable = parts.scheme in ("http", "https") and httpx2.URL(url).host and parts.port != 0
-    except (ValueError, httpx2.InvalidURL):
-        is_usable = False
-    if not is_usable or parts.username or parts.fragment:
-        raise invalid(f"{what} must be given, as an http or https URL with no password in it")
-    return url or ""

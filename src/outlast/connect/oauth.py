@@ -73,7 +73,7 @@ class OAuth:
 
     async def finish(self, state: str, code: str) -> None:
         def take(tx: Tx) -> str:
-            connections.hold(tx, self.safe.installed)
+            connections.lock_current(tx, self.safe.installed)
             pending = self.safe.get(tx, PENDING) or {"state": "", "expires": 0}
             is_ours = hmac.compare_digest(pending["state"].encode(), state.encode(errors="replace"))
             if not is_ours or pending["expires"] < self._now:

@@ -17,12 +17,12 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 @dataclass(frozen=True)
-class Entry:
+class _Allowed:
     host: str
     port: int | None
 
     @classmethod
-    def of(cls, text: str) -> "Entry":
+    def of(cls, text: str) -> "_Allowed":
         bare = re.sub(r"^https?://|/$", "", str(text).strip().lower())
         if not (found := _ENTRY.fullmatch(bare)):
             raise ValueError(f"{text!r:.100} is not like example.com, *.example.com or 10.0.0.5:80")
@@ -36,7 +36,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Rules:
-    entries: frozenset[Entry]
+    entries: frozenset[_Allowed]
     own_port: int | None = None
     """The runtime's."""
 
@@ -45,7 +45,7 @@ class Rules:
         """None allows every public address. Raises ValueError."""
         if not isinstance(allowed, list | tuple | set | None) or len(allowed or ()) > MAX_ENTRIES:
             raise ValueError(f"it must be a list of up to {MAX_ENTRIES:,} domains")
-        return cls(frozenset(map(Entry.of, ["*"] if allowed is None else allowed)), own_port)
+        return cls(frozenset(map(_Allowed.of, ["*"] if allowed is None else allowed)), own_port)
 
     def name_refusal(self, host: str, port: int) -> str | None:
         """Why a host may not even be looked up."""

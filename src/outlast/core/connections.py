@@ -70,7 +70,7 @@ class Connector(Record):
     """What the operations' schemas refer to, as `#/$defs/NAME`."""
 
 
-class Settings(Record):
+class ConnectionSettings(Record):
     kind: Literal["openapi", "mcp"]
     title: str
     operations: int
@@ -79,7 +79,7 @@ class Settings(Record):
     timeout: float
 
 
-class Connection(Settings):
+class Connection(ConnectionSettings):
     """A connection as an operator sees it."""
 
     id: str

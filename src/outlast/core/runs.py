@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import ConfigDict, Field
 
@@ -142,8 +142,3 @@ class Wait(Record):
         if self.status == "answered" and self.kind == "confirmation":
             return "confirmed" if self.answer["confirmed"] else "declined"
         return self.status
-
-
-class Page(Record, Generic[T]):
-    data: list[T]
-    next_cursor: str | None = None

@@ -312,22 +312,3 @@ def _shortened(value: Json) -> Json:
     """Whole inputs would make a loop that passes on a growing list cost its square in storage."""
     text = dumps(value)
     return value if len(text) <= MAX_INPUT_SHOWN else f"{text[:MAX_INPUT_SHOWN]}..."
-
-
-async def between_tasks(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call a function from a plain callback of the running loop, where a body may tick."""
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[Any] = loop.create_future()
-
-    def call() -> None:
-        try:
-            result = function(*args, **kwargs)
-        except Exception as error:
-            if not done.cancelled():
-                done.set_exception(error)
-        else:
-            if not done.cancelled():
-                done.set_result(result)
-
-    loop.call_soon(call, context=contextvars.Context())
-    return await done

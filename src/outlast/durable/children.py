@@ -12,7 +12,7 @@ from outlast.core.fingerprints import canonical, fingerprint
 from outlast.core.runs import RunKind
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import Pause, Work
-from outlast.durable.host import current_host
+from outlast.durable.runner import current_runner
 from outlast.durable.scope import current_body
 
 R = TypeVar("R")
@@ -28,7 +28,7 @@ class RunHandle(Generic[R]):
     async def result(self) -> R:
         """The run's output. Raises OutlastError with `run_failed` or `run_cancelled`."""
         if (body := current_body()) is None:
-            return self._decode((await current_host().join(self.id)).result())
+            return self._decode((await current_runner().join(self.id)).result())
         pause = Pause(
             kind="child",
             name=f"join {self._name}",
@@ -47,22 +47,22 @@ class RunHandle(Generic[R]):
 
         async def cancel() -> None:
             try:
-                await current_host().cancel(self.id)
+                await current_runner().cancel(self.id)
             except OutlastError as error:
                 if error.code != "run_state_conflict":
                     raise
 
-        await through_host(f"cancel {self._name}", {"run_id": self.id}, cancel)
+        await through_runner(f"cancel {self._name}", {"run_id": self.id}, cancel)
 
 
 async def start_run(kind: RunKind, name: str, input: object, run_id: str | None = None) -> str:
     frozen = copy.deepcopy(input)
 
     async def start() -> str:
-        return (await current_host().start(kind, name, frozen, id=run_id)).id
+        return (await current_runner().start(kind, name, frozen, id=run_id)).id
 
     asked = {"input": input} if run_id is None else {"input": input, "id": run_id}
-    started: str = await through_host(f"start {name}", asked, start)
+    started: str = await through_runner(f"start {name}", asked, start)
     if body := current_body():
         body.emit(ChildStarted(run_id=started, kind=kind, name=name))
     return started
@@ -89,10 +89,10 @@ async def call_agent(name: str, input: str | Sequence[Mapping[str, Any]]) -> Age
     return AgentReply(run_id, output if isinstance(output, str) else dumps(output), output)
 
 
-async def through_host(
+async def through_runner(
     name: str, arguments: Mapping[str, object], perform: Callable[[], Awaitable[Json]]
 ) -> Json:
-    """Do something through the host. In a body, that takes a step."""
+    """Do something through the runner. In a body, that takes a step."""
     if (body := current_body()) is None:
         return await perform()
     try:

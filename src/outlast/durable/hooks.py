@@ -9,7 +9,7 @@ from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import Pause
-from outlast.durable.host import current_host
+from outlast.durable.runner import current_runner
 from outlast.durable.scope import current_body, require_body
 
 T = TypeVar("T")
@@ -63,4 +63,4 @@ def hook_url(token: str, *, expires_in: Duration = "7d") -> str:
             "hook_url depends on the time and on a secret, so a body cannot call it. Call it in "
             "the step that hands the URL over."
         )
-    return current_host().hook_url(checked_label("A token", token), seconds(expires_in))
+    return current_runner().hook_url(checked_label("A token", token), seconds(expires_in))

@@ -6,6 +6,7 @@ is all it takes to make `gather`, `TaskGroup`, `timeout` and the rest of asyncio
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import inspect
 import itertools
@@ -236,3 +237,22 @@ def _refuse(loop: BodyLoop, method: str, *args: object, **kwargs: object) -> NoR
 for _name, _ in inspect.getmembers(asyncio.AbstractEventLoop, inspect.isfunction):
     if _name not in vars(BodyLoop):
         setattr(BodyLoop, _name, functools.partialmethod(_refuse, _name))
+
+
+async def between_tasks(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function from a plain callback of the running loop, where a body may tick."""
+    loop = asyncio.get_running_loop()
+    done: asyncio.Future[Any] = loop.create_future()
+
+    def call() -> None:
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            if not done.cancelled():
+                done.set_exception(error)
+        else:
+            if not done.cancelled():
+                done.set_result(result)
+
+    loop.call_soon(call, context=contextvars.Context())
+    return await done

@@ -1,8 +1,9 @@
 """Replaying a history against today's code, with nothing executed and nothing written."""
 
 from outlast.core.journal import History
-from outlast.durable.body import Body, Program, between_tasks
+from outlast.durable.body import Body, Program
 from outlast.durable.commands import Command
+from outlast.durable.loop import between_tasks
 
 
 async def replay(program: Program, history: History) -> list[Command]:

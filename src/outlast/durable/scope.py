@@ -13,7 +13,7 @@ from outlast.core.journal import Origin
 
 if TYPE_CHECKING:
     from outlast.durable.body import Body
-    from outlast.durable.host import Host
+    from outlast.durable.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class StepScope:
     repeated: bool
     """Whether this step may have begun before, in an earlier attempt or an earlier process."""
     emit: Callable[[Event], None]
-    host: "Host"
+    runner: "Runner"
     _counts: Counter[str] = field(default_factory=Counter)
 
     def key_for(self, *what: object) -> str:

@@ -1,4 +1,4 @@
-"""`@step`: a function whose result is journalled, so that once finished it never runs again."""
+"""`@step`: a function whose result is encoded_result, so that once finished it never runs again."""
 
 import copy
 import functools
@@ -67,7 +67,7 @@ class Step(Generic[P, R]):
         frozen = copy.deepcopy(arguments)
 
         async def perform() -> Json:
-            result = journalled(signature, await signature.call(copy.deepcopy(frozen)))
+            result = encoded_result(signature, await signature.call(copy.deepcopy(frozen)))
             refuse_revealed(result, f"The result of the {signature.label}")
             return result
 
@@ -83,7 +83,7 @@ class Step(Generic[P, R]):
         )
 
 
-def journalled(signature: Signature, result: object) -> Json:
+def encoded_result(signature: Signature, result: object) -> Json:
     try:
         return signature.output.encode(result)
     except OutlastError as error:

@@ -16,7 +16,7 @@ from outlast.core.ids import derived_id
 from outlast.core.journal import Completed, Failed, Origin, Outcome
 from outlast.durable import scope
 from outlast.durable.commands import Work
-from outlast.durable.host import Host
+from outlast.durable.runner import Runner
 
 FIRST_BACKOFF = 0.5
 MAX_BACKOFF = 60.0
@@ -28,7 +28,7 @@ class Attempts:
         self,
         origin: Origin,
         clock: Clock,
-        host: Host,
+        runner: Runner,
         emit: Callable[[Event], None],
         on_outcome: Callable[[], None],
     ) -> None:
@@ -39,7 +39,7 @@ class Attempts:
         self._dropped: set[asyncio.Task[None]] = set()
         self._origin = origin
         self._clock = clock
-        self._host = host
+        self._runner = runner
         self._emit = emit
         self._on_outcome = on_outcome
 
@@ -50,7 +50,7 @@ class Attempts:
         context = contextvars.Context()
         context.run(
             scope.current.set,
-            scope.StepScope(self._origin, step, repeated, self._emitter(work.id), self._host),
+            scope.StepScope(self._origin, step, repeated, self._emitter(work.id), self._runner),
         )
         self._emit(
             StepStarted(step_id=work.id, kind=work.kind, name=work.name, attempt=work.attempt)

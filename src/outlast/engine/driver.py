@@ -13,11 +13,12 @@ from datetime import datetime, timedelta
 from outlast.core.events import Notice, RunEnded, StepEnded
 from outlast.core.journal import Cancelled, Completed, Dropped, Entry, Failed, History, Started
 from outlast.core.runs import RunError
-from outlast.durable.body import Body, between_tasks
+from outlast.durable.body import Body
 from outlast.durable.commands import Pause, Timer, Work
 from outlast.durable.divergence import Diverged
-from outlast.durable.host import Host
+from outlast.durable.loop import between_tasks
 from outlast.durable.replay import replay
+from outlast.durable.runner import Runner
 from outlast.engine.attempts import Attempts, failed, outcome_unknown
 from outlast.engine.pauses import Arrival, Pauses
 from outlast.engine.recorder import FLUSH, Recorder
@@ -37,9 +38,9 @@ _CRASH_LOOP = RunError(
 
 
 class Driver:
-    def __init__(self, site: Site, host: Host, claim: Claim) -> None:
+    def __init__(self, site: Site, runner: Runner, claim: Claim) -> None:
         self.recorder = Recorder(site, claim)
-        self._site, self._host, self._claim = site, host, claim
+        self._site, self._runner, self._claim = site, runner, claim
         self._crashes = claim.crashes
         self._pauses = Pauses(claim.run_id)
         self._stirred = asyncio.Event()
@@ -90,15 +91,15 @@ class Driver:
         origin, site = history.origin, self._site
         self._body = Body(program := site.program(origin.kind, origin.name), origin)
         self._attempts = Attempts(
-            origin, site.clock, self._host, self.recorder.emit, self._stirred.set
+            origin, site.clock, self._runner, self.recorder.emit, self._stirred.set
         )
         try:
             await between_tasks(self._body.replay, history.journal, muted=self._claim.begun)
             self._journal = list(history.journal) if site.options.rehearse else []
             progress = Progress()
             if not self._claim.begun:
-                progress.facts = {"started_at": site.clock.now(), "epoch": origin.started_at}
-                progress.facts |= program.stamp
+                progress.columns = {"started_at": site.clock.now(), "epoch": origin.started_at}
+                progress.columns |= program.stamp
             self._pauses.resume(self._body.pending, news, progress)
             await self._cycle(news, progress)
         finally:
@@ -163,7 +164,7 @@ class Driver:
         progress.events += body.events
         body.patches, body.events = [], []
         if arrivals and self._crashes:
-            self._crashes = progress.facts["crashes"] = 0
+            self._crashes = progress.columns["crashes"] = 0
 
     def _kept(self) -> deque[Arrival]:
         """Outcomes from before a retry, for calls that the body has now asked for again."""
@@ -212,7 +213,7 @@ class Driver:
         """Again after any news, which has made a waiting run a queued one."""
         is_idle = self._is_idle(ready)
         if is_idle != self._was_idle or (is_idle and news):
-            progress.facts["status"] = "waiting" if is_idle else "running"
+            progress.columns["status"] = "waiting" if is_idle else "running"
         self._was_idle = is_idle
 
     async def _unless_cancelled(self, ready: list[Work]) -> list[Work]:

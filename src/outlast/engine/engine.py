@@ -28,7 +28,7 @@ from outlast.store import amendments, journal, lanes, runs, standstill, waits
 from outlast.store.database import Tx
 from outlast.store.lanes import lane_for
 from outlast.store.runs import NewRun
-from outlast.store.standstill import Condition
+from outlast.store.standstill import Until
 
 
 class Engine:
@@ -61,7 +61,7 @@ class Engine:
         self.site.announce()
         return run
 
-    # What `Host` promises to steps and scripts.
+    # What `Runner` promises to steps and scripts.
 
     async def start(
         self,
@@ -120,14 +120,14 @@ class Engine:
 
         return await self._sit_out(pause, key, closed, holder)
 
-    async def _sit_out(self, pause: Pause, key: str, over: Condition, watched: str) -> Wait:
+    async def _sit_out(self, pause: Pause, key: str, over: Until, watched: str) -> Wait:
         step, site = require_step(), self.site
         holder = step.origin.run_id
         wait = wait_for(pause, wait_id(holder, key), holder, site.clock.now())
         await self._database.write(waits.hold, wait)
         step.emit(WaitOpened(wait=wait))
         try:
-            with site.hold(holder):
+            with site.idling(holder):
                 await self.until(over, watched)
         except asyncio.CancelledError:
             await self._database.write(waits.settle, [wait.id], site.clock.now())
@@ -137,7 +137,7 @@ class Engine:
         return wait
 
     def idling(self) -> AbstractContextManager[None]:
-        return self.site.hold(require_step().origin.run_id)
+        return self.site.idling(require_step().origin.run_id)
 
     def hook_url(self, token: str, lifetime: float) -> str:
         path = f"/api/hooks/{quote(token, safe='')}/resume"
@@ -179,10 +179,8 @@ class Engine:
         if not 1 <= step <= len(rows) + 1:
             problem = f"The run {run_id} has {len(rows)} steps, so it cannot fork from step {step}."
             raise OutlastError("step_not_found", problem)
-        program, source = (
-            self.find(origin.kind, origin.name),
-            await self._database.read(runs.get, run_id),
-        )
+        program = self.find(origin.kind, origin.name)
+        source = await self._database.read(runs.get, run_id)
         if source.parent_id and source.session_id:
             raise OutlastError("run_state_conflict", "A subtask is forked by forking its parent.")
         fork_id, afresh = new_id("run"), {row.id for row in rows[step - 1 :]}
@@ -211,7 +209,7 @@ class Engine:
 
     # Following a run.
 
-    async def until(self, condition: Condition, run_id: str) -> Run:
+    async def until(self, condition: Until, run_id: str) -> Run:
         def look(tx: Tx, now: datetime) -> Run | None:
             return runs.get(tx, run_id) if condition(tx, run_id, now) else None
 
@@ -224,7 +222,7 @@ class Engine:
                 await doze(rung, POLL)
 
     async def follow(
-        self, run_id: str, after: int = 0, until: Condition = standstill.finished
+        self, run_id: str, after: int = 0, until: Until = standstill.finished
     ) -> AsyncGenerator[Event]:
         """A run's events after a `seq`, stored and then live, until a condition holds."""
 
@@ -249,7 +247,7 @@ class Engine:
                         raise OutlastError("not_ready", problem)
                     await doze(rung, POLL)
 
-    def _may_hold(self, condition: Condition, run_id: str) -> bool:
+    def _may_hold(self, condition: Until, run_id: str) -> bool:
         """Whether to ask the database. A run that is at work here rings when it leaves."""
-        at_work = run_id in self.worker.drivers and run_id not in self.site.holding
+        at_work = run_id in self.worker.drivers and run_id not in self.site.idle
         return not at_work or condition is standstill.exists

@@ -52,7 +52,7 @@ class Pauses:
 
     def withdraw(self, command: Command, progress: Progress, now: datetime) -> None:
         if command.kind == "hook":
-            progress.unread.append(wait_id(self._run_id, command.id))
+            progress.abandoned_hooks.append(wait_id(self._run_id, command.id))
         if found := self._open.pop(wait_id(self._run_id, command.id), None):
             closed = found[0].model_copy(update={"status": "cancelled", "closed_at": now})
             progress.settled.append(closed.id)

@@ -40,7 +40,7 @@ class Presence:
         self._heard_at = self._listening_since = 0.0
 
     def arrive(self) -> None:
-        self._site.folder.mkdir(parents=True, exist_ok=True)
+        self._site.locks.mkdir(parents=True, exist_ok=True)
         self._lock.acquire()
 
     async def beat(self, driven: Collection[str]) -> None:
@@ -57,12 +57,12 @@ class Presence:
         self.foreign -= set(mine)
         await site.database.write(leases.recover, self.id, driven, dead, site.clock.now())
         for worker_id in dead:
-            (site.folder / worker_id).unlink(missing_ok=True)
+            (site.locks / worker_id).unlink(missing_ok=True)
 
     async def depart(self) -> None:
         try:
             await self._site.database.write(leases.retire, self.id, self._site.clock.now())
-            (self._site.folder / self.id).unlink(missing_ok=True)
+            (self._site.locks / self.id).unlink(missing_ok=True)
         except OutlastError as error:
             logging.getLogger("outlast").warning("%s Its runs are free after the lease.", error)
         finally:
@@ -73,7 +73,7 @@ class Presence:
         listened = time.monotonic() - self._listening_since > lease / 2
         if listened and peer.silent_for > timedelta(seconds=lease):
             return True
-        if not (self._site.folder / peer.id).exists():
+        if not (self._site.locks / peer.id).exists():
             return False
         try:
             with self._lock_of(peer.id):
@@ -82,4 +82,4 @@ class Presence:
             return False
 
     def _lock_of(self, worker_id: str) -> FileLock:
-        return FileLock(self._site.folder / worker_id, blocking=False, thread_local=False)
+        return FileLock(self._site.locks / worker_id, blocking=False, thread_local=False)

@@ -33,7 +33,7 @@ class Recorder:
         self._recent: list[Event] = []
         self._floor = self._stored = claim.seq
         """`_recent` begins after the first of these, and the database ends with the second."""
-        self._secret_after: int | None = None
+        self._hidden_after: int | None = None
         self._committed_at = time.monotonic()
         self._watcher: Callable[[Event], None] | None = None
 
@@ -73,7 +73,7 @@ class Recorder:
         """The events that may be shown, or None if the next ones are only in the database."""
         if seq < self._floor:
             return None
-        end = self._stored + SEQ_GAP if self._secret_after is None else self._secret_after
+        end = self._stored + SEQ_GAP if self._hidden_after is None else self._hidden_after
         return self._recent[seq - self._floor : end - self._floor]
 
     async def commit(self, progress: Progress) -> bool:
@@ -82,7 +82,7 @@ class Recorder:
         if progress.empty and not stale:
             return True
         # What a commit tells of must exist before anyone hears of it.
-        self._secret_after = min(self._last, self._stored + SEQ_GAP)
+        self._hidden_after = min(self._last, self._stored + SEQ_GAP)
         for event in progress.events:
             self.emit(event)
         progress.events = self._recent[self._stored - self._floor :]
@@ -93,14 +93,12 @@ class Recorder:
         position = lease.position + len(progress.entries)
         self._lease = dataclasses.replace(lease, fence=progress.fence, position=position)
         del self._recent[: self._stored - self._floor]
-        self._floor, self._stored, self._secret_after = self._stored, lease.seq, None
+        self._floor, self._stored, self._hidden_after = self._stored, lease.seq, None
         self._committed_at = time.monotonic()
         site.announce(self._claim.run_id)
         if (rest := progress.rest) and (rest.error or rest.final):
-            run, about = (
-                f"{self._claim.run_id} of '{lease.origin.name}'",
-                {"run_id": self._claim.run_id},
-            )
+            run = f"{self._claim.run_id} of '{lease.origin.name}'"
+            about = {"run_id": self._claim.run_id}
             level, why = (logging.WARNING, rest.error.summary) if rest.error else (logging.INFO, "")
             log.log(level, "The run %s is now %s. %s", run, rest.status, why, extra=about)
         return held

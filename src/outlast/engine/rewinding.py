@@ -16,8 +16,9 @@ from outlast.core.journal import (
     Patched,
     Started,
 )
-from outlast.durable.body import Body, Program, between_tasks
+from outlast.durable.body import Body, Program
 from outlast.durable.commands import Pause
+from outlast.durable.loop import between_tasks
 from outlast.durable.replay import replay
 
 _WORK = ("step", "turn", "tool")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from outlast.core.clock import Clock
 from outlast.core.events import Event
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.journal import Origin
 from outlast.core.runs import RunKind
-from outlast.core.stream.commands import PermissionMode
 from outlast.durable.body import Program
 from outlast.durable.commands import LINGER
 from outlast.durable.divergence import Diverged
@@ -68,14 +68,14 @@ class Bell:
 class Site:
     database: Database
     clock: Clock
-    folder: Path
+    locks: Path
     """Where workers on this machine keep the locks that show them to be alive."""
     options: Options
     programs: Mapping[tuple[RunKind, str], Program] = field(default_factory=dict)
     bell: Bell = field(default_factory=Bell)
     nudge: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to have the worker look for due runs now."""
-    holding: Counter[str] = field(default_factory=Counter)
+    idle: Counter[str] = field(default_factory=Counter)
     """The held waits of each run. A run that has any gives up its concurrency slot."""
 
     is_closing: bool = False
@@ -83,7 +83,7 @@ class Site:
     grapevine: Grapevine | None = None
     watch: Callable[[Origin], Awaitable[Callable[[Event], None]]] | None = None
     """Gives whoever wants the events of a run, for as long as it is driven here."""
-    desks: dict[str, PermissionMode] = field(default_factory=dict)
+    open_sessions: dict[str, PermissionMode] = field(default_factory=dict)
     """The lanes of the sessions that a host has open in this process, each with its mode."""
 
     def announce(self, run_id: str = WORK) -> None:
@@ -96,13 +96,13 @@ class Site:
         self.nudge.set() if word == WORK else self.bell.ring(word)
 
     @contextlib.contextmanager
-    def hold(self, run_id: str) -> Iterator[None]:
-        self.holding[run_id] += 1
+    def idling(self, run_id: str) -> Iterator[None]:
+        self.idle[run_id] += 1
         self.nudge.set()
         try:
             yield
         finally:
-            self.holding -= Counter([run_id])
+            self.idle -= Counter([run_id])
 
     def program(self, kind: RunKind, name: str) -> Program:
         if program := self.programs.get((kind, name)):

@@ -11,7 +11,7 @@ from datetime import datetime
 
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError
-from outlast.durable.host import Host
+from outlast.durable.runner import Runner
 from outlast.engine import chores
 from outlast.engine.driver import Driver
 from outlast.engine.presence import Presence
@@ -26,9 +26,9 @@ log = logging.getLogger("outlast")
 
 
 class Worker:
-    def __init__(self, site: Site, host: Host) -> None:
+    def __init__(self, site: Site, runner: Runner) -> None:
         self.drivers: dict[str, Driver] = {}
-        self._site, self._host = site, host
+        self._site, self._runner = site, runner
         self._presence = Presence(site)
         self._tasks: dict[Driver, asyncio.Task[None]] = {}
         self._serving: asyncio.Task[None] | None = None
@@ -65,7 +65,7 @@ class Worker:
     @property
     def active(self) -> int:
         """How many concurrency slots are taken."""
-        return len(self.drivers.keys() - self._site.holding.keys())
+        return len(self.drivers.keys() - self._site.idle.keys())
 
     async def sweep(self) -> datetime | None:
         """Start whatever is due, and say when the next run will be."""
@@ -84,7 +84,7 @@ class Worker:
                 limit=max(site.options.concurrency - self.active, 0),
                 foreign=self._presence.foreign,
                 folder=site.options.folder,
-                desks=[*site.desks],
+                desks=[*site.open_sessions],
                 suspects=not any(driver.suspect for driver in self.drivers.values()),
             )
             for run_id in due.with_news:
@@ -122,7 +122,7 @@ class Worker:
 
     def _launch(self, claim: Claim) -> None:
         # An earlier driver of the same run is on its way out, or behind the fence.
-        driver = self.drivers[claim.run_id] = Driver(self._site, self._host, claim)
+        driver = self.drivers[claim.run_id] = Driver(self._site, self._runner, claim)
         self._tasks[driver] = asyncio.create_task(
             self._drive(claim.run_id, driver), context=contextvars.Context()
         )

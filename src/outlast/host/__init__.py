@@ -1,8 +1,8 @@
 """Driving an agent from an editor or app. This loads neither the engine nor the server."""
 
 from outlast.core.checkpoints import Checkpoint, Restoration
-from outlast.core.stream.commands import Decision
-from outlast.core.stream.events import (
+from outlast.core.host_protocol.commands import ApprovalDecision
+from outlast.core.host_protocol.events import (
     AgentEvent,
     ApprovalRequest,
     ApprovalResolved,
@@ -15,14 +15,14 @@ from outlast.core.stream.events import (
     ToolResult,
     ToolUse,
 )
-from outlast.core.stream.inventory import (
+from outlast.core.host_protocol.inventory import (
     event_schema,
     is_agent_event,
     is_known_agent_event,
     parse_event,
     validate_event,
 )
-from outlast.core.stream.lines import LineDecoder
+from outlast.core.host_protocol.lines import LineDecoder
 from outlast.host.app_server import AppServerClient, AppServerError
 from outlast.host.attaching import Attachment, attach
 from outlast.host.listings import (
@@ -38,12 +38,12 @@ __all__ = [
     "AgentSession",
     "AppServerClient",
     "AppServerError",
+    "ApprovalDecision",
     "ApprovalRequest",
     "ApprovalResolved",
     "Attachment",
     "Checkpoint",
     "CheckpointTaken",
-    "Decision",
     "LineDecoder",
     "QuestionRequest",
     "Restoration",

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from outlast.core.codec import Json
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.stream.commands import PermissionMode
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.host.child import Child, StrPath, absolute, options, spawn
 from outlast.host.dialogue import Verdict, answer_of, called, decision_of, log
 
@@ -28,7 +28,7 @@ class AppServerClient:
 
     Args:
         max_pending: Requests in flight, past which another is refused at once.
-        on_approval: Given the request, it gives a boolean or a `Decision`. By default, no.
+        on_approval: Given the request, it gives a boolean or a `ApprovalDecision`. By default, no.
         on_question: Given the request, it gives the answer, or None to decline.
         on_notification: It is given each one's method and params.
     """

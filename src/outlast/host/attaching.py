@@ -13,9 +13,9 @@ from outlast.core.codec import Json, dumps, loads
 from outlast.core.contract import DEFAULT_PORT
 from outlast.core.errors import OutlastError, UsageError, error_in
 from outlast.core.events import EVENTS, Event, RunEnded
+from outlast.core.host_protocol import commands
+from outlast.core.host_protocol.relay import Relay
 from outlast.core.runs import Run, Wait
-from outlast.core.stream import commands
-from outlast.core.stream.relay import Relay
 from outlast.host.dialogue import Dialogue, OnApproval, OnQuestion
 
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -173,10 +173,8 @@ class _Remote:
         self._grants.add(digest)
 
     async def _call(self, method: str, path: str, body: Json = None, tries: int = 1) -> Json:
-        content, headers = (
-            dumps(body) if method == "POST" else None,
-            {"content-type": "application/json"},
-        )
+        content = dumps(body) if method == "POST" else None
+        headers = {"content-type": "application/json"}
         while True:
             try:
                 response = await self.http.request(method, path, content=content, headers=headers)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.stream.lines import LineDecoder, encode_line
+from outlast.core.host_protocol.lines import LineDecoder, encode_line
 
 StrPath = str | os.PathLike[str]
 

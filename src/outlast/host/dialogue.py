@@ -10,13 +10,13 @@ from typing import Any, Generic, TypeVar
 
 from outlast.core.codec import dumps, loads
 from outlast.core.errors import OutlastError
-from outlast.core.stream import commands
-from outlast.core.stream import events as wire
-from outlast.core.stream.commands import Decision
+from outlast.core.host_protocol import commands
+from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol.commands import ApprovalDecision
 
 T = TypeVar("T")
 
-Verdict = bool | Decision | Mapping[str, Any]
+Verdict = bool | ApprovalDecision | Mapping[str, Any]
 OnApproval = Callable[[wire.ApprovalRequest], Verdict | Awaitable[Verdict]]
 OnQuestion = Callable[[wire.QuestionRequest], Any]
 
@@ -94,7 +94,7 @@ class Dialogue(ABC):
         await self._command(commands.Control(type="interrupt"))
 
     async def respond_approval(self, id: str, decision: Verdict) -> None:
-        given, binding = Decision.of(decision), self._bindings.get(id)
+        given, binding = ApprovalDecision.of(decision), self._bindings.get(id)
         await self._command(
             commands.Approve(id=id, approve=given.approves, decision=given, binding=binding)
         )
@@ -163,12 +163,12 @@ class Dialogue(ABC):
 
 async def decision_of(
     callback: Callable[[T], Verdict | Awaitable[Verdict]], request: T
-) -> Decision:
+) -> ApprovalDecision:
     try:
-        return Decision.of(await called(callback, request))
+        return ApprovalDecision.of(await called(callback, request))
     except Exception:
         log.exception("The callback failed, so the approval is declined.")
-        return Decision(kind="decline", reason="The host could not ask.")
+        return ApprovalDecision(kind="decline", reason="The host could not ask.")
 
 
 async def answer_of(callback: Callable[[T], object], request: T) -> object:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.stream import commands
-from outlast.core.stream.commands import PermissionMode
-from outlast.core.stream.events import QuestionRequest, System
-from outlast.core.stream.inventory import is_agent_event, parse_event
+from outlast.core.host_protocol import commands
+from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.host_protocol.events import QuestionRequest, System
+from outlast.core.host_protocol.inventory import is_agent_event, parse_event
 from outlast.host.child import Child, StrPath, absolute, options, spawn
 from outlast.host.dialogue import Dialogue, OnApproval, OnQuestion, log
 
@@ -21,7 +21,7 @@ class AgentSession(Dialogue):
         cwd: The project folder, on which `project_tools()` work.
         cli_path: The `outlast` command. By default this interpreter's.
         resume: A session's id. With `fork`, it goes on in a copy.
-        on_approval: Gives a boolean or a `Decision`. Without it, call `respond_approval`.
+        on_approval: Gives a boolean or a `ApprovalDecision`. Without it, call `respond_approval`.
         on_question: Gives the answer. With neither it nor `on_elicitation`, nothing is asked.
     """
 

@@ -19,15 +19,15 @@ from outlast.protocols.http import (
     JsonResponse,
     M,
     caller_of,
+    environment_of,
     event_stream,
     failure,
     json_body,
     parsed,
-    settings_for,
 )
 from outlast.runtime.asides import side_reply
 from outlast.runtime.chat import ChatRequest
-from outlast.runtime.replies import Ending, Piece, Reply, reply
+from outlast.runtime.replies import Ending, Piece, Pieces, reply
 from outlast.runtime.runtime import Runtime
 
 MAX_HOLD = 3_600
@@ -87,7 +87,7 @@ def forced(tools: Sequence[ToolSpec], name: str | None) -> list[str]:
 
 
 async def chat_body(request: Request, model: type[M]) -> M:
-    body, limit = await json_body(request, if_empty={}), settings_for(request).max_messages
+    body, limit = await json_body(request, if_empty={}), environment_of(request).max_messages
     messages = body.get("messages") if isinstance(body, dict) else None
     if isinstance(messages, list) and len(messages) > limit:
         raise OutlastError("request_invalid", f"A request may have {limit:,} messages at most.")
@@ -128,14 +128,14 @@ class Exchange:
     id: str
     agent: str
     began_at: datetime
-    reply: Reply
+    reply: Pieces
     headers: dict[str, str]
 
     @classmethod
     async def begin(
         cls, runtime: Runtime, request: Request, chat: ChatRequest, *, live: bool
     ) -> "Exchange":
-        engine, hold = runtime.chat.engine, _hold(request)
+        engine, hold = runtime.engine, _hold(request)
         program = runtime.chat.program(require_agent(runtime, request, chat.agent))
         if request.headers.get("x-openwebui-task"):
             return cls(

@@ -29,7 +29,7 @@ class JsonResponse(Response):
         return dumps_strict(content).encode()
 
 
-def settings_for(request: Request) -> Environment:
+def environment_of(request: Request) -> Environment:
     runtime: Runtime = request.app.state.runtime
     return runtime.platform.environment
 
@@ -58,7 +58,7 @@ async def json_body(request: Request, *, if_empty: Json = None) -> Json:
         raise OutlastError("value_too_large", "The request's body nests too deeply.") from None
     except ValueError as error:
         raise OutlastError("request_invalid", f"The request's body is not JSON: {error}.") from None
-    if depth_of(body) > (limit := settings_for(request).max_depth):
+    if depth_of(body) > (limit := environment_of(request).max_depth):
         raise OutlastError(
             "value_too_large", f"The request's body nests deeper than {limit} levels."
         )

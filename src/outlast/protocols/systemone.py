@@ -23,7 +23,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     def bindings() -> list[str]:
         """The first is for any name that is no binding: a caller never picks a provider's model."""
-        named = sorted(runtime.workspace.project.models.keys() - {"embedding"} | {"default"})
+        named = sorted(runtime.workspace.toml.models.keys() - {"embedding"} | {"default"})
         return sorted(named, key=lambda name: (name != "judge", name != "default"))
 
     @routes.post("/systemone")

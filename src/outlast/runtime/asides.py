@@ -1,19 +1,19 @@
 """What a chat client asks beside the conversation. None of it makes a run or changes a session."""
 
+from outlast.agents.chat.reconcile import plain, tidied
 from outlast.agents.models import Prompt, unheard
 from outlast.agents.program import AgentProgram
-from outlast.agents.reconcile import plain, tidied
 from outlast.agents.transcript import for_model
 from outlast.core.errors import OutlastError
 from outlast.runtime.chat import ChatRequest
-from outlast.runtime.replies import Ending, Piece, Reply
+from outlast.runtime.replies import Ending, Piece, Pieces
 from outlast.store import versions
 from outlast.store.versions import Address
 
 MAX_TOKENS = 1_024
 
 
-async def side_reply(program: AgentProgram, request: ChatRequest) -> Reply:
+async def side_reply(program: AgentProgram, request: ChatRequest) -> Pieces:
     """A title, tags or the like, from the agent's bare model."""
     asks, messages = request.asks, for_model(list(plain(tidied(request.messages))))
     if not messages:

@@ -24,9 +24,9 @@ KEY = "secret.key"
 _MEMBER = re.compile(r"(app|outlast)\.db|secret\.key|objects/\w{2}/blob_\w+")
 
 
-def backup(settings: Environment, target: Path) -> None:
-    folder = _embedded(settings)
-    if not settings.database_file.exists():
+def backup(environment: Environment, target: Path) -> None:
+    folder = _embedded(environment)
+    if not environment.database_file.exists():
         raise OutlastError("backup_failed", f"There is nothing to back up in {folder}.")
     if target.exists():
         raise OutlastError("backup_failed", f"{target} exists. Choose another name.")
@@ -77,14 +77,14 @@ def _link_objects(database: sqlite3.Connection, folder: Path, stage: Path) -> No
             os.link(folder / "objects" / blob_path(blob_id), link)
 
 
-def restore(settings: Environment, source: Path) -> None:
-    folder = _embedded(settings)
+def restore(environment: Environment, source: Path) -> None:
+    folder = _embedded(environment)
     # SQLite would apply a log that a crash has left behind to the restored database.
     patterns = (*(f"{name}*" for name in DATABASES), KEY, "objects")
     if found := sorted(path.name for pattern in patterns for path in folder.glob(pattern)):
         problem = f"{folder} holds data ({', '.join(found)}). Stop its server, and move it away."
         raise OutlastError("backup_failed", problem)
-    settings.make_data_folder()
+    environment.make_data_folder()
     with _failures(f"{source} was not restored"), tempfile.TemporaryDirectory(dir=folder) as stage:
         with gzip.open(source) as packed, tarfile.open(fileobj=packed, mode="r|") as archive:
             for member in archive:
@@ -103,14 +103,14 @@ def restore(settings: Environment, source: Path) -> None:
         flush_to_disk(folder)
 
 
-def _embedded(settings: Environment) -> Path:
-    if settings.database_url or settings.app_database_url or settings.storage_url:
+def _embedded(environment: Environment) -> Path:
+    if environment.database_url or environment.app_database_url or environment.storage_url:
         raise OutlastError(
             "configuration_invalid",
             "This is for a set-up that keeps everything in its data folder. With a database or "
             "storage URL, use that service's own tools, such as pg_dump.",
         )
-    return settings.data_dir
+    return environment.data_dir
 
 
 def _opened(file: Path) -> contextlib.closing[sqlite3.Connection]:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from outlast.agents import answers, reconcile
-from outlast.agents.branches import Place
-from outlast.agents.notices import named_question
+from outlast.agents.chat import answers, reconcile
+from outlast.agents.chat.branches import Place
+from outlast.agents.chat.notices import named_question
 from outlast.agents.program import AgentProgram
 from outlast.agents.records import AgentInput, Asks
 from outlast.core import areas
@@ -60,19 +60,19 @@ class Reception:
 
 class Chat:
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self._engine = engine
         self._admitting = asyncio.Lock()
         """So that messages queue in the order in which they arrived."""
 
     def program(self, agent: str) -> AgentProgram:
-        program = self.engine.find("agent", agent)
+        program = self._engine.find("agent", agent)
         assert isinstance(program, AgentProgram)
         return program
 
     async def send(self, request: ChatRequest) -> Reception:
-        site, admission = (
-            self.engine.site,
-            _Admission(self.program(request.agent), request, self.engine.site.options.max_backlog),
+        site = self._engine.site
+        admission = _Admission(
+            self.program(request.agent), request, self._engine.site.options.max_backlog
         )
         async with self._admitting:
             reception = await site.database.write(admission.receive, site.clock.now())

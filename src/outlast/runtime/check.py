@@ -15,7 +15,7 @@ from outlast.durable.replay import replay
 from outlast.engine import logs
 from outlast.runtime import loading, releases
 from outlast.runtime.programs import programs_of
-from outlast.services.bindings import Bindings
+from outlast.services.bindings import Providers
 from outlast.services.environment import Environment
 from outlast.services.prompts import emptied, takes_file
 from outlast.store import connections, journal, runs, schedules, schema, versions
@@ -52,7 +52,7 @@ class Rehearsal:
         self._environment = Environment.of(root)
         self._workspace = loading.load(root)
         self._database = Database(self._environment.database)
-        self._bindings = Bindings(root)
+        self._providers = Providers(root)
         self._programs = programs_of(
             self._workspace, self._models, self._database, Clock(), McpPool(root)
         )
@@ -106,9 +106,7 @@ class Rehearsal:
                 raise OutlastError("binding_invalid", problem)
 
     def _models(self, name: str) -> ProviderModel:
-        return ProviderModel(
-            self._bindings.resolve(self._environment, self._workspace.project, name)
-        )
+        return ProviderModel(self._providers.resolve(self._environment, self._workspace.toml, name))
 
     async def _empty_instructions(self, revision: str | None) -> list[str]:
         warnings, read = [], self._database.read

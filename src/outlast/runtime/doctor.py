@@ -13,7 +13,7 @@ from outlast.core.runs import SYSTEM
 from outlast.runtime import loading
 from outlast.runtime.check import report_on
 from outlast.runtime.workspace import Workspace
-from outlast.services.bindings import EMBEDDING, Bindings, binding_for
+from outlast.services.bindings import EMBEDDING, Providers, binding_for
 from outlast.services.browser.chromium import find_chromium
 from outlast.services.environment import Environment
 from outlast.services.keys import Keyring
@@ -33,8 +33,8 @@ class Finding(Record):
 
 async def examine(root: Path) -> AsyncIterator[Finding]:
     try:
-        settings, workspace = Environment.of(root), loading.load(root)
-        workspace.require(settings)
+        environment, workspace = Environment.of(root), loading.load(root)
+        workspace.require(environment)
     except OutlastError as error:
         yield Finding(topic="workspace", status="problem", detail=error.message)
         return
@@ -43,19 +43,19 @@ async def examine(root: Path) -> AsyncIterator[Finding]:
     held = f"Agents: {agents}. Workflows: {', '.join(workflows) or 'none'}."
     yield Finding(topic="workspace", status="ok", detail=held)
     for finding in (
-        *await _deployment(root, settings),
-        *_models(root, settings, workspace),
-        *_machine(settings),
+        *await _deployment(root, environment),
+        *_models(root, environment, workspace),
+        *_machine(environment),
     ):
         yield finding
 
 
-async def _deployment(root: Path, settings: Environment) -> list[Finding]:
+async def _deployment(root: Path, environment: Environment) -> list[Finding]:
     try:
         report = await report_on(root)
     except OutlastError as error:
         return [Finding(topic="database", status="problem", detail=error.message)]
-    where = "OUTLAST_DATABASE_URL" if settings.database_url else settings.database_file
+    where = "OUTLAST_DATABASE_URL" if environment.database_url else environment.database_file
     found = [
         Finding(
             topic="database", status="ok", detail=f"{where}. Unfinished runs: {report.replayed}."
@@ -67,31 +67,33 @@ async def _deployment(root: Path, settings: Environment) -> list[Finding]:
     return found
 
 
-def _models(root: Path, settings: Environment, workspace: Workspace) -> Iterator[Finding]:
-    project, bindings = workspace.project, Bindings(root)
+def _models(root: Path, environment: Environment, workspace: Workspace) -> Iterator[Finding]:
+    toml, providers = workspace.toml, Providers(root)
     for name in dict.fromkeys(agent.model for agent in workspace.agents.values()):
-        resolve = functools.partial(bindings.resolve, settings, project, name)
+        resolve = functools.partial(providers.resolve, environment, toml, name)
         yield _tried(
-            f"model {name}", resolve, binding_for(settings, project, name).model, "problem"
+            f"model {name}", resolve, binding_for(environment, toml, name).model, "problem"
         )
-    if model := binding_for(settings, project, EMBEDDING).model:
+    if model := binding_for(environment, toml, EMBEDDING).model:
         yield Finding(topic="embeddings", status="ok", detail=model)
     else:
         detail = "Search is by keyword only. Set OUTLAST_EMBEDDING_MODEL for hybrid search."
         yield Finding(topic="embeddings", status="optional", detail=detail)
 
 
-def _machine(settings: Environment) -> Iterator[Finding]:
+def _machine(environment: Environment) -> Iterator[Finding]:
     yield Finding(
         topic="storage",
         status="ok",
-        detail="OUTLAST_STORAGE_URL" if settings.storage_url else str(settings.data_dir),
+        detail="OUTLAST_STORAGE_URL" if environment.storage_url else str(environment.data_dir),
     )
     key = (
-        "OUTLAST_SECRET_KEY" if settings.secret_key else "Generated in the data folder. Back it up."
+        "OUTLAST_SECRET_KEY"
+        if environment.secret_key
+        else "Generated in the data folder. Back it up."
     )
-    yield _tried("secret key", Keyring(settings).require_given, key, "problem")
-    yield _tried("browser", lambda: find_chromium(settings), "Chromium", "optional")
+    yield _tried("secret key", Keyring(environment).require_given, key, "problem")
+    yield _tried("browser", lambda: find_chromium(environment), "Chromium", "optional")
     yield _tried("sandboxes", find_bubblewrap, "bubblewrap", "optional")
     for extra, module in _EXTRAS.items():
         yield _tried(

@@ -11,9 +11,9 @@ from outlast.core import areas
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError, explain
 from outlast.core.facts import Fact
+from outlast.core.host_protocol.lines import LineDecoder, encode_line
 from outlast.core.ids import checked_label, derived_id, new_id
 from outlast.core.messages import Message
-from outlast.core.stream.lines import LineDecoder, encode_line
 from outlast.store import desks, facts, lanes, ledger, sessions, states
 from outlast.store.database import Tx, lock
 from outlast.store.facts import Book

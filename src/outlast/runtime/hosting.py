@@ -14,10 +14,10 @@ from outlast.core.callers import CODE
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.ids import derived_id, digest, new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait
-from outlast.core.stream.commands import PermissionMode
 from outlast.engine.site import Options
 from outlast.runtime import exports
 from outlast.runtime.runtime import Runtime
@@ -100,7 +100,7 @@ class Desks:
     ) -> None:
         self.runtime, self.program, self.agent = runtime, runtime.chat.program(agent), agent
         self.store, self.now = runtime.platform.store, runtime.platform.clock.now
-        environment, project = runtime.platform.environment, runtime.workspace.project
+        environment, project = runtime.platform.environment, runtime.workspace.toml
         known = dict.fromkeys(["default", self.program.agent.model, *project.models])
         if model is not None and model not in known:
             problem = f"{model!r:.100} is no model of this workspace. It has: {', '.join(known)}."
@@ -164,7 +164,7 @@ class Desks:
 class HostedSession:
     def __init__(self, owner: Desks, id: str) -> None:
         self.id, self._owner, self._agent, self._store = id, owner, owner.agent, owner.store
-        self._engine, self._lane = owner.runtime.chat.engine, lanes.of_session(owner.agent, id)
+        self._engine, self._lane = owner.runtime.engine, lanes.of_session(owner.agent, id)
         self._thread = Thread(self._engine, owner.agent, id, CODE)
         self.is_leaving = False
         """Once set, a run that sleeps or waits for a hook is no longer followed."""
@@ -195,7 +195,7 @@ class HostedSession:
     def open(self, mode: PermissionMode | None) -> None:
         """Let this process drive its runs. A mode is never stored, so no other host inherits it."""
         site = self._engine.site
-        site.desks[self._lane] = mode or site.desks.get(self._lane, "default")
+        site.open_sessions[self._lane] = mode or site.open_sessions.get(self._lane, "default")
         site.announce()
 
     async def messages(self) -> list[Message]:

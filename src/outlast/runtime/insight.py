@@ -6,7 +6,8 @@ from datetime import timedelta, tzinfo
 
 from outlast.core.events import StepStarted, Text, TurnRestarted
 from outlast.core.messages import Message
-from outlast.core.runs import Page, Run, RunKind
+from outlast.core.pages import Page
+from outlast.core.runs import Run, RunKind
 from outlast.engine.engine import Engine
 from outlast.store import (
     activity,

@@ -24,7 +24,13 @@ from outlast.runtime.imports import mounted, own_modules
 from outlast.runtime.releases import digest_of
 from outlast.runtime.workspace import SYSTEM_WORKFLOWS, Workspace, require_workspace
 from outlast.services.conventions import config_model
-from outlast.services.project import FILE, AgentEntry, BlueprintEntry, Project, WorkflowEntry
+from outlast.services.workspace_file import (
+    FILE,
+    AgentEntry,
+    BlueprintEntry,
+    WorkflowEntry,
+    WorkspaceFile,
+)
 
 MAX_PROMPT_BYTES = 2**20
 
@@ -34,7 +40,7 @@ def load(root: Path, *, fresh: bool = False) -> Workspace:
     require_workspace(root)
     hidden: set[tuple[RunKind, str]] = {("workflow", name) for name in SYSTEM_WORKFLOWS}
     workspace = Workspace(
-        root, Project.read(root), workflows=dict(SYSTEM_WORKFLOWS), internal=hidden
+        root, WorkspaceFile.read(root), workflows=dict(SYSTEM_WORKFLOWS), internal=hidden
     )
     with mounted(root, fresh=fresh):
         return _Loader(workspace).load()
@@ -51,21 +57,19 @@ class _Loader:
         self._problems: list[str] = []
 
     def load(self) -> Workspace:
-        project = self._workspace.project
-        scanned = project.workflows is None
+        toml = self._workspace.toml
+        scanned = toml.workflows is None
         files = self._visible("workflows/*.py")
         for flow in (
-            [WorkflowEntry(name=f.stem) for f in files] if scanned else project.workflows or []
+            [WorkflowEntry(name=f.stem) for f in files] if scanned else toml.workflows or []
         ):
             with self._reporting(self._root / "workflows" / f"{flow.name}.py" if scanned else None):
                 self._load_workflows(flow, scanned=scanned)
-        for name, entry in project.blueprints.items():
+        for name, entry in toml.blueprints.items():
             with self._reporting(None):
                 self._enable(name, entry)
         folders = [f for f in self._visible("agents/*") if any(f.glob("*.py"))]
-        agents = (
-            [AgentEntry(name=f.name) for f in folders] if project.agents is None else project.agents
-        )
+        agents = [AgentEntry(name=f.name) for f in folders] if toml.agents is None else toml.agents
         for agent in agents:
             with self._reporting(self._root / (agent.dir or f"agents/{agent.name}") / "agent.py"):
                 self._load_agent(agent)
@@ -123,8 +127,8 @@ class _Loader:
             raise UsageError(
                 f"there is no blueprint '{name}'. For a package's, add installed = true."
             )
-        if entry.project is not None and not (self._root / entry.project).is_dir():
-            raise UsageError(f"the project of the blueprint '{name}' is no folder.")
+        if entry.toml is not None and not (self._root / entry.toml).is_dir():
+            raise UsageError(f"the toml of the blueprint '{name}' is no folder.")
 
     def _add_workflow(self, workflow: Workflow[..., Any]) -> None:
         first = self._workspace.workflows.setdefault(workflow.name, workflow)
@@ -161,7 +165,7 @@ class _Loader:
         for tool in [tool for role in agent.roles for tool in role.tools.values()]:
             self._add_tool(tool)
         try:
-            agent.bindings.require_in(self._workspace.project)
+            agent.bindings.require_in(self._workspace.toml)
         except OutlastError as error:
             raise _Misplaced(f"{where}: {error}") from None
         self._workspace.agents[agent.name] = agent

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from outlast.agents.notices import notice
+from outlast.agents.chat.notices import notice
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event, MessageAdded, Reasoning, RunEnded, Text, TurnRestarted
 from outlast.core.messages import Completion, Message, Tokens, ToolCall
@@ -15,7 +15,7 @@ from outlast.engine.engine import Engine
 from outlast.runtime.chat import Reception
 from outlast.store import runs, spending, standstill
 from outlast.store.database import Tx
-from outlast.store.standstill import Condition
+from outlast.store.standstill import Until
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Ending:
     """Of the client's own tools."""
 
 
-Reply = AsyncGenerator[Piece | Ending]
+Pieces = AsyncGenerator[Piece | Ending]
 
 
 class Follower:
@@ -44,7 +44,7 @@ class Follower:
         self._seq = 0
         self._has_ended = False
 
-    async def until(self, condition: Condition) -> AsyncGenerator[Event]:
+    async def until(self, condition: Until) -> AsyncGenerator[Event]:
         past = [e async for e in self._engine.follow(self._run_id, self._seq, standstill.exists)]
         restarts = {e.message_id: e.seq for e in past if isinstance(e, TurnRestarted)}
         for event in past:
@@ -74,7 +74,7 @@ class Follower:
         return self._inputs < 0 and not event.message.is_internal
 
 
-async def reply(engine: Engine, reception: Reception, *, live: bool, hold: float = 0) -> Reply:
+async def reply(engine: Engine, reception: Reception, *, live: bool, hold: float = 0) -> Pieces:
     """Up to the run's end, or until it has waited for `hold` seconds and will wait on.
 
     A `live` reply comes token by token, and cannot survive a model call that starts again.

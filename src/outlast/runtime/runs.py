@@ -9,7 +9,8 @@ from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event
 from outlast.core.journal import History
-from outlast.core.runs import Page, Run, RunKind, RunStatus
+from outlast.core.pages import Page
+from outlast.core.runs import Run, RunKind, RunStatus
 from outlast.core.timeline import StepRow, timeline
 from outlast.engine import answering, chores
 from outlast.engine.engine import Engine

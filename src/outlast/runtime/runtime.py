@@ -21,7 +21,7 @@ from outlast.core.extras import needing
 from outlast.core.ids import checked_run_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run
-from outlast.durable.host import open_hosts
+from outlast.durable.runner import open_runners
 from outlast.durable.workflows import Workflow
 from outlast.engine.engine import Engine
 from outlast.engine.scheduling import Schedules, declare
@@ -72,6 +72,7 @@ class Runtime:
     """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
     chat: Chat
     """For the wires. Neither this nor any below it is part of the public API."""
+    engine: Engine
     door: Door
     tasks: Tasks
     insight: Insight
@@ -97,17 +98,19 @@ class Runtime:
         if self._exits:
             raise UsageError("This runtime has been opened before. Make another.")
         self.workspace = loading.load(self.directory)
-        settings = Environment.of(self.directory, **self._env)
-        self.workspace.require(settings)
+        environment = Environment.of(self.directory, **self._env)
+        self.workspace.require(environment)
         async with contextlib.AsyncExitStack() as exits:
-            settings.make_data_folder()
+            environment.make_data_folder()
             self.platform = platform = Platform(
-                self.directory, settings, self.workspace.project, self._clock
+                self.directory, environment, self.workspace.toml, self._clock
             )
             exits.push_async_callback(platform.close)
             await platform.store.write(schema.migrate)
-            site = Site(platform.store, self._clock, settings.data_dir / "workers", self._options())
-            self._engine = platform.engine = engine = Engine(site, platform.links)
+            site = Site(
+                platform.store, self._clock, environment.data_dir / "workers", self._options()
+            )
+            self.engine = platform.engine = engine = Engine(site, platform.links)
             platforms[engine] = platform
             exits.callback(platforms.pop, engine)
             self._offer_operations(engine, platform)
@@ -118,8 +121,8 @@ class Runtime:
             if self._has_worker:
                 exits.push_async_callback(engine.worker.stop)
                 await engine.worker.start()
-            open_hosts.append(engine)
-            exits.callback(open_hosts.remove, engine)
+            open_runners.append(engine)
+            exits.callback(open_runners.remove, engine)
             self._exits = exits.pop_all()
         return self
 
@@ -150,7 +153,7 @@ class Runtime:
         """Take no more work, let steps finish for the grace period, and hand the rest over."""
         self._is_draining = True
         if self._has_worker:
-            await self._engine.worker.stop()
+            await self.engine.worker.stop()
 
     async def require_ready(self) -> None:
         """Raise unless requests should be sent here."""
@@ -175,7 +178,7 @@ class Runtime:
         """Start a workflow with arguments by name. The same `id` and input give the same run."""
         name = workflow if isinstance(workflow, str) else workflow.name
         run_id = None if id is None else checked_run_id(id)
-        return await self._engine.start("workflow", name, {} if input is None else input, id=run_id)
+        return await self.engine.start("workflow", name, {} if input is None else input, id=run_id)
 
     async def send(
         self,
@@ -218,10 +221,10 @@ class Runtime:
 
     async def reload(self) -> None:
         """Load the workspace again. If it is broken, this raises and the old code goes on."""
-        settings = Environment.of(self.directory, **self._env)
-        (loaded := loading.load(self.directory, fresh=True)).require(settings)
+        environment = Environment.of(self.directory, **self._env)
+        (loaded := loading.load(self.directory, fresh=True)).require(environment)
         self.workspace = loaded
-        self.platform.reconfigure(settings, self.workspace.project)
+        self.platform.reconfigure(environment, self.workspace.toml)
         await self._deploy()
 
     async def _deploy(self) -> None:
@@ -236,10 +239,8 @@ class Runtime:
             files = agent.briefs | workspace.prompts[name]
             declared = {role.prompt_key: sorted(role.prompt_variables) for role in agent.roles}
             await store.write(seed, name, files, declared, self._clock.now())
-        await self._engine.deploy(
-            programs_of(workspace, self._model, store, self._clock, self._mcp)
-        )
-        await declare(self._engine, workspace.workflows.values())
+        await self.engine.deploy(programs_of(workspace, self._model, store, self._clock, self._mcp))
+        await declare(self.engine, workspace.workflows.values())
 
     def _model(self, binding: str) -> Model:
         try:

@@ -7,7 +7,7 @@ from outlast.core.codec import Json, Record
 from outlast.core.facts import Fact
 from outlast.core.ids import checked_label, checked_name, new_id
 from outlast.core.messages import Message
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.runtime import exports
 from outlast.services.client import Client
 from outlast.services.platform import Platform

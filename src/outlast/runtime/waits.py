@@ -4,7 +4,8 @@ from collections.abc import Collection
 from typing import Literal
 
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Page, Wait, WaitKind, WaitStatus
+from outlast.core.pages import Page
+from outlast.core.runs import Wait, WaitKind, WaitStatus
 from outlast.engine import answering
 from outlast.engine.engine import Engine
 from outlast.store import waits

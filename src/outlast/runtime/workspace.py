@@ -11,8 +11,8 @@ from outlast.core.runs import RunKind
 from outlast.durable.workflows import Workflow
 from outlast.services.approval_run import approval_run
 from outlast.services.environment import Environment
-from outlast.services.project import FILE, Project
 from outlast.services.rag.ingest_run import ingest_run
+from outlast.services.workspace_file import FILE, WorkspaceFile
 
 SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
     flow.name: flow for flow in (approval_run, ingest_run)
@@ -22,7 +22,7 @@ SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
 @dataclass
 class Workspace:
     root: Path
-    project: Project
+    toml: WorkspaceFile
     agents: dict[str, Agent] = field(default_factory=dict)
     prompts: dict[str, dict[str, str]] = field(default_factory=dict)
     """The text of each agent's prompt files, by key."""
@@ -43,7 +43,7 @@ class Workspace:
         for role in (role for agent in self.agents.values() for role in agent.roles):
             try:
                 for tool in role.tools.values():
-                    tool.require(environment, self.project)
+                    tool.require(environment, self.toml)
             except OutlastError as error:
                 raise OutlastError(error.code, f"The {role.label}: {error.message}") from None
 

@@ -7,7 +7,7 @@ from pydantic import AwareDatetime
 
 from outlast.core.facts import Fact
 from outlast.core.messages import Input
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.chatting import require_agent
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.chat import ChatRequest

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from outlast.blueprints.storage import PAGE
 from outlast.core.artifacts import Artifact, StoredRecord
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.runtime import Runtime
 

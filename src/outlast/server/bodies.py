@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from outlast.core.callers import Caller
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
+from outlast.core.pages import Page
 from outlast.core.results import Result
-from outlast.core.runs import Page
 from outlast.protocols.http import JsonResponse, caller_of
 from outlast.runtime.runtime import Runtime
 from outlast.services.client import Client

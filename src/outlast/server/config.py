@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import StrictInt
 
 from outlast.core.codec import Json
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, User, owner_of, served, takes

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from outlast.connect.blocks import PROXY, Grant
 from outlast.connect.broker import Broker
-from outlast.connect.installing import NewConnection
+from outlast.connect.planning import NewConnection
 from outlast.core.connections import Connection, Operation
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, takes

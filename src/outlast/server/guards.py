@@ -38,8 +38,10 @@ def is_signed(scope: Scope) -> bool:
 class KnownPlaces:
     """Any web page that an operator visits could otherwise act through their browser."""
 
-    def __init__(self, app: ASGIApp, settings: Callable[[], Environment], has_keys: bool) -> None:
-        self._app, self._settings, self._has_keys = app, settings, has_keys
+    def __init__(
+        self, app: ASGIApp, environment: Callable[[], Environment], has_keys: bool
+    ) -> None:
+        self._app, self._environment, self._has_keys = app, environment, has_keys
         self._shared = CORSMiddleware(
             app,
             allow_origin_regex=".*",  # Only those that are listed get this far.
@@ -53,17 +55,17 @@ class KnownPlaces:
         await (self._app_for(scope) if is_checked else self._app)(scope, receive, send)
 
     def _app_for(self, scope: Scope) -> ASGIApp:
-        headers, settings = Headers(scope=scope), self._settings()
+        headers, environment = Headers(scope=scope), self._environment()
         host, origin = headers.get("host", ""), headers.get("origin")
-        any_host = self._has_keys and (not settings.allowed_hosts or route(scope) in _PROBES)
+        any_host = self._has_keys and (not environment.allowed_hosts or route(scope) in _PROBES)
         if not any_host and _PORT.sub("", host).lower() not in (
             *_LOOPBACK,
-            *settings.allowed_hosts,
+            *environment.allowed_hosts,
         ):
             problem = f"The host {host!r:.200} is not this machine, nor in OUTLAST_ALLOWED_HOSTS."
         elif origin in (None, f"http://{host}", f"https://{host}"):
             return self._app
-        elif origin not in settings.cors_origins:
+        elif origin not in environment.cors_origins:
             problem = f"The origin {origin!r:.200} is not in OUTLAST_CORS_ORIGINS."
         elif _FOR_FRONTENDS.fullmatch(route(scope)):
             return self._shared
@@ -75,15 +77,19 @@ class KnownPlaces:
 class BodyLimit:
     """A body that announces too much is not read at all, and any other only up to the limit."""
 
-    def __init__(self, app: ASGIApp, settings: Callable[[], Environment]) -> None:
-        self._app, self._settings = app, settings
+    def __init__(self, app: ASGIApp, environment: Callable[[], Environment]) -> None:
+        self._app, self._environment = app, environment
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        settings, received = self._settings(), 0
-        limit = settings.max_upload if _UPLOAD.fullmatch(request_line(scope)) else settings.max_body
+        environment, received = self._environment(), 0
+        limit = (
+            environment.max_upload
+            if _UPLOAD.fullmatch(request_line(scope))
+            else environment.max_body
+        )
         declared = Headers(scope=scope).get("content-length", "")
 
         async def limited() -> Message:

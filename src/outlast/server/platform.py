@@ -6,7 +6,7 @@ from fastapi import APIRouter, Header, Request, Response
 
 from outlast.core.codec import Json
 from outlast.core.contract import Contract
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, served, takes

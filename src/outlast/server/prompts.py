@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from pydantic import StrictBool, StrictInt
 
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, User, owner_of, served, takes

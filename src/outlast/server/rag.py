@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import StrictInt
 
 from outlast.core.documents import Chunk, Collection, Document, Hit, Ingested, Mode
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, served, takes

@@ -21,7 +21,8 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import Event, Notice, RunEnded, StepEnded
 from outlast.core.ids import derived_id
 from outlast.core.journal import History
-from outlast.core.runs import Page, Run, RunKind, RunStatus
+from outlast.core.pages import Page
+from outlast.core.runs import Run, RunKind, RunStatus
 from outlast.core.timeline import StepRow
 from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
 from outlast.runtime.runtime import Runtime

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.runtime import Runtime
 from outlast.store import sandboxes

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from outlast.core.codec import Json
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.core.schedules import Schedule
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime

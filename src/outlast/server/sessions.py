@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from outlast.core.callers import Caller
 from outlast.core.ids import new_id
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.runtime.sessions import Conversation

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from outlast.core.callers import Caller
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Page, Wait, WaitKind, WaitStatus
+from outlast.core.pages import Page
+from outlast.core.runs import Wait, WaitKind, WaitStatus
 from outlast.protocols.http import JsonResponse, json_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, takes

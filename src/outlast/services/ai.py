@@ -14,8 +14,8 @@ from outlast.durable.scope import current_step
 from outlast.services.bindings import EMBEDDING, Bound
 from outlast.services.client import Scope
 from outlast.services.member import Member, operation
-from outlast.services.project import ModelBinding
 from outlast.services.settings import read_settings
+from outlast.services.workspace_file import ModelBinding
 
 if TYPE_CHECKING:
     from openai import AsyncStream
@@ -49,7 +49,7 @@ class _Route(Member):
     async def _bound(self, model: str | None, setting: str) -> Bound:
         platform = self._platform
         name = model or getattr(await read_settings(platform), setting)
-        is_bound = platform.environment.embedding_model or EMBEDDING in platform.project.models
+        is_bound = platform.environment.embedding_model or EMBEDDING in platform.toml.models
         if name is None and setting == "embedding_model" and is_bound:
             name = EMBEDDING
         if name is None:
@@ -158,7 +158,7 @@ class Models(_Route):
     @operation
     async def list(self) -> "list[Model]":
         platform = self._platform
-        provider = platform.bindings.provider(platform.environment, ModelBinding(model=""))
+        provider = platform.providers.provider(platform.environment, ModelBinding(model=""))
         listing = await provider.call("GET", "/models")
         await provider.client()
         from openai.types import Model

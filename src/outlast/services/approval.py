@@ -11,8 +11,9 @@ from outlast.core.durations import Duration
 from outlast.core.errors import OutcomeUnknown
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label, derived_id, digest, new_id, wait_id
+from outlast.core.pages import Page
 from outlast.core.results import Result
-from outlast.core.runs import Page, Wait
+from outlast.core.runs import Wait
 from outlast.core.secrets import refuse_revealed
 from outlast.core.signatures import Signature
 from outlast.durable.scope import current_step

@@ -72,7 +72,7 @@ async def approval_run(
         approval = (await ambient.approval.get(wait_id(step.origin.run_id, CALL_ID))).unwrap()
         try:
             # As a root run, so that the workflow's own concurrency policy holds.
-            started = await step.host.start(
+            started = await step.runner.start(
                 "workflow", on_decide or "", {"approval": approval}, id=None, as_root=True
             )
         except OutlastError as error:

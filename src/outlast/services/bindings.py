@@ -10,8 +10,8 @@ from dotenv import dotenv_values
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.services.environment import Environment
-from outlast.services.project import ModelBinding, Project
 from outlast.services.providers import Provider
+from outlast.services.workspace_file import ModelBinding, WorkspaceFile
 
 OPENROUTER = "https://openrouter.ai/api/v1"
 EMBEDDING = "embedding"
@@ -38,22 +38,22 @@ class NoProvider(OutlastError):
         )
 
 
-def binding_for(environment: Environment, project: Project, name: str) -> ModelBinding:
+def binding_for(environment: Environment, toml: WorkspaceFile, name: str) -> ModelBinding:
     """Its model is "" if a variable should have named one."""
     by_variable = {"default": environment.model, EMBEDDING: environment.embedding_model}
-    if (binding := project.models.get(name)) is None:
+    if (binding := toml.models.get(name)) is None:
         return ModelBinding(model=by_variable.get(name, name) or "")
     usual = by_variable.get(name, environment.model) or ""
     return binding if binding.model else binding.model_copy(update={"model": usual})
 
 
-class Bindings:
+class Providers:
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
         self._providers: dict[tuple[str, str | None], Provider] = {}
 
-    def resolve(self, environment: Environment, project: Project, name: str) -> Bound:
-        return self.bound(environment, binding_for(environment, project, name))
+    def resolve(self, environment: Environment, toml: WorkspaceFile, name: str) -> Bound:
+        return self.bound(environment, binding_for(environment, toml, name))
 
     def bound(self, environment: Environment, binding: ModelBinding) -> Bound:
         if binding.model.startswith(LOCAL):

@@ -8,7 +8,7 @@ from outlast.connect.blocks import Line, dials
 from outlast.core.contract import Contract
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_name
-from outlast.durable.host import Host, open_hosts
+from outlast.durable.runner import Runner, open_runners
 from outlast.durable.scope import current, current_step
 from outlast.services.connections import Connection, RemoteLine
 
@@ -52,7 +52,7 @@ class ClientConfig(TypedDict, total=False):
     debug: bool
 
 
-platforms: "dict[Host, Platform]" = {}
+platforms: "dict[Runner, Platform]" = {}
 """The data plane of each runtime that this process has open."""
 
 
@@ -66,8 +66,8 @@ class Source:
     def peek(self) -> "Platform | None":
         if self._config is None:
             step = current_step()
-            if host := step.host if step else next(reversed(open_hosts), None):
-                return platforms.get(host)
+            if runner := step.runner if step else next(reversed(open_runners), None):
+                return platforms.get(runner)
         return self.own
 
     def get(self) -> "Platform":

@@ -11,14 +11,14 @@ from outlast.core.clock import Clock
 from outlast.core.contract import SERVED, Capability, Contract
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.links import Links
-from outlast.services.bindings import Bindings, Bound
+from outlast.services.bindings import Bound, Providers
 from outlast.services.client import ClientConfig
 from outlast.services.conventions import config_model
 from outlast.services.environment import Environment
 from outlast.services.handshake import Handshake
 from outlast.services.keys import Keyring
-from outlast.services.project import Project
 from outlast.services.remote import Remote
+from outlast.services.workspace_file import WorkspaceFile
 from outlast.store import schema
 from outlast.store.database import Database
 
@@ -33,11 +33,11 @@ if TYPE_CHECKING:
 
 class Platform:
     def __init__(
-        self, root: Path, environment: Environment, project: Project, clock: Clock
+        self, root: Path, environment: Environment, toml: WorkspaceFile, clock: Clock
     ) -> None:
         self.root = root
         self.environment = environment
-        self.project = project
+        self.toml = toml
         self.clock = clock
         self.engine: Engine | None = None
         """Set inside a runtime. Elsewhere, runs are reached over HTTP."""
@@ -48,7 +48,7 @@ class Platform:
         )
         self.keys = Keyring(environment)
         self.links = Links(environment.url, self.keys.all)
-        self.bindings = Bindings(root)
+        self.providers = Providers(root)
         self.remote = Remote(environment)
         self.handshake = Handshake(environment, self._fetch_contract)
         self._is_migrated = False
@@ -61,19 +61,19 @@ class Platform:
             raise UsageError(f"create_client has no field {min(unknown)!r}.")
         root = Path(config.get("workspace", ".")).expanduser().resolve()
         overrides = {fields[name]: str(value) for name, value in config.items() if name in fields}
-        return cls(root, Environment.of(root, **overrides), Project.read(root), Clock())
+        return cls(root, Environment.of(root, **overrides), WorkspaceFile.read(root), Clock())
 
-    def reconfigure(self, environment: Environment, project: Project) -> None:
+    def reconfigure(self, environment: Environment, toml: WorkspaceFile) -> None:
         """Take what a reload can change. The database and the storage stay where they are."""
         names = {"model", "embedding_model", "provider_url", "provider_key"}
         names |= {"allowed_hosts", "cors_origins"}
         live = environment.model_dump(include=names)
-        self.environment, self.project = self.environment.model_copy(update=live), project
+        self.environment, self.toml = self.environment.model_copy(update=live), toml
         self.handshake.forget()
         vars(self).pop("config_model", None)
 
     def contract(self) -> Contract:
-        return Contract.offering([c for c in SERVED if self.project.capabilities.get(c, True)])
+        return Contract.offering([c for c in SERVED if self.toml.capabilities.get(c, True)])
 
     async def enter(self, capability: Capability) -> None:
         """Raise unless the runtime offers a capability, and this is its database."""
@@ -90,7 +90,7 @@ class Platform:
             self._is_migrated = True
 
     def bind(self, model: str) -> Bound:
-        return self.bindings.resolve(self.environment, self.project, model)
+        return self.providers.resolve(self.environment, self.toml, model)
 
     def verify_link(self, permission: list[str], expires: int, signature: str) -> None:
         self.links.verify(permission, expires, signature, self.clock.now())
@@ -122,7 +122,7 @@ class Platform:
         return config_model(self.root)
 
     async def close(self) -> None:
-        await self.bindings.close()
+        await self.providers.close()
         if "broker" in vars(self):
             await self.broker.wire.close()
         if "chromium" in vars(self):
@@ -138,7 +138,7 @@ class Platform:
         """A script may call `asyncio.run` twice, and connections die with their loop."""
         if self._loop is None or self._loop.is_closed():
             if self._loop:
-                self.bindings = Bindings(self.root)
+                self.providers = Providers(self.root)
                 if self.app_engine:
                     self.app_engine.sync_engine.dispose(close=False)
             self._loop = asyncio.get_running_loop()

@@ -34,7 +34,7 @@ receipts = sa.Table(
 AT_ONCE = 10
 """On Postgres. It leaves some of the pool to the author's other queries."""
 
-_turns: WeakKeyDictionary[sa.Engine, asyncio.Semaphore] = WeakKeyDictionary()
+_rooms: WeakKeyDictionary[sa.Engine, asyncio.Semaphore] = WeakKeyDictionary()
 _prepared: WeakSet[sa.Engine] = WeakSet()
 _inside: ContextVar[bool] = ContextVar("outlast_transaction", default=False)
 
@@ -52,7 +52,7 @@ async def exactly_once(
         raise UsageError(problem)
     # They queue here with no deadline, which neither the pool nor SQLite's lock would allow.
     room = asyncio.Semaphore(1 if engine.dialect.name == "sqlite" else AT_ONCE)
-    async with _turns.setdefault(engine.sync_engine, room), _begun(engine) as connection:
+    async with _rooms.setdefault(engine.sync_engine, room), _begun(engine) as connection:
         # The receipt goes first: a second attempt that overlaps this one waits here for its end.
         row = unless_there(engine.dialect.name, receipts).values(
             key=key, created_at=datetime.now(UTC)

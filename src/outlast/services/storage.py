@@ -13,7 +13,7 @@ from outlast.core.codec import Codec, dumps
 from outlast.core.durations import Duration
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import new_id
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.core.secrets import refuse_revealed
 from outlast.services.blobs import CHUNK
 from outlast.services.client import Scope

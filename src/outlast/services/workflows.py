@@ -14,7 +14,7 @@ from outlast.core.results import Result
 from outlast.core.runs import Run
 from outlast.core.schedules import Schedule
 from outlast.core.secrets import refuse_revealed
-from outlast.durable.children import RunHandle, through_host
+from outlast.durable.children import RunHandle, through_runner
 from outlast.durable.scope import current_body
 from outlast.engine.scheduling import Schedules
 from outlast.services.member import Member, as_result
@@ -126,7 +126,7 @@ class Workflows(Member):
             await self._enter(name)
             return codec.encode(await work())
 
-        return codec.decode(await through_host(name, asked, perform))
+        return codec.decode(await through_runner(name, asked, perform))
 
 
 def _encoded(input: Input) -> Json:

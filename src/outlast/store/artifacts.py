@@ -14,7 +14,7 @@ from outlast.core.artifacts import (
     StoredRecord,
 )
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.store.database import Tx, lock
 from outlast.store.paging import matching, page
 from outlast.store.rows import put

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from outlast.core.codec import Record
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.store.database import Tx, database_time
 from outlast.store.paging import matching, page
 from outlast.store.tables import audit

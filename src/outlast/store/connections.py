@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from outlast.core.codec import Json
-from outlast.core.connections import Connector, Settings
+from outlast.core.connections import ConnectionSettings, Connector
 from outlast.core.errors import OutlastError
 from outlast.store import audit, rows
 from outlast.store.database import Tx, database_time, lock
@@ -20,7 +20,7 @@ class Installed:
     id: str
     installation: str
     """New each time that it is installed."""
-    settings: Settings
+    settings: ConnectionSettings
     created_at: datetime
 
     @property
@@ -30,7 +30,7 @@ class Installed:
 
 
 def _installed(row: Json) -> Installed:
-    return Installed(**{**row, "settings": Settings.model_validate(row["settings"])})
+    return Installed(**{**row, "settings": ConnectionSettings.model_validate(row["settings"])})
 
 
 def every(tx: Tx) -> list[Installed]:
@@ -61,7 +61,7 @@ def put(tx: Tx, installed: Installed, connector: Connector) -> None:
     rows.put(tx, connections, row)
 
 
-def hold(tx: Tx, installed: Installed) -> bool:
+def lock_current(tx: Tx, installed: Installed) -> bool:
     """Keep others from changing it, and say whether it is still this installation."""
     lock(tx, [installed.owner])
     this = sa.select(connections.c.installation).where(connections.c.id == installed.id)
@@ -75,7 +75,7 @@ def forget(tx: Tx, installed: Installed, name: str | None = None) -> None:
 
 
 def remove(tx: Tx, id: str) -> None:
-    hold(tx, installed := get(tx, id))
+    lock_current(tx, installed := get(tx, id))
     forget(tx, installed)
     tx.execute(connections.delete().filter_by(id=id))
     audit.record(tx, "connection.removed", id)

@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Page, Wait
+from outlast.core.pages import Page
+from outlast.core.runs import Wait
 from outlast.store import runs, waits
 from outlast.store.database import Tx, lock
 from outlast.store.paging import matching, page

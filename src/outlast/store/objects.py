@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.core.codec import Record
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.store import rows
 from outlast.store.database import Tx, lock
 from outlast.store.paging import check_limit

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.store.database import Tx
 
 T = TypeVar("T")

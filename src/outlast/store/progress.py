@@ -57,16 +57,16 @@ class Progress:
     """New waits, each with the check for values that arrived early."""
     settled: list[str] = field(default_factory=list)
     """Waits that the body no longer awaits."""
-    unread: list[str] = field(default_factory=list)
+    abandoned_hooks: list[str] = field(default_factory=list)
     """Hooks that the body gave up on. A value that reached one too late is for its next wait."""
-    facts: dict[str, object] = field(default_factory=dict)
-    """Columns of the run that change."""
+    columns: dict[str, object] = field(default_factory=dict)
+    """Those of the run's row that change."""
     rest: Rest | None = None
     fence: str = field(default_factory=lambda: token_hex(8))
 
     @property
     def empty(self) -> bool:
-        changes = (self.entries, self.events, self.opened, self.settled, self.facts, self.rest)
+        changes = (self.entries, self.events, self.opened, self.settled, self.columns, self.rest)
         return not any(changes)
 
 
@@ -112,8 +112,8 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
         if row is None or row.fence != progress.fence:
             raise LeaseLost
         return row.worker_id is not None  # It was stored before, and only the reply was lost.
-    if progress.facts:
-        runs.update(tx, run_id, **progress.facts)
+    if progress.columns:
+        runs.update(tx, run_id, **progress.columns)
     journal.append(tx, run_id, lease.position, progress.entries)
     journal.append_events(tx, run_id, progress.events)
     said = [e.message for e in progress.events if isinstance(e, MessageAdded | ToolReturned)]
@@ -123,7 +123,7 @@ def commit(tx: Tx, lease: Lease, progress: Progress, now: datetime) -> bool:
     if costs := [event.cost for event in progress.events if isinstance(event, Usage)]:
         spending.charge(tx, run_id, costs)
     waits.settle(tx, progress.settled, now)
-    for wait_id in progress.unread:
+    for wait_id in progress.abandoned_hooks:
         hooks.give_back(tx, wait_id, now)
     for wait, check in progress.opened:
         waits.add(tx, wait)

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.runs import UNFINISHED, Page, Run, RunKind
+from outlast.core.pages import Page
+from outlast.core.runs import UNFINISHED, Run, RunKind
 from outlast.store import audit, lanes
 from outlast.store.database import Tx, lock
 from outlast.store.paging import matching, page

@@ -9,7 +9,7 @@ from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.core.messages import Message
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.store import audit, facts, lanes, ledger, runs, schedules, states, tables
 from outlast.store.database import Tx, lock
 from outlast.store.facts import Book

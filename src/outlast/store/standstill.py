@@ -11,7 +11,7 @@ from outlast.store.database import Tx
 
 SOON = timedelta(minutes=1)
 
-Condition = Callable[[Tx, str, datetime], bool]
+Until = Callable[[Tx, str, datetime], bool]
 
 
 def exists(tx: Tx, run_id: str, now: datetime) -> bool:

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.runs import FOR_PEOPLE, Page, Run, Wait, WaitKind, WaitStatus
+from outlast.core.pages import Page
+from outlast.core.runs import FOR_PEOPLE, Run, Wait, WaitKind, WaitStatus
 from outlast.store import audit, lanes, runs
 from outlast.store.database import Tx, lock
 from outlast.store.paging import PAGE, matching, page

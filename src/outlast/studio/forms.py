@@ -122,10 +122,8 @@ def _members(
     for name, declared in schema.get("properties", {}).items():
         member, is_nullable = _resolved(root, declared)
         given = values if isinstance(values, dict) else {}
-        value, is_required = (
-            given.get(name, member.get("default", _BLANK)),
-            name in schema.get("required", ()),
-        )
+        value = given.get(name, member.get("default", _BLANK))
+        is_required = name in schema.get("required", ())
         is_whole = member.get("properties") and not member.get("additionalProperties")
         if is_whole and nesting and not is_nullable and (is_required or value is not _BLANK):
             yield from _members(root, member, (*path, name), value, nesting - 1)

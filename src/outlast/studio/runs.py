@@ -74,10 +74,8 @@ async def _run_page(visit: Visit, run_id: str, page: int, position: int | None) 
     standing = await runtime.insight.standing(run_id)
     run, rows = standing.run, await runtime.runs.steps(run_id)
     events = [event async for event in runtime.runs.events(run_id, follow=False)]
-    journalled, rows = (
-        len(rows),
-        waterfall.with_running(rows, events if run.status == "running" else ()),
-    )
+    journalled = len(rows)
+    rows = waterfall.with_running(rows, events if run.status == "running" else ())
     if position is not None and not 1 <= position <= len(rows):
         raise OutlastError("step_not_found", f"The run has no step {position}.")
     step = None if position is None else rows[position - 1]

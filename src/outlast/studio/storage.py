@@ -5,7 +5,7 @@ import sys
 from fastapi import Response
 
 from outlast.core.areas import FILES
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.services.storage import Bucket
 from outlast.store.objects import StoredObject
 from outlast.store.paging import PAGE

@@ -16,7 +16,7 @@ from outlast.core.runs import Run
 from outlast.engine.site import Options
 from outlast.runtime.runtime import Runtime
 from outlast.store import standstill
-from outlast.store.standstill import Condition
+from outlast.store.standstill import Until
 from outlast.testing.scripted import ScriptedModel
 
 
@@ -85,9 +85,9 @@ class TestRuntime(Runtime):
                 return
             self._clock.advance_to(min([target, *filter(None, times)]))
 
-    async def _skip_until(self, condition: Condition, run: Run | str) -> Run:
+    async def _skip_until(self, condition: Until, run: Run | str) -> Run:
         run_id = run if isinstance(run, str) else run.id
-        read = self._engine.site.database.read
+        read = self.engine.site.database.read
         while True:
             next_at = await self._idle()
             if await read(condition, run_id, self.now()):
@@ -100,7 +100,7 @@ class TestRuntime(Runtime):
 
     async def _idle(self) -> datetime | None:
         """Wait until the worker has nothing to do now, and say when it next will."""
-        worker, calm = self._engine.worker, 0
+        worker, calm = self.engine.worker, 0
         while True:
             for driver in worker.drivers.values():
                 if (due := driver.next_at) and due <= self.now():
@@ -117,7 +117,7 @@ class TestRuntime(Runtime):
 
     async def _joins_are_due(self) -> bool:
         """Whether a step that holds a wait is about to learn that its child has ended."""
-        for run_id in list(self._engine.site.holding):
+        for run_id in list(self.engine.site.idle):
             if not (await self.waits.list(run_id=run_id, status="pending")).data:
                 return True
         return False

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from outlast.agents.assignment import Assignment
-from outlast.agents.handling.effects import journalled
+from outlast.agents.handling.effects import as_step
 from outlast.agents.records import AgentInput
 from outlast.core.codec import Codec, Json, Record
 from outlast.core.durations import Duration, later, seconds
@@ -76,7 +76,7 @@ async def put(
             raise OutlastError("agent_not_found", f"The workspace has no agent {target!r:.100}.")
         return await assignment.equipment.database.write(write)
 
-    return await journalled(f"schedule {name}", said, perform, Scheduled)
+    return await as_step(f"schedule {name}", said, perform, Scheduled)
 
 
 async def listed(assignment: Assignment) -> list[Scheduled]:
@@ -84,7 +84,7 @@ async def listed(assignment: Assignment) -> list[Scheduled]:
         found = await assignment.equipment.database.read(schedules.follow_ups, _prefix(assignment))
         return [Scheduled.of(schedule) for schedule in found]
 
-    return await journalled("list schedules", None, perform, list[Scheduled], "read")
+    return await as_step("list schedules", None, perform, list[Scheduled], "read")
 
 
 async def cancel(assignment: Assignment, name: str) -> bool:
@@ -92,7 +92,7 @@ async def cancel(assignment: Assignment, name: str) -> bool:
         write = assignment.equipment.database.write
         return await write(schedules.withdraw, _prefix(assignment) + name)
 
-    return await journalled("cancel schedule", name, perform, bool)
+    return await as_step("cancel schedule", name, perform, bool)
 
 
 def _prefix(assignment: Assignment) -> str:

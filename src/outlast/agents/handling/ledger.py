@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from outlast.agents.assignment import Assignment
 from outlast.agents.conversation import Conversation
-from outlast.agents.handling.effects import journalled
+from outlast.agents.handling.effects import as_step
 from outlast.core.codec import Codec, Json, dumps
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.facts import Fact, HistoryView, View
@@ -52,7 +52,7 @@ class Ledger:
         """The newest facts and messages, or the state of a fold over all the facts."""
         if isinstance(view, View):
             hint, name = _state_type(view), f"view {checked_label('A view', view.name)}"
-            return await journalled(
+            return await as_step(
                 name, None, functools.partial(self._fold, view, hint), hint, "read"
             )
         if not re.fullmatch(r"\d{1,9}:\w*", cursor or "0:"):
@@ -62,7 +62,7 @@ class Ledger:
         read = functools.partial(
             self._database.read, self._page, self._conversation.tip, cursor, limit
         )
-        return await journalled("view history", {"limit": limit}, read, HistoryView, "read")
+        return await as_step("view history", {"limit": limit}, read, HistoryView, "read")
 
     async def _commit(self, value: object, kind: str | None) -> Fact:
         kind = kind or (type(value).__name__ if isinstance(value, BaseModel) else None)
@@ -79,7 +79,7 @@ class Ledger:
                 facts.append, self._book, id, label, encoded, step.origin.run_id, now
             )
 
-        return await journalled("commit", encoded, commit, Fact)
+        return await as_step("commit", encoded, commit, Fact)
 
     def _page(self, tx: Tx, tip: str | None, cursor: str | None, limit: int) -> HistoryView:
         """The cursor has how many facts are older, and the newest of the older messages."""

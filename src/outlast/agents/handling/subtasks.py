@@ -8,7 +8,7 @@ import typing
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Generic, TypeVar
 
-from outlast.agents.handling.effects import journalled
+from outlast.agents.handling.effects import as_step
 from outlast.agents.limits import Limits
 from outlast.agents.records import AgentInput, Home, Task
 from outlast.core.codec import Codec, Json
@@ -49,11 +49,11 @@ class Subtask(Generic[T]):
         async def start() -> str:
             step = require_step()
             return (
-                await step.host.start("agent", step.origin.name, given, id=None, in_session=True)
+                await step.runner.start("agent", step.origin.name, given, id=None, in_session=True)
             ).id
 
         shown = given.messages[0].content or given.messages[0].payload
-        run_id = await journalled(f"spawn {self._name}", shown, start, str)
+        run_id = await as_step(f"spawn {self._name}", shown, start, str)
         require_body("A subtask").emit(ChildStarted(run_id=run_id, kind="agent", name=self._name))
         return RunHandle(run_id, self._name, self._decode)
 
@@ -66,13 +66,13 @@ class Subtask(Generic[T]):
             except OutlastError as error:
                 if error.code != "run_failed":
                     raise
-            await journalled(f"retry {self._name}", None, functools.partial(_retry, child.id), None)
+            await as_step(f"retry {self._name}", None, functools.partial(_retry, child.id), None)
         return await child.result()
 
 
 async def _retry(run_id: str) -> None:
     try:
-        await require_step().host.retry(run_id)
+        await require_step().runner.retry(run_id)
     except OutlastError as error:
         if error.code != "run_state_conflict":  # An earlier attempt has done it.
             raise

@@ -29,7 +29,7 @@ from outlast.services.client import ambient, platforms
 if TYPE_CHECKING:
     from outlast.services.browser.chromium import Window
     from outlast.services.environment import Environment
-    from outlast.services.project import Project
+    from outlast.services.workspace_file import WorkspaceFile
 
 MAX_SHOWN = 20_000
 MAX_EXTRACTED = 100_000
@@ -93,7 +93,7 @@ def browser_subagent(
 
 
 class _BrowserTool(Tool[..., Any]):
-    def require(self, environment: "Environment", project: "Project") -> None:
+    def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
         from outlast.services.browser.chromium import find_chromium
 
         find_chromium(environment)
@@ -182,7 +182,7 @@ class _Browser:
         from playwright.async_api import Error
 
         step, area = require_step(), require_home("A browser").state
-        await (platform := platforms[step.host]).enter("browser.provider")
+        await (platform := platforms[step.runner]).enter("browser.provider")
         allowed = (await ambient.config.get_all()).unwrap().get(CONFIG_KEY, self._allowed)
         rules = Rules.of(allowed, urlsplit(platform.environment.url).port)
         async with platform.chromium.window(

@@ -37,7 +37,7 @@ class SubagentTool(_Child):
     async def perform(self, arguments: Json) -> Json:
         step, task = require_step(), Message(role="user", content=arguments["task"])
         input = AgentInput(messages=[task], subagent=self.name, home=require_home("A subagent"))
-        run = await step.host.start("agent", step.origin.name, input, id=None)
+        run = await step.runner.start("agent", step.origin.name, input, id=None)
         return ChildStarted(run_id=run.id, kind="agent", name=self.name).model_dump()
 
 
@@ -57,5 +57,5 @@ class WorkflowTool(_Child):
         return self.workflow.signature.encode(arguments)
 
     async def perform(self, arguments: Json) -> Json:
-        run = await require_step().host.start("workflow", self.workflow.name, arguments, id=None)
+        run = await require_step().runner.start("workflow", self.workflow.name, arguments, id=None)
         return ChildStarted(run_id=run.id, kind="workflow", name=run.name).model_dump()

@@ -45,7 +45,7 @@ class _Declared(AnyTool):
     async def described(self) -> AnyTool:
         from outlast.connect.requests import operation_named
 
-        _, connector = await platforms[require_step().host].broker.open(self.connection)
+        _, connector = await platforms[require_step().runner].broker.open(self.connection)
         return _Described(
             self, connector, operation_named(connector, self.connection, self.operation)
         )

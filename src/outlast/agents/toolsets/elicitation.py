@@ -5,8 +5,8 @@ from outlast.core.errors import OutlastError
 from outlast.core.runs import ELICITATION
 from outlast.core.schemas import fitted
 from outlast.durable.commands import Pause
-from outlast.durable.host import current_host
 from outlast.durable.questions import MAX_QUESTIONS, Question
+from outlast.durable.runner import current_runner
 
 _TRUTH = {"yes": True, "no": False}
 
@@ -19,14 +19,14 @@ async def elicit(params: Json) -> Json:
         title = f"{title} {params.get('url') or ''}".strip()
         pause = Pause(kind="confirmation", name="elicit", title=title, topic=ELICITATION)
         pause.payload = {"url": params["url"]} if params.get("url") else None
-        wait = await current_host().hold(pause)
+        wait = await current_runner().hold(pause)
         if wait.status == "answered" and wait.answer["confirmed"]:
             return {"action": "accept", "content": None if params.get("url") else {}}
         return {"action": "decline"}
     questions = [_question(name, field).model_dump() for name, field in fields.items()]
     pause = Pause(kind="question", name="elicit", title=title, topic=ELICITATION)
     pause.payload = {"questions": questions, "schema": schema}
-    while (wait := await current_host().hold(pause)).status == "answered":
+    while (wait := await current_runner().hold(pause)).status == "answered":
         answers = {id: text for id, text in wait.answer["answers"].items() if text is not None}
         if not answers:
             return {"action": "decline"}

@@ -157,7 +157,7 @@ async def _checkpoint(by: str) -> None:
     from outlast.services.client import platforms
 
     step, hosting = require_step(), _hosting()
-    saved = Checkpoints(platforms[step.host].environment.data_dir, Path(hosting.folder))
+    saved = Checkpoints(platforms[step.runner].environment.data_dir, Path(hosting.folder))
     if await asyncio.to_thread(
         saved.create, f"Before {by} in {hosting.session}", hosting.checkpoint
     ):

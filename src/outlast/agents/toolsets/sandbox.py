@@ -15,8 +15,8 @@ from outlast.services.client import ambient
 
 if TYPE_CHECKING:
     from outlast.services.environment import Environment
-    from outlast.services.project import Project
     from outlast.services.sandboxes.sandbox import Sandbox
+    from outlast.services.workspace_file import WorkspaceFile
 
 MAX_SHOWN = 20_000
 
@@ -51,10 +51,10 @@ class _SandboxTool(Tool[..., Any]):
         super().__init__(method, name=name, effect=effect, retries=0, timeout=None)
         self._pool = pool
 
-    def require(self, environment: "Environment", project: "Project") -> None:
+    def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
         from outlast.services.sandboxes.isolation import find_bubblewrap
 
-        if project.pool(self._pool).kind == "bubblewrap":
+        if toml.pool(self._pool).kind == "bubblewrap":
             find_bubblewrap()
 
 

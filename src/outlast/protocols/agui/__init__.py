@@ -23,7 +23,7 @@ def router(runtime: Runtime) -> APIRouter:
         require_agent(runtime, request, name)
         given = await chat_body(request, reading.Input)
         caller = caller_of(request)
-        thread = Thread(runtime.chat.engine, name, caller.prefix + given.thread_id, caller)
+        thread = Thread(runtime.engine, name, caller.prefix + given.thread_id, caller)
         chat = reading.chat_request(thread, given)
         await interrupts.resume(thread, given.resume or [])
         try:

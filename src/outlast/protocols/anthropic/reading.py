@@ -114,10 +114,8 @@ class Body(BaseModel):
 
     def asks(self) -> Asks:
         system = [self.system, *(m.content for m in self.messages if m.role == "system")]
-        choice, format = (
-            self.tool_choice or _Choice(),
-            self.output_config and self.output_config.format,
-        )
+        choice = self.tool_choice or _Choice()
+        format = self.output_config and self.output_config.format
         tools = [
             client_tool(tool.name, tool.description, tool.input_schema)
             for tool in self.tools or []

@@ -174,6 +174,6 @@ class Offer:
         return send
 
     async def _start(self, name: str, input: Json) -> Json:
-        engine = self._runtime.chat.engine
+        engine = self._runtime.engine
         run = await engine.start("workflow", name, input, id=None, key_id=self._caller.key_id)
         return await self.get_run(run.id)

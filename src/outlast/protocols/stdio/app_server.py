@@ -11,9 +11,9 @@ from pydantic.alias_generators import to_camel
 from outlast.core.codec import Json, dumps
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.messages import Message
 from outlast.core.runs import Run
-from outlast.core.stream.commands import PermissionMode
 from outlast.protocols.stdio import rpc
 from outlast.protocols.stdio.rpc import Peer, RpcError
 from outlast.protocols.stdio.turns import Turn, pieces, turn_of

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
+from outlast.core.host_protocol import commands
+from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.host_protocol.relay import Relay
+from outlast.core.host_protocol.translation import failure, note
 from outlast.core.ids import digest
 from outlast.core.runs import Run
-from outlast.core.stream import commands
-from outlast.core.stream import events as wire
-from outlast.core.stream.commands import PermissionMode
-from outlast.core.stream.relay import Relay
-from outlast.core.stream.translation import failure, note
 from outlast.protocols.stdio.pipes import Pipes
 from outlast.runtime.hosting import Desks, HostedSession
 

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 from pydantic import ValidationError
 
 from outlast.core.codec import Json, dumps
+from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol.commands import Answer, ApprovalDecision, Approve
+from outlast.core.host_protocol.relay import Relay
 from outlast.core.ids import digest
 from outlast.core.runs import Run
-from outlast.core.stream import events as wire
-from outlast.core.stream.commands import Answer, Approve, Decision
-from outlast.core.stream.relay import Relay
 from outlast.protocols.stdio.rpc import Peer
 from outlast.runtime.hosting import HostedSession
 
@@ -124,9 +124,11 @@ class Turn:
 
     async def _approve(self, event: wire.ApprovalRequest, request: Json) -> None:
         try:
-            decision = Decision.of(await self._peer.ask("approval/decide", {"request": request}))
+            decision = ApprovalDecision.of(
+                await self._peer.ask("approval/decide", {"request": request})
+            )
         except ValidationError:
-            decision = Decision(kind="decline")
+            decision = ApprovalDecision(kind="decline")
         del self._asking[event.id]
         await self.relay.decide(Approve(id=event.id, decision=decision, binding=event.binding))
 

@@ -18,7 +18,8 @@ from outlast.core.documents import (
 )
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import digest, new_id
-from outlast.core.runs import RAG_INGEST, Page
+from outlast.core.pages import Page
+from outlast.core.runs import RAG_INGEST
 from outlast.durable.scope import current_step
 from outlast.services.member import Member, operation
 from outlast.services.rag import formats, sources

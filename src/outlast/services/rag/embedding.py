@@ -18,8 +18,8 @@ from outlast.core.secrets import masked
 from outlast.services.ai import create_embeddings
 from outlast.services.bindings import EMBEDDING, LOCAL, binding_for
 from outlast.services.platform import Platform
-from outlast.services.project import ModelBinding
 from outlast.services.settings import read_settings
+from outlast.services.workspace_file import ModelBinding
 
 if TYPE_CHECKING:
     from fastembed import TextEmbedding
@@ -38,7 +38,7 @@ class Embedder:
     @classmethod
     async def configured(cls, platform: Platform) -> "Embedder | None":
         name = (await read_settings(platform)).embedding_model or EMBEDDING
-        binding = binding_for(platform.environment, platform.project, name)
+        binding = binding_for(platform.environment, platform.toml, name)
         return cls(platform, binding) if binding.model else None
 
     @property
@@ -50,7 +50,7 @@ class Embedder:
         if (name := self.binding.model).startswith(LOCAL):
             work = functools.partial(_embed_here, name.removeprefix(LOCAL), masked(texts), as_query)
             return [unit(vector) for vector in await asyncio.to_thread(work)]
-        bound = self.platform.bindings.bound(self.platform.environment, self.binding)
+        bound = self.platform.providers.bound(self.platform.environment, self.binding)
         reply = await create_embeddings(bound, list(texts), {})
         try:
             ordered = sorted(reply.data, key=lambda item: item.index or 0)

@@ -16,7 +16,7 @@ from outlast.services.rag.embedding import Embedder
 from outlast.store.database import Tx
 from outlast.store.rag import collections, documents, vectors
 from outlast.store.rag.collections import Corpus
-from outlast.store.rag.documents import Draft, Entry
+from outlast.store.rag.documents import Draft, IndexedChunk
 
 BATCH = 64
 MAX_METADATA_BYTES = 8 * 2**10
@@ -56,7 +56,7 @@ def draft_of(id: str, chunks: Sequence[Chunk], metadata: dict[str, Json]) -> Dra
     texts = [_in_context(chunk) for chunk in chunks]
     refuse_revealed([id, texts, metadata], "The document")
     entries = [
-        Entry(chunk, _hash(text), terms.indexed(text))
+        IndexedChunk(chunk, _hash(text), terms.indexed(text))
         for chunk, text in zip(chunks, texts, strict=True)
     ]
     whole = digest(dumps(metadata), *((entry.hash, entry.chunk.page) for entry in entries))

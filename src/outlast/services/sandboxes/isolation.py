@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from outlast.core.errors import OutlastError
-from outlast.services.project import PoolBinding
+from outlast.services.workspace_file import PoolBinding
 
 HOME = "/workspace"
 SCRATCH_BYTES = 256 * 2**20

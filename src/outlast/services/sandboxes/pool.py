@@ -204,7 +204,7 @@ class Pool(Member):
         return Seat(self.name, *names)
 
     def _sandbox(self, id: str, *, was_reset: bool = False) -> Sandbox:
-        return Sandbox(self._scope, self._platform.project.pool(self.name), id, was_reset=was_reset)
+        return Sandbox(self._scope, self._platform.toml.pool(self.name), id, was_reset=was_reset)
 
     async def _images(self, prefix: str) -> list[Image]:
         bucket, own = Bucket(self._scope, IMAGES, shared=True), f"{self.name}/"

@@ -17,8 +17,8 @@ from outlast.services.client import Scope
 from outlast.services.member import Member, operation
 from outlast.services.platform import Platform
 from outlast.services.processes import CommandResult
-from outlast.services.project import PoolBinding
 from outlast.services.sandboxes.isolation import HOME, confined, unavailable
+from outlast.services.workspace_file import PoolBinding
 from outlast.store import sandboxes
 
 MAX_SECONDS = 3_600

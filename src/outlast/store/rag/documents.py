@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json
 from outlast.core.documents import Chunk, Document
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Page
+from outlast.core.pages import Page
 from outlast.store import audit
 from outlast.store.database import Tx
 from outlast.store.paging import check_limit
@@ -21,7 +21,7 @@ from outlast.store.tables import SPAN, chunks, documents, facets, terms
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexedChunk:
     """A chunk, ready to be indexed."""
 
     chunk: Chunk
@@ -37,7 +37,7 @@ class Entry:
 class Draft:
     id: str
     metadata: dict[str, Json]
-    entries: Sequence[Entry]
+    entries: Sequence[IndexedChunk]
     digest: str
     """Of the chunks and the metadata."""
 

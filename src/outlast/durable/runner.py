@@ -9,7 +9,7 @@ from outlast.durable.commands import Pause
 from outlast.durable.scope import current_step
 
 
-class Host(Protocol):
+class Runner(Protocol):
     async def start(
         self,
         kind: RunKind,
@@ -38,15 +38,15 @@ class Host(Protocol):
     def hook_url(self, token: str, lifetime: float) -> str: ...
 
 
-open_hosts: list[Host] = []
+open_runners: list[Runner] = []
 """The runtimes that this process has open, for calls from outside any run."""
 
 
-def current_host() -> Host:
+def current_runner() -> Runner:
     if step := current_step():
-        return step.host
-    if not open_hosts:
+        return step.runner
+    if not open_runners:
         raise UsageError(
             "No runtime is open. Do this inside `async with Runtime(folder):`, or in a run."
         )
-    return open_hosts[-1]
+    return open_runners[-1]

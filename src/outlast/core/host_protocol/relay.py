@@ -8,11 +8,11 @@ from typing import Protocol
 from outlast.core import events as ours
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
+from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol.asking import Interview, approval_request, grant_for
+from outlast.core.host_protocol.commands import Answer, ApprovalDecision, Approve
+from outlast.core.host_protocol.translation import Translation, call_id, note, subagent
 from outlast.core.runs import FOR_PEOPLE, Wait
-from outlast.core.stream import events as wire
-from outlast.core.stream.asking import Interview, approval_request, grant_for
-from outlast.core.stream.commands import Answer, Approve, Decision
-from outlast.core.stream.translation import Translation, call_id, note, subagent
 
 
 class Session(Protocol):
@@ -69,13 +69,13 @@ class Relay:
             if (wait := self._approvals.get(given.id)) is None:
                 self._emit(note("session_error", error=f"No approval {given.id!r} is open."))
                 return
-            decision = given.decision or Decision.of(given.approve)
+            decision = given.decision or ApprovalDecision.of(given.approve)
             via = "user-approve" if decision.approves else "user-deny"
             if decision.approves and given.binding != approval_request(wait).binding:
                 if given.binding is not None:
-                    decision, via = Decision(kind="decline"), "binding-mismatch"
+                    decision, via = ApprovalDecision(kind="decline"), "binding-mismatch"
                 elif given.decision:
-                    decision, via = Decision(kind="decline"), "binding-missing"
+                    decision, via = ApprovalDecision(kind="decline"), "binding-missing"
             await self._decide(wait, decision, via)
         if decision.kind == "cancel":
             await self._session.interrupt()
@@ -97,7 +97,7 @@ class Relay:
         async with self._floor:
             self._no_approvals = self._no_answers = via
             for wait in list(self._approvals.values()):
-                await self._decide(wait, Decision(kind="decline"), via)
+                await self._decide(wait, ApprovalDecision(kind="decline"), via)
             for interview in list(self._interviews.values()):
                 await self._decline(interview, via)
 
@@ -164,15 +164,17 @@ class Relay:
 
     async def _ask_approval(self, wait: Wait) -> None:
         if grant_for(wait) in {*self._granted, *await self._session.grants()}:
-            await self._decide(wait, Decision(kind="acceptOnce"), "grant")
+            await self._decide(wait, ApprovalDecision(kind="acceptOnce"), "grant")
         elif self._no_approvals:
             reason = "Nobody is there to approve it."
-            await self._decide(wait, Decision(kind="decline", reason=reason), self._no_approvals)
+            await self._decide(
+                wait, ApprovalDecision(kind="decline", reason=reason), self._no_approvals
+            )
         else:
             self._approvals[wait.id] = wait
             self._emit(approval_request(wait))
 
-    async def _decide(self, wait: Wait, decision: Decision, via: str) -> None:
+    async def _decide(self, wait: Wait, decision: ApprovalDecision, via: str) -> None:
         with _unless_closed():
             answer = {"approved": decision.approves, "reason": decision.reason}
             await self._session.answer(wait, answer, f"host ({via})")

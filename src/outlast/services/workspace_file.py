@@ -48,7 +48,7 @@ class PoolBinding(_Table):
 class BlueprintEntry(_Table):
     installed: StrictBool = False
     """Whether to take it from an installed package."""
-    project: str | None = None
+    toml: str | None = None
     """The folder that its steps may work in, from the workspace's."""
 
 
@@ -74,7 +74,7 @@ def _dotted(table: object) -> object:
     return flat | {f"{a}.{b}": value for a, inner in nested.items() for b, value in inner.items()}
 
 
-class Project(_Table):
+class WorkspaceFile(_Table):
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     sandboxes: dict[str, PoolBinding] = {}
@@ -89,7 +89,7 @@ class Project(_Table):
         raise OutlastError("sandbox_not_found", problem)
 
     @classmethod
-    def read(cls, workspace: Path) -> "Project":
+    def read(cls, workspace: Path) -> "WorkspaceFile":
         path = workspace / FILE
         if not path.exists():
             return cls()

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from outlast.agents.branches import squeezed
-from outlast.agents.notices import named_question, named_run, sole_question
+from outlast.agents.chat.notices import named_question, named_run, sole_question
+from outlast.agents.transcript import squeezed
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from outlast.core import events as ours
 from outlast.core.codec import Json, dumps, loads
+from outlast.core.host_protocol import events as wire
 from outlast.core.ids import digest
 from outlast.core.messages import Message, Tokens
 from outlast.core.runs import RunError
-from outlast.core.stream import events as wire
 
 Events = Iterator[wire.AgentEvent]
 

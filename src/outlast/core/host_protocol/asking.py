@@ -4,10 +4,10 @@ import json
 
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
+from outlast.core.host_protocol.events import ApprovalRequest, QuestionRequest
+from outlast.core.host_protocol.translation import call_id
 from outlast.core.ids import digest
 from outlast.core.runs import ELICITATION, Wait
-from outlast.core.stream.events import ApprovalRequest, QuestionRequest
-from outlast.core.stream.translation import call_id
 
 MAX_QUESTION = 8_192
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from outlast.agents.answers import given_after
-from outlast.agents.branches import Place, Tree, says_the_same
-from outlast.agents.notices import named_run, without_notice
+from outlast.agents.chat.answers import given_after
+from outlast.agents.chat.branches import Place, Tree, says_the_same
+from outlast.agents.chat.notices import named_run, without_notice
 from outlast.agents.records import HEAD
 from outlast.core.callers import Caller
 from outlast.core.errors import OutlastError

@@ -8,8 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from outlast.agents.notices import named_run
+from outlast.agents.chat.notices import named_run
 from outlast.agents.records import HEAD
+from outlast.agents.transcript import squeezed
 from outlast.core.messages import Message
 from outlast.store.ledger import Stored
 
@@ -151,11 +152,6 @@ class Tree:
             for sent in (c.message for c in self._children[start] if c.message.is_structured):
                 places += [sent.id, *(reply[-1].message.id for reply in self._replies(sent.id))]
         return places
-
-
-def squeezed(text: str) -> str:
-    """Clients trim and rewrap what they show."""
-    return "".join(text.split())
 
 
 def says_the_same(stored: Message, shown: Message) -> bool:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic.json_schema import models_json_schema
 
 from outlast.core.errors import OutlastError, explain
-from outlast.core.stream.events import AgentEvent
+from outlast.core.host_protocol.events import AgentEvent
 
 MODELS = {
     name: model

@@ -12,7 +12,7 @@ PermissionMode = Literal["default", "plan", "acceptEdits", "auto", "bypassPermis
 Short = Annotated[str, Field(min_length=1, max_length=160)]
 
 
-class Decision(Record):
+class ApprovalDecision(Record):
     """A grant covers that tool with those exact arguments. `cancel` also interrupts the run."""
 
     kind: Literal["acceptOnce", "acceptForTurn", "acceptForSession", "decline", "cancel"]
@@ -23,7 +23,7 @@ class Decision(Record):
         return self.kind.startswith("accept")
 
     @classmethod
-    def of(cls, verdict: object) -> "Decision":
+    def of(cls, verdict: object) -> "ApprovalDecision":
         if isinstance(verdict, bool):
             return cls(kind="acceptOnce" if verdict else "decline")
         return cls.model_validate(verdict)
@@ -44,7 +44,7 @@ class Approve(Record):
     type: Literal["approval"] = "approval"
     id: Short
     approve: StrictBool = False
-    decision: Decision | None = None
+    decision: ApprovalDecision | None = None
     binding: str | None = None
 
 

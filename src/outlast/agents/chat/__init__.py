@@ -1,0 +1,1 @@
+"""Matching what a chat client sends with what its session has."""
