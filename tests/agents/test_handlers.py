@@ -294,7 +294,7 @@ async def test_a_served_version_is_immutable_and_bindings_are_checked(tmp_path, 
         try:
             await rehearsal.check()
         finally:
-            await rehearsal.close()
+            await rehearsal.aclose()
 
     async def stamp(**options):
         async with Runtime(root, env=provider.env, **options) as runtime:

@@ -14,7 +14,7 @@ from tests.kit.provider import USAGE, Plain, calls, delta, says
 
 
 class OnProvider(TestRuntime):
-    _model = Runtime._model
+    model = Runtime.model
 
 
 @pytest.fixture

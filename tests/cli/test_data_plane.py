@@ -57,7 +57,7 @@ def test_a_prompt_is_published_with_no_restart(cli, server, provider):
     cli("prompts set support --agent support --publish --force", "In {{city}}")
     assert "{{city}}" in outlast("check", cwd=server.workspace).stdout
     cli("prompts rollback support --agent support")
-    assert cli("prompts show support --agent support") == "Be brief.\n"
+    assert cli("prompts get support --agent support") == "Be brief.\n"
     assert len(json.loads(cli("prompts history support --agent support --json"))["data"]) == 3
     assert "Be brief." in cli("prompts list --agent support")
 

@@ -94,7 +94,8 @@ def test_an_exception_whose_class_is_gone_comes_back_as_its_base():
 
 IMPORTING = """
 import os, sys
-import pydantic.main, pydantic.type_adapter, sysconfig, zoneinfo  # These have their own variables.
+# These have their own variables.
+import pydantic.main, pydantic.type_adapter, subprocess, sysconfig, zoneinfo
 
 read = []
 class Watched(dict):

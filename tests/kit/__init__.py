@@ -79,7 +79,7 @@ async def deploy(runtime, *definitions, instruction=""):
     workspace.prompts = {
         name: {name: instruction} if instruction else {} for name in workspace.agents
     }
-    await runtime._deploy()
+    await runtime._deploy(workspace, runtime.platform.environment)
 
 
 def configure(runtime, **settings):

@@ -17,23 +17,30 @@ from tests.kit import ROOT, write
 
 FILE = ROOT / "tests/promises/api.json"
 MODULES = ("", ".agents", ".blueprints", ".connect", ".host", ".server", ".testing")
-_WIRING = (
-    "chat door tasks insight workspace platform models require_ready describe_models has_agent"
-)
+_WIRING = "chat door tasks insight workspace platform model engine require_ready describe_models"
 INTERNAL = {
     "Runtime": _WIRING,
     "Agent": "briefs built_in files require_gated roles",
     "Subagent": "files require_gated",
     "Bindings": "require_in",
-    "Tool": "access check described is_late perform require spec way",
+    "AnyTool": "access check described is_late perform require spec way",
     "AgentStep": "all_tools",
     "Blueprint": "kind prepare stamp validate",
     "Stage": "by_name",
     "Secret": "refusal",
     "Approval": "of",
-    "Member": "platform owner owners",
+    "Member": "platform owner owners capability",
+    "Connections": "authorization_page authorized",
+    "ScriptedModel": "reply window",
+    "Wait": "is_open",
 }
 """By class: what the layers use among themselves, and no page of the docs tells of."""
+HANDED_OUT = {
+    "outlast.ambient.storage.bucket()": "Bucket",
+    "outlast.ambient.sandboxes()": "Pool",
+    "outlast.ambient.sandboxes().sandbox": "Sandbox",
+}
+"""Classes that are not exported, though a program calls their methods."""
 
 
 def shape(positional=(), named=(), required=()):
@@ -104,6 +111,8 @@ def _python():
             yield name, _called(value) if inspect.isfunction(value) or _is_ours(value) else {}
             if _is_ours(kind := value if inspect.isclass(value) else type(value)):
                 yield from _members(name, kind)
+    for name, kind in HANDED_OUT.items():
+        yield from _members(name, _service(kind))
 
 
 def _commands(command, name):

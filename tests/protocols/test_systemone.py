@@ -90,7 +90,7 @@ async def test_a_real_model_gives_valid_answers(workspace, tmp_path):
         async with Runtime(workspace, env=env) as runtime, serving(runtime) as url:
             reply = await asked(url)
             direct = await judging.evaluate(
-                runtime.models("default"), "Hi", {"q": evaluation.Noul()}
+                runtime.model("default"), "Hi", {"q": evaluation.Noul()}
             )
     assert reply.choices["team"].choice in ("billing", "shipping")
     assert sum(reply.scores["urgency"].probabilities.values()) == pytest.approx(1)

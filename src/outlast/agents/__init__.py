@@ -29,7 +29,9 @@ else:
     __getattr__ = on_first_use(
         __name__,
         {
-            "agents.loop": ["Context", "Turn", "default_loop"],
+            "agents.context": ["Context"],
+            "agents.conversation": ["Turn"],
+            "agents.loop": ["default_loop"],
             "agents.toolsets.asking": ["ask_user"],
             "agents.toolsets.browser": ["browser_subagent", "browser_tools"],
             "agents.toolsets.connectors": ["connector_tool"],

@@ -29,6 +29,7 @@ T = TypeVar("T")
 class Role:
     """What an agent and a subagent both have."""
 
+    name: str
     files: bool
 
     def __init__(
@@ -106,6 +107,8 @@ class Subagent(Role):
         self.files = files
         label = f"subagent '{checked_name('a subagent', name)}'"
         self.model = None if model is None else _checked_model(label, model)
+        if not isinstance(instructions, Instructions | str | None):
+            raise UsageError(f"The instructions of the {label} must be a text or Instructions().")
         self.brief = instructions.strip() if isinstance(instructions, str) else None
         chosen = instructions if isinstance(instructions, Instructions) else Instructions()
         super().__init__(label, name, description, tools, interrupt_on, chosen)

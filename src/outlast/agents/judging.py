@@ -154,20 +154,23 @@ def _at_label(tokens: Sequence[Json], labels: Mapping[str, str]) -> dict[str, fl
     """How likely each label was at the token that holds the answer, which may begin before it."""
     weights: dict[str, float] = {}
     with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
-        found, start = _BEFORE_LABEL.search("".join(each["token"] for each in tokens)), 0
-        for chosen in tokens if found else ():
-            if found and start + len(chosen["token"]) > found.end():
-                lead = re.escape(chosen["token"][: found.end() - start])
-                for token, logprob in {
-                    e["token"]: e["logprob"] for e in chosen["top_logprobs"]
-                }.items():
-                    if (fit := re.fullmatch(rf'{lead}(\w)(".*)?', token, re.DOTALL)) and fit[
-                        1
-                    ] in labels:
-                        weights[fit[1]] = weights.get(fit[1], 0) + math.exp(logprob)
-                break
-            start += len(chosen["token"])
+        lead, rivals = _answering(tokens)
+        for token, logprob in rivals.items():
+            fit = re.fullmatch(rf'{re.escape(lead)}(\w)(".*)?', token, re.DOTALL)
+            if fit and fit[1] in labels:
+                weights[fit[1]] = weights.get(fit[1], 0) + math.exp(logprob)
     return weights if sum(weights.values()) > 0 else {}
+
+
+def _answering(tokens: Sequence[Json]) -> tuple[str, dict[str, float]]:
+    """What precedes the label in its token, and the log probabilities of that token's rivals."""
+    if found := _BEFORE_LABEL.search("".join(each["token"] for each in tokens)):
+        ahead = found.end()
+        for chosen in tokens:
+            if ahead < len(text := chosen["token"]):
+                return text[:ahead], {e["token"]: e["logprob"] for e in chosen["top_logprobs"]}
+            ahead -= len(text)
+    return "", {}
 
 
 async def _at_service(bound: Bound, state: Json, questions: Mapping[str, Question]) -> Evaluation:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 
 
@@ -26,4 +26,4 @@ class Limits:
 
     @property
     def seconds(self) -> float | None:
-        return None if self.time is None else seconds(self.time)
+        return seconds_or_none(self.time)

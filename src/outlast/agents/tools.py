@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, Ty
 
 from outlast.agents.records import ToolSpec, Way
 from outlast.core.codec import Json
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
 from outlast.core.schemas import checked_schema, fitted
@@ -80,7 +80,7 @@ class Tool(AnyTool, Generic[P, R]):
         check_options(self.signature.label, effect, retries)
         self.effect = effect
         self.retries = retries
-        self.timeout = None if timeout is None else seconds(timeout)
+        self.timeout = seconds_or_none(timeout)
         self._function = function
         self._stated = output_schema and checked_schema("output_schema", output_schema)
 

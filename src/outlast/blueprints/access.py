@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
 from pydantic import BaseModel
 
 from outlast.core.codec import Codec, Json, Record, dumps, loads
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import OutlastError
 from outlast.core.secrets import refuse_revealed
 from outlast.durable import questions
@@ -146,7 +146,7 @@ class Interaction:
         return questions.answers_in(await self._wait(request))
 
     async def confirm(self, text: str, *, timeout: Duration | None = None) -> Confirmation:
-        limit = None if timeout is None else seconds(timeout)
+        limit = seconds_or_none(timeout)
         return questions.confirmation_in(
             await self._wait(Request(kind="confirmation", text=text, timeout=limit))
         )

@@ -4,6 +4,7 @@ import asyncio
 import functools
 from dataclasses import dataclass
 
+from outlast.agents import home
 from outlast.agents.agent import Agent
 from outlast.agents.assignment import Assignment, Equipment
 from outlast.agents.context import Context
@@ -46,18 +47,25 @@ class StageTool(AnyTool):
         async with self.lock:
             tool, call = self.tool, functools.partial(self._call, arguments, self.visit.state)
             work = Work(
-                kind="tool", name=tool.name, input=arguments, perform=call, effect=tool.effect
+                kind="tool",
+                name=tool.name,
+                input=arguments,
+                perform=call,
+                effect=tool.effect,
+                retries=tool.retries,
+                retry_any_error=False,
+                timeout=tool.timeout,
             )
-            work.retries, work.timeout, work.retry_any_error = tool.retries, tool.timeout, False
             done = await self.body.issue(work)
             self.visit.keep(done.get("state", self.visit.state))
         return done["result"]
 
     async def _call(self, arguments: Json, state: Json) -> Json:
+        home.current.set(_home(self.body))
         access.current.set(given := self.visit.access(state))
         is_cancelled = False
         try:
-            result = await (await self.tool.described()).perform(arguments)
+            result = await self.tool.perform(arguments)
         except asyncio.CancelledError:
             is_cancelled = True
             raise
@@ -65,6 +73,11 @@ class StageTool(AnyTool):
             given.signal._end(is_cancelled=is_cancelled)
         changed = {} if given.state._stored == state else {"state": given.state._stored}
         return {"result": result, **changed}
+
+
+def _home(body: Body) -> Home:
+    area = areas.of_run(body.origin.run_id)
+    return Home(files=area, state=area)
 
 
 def tools_for(body: Body, step: AgentStep, visit: Visit) -> list[StageTool]:
@@ -76,7 +89,7 @@ async def act(
     body: Body, step: AgentStep, visit: Visit, equipment: Equipment, talk: Conversation
 ) -> Json:
     """Its checked output. Each visit begins a conversation of its own."""
-    tools, area = tools_for(body, step, visit), areas.of_run(body.origin.run_id)
+    tools = tools_for(body, step, visit)
     agent = Agent(
         name=step.name,
         model=step.model,
@@ -89,11 +102,10 @@ async def act(
         role="user", content=f"{visit.intent}\n\n<state>\n{as_json(visit.state)}\n</state>"
     )
     given = AgentInput(messages=[task], system=step.instructions)
-    home = Home(files=area, state=area)
     setup = Setup(
         loop_version=VERSION,
         after=None,
-        home=home,
+        home=_home(body),
         prompt_key="",
         prompt_version=None,
         spill_over=None,

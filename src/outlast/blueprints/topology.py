@@ -77,14 +77,17 @@ class AgentStep:
     def __post_init__(self) -> None:
         label = f"The step '{self.name}'"
         is_model = isinstance(self.output, type) and issubclass(self.output, BaseModel)
-        if not is_model or "outcome" not in {
-            *self.output.model_fields,
-            *self.output.model_computed_fields,
-        }:
-            raise UsageError(f"{label} needs as its output a Pydantic model with an `outcome`.")
+        if not is_model or not _has_outcome(self.output):
+            raise UsageError(
+                f"{label} needs as its output a Pydantic model with an `outcome` that has no alias."
+            )
         for tool in self.tools:
             if not isinstance(tool, AnyTool) or tool.way != "step":
                 raise UsageError(f"{label} lists {tool!r:.80} as a tool. Put @tool above it.")
+            if tool.is_late:
+                raise UsageError(
+                    f"{label} cannot have '{tool.name}'. Call the connection in a @tool of yours."
+                )
             if isinstance(tool, Tool):
                 tool.signature.check()
                 if Access.__provide__ in tool.signature.provided.values():
@@ -179,6 +182,13 @@ class Blueprint(Workflow[..., Any]):
     @property
     def _steps(self) -> dict[str, AnyStep]:
         return {f"{stage.name}.{s.name}": s for stage in self.stages.values() for s in stage.steps}
+
+
+def _has_outcome(output: type[BaseModel]) -> bool:
+    if plain := output.model_fields.get("outcome"):
+        return plain.serialization_alias in (None, "outcome")
+    computed = output.model_computed_fields.get("outcome")
+    return computed is not None and computed.alias in (None, "outcome")
 
 
 def _require_whole(

@@ -8,6 +8,7 @@ import typer
 
 from outlast.cli import (
     agents,
+    approvals,
     blueprints,
     chat,
     check,
@@ -18,6 +19,7 @@ from outlast.cli import (
     dev,
     hosting,
     keys,
+    oversight,
     platform,
     production,
     prompts,
@@ -52,8 +54,8 @@ for command in (
     agents.analytics,
     platform.contract,
     platform.models,
-    platform.workers,
-    platform.audit,
+    oversight.workers,
+    oversight.audit,
     production.backup,
     production.restore,
 ):
@@ -61,6 +63,7 @@ for command in (
 for group in (
     runs,
     waits,
+    approvals,
     sessions,
     checkpoints,
     schedules,
@@ -77,7 +80,6 @@ for group in (
 ):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 app.add_typer(config.settings, name="settings")
-app.add_typer(platform.approvals, name="approvals")
 
 
 def _show_version(asked: bool) -> None:

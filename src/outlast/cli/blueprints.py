@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, listing, report
+from outlast.cli.output import AsJson, headed, listing, report
 from outlast.core.errors import OutlastError
 
 app = typer.Typer(no_args_is_help=True, help="Read what blueprints have stored.")
@@ -41,9 +41,7 @@ def build(
 def artifacts(name: str, stage: str | None = None, as_json: AsJson = False) -> None:
     """List each stage's current artifact."""
     page = Client().get(f"/api/blueprints/{segment(name)}/artifacts", stage=stage, limit=200)
-    listing(
-        page, as_json, {n.upper(): n for n in ("stage", "revision", "at", "value")}, "No artifacts."
-    )
+    listing(page, as_json, headed("stage", "revision", "at", "value"), "No artifacts.")
 
 
 @app.command()
@@ -58,6 +56,4 @@ def records(
     page = Client().get(
         f"/api/blueprints/{segment(name)}/records", stage=stage, kind=kind, cursor=cursor
     )
-    listing(
-        page, as_json, {n.upper(): n for n in ("id", "stage", "kind", "at", "value")}, "No records."
-    )
+    listing(page, as_json, headed("id", "stage", "kind", "at", "value"), "No records.")

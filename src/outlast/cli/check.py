@@ -35,12 +35,9 @@ def doctor(directory: Directory = Path(), as_json: AsJson = False) -> None:
 
     The exit status is 1 if there is a problem.
     """
-    from outlast.runtime.doctor import Finding, examine
+    from outlast.runtime.doctor import examine
 
-    async def gather() -> list[Finding]:
-        return [finding async for finding in examine(directory.resolve())]
-
-    findings = asyncio.run(gather())
+    findings = asyncio.run(examine(directory.resolve()))
     if as_json:
         print_json({"data": [finding.model_dump() for finding in findings], "next_cursor": None})
     else:

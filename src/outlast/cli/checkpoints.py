@@ -42,7 +42,7 @@ def show(id: str, workspace: Workspace = Path(), as_json: AsJson = False) -> Non
 @app.command()
 def restore(
     id: str,
-    dry_run: Annotated[bool, typer.Option(help="Only say what would change.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     workspace: Workspace = Path(),
     as_json: AsJson = False,
 ) -> None:

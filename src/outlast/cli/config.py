@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, Owner, compact, listing, report
+from outlast.cli.output import AsJson, Owner, compact, headed, listing, report
 from outlast.core.codec import Json
 
 app = typer.Typer(no_args_is_help=True, help="Values that code reads, and that you change live.")
@@ -50,7 +50,7 @@ def unset(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
 @app.command()
 def history(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
     """List a value's versions."""
-    columns = {name.upper(): name for name in ("version", "current", "value", "author")}
+    columns = headed("version", "current", "value", "author")
     page = Client().get(f"{_path(key)}/versions", agent=agent)
     listing(page, as_json, columns | {"CREATED": "created_at"}, "")
 

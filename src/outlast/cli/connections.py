@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, listing, read_text, report
+from outlast.cli.output import AsJson, headed, listing, read_text, report
 from outlast.core.connections import AuthKind, python_name
 
 app = typer.Typer(no_args_is_help=True, help="Other systems' APIs, with their credentials.")
@@ -55,14 +55,12 @@ def list_connections(
 ) -> None:
     """List the connections, or one's operations."""
     if id is None:
-        columns = {
-            name.upper(): name for name in ("id", "title", "base_url", "operations", "status")
-        }
+        columns = headed("id", "title", "base_url", "operations", "status")
         listing(Client().get("/api/connections"), as_json, columns, "No connections.")
         return
     page = Client().get(_path(id, "operations"))
     page["data"] = [each | {"python": python_name(each["name"])} for each in page["data"]]
-    columns = {name.upper(): name for name in ("name", "python", "method", "description")}
+    columns = headed("name", "python", "method", "description")
     listing(page, as_json, columns, "No operations.")
 
 

@@ -29,7 +29,9 @@ def revision(
     """Write a migration for what has changed in tables.py."""
     path = _with(directory, lambda migrations: migrations.revise(message, empty=empty))
     say(
-        f"Wrote {path}. Read it, then run `outlast db upgrade`." if path else "Nothing has changed."
+        f"Wrote {path}. Read it. `outlast db upgrade` or `outlast dev` applies it."
+        if path
+        else "Nothing has changed."
     )
 
 
@@ -51,8 +53,8 @@ def status(directory: Directory = Path(), as_json: AsJson = False) -> None:
 
 def _with(directory: Path, work: Callable[["Migrations"], Coroutine[Any, Any, T]]) -> T:
     from outlast.runtime.imports import mounted
-    from outlast.runtime.workspace import require_workspace
     from outlast.services.migrations import Migrations
+    from outlast.services.workspace_file import require_workspace
 
     logging.getLogger("alembic").setLevel(logging.WARNING)
     require_workspace(root := directory.resolve())

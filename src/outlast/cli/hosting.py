@@ -32,16 +32,18 @@ def agent(
     input_format: Format = "stream-json",
     output_format: Format = "stream-json",
     include_partial_messages: Annotated[
-        bool, typer.Option(help="Send text as it is written.")
+        bool, typer.Option("--include-partial-messages", help="Send text as it is written.")
     ] = False,
     interactive_approvals: Annotated[
-        bool, typer.Option(help="Otherwise, asking means denying.")
+        bool, typer.Option("--interactive-approvals", help="Otherwise, asking means denying.")
     ] = False,
     resume: Annotated[str | None, typer.Option(help="A session that exists.")] = None,
     session: Annotated[
         str | None, typer.Option(help="A session, which is made if need be.")
     ] = None,
-    fork_session: Annotated[bool, typer.Option(help="Go on in a copy of the session.")] = False,
+    fork_session: Annotated[
+        bool, typer.Option("--fork-session", help="Go on in a copy of the session.")
+    ] = False,
     permission_mode: PermissionMode = "default",
     model: Annotated[str | None, typer.Option(help="A binding of the workspace.")] = None,
     provider: Annotated[

@@ -59,7 +59,7 @@ def revoke(name: str, workspace: Workspace = Path(), as_json: AsJson = False) ->
 
 def _with(workspace: Path, work: Callable[["Keys"], Awaitable[object]]) -> Json:
     from outlast.runtime.keys import Keys
-    from outlast.runtime.workspace import require_workspace
+    from outlast.services.workspace_file import require_workspace
     from outlast.store import schema
     from outlast.store.database import Database
 

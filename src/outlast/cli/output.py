@@ -37,8 +37,8 @@ def say(text: str = "", *, end: str = "\n") -> None:
     print(plain(text), end=end, flush=True)
 
 
-def complain(error: OutlastError, *, as_json: bool | None = None) -> None:
-    if "--json" in sys.argv if as_json is None else as_json:
+def complain(error: OutlastError) -> None:
+    if "--json" in sys.argv:
         print_json({"error": {"code": error.code, "message": error.message}})
     print(plain(f"Error: {error.message}"), file=sys.stderr, flush=True)
 
@@ -60,28 +60,25 @@ def listing(page: Json, as_json: bool, columns: Mapping[str, str], empty: str) -
     if as_json:
         print_json(page)
         return
-    rows = [
-        [
-            local_time(row[m])
-            if m.split("_")[-1] == "at"
-            else " ".join(compact(row[m], 70).split())
-            for m in columns.values()
-        ]
-        for row in page["data"]
-    ]
+    rows = [[_cell(name, row[name]) for name in columns.values()] for row in page["data"]]
     table(list(columns), rows, empty=empty)
     if page["next_cursor"]:
         say(f"More: --cursor {page['next_cursor']}")
 
 
+def _cell(name: str, value: Json) -> str:
+    is_time = name == "at" or name.endswith("_at")
+    return local_time(value) if is_time else " ".join(compact(value, 70).split())
+
+
+def headed(*names: str) -> dict[str, str]:
+    return {name.upper(): name for name in names}
+
+
 def compact(value: Json, limit: int | None = None) -> str:
-    text = (
-        ""
-        if value is None
-        else value
-        if isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False)
-    )
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if limit is None or len(text) <= limit else f"{text[: limit - 3]}..."
 
 

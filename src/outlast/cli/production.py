@@ -29,7 +29,9 @@ def serve(
     port: Port = DEFAULT_PORT,
     worker: Annotated[bool, typer.Option(help="Also drive runs.")] = True,
     log_format: LogFormat = "json",
-    app_server: Annotated[bool, typer.Option(help="Serve one host on stdio, and no HTTP.")] = False,
+    app_server: Annotated[
+        bool, typer.Option("--app-server", help="Serve one host on stdio, and no HTTP.")
+    ] = False,
     app_server_store: hosting.Store = "sqlite",
     app_server_state_dir: hosting.StateDir = None,
     app_server_state_path: hosting.StatePath = None,
@@ -81,8 +83,7 @@ async def _run(directory: Path, listener: socket.socket | None, worker: bool) ->
 
 
 async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
-    from outlast.services.conventions import MIGRATIONS
-    from outlast.services.migrations import Migrations
+    from outlast.services.migrations import tables_advice
 
     environment = runtime.platform.environment
     if is_serving and all(key.revoked_at for key in await runtime.keys.list()):
@@ -91,15 +92,11 @@ async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
         )
     if not runtime.platform.store.is_sqlite and not environment.storage_url:
         log.warning("Objects are on this machine alone. For several, set OUTLAST_STORAGE_URL.")
-    has_migrations = any(runtime.directory.glob(f"{MIGRATIONS}/*.py"))
-    if has_migrations and (await Migrations(runtime.directory, environment).status()).pending:
-        log.warning("Your own tables have pending migrations. Run: outlast db upgrade")
+    if advice := await tables_advice(runtime.directory, environment):
+        log.warning(advice)
     installed = {connection.id for connection in await runtime.connections.list()}
-    for name, declared in runtime.workspace.agents.items():
-        for missing in {*declared.bindings.connections} - installed:
-            log.error(
-                "Runs of '%s' will fail until the connection '%s' is installed.", name, missing
-            )
+    for problem in runtime.workspace.missing_connections(installed):
+        log.error("%s Its runs will fail until then.", problem)
     for agent, model in runtime.describe_models().items():
         log.info("The agent '%s' is on %s", agent, model)
 

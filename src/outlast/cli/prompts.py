@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, Owner, listing, plain, read_text, report
+from outlast.cli.output import AsJson, Owner, headed, listing, plain, read_text, report
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 
@@ -15,7 +15,7 @@ app = typer.Typer(no_args_is_help=True, help="Edit and publish prompts without a
 
 Force = Annotated[bool, typer.Option("--force", help="Even if that empties an instruction.")]
 
-_COLUMNS = {name.upper(): name for name in ("key", "version", "published", "author", "text")}
+_COLUMNS = headed("key", "version", "published", "author", "text")
 
 
 @app.command("list")
@@ -26,9 +26,7 @@ def list_prompts(agent: Owner = None, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def show(
-    key: str, version: int | None = None, agent: Owner = None, as_json: AsJson = False
-) -> None:
+def get(key: str, version: int | None = None, agent: Owner = None, as_json: AsJson = False) -> None:
     """Print the published text, or that of a version."""
     prompt = Client().get(_path(key), version=version, agent=agent)
     report(prompt, as_json, prompt["text"])

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, listing, parse_json, plain, print_json, report, say
+from outlast.cli.output import AsJson, headed, listing, parse_json, plain, print_json, report, say
 from outlast.core.codec import Json, loads
 from outlast.core.documents import MAX_FILES, UPLOADS, Hit, IngestReport, Skipped
 from outlast.core.errors import OutlastError
@@ -162,7 +162,7 @@ def list_documents(
 ) -> None:
     """List the collections, or one's documents."""
     if collection is None:
-        columns = {name.upper(): name for name in ("name", "documents", "chunks", "model")}
+        columns = headed("name", "documents", "chunks", "model")
         listing(Client().get("/api/rag"), as_json, columns, "No collections.")
     else:
         page = Client().get(_path(collection, "documents"), cursor=cursor)

@@ -1,6 +1,7 @@
 """`outlast run` and `outlast runs`."""
 
 import json
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -37,11 +38,14 @@ def run(
     input: Annotated[str, typer.Option(help="The arguments by name, as JSON.")] = "{}",
     wait: Annotated[bool, typer.Option("--wait", help="Stay through every pause.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Only start it.")] = False,
-    key: Annotated[str | None, typer.Option(help="Use it again to get the same run.")] = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="Use it again to get the same run.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a workflow, and follow it until it ends or has to wait."""
-    client, headers = Client(), {"idempotency-key": key} if key else {}
+    client = Client()
+    headers = {"idempotency-key": idempotency_key} if idempotency_key else {}
     path = f"/api/workflows/{segment(workflow)}/start"
     run_id = client.post(path, parse_json(input, "--input"), headers)["run_id"]
     show_outcome(
@@ -202,8 +206,16 @@ def cancel(run_id: str, as_json: AsJson = False) -> None:
 
 @app.command()
 def retry(run_id: str, as_json: AsJson = False) -> None:
-    """Go on from where a run failed or is blocked. The step that failed runs again."""
+    """Go on from where a run failed or is blocked.
+
+    The step that failed runs again, even a `once` step. At a terminal, it asks first if that
+    step's outcome is unknown.
+    """
     client = Client()
+    error = client.get(_path(run_id))["error"]
+    if error and error["code"] == "outcome_unknown" and sys.stdin.isatty():
+        say(error["message"])
+        typer.confirm("If it had its effect, that will happen twice. Retry?", abort=True)
     client.post(_path(run_id, "retry"))
     show_outcome(client, follow(client, run_id), as_json)
 

@@ -3,7 +3,7 @@
 import typer
 
 from outlast.cli.client import Client, segment
-from outlast.cli.output import AsJson, listing, report
+from outlast.cli.output import AsJson, headed, listing, report
 
 app = typer.Typer(no_args_is_help=True, help="Live sandboxes, and their images.")
 
@@ -11,7 +11,7 @@ app = typer.Typer(no_args_is_help=True, help="Live sandboxes, and their images."
 @app.command("list")
 def list_sandboxes(pool: str | None = None, as_json: AsJson = False) -> None:
     """List the live sandboxes."""
-    columns = {name.upper(): name for name in ("session", "agent", "pool", "created_at")}
+    columns = headed("session", "agent", "pool", "created_at")
     listing(Client().get("/api/sandboxes", pool=pool), as_json, columns, "No sandboxes.")
 
 

@@ -12,6 +12,7 @@ import typer
 from outlast.cli.output import say
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_name
+from outlast.services.workspace_file import require_workspace
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -30,11 +31,10 @@ def init(
 def add(
     kind: Literal["agent", "workflow"],
     name: str,
-    directory: Annotated[Path, typer.Option("--dir", help="The workspace.")] = Path(),
+    directory: Annotated[Path, typer.Option("--workspace", help="The workspace.")] = Path(),
 ) -> None:
     """Add an agent or a workflow to a workspace."""
-    if not any((directory / mark).exists() for mark in ("agents", "workflows", "outlast.toml")):
-        raise UsageError(f"{directory.resolve()} is not a workspace. Make one with `outlast init`.")
+    require_workspace(directory.resolve())
     if checked_name(f"a new {kind}", name).startswith("_"):
         raise UsageError("A name that begins with '_' marks a helper, which is not served.")
     defined = re.compile(rf"@workflow.*\s+async def {name}\(")

@@ -1,7 +1,6 @@
 """`outlast sessions`."""
 
 import asyncio
-import contextlib
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -131,10 +130,11 @@ def import_session(
     """Store an exported session, or a host's mirror of one."""
     content, params = file.read_bytes(), {"agent": agent, "to": to}
     new = _either(
-        lambda: Client().call("POST", "/api/imports", content=[content], params=params),
+        lambda: Client().call("POST", "/api/sessions/import", content=[content], params=params),
         lambda sessions: sessions.import_(content, agent=agent, to=to),
         workspace,
         state_path,
+        may_create=True,
     )
     report(new, as_json, f"Imported the session {new['id']} of {new['agent']}.")
 
@@ -144,8 +144,12 @@ def _either(
     direct: Callable[["Sessions"], Awaitable[object]],
     workspace: Path | None,
     database: Path | None,
+    *,
+    may_create: bool = False,
 ) -> Json:
     """A host needs no server, so neither does whoever looks at its sessions."""
+    if database and not database.exists() and not may_create:
+        raise OutlastError("configuration_invalid", f"There is no database {database}.")
     if not (workspace or database):
         try:
             return served()
@@ -155,15 +159,14 @@ def _either(
             if error.code != "runtime_unreachable" or not is_local:
                 raise
 
+    root = (workspace or Path()).resolve()
+
     async def read() -> Json:
         from outlast.runtime.hosting import Keeping
-        from outlast.runtime.runtime import Runtime
+        from outlast.runtime.sessions import stored_sessions
 
-        with contextlib.redirect_stdout(sys.stderr):  # The author's code may print as it loads.
-            async with Runtime(
-                workspace or ".", env=Keeping(path=database).env, worker=False
-            ) as runtime:
-                found = await direct(runtime.sessions)
+        async with stored_sessions(root, Keeping(path=database).env) as sessions:
+            found = await direct(sessions)
         return found if isinstance(found, bytes) else loads(dumps(found))
 
     return asyncio.run(read())

@@ -10,6 +10,7 @@ from outlast.cli.output import (
     AsJson,
     compact,
     fields,
+    headed,
     listing,
     local_time,
     parse_json,
@@ -47,7 +48,7 @@ def list_waits(
     """List waits, the newest first."""
     filters = {"status": None if status == "all" else status, "kind": kind, "topic": topic}
     page = Client().get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
-    columns = {name.upper(): name for name in ("id", "kind", "status", "title", "payload")}
+    columns = headed("id", "kind", "status", "title", "payload")
     listing(page, as_json, columns, "Nothing waits.")
 
 
@@ -131,20 +132,18 @@ def pending(client: Client, run_id: str) -> list[Json]:
 def describe(waits: Sequence[Json]) -> None:
     """Each wait, with the command that ends it."""
     for wait in waits:
-        if wait["kind"] in _NEXT:
-            for question in wait["payload"]["questions"] if wait["kind"] == "question" else ():
-                notes = [" or ".join(question["options"]), "optional" * question["skippable"]]
-                say(
-                    " ".join(
-                        [
-                            f"{question['id']}: {question['question']}",
-                            *(f"({n})" for n in notes if n),
-                        ]
-                    )
-                )
-            if wait["kind"] != "question":
-                say(f"{wait['title']} {compact(wait['payload'], 2_000)}".rstrip())
-            say(f"  {_NEXT[wait['kind']].format(**wait)}")
+        if wait["kind"] == "question":
+            for question in wait["payload"]["questions"]:
+                say(_asked(question))
+        elif wait["kind"] in _NEXT:
+            say(f"{wait['title']} {compact(wait['payload'], 2_000)}".rstrip())
+        if command := _NEXT.get(wait["kind"]):
+            say(f"  {command.format(**wait)}")
+
+
+def _asked(question: Json) -> str:
+    notes = [" or ".join(question["options"]), "optional" if question["skippable"] else ""]
+    return f"{question['id']}: {question['question']}" + "".join(f" ({n})" for n in notes if n)
 
 
 def _wrong_verb(wait_id: str, kind: str) -> OutlastError:

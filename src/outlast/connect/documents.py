@@ -1,12 +1,12 @@
 """Reading an OpenAPI document, in JSON or YAML, and following its references."""
 
 import re
-from urllib.parse import unquote
 
 import yaml
 
 from outlast.core.codec import MAX_DEPTH, Json, loads
 from outlast.core.errors import OutlastError
+from outlast.core.schemas import target
 
 MAX_CHARACTERS = 16 * 2**20
 MAX_NODES = 2_000_000
@@ -36,6 +36,8 @@ for _tag, _pattern in {
 def read(text: str) -> dict[str, Json]:
     if len(text) > MAX_CHARACTERS:
         raise invalid(f"its document is over {MAX_CHARACTERS // 2**20} MiB")
+    if re.fullmatch(r"\S{1,500}\.(json|ya?ml)", text):
+        raise invalid("give the text of its document, and not the name of a file")
     text = text.removeprefix("\ufeff")
     try:
         document = _as_json(loads(text) if text.lstrip().startswith("{") else _from_yaml(text))
@@ -73,18 +75,6 @@ def _as_json(loaded: object) -> Json:
         return value if isinstance(value, str | int | float | None) else str(value)
 
     return convert(loaded, 0)
-
-
-def target(document: Json, reference: str) -> Json:
-    """Raises LookupError. No other file is ever fetched."""
-    root, *path = reference.split("/")
-    try:
-        found = {"#": document}[root]
-        for part in (unquote(part).replace("~1", "/").replace("~0", "~") for part in path):
-            found = found[int(part) if isinstance(found, list) else part]
-    except (LookupError, TypeError, ValueError):
-        raise LookupError(f"{reference} is not in this file") from None
-    return found
 
 
 def followed(document: Json, node: Json) -> Json:

@@ -129,9 +129,9 @@ class OAuth:
             pair = quote_plus(auth.client_id or ""), quote_plus(secret)
             headers["authorization"] = basic(self._id, *pair)
         else:
-            form |= {"client_id": auth.client_id or ""} | (
-                {"client_secret": secret} if secret else {}
-            )
+            form["client_id"] = auth.client_id or ""
+            if secret:
+                form["client_secret"] = secret
         request = httpx2.Request("POST", auth.token_url or "", headers=headers, data=form)
         async with self.wire.within(self._id, PATIENCE):
             response = await self.wire.whole(self._id, await self.wire.send(request), mask=False)

@@ -4,9 +4,10 @@ import contextlib
 import re
 from collections.abc import Set
 
-from outlast.connect.documents import followed, target
+from outlast.connect.documents import followed
 from outlast.core.codec import Json, dumps
 from outlast.core.ids import digest
+from outlast.core.schemas import target
 
 MAX_DESCRIPTION = 1_000
 

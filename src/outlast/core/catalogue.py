@@ -269,7 +269,7 @@ CATALOGUE: dict[ErrorCode, Meaning] = {
     "secrets_not_found": Meaning(404, "There is no secret of that name."),
     "session_exists": Meaning(409, "The agent already has a session of that name."),
     "session_not_found": Meaning(
-        404, "The agent has no session of that name, or it no such message."
+        404, "The agent has no session of that name, or it has no such message."
     ),
     "signature_invalid": Meaning(403, "The signed URL was altered, or has expired."),
     "state_invalid": Meaning(

@@ -35,6 +35,10 @@ def seconds(duration: Duration) -> float:
     return length
 
 
+def seconds_or_none(duration: Duration | None) -> float | None:
+    return None if duration is None else seconds(duration)
+
+
 def later(moment: datetime, delay: float) -> datetime:
     """The time `delay` seconds on. An endless delay is a century, which a datetime can hold."""
     return moment + timedelta(seconds=min(delay, _CENTURY))

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from outlast.core.catalogue import CATALOGUE, ErrorCode, is_error_code
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 
 
 class OutlastError(Exception):
     """An expected failure, with a code from the catalogue."""
+
+    code: ErrorCode
+    message: str
 
     def __init__(
         self,
@@ -20,7 +23,7 @@ class OutlastError(Exception):
         faults: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(message)
-        self.code: ErrorCode = code
+        self.code = code
         self.message = message
         self.retry_after = retry_after
         self.faults = dict(faults or {})
@@ -54,7 +57,7 @@ class RetryableError(Exception):
 
     def __init__(self, message: str = "", *, retry_after: Duration | None = None) -> None:
         super().__init__(message)
-        self.retry_after = None if retry_after is None else seconds(retry_after)
+        self.retry_after = seconds_or_none(retry_after)
 
 
 def error_in(body: object) -> OutlastError:

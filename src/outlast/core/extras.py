@@ -1,7 +1,7 @@
-"""Importing what only an extra installs."""
+"""Importing late: what only an extra installs, and what few programs use."""
 
 import contextlib
-import importlib
+import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast.core.errors import OutlastError
@@ -12,8 +12,18 @@ def needing(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        problem = f"{what} needs {error.name}, from an extra: pip install 'outlast[{extra}]'"
-        raise OutlastError("extra_missing", problem) from None
+        raise _missing(extra, error.name, what) from None
+
+
+def require_extra(extra: str, module: str, what: str) -> None:
+    """Without the time that importing it takes."""
+    if importlib.util.find_spec(module) is None:
+        raise _missing(extra, module, what)
+
+
+def _missing(extra: str, module: str | None, what: str) -> OutlastError:
+    problem = f"{what} needs {module}, from an extra: pip install 'outlast[{extra}]'"
+    return OutlastError("extra_missing", problem)
 
 
 def on_first_use(package: str, homes: Mapping[str, Sequence[str]]) -> Callable[[str], object]:

@@ -134,6 +134,10 @@ class Wait(Record):
     expires_at: datetime | None = None
     closed_at: datetime | None = None
 
+    def is_open(self, now: datetime) -> bool:
+        """A wait that is past its deadline stays pending until its run hears of that."""
+        return self.status == "pending" and (self.expires_at is None or now < self.expires_at)
+
     @property
     def verdict(self) -> str:
         """Its status, or for a decision what that was."""

@@ -54,8 +54,10 @@ class Schedule(Record):
         """An interval counts from the first tick, so it never drifts."""
         if self.follow_up is None:
             return self._after(now)
-        if self.next_at > now or not self.follow_up.every:
-            return self.next_at if self.next_at > now else None
+        if self.next_at > now:
+            return self.next_at
+        if not self.follow_up.every:
+            return None
         return self.latest_tick(now) + timedelta(seconds=self.follow_up.every)
 
     def latest_tick(self, now: datetime) -> datetime:
@@ -95,8 +97,9 @@ def next_tick(cron: str, timezone: str, after: datetime) -> datetime:
         ticks = (tick.astimezone(UTC) for tick in CronSim(cron, after.astimezone(zone)))
         return next(tick for tick in ticks if tick > after)
     except (CronSimError, StopIteration) as error:
+        cause = str(error) or "No such date"
         raise OutlastError(
             "schedule_invalid",
-            f"{cron[:200]!r} is not a cron expression that ever ticks ({error or 'No such date'}). "
+            f"{cron[:200]!r} is not a cron expression that ever ticks ({cause}). "
             "Write minute, hour, day, month and weekday, such as '30 9 * * MON-FRI'.",
         ) from None

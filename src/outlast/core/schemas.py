@@ -41,14 +41,22 @@ def _referred_to(schema: Json, text: str) -> Iterator[Json]:
     from jsonschema import SchemaError
 
     for reference in dict.fromkeys(re.findall(r'"\$ref":("(?:[^"\\]|\\.)*")', text)):
-        root, *path = unquote(loads(reference)).split("/")
         try:
-            target = {"#": schema}[root]
-            for part in (part.replace("~1", "/").replace("~0", "~") for part in path):
-                target = target[int(part) if isinstance(target, list) else part]
-        except (LookupError, TypeError, ValueError):
+            yield target(schema, loads(reference))
+        except LookupError:
             raise SchemaError(f"the reference {reference} leads to no part of it") from None
-        yield target
+
+
+def target(document: Json, reference: str) -> Json:
+    """Raises LookupError. No other file is ever fetched."""
+    root, *path = unquote(reference).split("/")
+    try:
+        found = {"#": document}[root]
+        for part in (part.replace("~1", "/").replace("~0", "~") for part in path):
+            found = found[int(part) if isinstance(found, list) else part]
+    except (LookupError, TypeError, ValueError):
+        raise LookupError(f"{reference} is not in this file") from None
+    return found
 
 
 def _without_dialect(members: dict[str, Json]) -> dict[str, Json]:

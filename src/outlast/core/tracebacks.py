@@ -4,7 +4,7 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-_OURS = str(Path(__file__).parents[1])
+_OURS = f"{Path(__file__).parents[1]}/"
 _PYTHON = sysconfig.get_path("stdlib")
 
 

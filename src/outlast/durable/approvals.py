@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, StrictBool
 
 from outlast.core.codec import Codec, Json, Record
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
@@ -73,7 +73,7 @@ async def request_approval(
         topic=checked_label("A topic", topic),
         token=None if token is None else checked_label("A token", token),
         payload=asked,
-        timeout=None if timeout is None else seconds(timeout),
+        timeout=seconds_or_none(timeout),
         decode=decision_on(asked, approve_when_late=fallback == "approve"),
     )
     decision: Decision = await body.issue(pause)

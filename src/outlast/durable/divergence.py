@@ -8,7 +8,7 @@ from outlast.core.journal import Call, Entry
 from outlast.core.runs import RunKind
 from outlast.core.timeline import timeline
 
-_RESTORE = "The run is intact, and goes on once compatible code is back."
+_RESTORE = "The run is intact, and goes on once a server starts with compatible code."
 
 
 class Diverged(OutlastError):

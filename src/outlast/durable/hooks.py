@@ -3,7 +3,7 @@
 from typing import Any, TypeVar, overload
 
 from outlast.core.codec import Codec, Json
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds, seconds_or_none
 from outlast.core.errors import UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
@@ -46,7 +46,7 @@ async def listen(token: str, type: Any, timeout: Duration | None, title: str) ->
             title=title,
             token=token,
             schema=codec.schema(),
-            timeout=None if timeout is None else seconds(timeout),
+            timeout=seconds_or_none(timeout),
             check=codec.encode,
             decode=decode,
         )

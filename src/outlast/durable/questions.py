@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, StrictBool
 
 from outlast.core.codec import Json, Record
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.durable.awaiting import must_be_awaited
@@ -95,7 +95,7 @@ def asking(questions: Sequence[Question], title: str | None, timeout: Duration |
         input={"questions": ids},
         title=str(title or questions[0].question),
         payload={"questions": [question.model_dump() for question in questions]},
-        timeout=None if timeout is None else seconds(timeout),
+        timeout=seconds_or_none(timeout),
     )
 
 
@@ -118,7 +118,7 @@ def confirming(text: str, timeout: Duration | None) -> Pause:
         fingerprint=fingerprint(text),  # A yes to one text must never count for another.
         input={"text": text},
         title=str(text),
-        timeout=None if timeout is None else seconds(timeout),
+        timeout=seconds_or_none(timeout),
     )
 
 

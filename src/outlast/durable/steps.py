@@ -8,11 +8,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from outlast.core.codec import Json
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.fingerprints import canonical, fingerprint
 from outlast.core.ids import checked_label
 from outlast.core.journal import Effect
+from outlast.core.results import Err, Ok
 from outlast.core.secrets import refuse_revealed
 from outlast.core.signatures import Signature
 from outlast.core.threads import invoke
@@ -42,7 +43,7 @@ class Step(Generic[P, R]):
         check_options(self.signature.label, effect, retries)
         self._effect: Effect = effect
         self._retries = retries
-        self._timeout = None if timeout is None else seconds(timeout)
+        self._timeout = seconds_or_none(timeout)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         if body := current_body():
@@ -84,6 +85,8 @@ class Step(Generic[P, R]):
 
 
 def encoded_result(signature: Signature, result: object) -> Json:
+    if isinstance(result, Ok | Err):
+        raise UsageError(f"The {signature.label} returned a Result. Call `.unwrap()` on it.")
     try:
         return signature.output.encode(result)
     except OutlastError as error:

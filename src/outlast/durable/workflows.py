@@ -17,6 +17,7 @@ from outlast.core.schedules import next_tick
 from outlast.core.signatures import Signature
 from outlast.durable.awaiting import Unawaited, must_be_awaited
 from outlast.durable.children import RunHandle, start_run
+from outlast.durable.scope import current_step
 from outlast.durable.steps import check_decorated
 
 P = ParamSpec("P")
@@ -57,6 +58,12 @@ class Workflow(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """Run the function in place: as part of the calling body, or else as plain Python."""
+        if step := current_step():
+            raise UsageError(
+                f"The workflow '{self.name}' was called inside the step or tool "
+                f"'{step.step.name}', where none of its steps would be journalled. Use "
+                f"`await {self.name}.start(...)`, or list the workflow among the agent's tools."
+            )
         return Unawaited(self.function(*args, **kwargs), self.name, sys._getframe(1))
 
     @must_be_awaited

@@ -24,7 +24,7 @@ from outlast.engine import logs, rewinding
 from outlast.engine.pauses import wait_for
 from outlast.engine.site import POLL, Site, doze
 from outlast.engine.worker import Worker
-from outlast.store import amendments, journal, lanes, runs, standstill, waits
+from outlast.store import amendments, journal, runs, standstill, waits
 from outlast.store.database import Tx
 from outlast.store.lanes import lane_for
 from outlast.store.runs import NewRun
@@ -48,9 +48,13 @@ class Engine:
     def find(self, kind: RunKind, name: str) -> Program:
         if program := self.site.programs.get((kind, name)):
             return program
+        problem = f"The workspace has no {kind} {name[:200]!r}."
+        other: RunKind = "workflow" if kind == "agent" else "agent"
+        if (other, name) in self.site.programs:
+            problem += f" That is the name of one of its {other}s."
         raise OutlastError(
             "agent_not_found" if kind == "agent" else "workflow_not_found",
-            f"The workspace has no {kind} {name[:200]!r}. See /api/manifest for what it has.",
+            f"{problem} `outlast doctor` and /api/manifest list what it has.",
         )
 
     async def admit(self, new: NewRun) -> Run:
@@ -189,16 +193,15 @@ class Engine:
             update={"origin": origin.model_copy(update={"run_id": fork_id})}
         )
         entries = await rewinding.without(program, history, afresh, uncancel=True)
+        lane = lane_for(origin.name, program.concurrency, origin.session_id)
         new = NewRun(
             id=fork_id,
             request=fork_id,
             forked_from=run_id,
             key_id=source.key_id,
             folder=source.folder,
-            desk=source.folder
-            and source.session_id
-            and lanes.of_session(origin.name, source.session_id),
-            lane=lane_for(origin.name, program.concurrency, origin.session_id),
+            desk=lane if source.folder and source.session_id else None,
+            lane=lane,
             **origin.model_dump(include={"kind", "name", "input", "session_id"}),
         )
         if entries:
@@ -233,7 +236,8 @@ class Engine:
         with self.site.bell.listen(run_id) as rung:
             while True:
                 driver = self.worker.drivers.get(run_id)
-                over, events = False, driver.recorder.events_after(after) if driver else None
+                over = False
+                events = driver.recorder.events_after(after) if driver else None
                 if events is None or (not events and self._may_hold(until, run_id)):
                     over, events = await self._database.read(look, self.site.clock.now())
                 for event in events:

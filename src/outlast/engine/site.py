@@ -93,7 +93,10 @@ class Site:
             self.grapevine.tell(run_id)
 
     def hear(self, word: str) -> None:
-        self.nudge.set() if word == WORK else self.bell.ring(word)
+        if word == WORK:
+            self.nudge.set()
+        else:
+            self.bell.ring(word)
 
     @contextlib.contextmanager
     def idling(self, run_id: str) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Driving an agent from an editor or app. This loads neither the engine nor the server."""
 
 from outlast.core.checkpoints import Checkpoint, Restoration
-from outlast.core.host_protocol.commands import ApprovalDecision
+from outlast.core.host_protocol.commands import ApprovalDecision, PermissionMode
 from outlast.core.host_protocol.events import (
     AgentEvent,
     ApprovalRequest,
@@ -45,6 +45,7 @@ __all__ = [
     "Checkpoint",
     "CheckpointTaken",
     "LineDecoder",
+    "PermissionMode",
     "QuestionRequest",
     "Restoration",
     "Result",

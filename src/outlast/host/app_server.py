@@ -180,14 +180,19 @@ class AppServerClient:
                 self._receive(message)
         except OutlastError as error:
             self._error = error
-            for reply in self._replies.values():
-                if not reply.done():
-                    reply.set_result(error)
+            self._fail_calls(error)
             for task in self._tasks:
                 task.cancel()
 
+    def _fail_calls(self, error: OutlastError) -> None:
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_result(error)
+
     def _receive(self, message: Json) -> None:
         match message:
+            case OutlastError():  # A line that cannot be read may have been any call's reply.
+                self._fail_calls(message)
             case {"method": str(method), "params": params}:
                 work = (
                     self._serve(message["id"], method, params)

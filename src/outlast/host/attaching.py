@@ -12,7 +12,7 @@ import httpx2
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.contract import DEFAULT_PORT
 from outlast.core.errors import OutlastError, UsageError, error_in
-from outlast.core.events import EVENTS, Event, RunEnded
+from outlast.core.events import EVENTS, Event, Notice, RunEnded
 from outlast.core.host_protocol import commands
 from outlast.core.host_protocol.relay import Relay
 from outlast.core.runs import Run, Wait
@@ -143,14 +143,22 @@ class _Remote:
         while True:
             with contextlib.suppress(httpx2.TransportError):
                 async with self.http.stream("GET", f"{path}/events?after={seq}") as response:
-                    async for line in response.aiter_lines():
-                        for event in _events_in(line):
-                            seq = event.seq
-                            yield event
-                            if isinstance(event, RunEnded):
-                                return
-            await self._call("GET", path, tries=MAX_OUTAGE)
+                    lines = response.aiter_lines()
+                    async for event in (e async for line in lines for e in _events_in(line)):
+                        seq = event.seq
+                        yield event
+                        if isinstance(event, RunEnded):
+                            return
+                        is_block = isinstance(event, Notice) and event.code == "run_blocked"
+                        if is_block and await self._is_stuck(path):
+                            return
+            if await self._is_stuck(path):
+                return
             await asyncio.sleep(POLL)
+
+    async def _is_stuck(self, path: str) -> bool:
+        run = await self._call("GET", path, tries=MAX_OUTAGE)
+        return run["status"] == "blocked" and run["wake_at"] is None
 
     async def is_open(self, wait: Wait) -> bool:
         found = await self._call("GET", f"/api/waits/{wait.id}", tries=MAX_OUTAGE)
@@ -181,6 +189,9 @@ class _Remote:
                 if not response.is_success:
                     raise error_in(response.json())
                 return response.json()
+            except OutlastError as error:
+                if not error.transient or not (tries := tries - 1):
+                    raise
             except (httpx2.HTTPError, ValueError) as error:
                 if not (tries := tries - 1):
                     problem = f"No Outlast runtime answers at {self.http.base_url} ({error!r})."

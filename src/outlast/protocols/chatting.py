@@ -95,8 +95,7 @@ async def chat_body(request: Request, model: type[M]) -> M:
 
 
 def listed_agents(runtime: Runtime, request: Request) -> list[str]:
-    workspace, own = runtime.workspace, caller_of(request).agents
-    return [name for name in own if name in workspace.agents] if own else workspace.listed("agent")
+    return runtime.workspace.agents_for(caller_of(request))
 
 
 def require_agent(runtime: Runtime, request: Request, name: str) -> str:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Scope
 
 from outlast.core.callers import Caller
 from outlast.core.catalogue import CATALOGUE
@@ -27,6 +28,11 @@ class JsonResponse(Response):
 
     def render(self, content: object) -> bytes:
         return dumps_strict(content).encode()
+
+
+def route(scope: Scope) -> str:
+    """The path within this app, wherever it is mounted."""
+    return str(scope["path"]).removeprefix(scope.get("root_path", ""))
 
 
 def environment_of(request: Request) -> Environment:

@@ -30,7 +30,7 @@ def router(runtime: Runtime) -> APIRouter:
     async def system_one(request: Request) -> Response:
         asked, known = await parsed_body(request, Asked), bindings()
         await runtime.platform.enter("ai.provider")
-        model = runtime.models(asked.model if asked.model in known else known[0])
+        model = runtime.model(asked.model if asked.model in known else known[0])
         done = await evaluate(model, asked.state, asked.questions)
         usage = {"input_tokens": done.cost.tokens.input, "output_tokens": done.cost.tokens.output}
         return JsonResponse({**dict(done), "usage": usage})

@@ -96,9 +96,8 @@ class _Admission:
             self._lane = lanes.of_session(request.agent, session)
 
     def receive(self, tx: Tx, now: datetime) -> Reception:
-        lock(
-            tx, [self._lane or self._token]
-        )  # Another server may have the same session or request.
+        # Another server may have the same session or request.
+        lock(tx, [self._lane or self._token])
         if earlier := self._repeated(tx, now):
             return earlier
         request, agent = self._request, self._request.agent

@@ -1,5 +1,6 @@
 """Asking, before a deploy, what the code on disk would do to the runs that are under way."""
 
+import contextlib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from outlast.runtime import loading, releases
 from outlast.runtime.programs import programs_of
 from outlast.services.bindings import Providers
 from outlast.services.environment import Environment
-from outlast.services.prompts import emptied, takes_file
+from outlast.services.migrations import tables_advice
+from outlast.services.prompt_files import takes_file
+from outlast.services.prompts import emptied
 from outlast.store import connections, journal, runs, schedules, schema, versions
 from outlast.store.database import Database, Tx
 from outlast.store.versions import Address
@@ -37,11 +40,8 @@ class Report(Record):
 
 
 async def report_on(root: Path) -> Report:
-    rehearsal = Rehearsal(root)
-    try:
+    async with contextlib.aclosing(Rehearsal(root)) as rehearsal:
         return await rehearsal.check()
-    finally:
-        await rehearsal.close()
 
 
 class Rehearsal:
@@ -69,6 +69,8 @@ class Rehearsal:
         has_file = environment.database_url or environment.database_file.exists()
         revision = await read(schema.version) if has_file else None
         warnings = self._unbound_models() + await self._empty_instructions(revision)
+        if advice := await tables_advice(self._workspace.root, environment):
+            warnings.append(advice)
         if revision is None:
             self._require_connections(set())
             return Report(replayed=0, blocked=[], warnings=warnings)
@@ -88,7 +90,7 @@ class Rehearsal:
         ]
         return Report(replayed=len(run_ids), blocked=blocked, warnings=warnings)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._database.close()
 
     def _require_bound(self, tx: Tx, revision: str) -> None:
@@ -98,12 +100,8 @@ class Rehearsal:
         self._require_connections(installed)
 
     def _require_connections(self, installed: set[str]) -> None:
-        for agent in self._workspace.agents.values():
-            if missing := {*agent.bindings.connections} - installed:
-                problem = (
-                    f"The agent '{agent.name}' needs the connection '{min(missing)}' installed."
-                )
-                raise OutlastError("binding_invalid", problem)
+        if problems := " ".join(self._workspace.missing_connections(installed)):
+            raise OutlastError("binding_invalid", problems)
 
     def _models(self, name: str) -> ProviderModel:
         return ProviderModel(self._providers.resolve(self._environment, self._workspace.toml, name))
@@ -113,7 +111,7 @@ class Rehearsal:
         agents = self._workspace.agents.values()
         for agent, role in [(each, role) for each in agents for role in each.roles]:
             name, key = agent.name, role.prompt_key
-            files = agent.briefs | self._workspace.prompts[name]
+            files = self._workspace.prompt_files(name)
             text, address = files.get(key), Address("prompts", name, key)
             has_catalogue = (revision or "") >= "0002"
             if has_catalogue and (text is None or not await read(takes_file, address, text)):

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +17,7 @@ from outlast.services.bindings import EMBEDDING, Providers, binding_for
 from outlast.services.browser.chromium import find_chromium
 from outlast.services.environment import Environment
 from outlast.services.keys import Keyring
+from outlast.services.migrations import tables_advice
 from outlast.services.sandboxes.isolation import find_bubblewrap
 
 Status = Literal["ok", "optional", "problem"]
@@ -31,23 +32,21 @@ class Finding(Record):
     detail: str
 
 
-async def examine(root: Path) -> AsyncIterator[Finding]:
+async def examine(root: Path) -> list[Finding]:
     try:
         environment, workspace = Environment.of(root), loading.load(root)
         workspace.require(environment)
     except OutlastError as error:
-        yield Finding(topic="workspace", status="problem", detail=error.message)
-        return
+        return [Finding(topic="workspace", status="problem", detail=error.message)]
     workflows = [name for name in workspace.workflows if name not in SYSTEM]
     agents = ", ".join(workspace.agents) or "none"
     held = f"Agents: {agents}. Workflows: {', '.join(workflows) or 'none'}."
-    yield Finding(topic="workspace", status="ok", detail=held)
-    for finding in (
+    return [
+        Finding(topic="workspace", status="ok", detail=held),
         *await _deployment(root, environment),
         *_models(root, environment, workspace),
         *_machine(environment),
-    ):
-        yield finding
+    ]
 
 
 async def _deployment(root: Path, environment: Environment) -> list[Finding]:
@@ -61,6 +60,8 @@ async def _deployment(root: Path, environment: Environment) -> list[Finding]:
             topic="database", status="ok", detail=f"{where}. Unfinished runs: {report.replayed}."
         )
     ]
+    if advice := await tables_advice(root, environment):
+        found.append(Finding(topic="your tables", status="problem", detail=advice))
     if report.blocked:
         detail = f"This code would block {len(report.blocked)}. `outlast check` says why."
         found.append(Finding(topic="runs", status="problem", detail=detail))
@@ -72,7 +73,10 @@ def _models(root: Path, environment: Environment, workspace: Workspace) -> Itera
     for name in dict.fromkeys(agent.model for agent in workspace.agents.values()):
         resolve = functools.partial(providers.resolve, environment, toml, name)
         yield _tried(
-            f"model {name}", resolve, binding_for(environment, toml, name).model, "problem"
+            f"model {name}",
+            resolve,
+            f"{binding_for(environment, toml, name).model}, which was not called",
+            "problem",
         )
     if model := binding_for(environment, toml, EMBEDDING).model:
         yield Finding(topic="embeddings", status="ok", detail=model)

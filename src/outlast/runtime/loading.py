@@ -22,7 +22,7 @@ from outlast.durable.steps import Step
 from outlast.durable.workflows import Workflow
 from outlast.runtime.imports import mounted, own_modules
 from outlast.runtime.releases import digest_of
-from outlast.runtime.workspace import SYSTEM_WORKFLOWS, Workspace, require_workspace
+from outlast.runtime.workspace import SYSTEM_WORKFLOWS, Workspace
 from outlast.services.conventions import config_model
 from outlast.services.workspace_file import (
     FILE,
@@ -30,6 +30,7 @@ from outlast.services.workspace_file import (
     BlueprintEntry,
     WorkflowEntry,
     WorkspaceFile,
+    require_workspace,
 )
 
 MAX_PROMPT_BYTES = 2**20

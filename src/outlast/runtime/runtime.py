@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from outlast.agents.provider import ProviderModel
 from outlast.agents.toolsets.mcp_pool import McpPool
 from outlast.blueprints import calls
 from outlast.blueprints.storage import StorageReader
+from outlast.blueprints.topology import Blueprint
 from outlast.connect.installing import Connections
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError, UsageError
@@ -40,10 +41,10 @@ from outlast.runtime.waits import Waits
 from outlast.runtime.workspace import Workspace
 from outlast.services.bindings import NoProvider
 from outlast.services.client import Client, Source, platforms
-from outlast.services.conventions import MIGRATIONS
+from outlast.services.conventions import has_migrations
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform
-from outlast.services.prompts import seed
+from outlast.services.prompt_files import seed
 from outlast.store import schema
 from outlast.store.database import database_time
 from outlast.store.grapevine import Grapevine
@@ -115,7 +116,7 @@ class Runtime:
             exits.callback(platforms.pop, engine)
             self._offer_operations(engine, platform)
             await self._connect(site, exits)
-            await self._deploy()
+            await self._deploy(self.workspace, environment)
             exits.push_async_callback(self._mcp.close)
             exits.push_async_callback(calls.abandon_all, engine)
             if self._has_worker:
@@ -199,22 +200,16 @@ class Runtime:
         described = {}
         for name, agent in self.workspace.agents.items():
             try:
-                described[name] = str(self._model(agent.model))
+                described[name] = str(self.model(agent.model))
             except OutlastError as error:
                 described[name] = f"no model. {error.message}"
         return described
 
-    @property
-    def models(self) -> Callable[[str], Model]:
-        """From a binding's name to its model. This is no part of the public API."""
-        return self._model
-
     def storage_of(self, blueprint: str) -> StorageReader:
         """A blueprint's artifacts and records."""
+        if not isinstance(self.workspace.workflows.get(blueprint), Blueprint):
+            raise OutlastError("workflow_not_found", f"There is no blueprint {blueprint!r:.200}.")
         return StorageReader(self.platform.store, blueprint, None, lambda: None)
-
-    def has_agent(self, name: str) -> bool:
-        return name in self.workspace.agents
 
     def manifest(self) -> Manifest:
         return Manifest.of(self.workspace)
@@ -223,26 +218,26 @@ class Runtime:
         """Load the workspace again. If it is broken, this raises and the old code goes on."""
         environment = Environment.of(self.directory, **self._env)
         (loaded := loading.load(self.directory, fresh=True)).require(environment)
-        self.workspace = loaded
-        self.platform.reconfigure(environment, self.workspace.toml)
-        await self._deploy()
+        await self._deploy(loaded, environment)
 
-    async def _deploy(self) -> None:
-        workspace, store = self.workspace, self.platform.store
+    async def _deploy(self, workspace: Workspace, environment: Environment) -> None:
+        store = self.platform.store
         if not self.is_dev and any(agent.version for agent in workspace.agents.values()):
             await store.write(releases.publish, workspace)
-        if self.is_dev and any(self.directory.glob(f"{MIGRATIONS}/*.py")):
+        if self.is_dev and has_migrations(self.directory):
             from outlast.services.migrations import Migrations
 
-            await Migrations(self.directory, self.platform.environment).upgrade()
+            await Migrations(self.directory, environment).upgrade()
         for name, agent in workspace.agents.items():
-            files = agent.briefs | workspace.prompts[name]
+            files = workspace.prompt_files(name)
             declared = {role.prompt_key: sorted(role.prompt_variables) for role in agent.roles}
             await store.write(seed, name, files, declared, self._clock.now())
-        await self.engine.deploy(programs_of(workspace, self._model, store, self._clock, self._mcp))
+        self.workspace = workspace  # Only now, when nothing can refuse it any more.
+        self.platform.reconfigure(environment, workspace.toml)
+        await self.engine.deploy(programs_of(workspace, self.model, store, self._clock, self._mcp))
         await declare(self.engine, workspace.workflows.values())
 
-    def _model(self, binding: str) -> Model:
+    def model(self, binding: str) -> Model:
         try:
             return ProviderModel(self.platform.bind(binding))
         except NoProvider:

@@ -1,19 +1,25 @@
 """`runtime.sessions`: listing, reading, forking and deleting conversations."""
 
 import builtins
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 
 from outlast.core import areas
+from outlast.core.clock import Clock
 from outlast.core.codec import Json, Record
 from outlast.core.facts import Fact
 from outlast.core.ids import checked_label, checked_name, new_id
 from outlast.core.messages import Message
 from outlast.core.pages import Page
 from outlast.runtime import exports
-from outlast.services.client import Client
+from outlast.services.client import Client, Source
+from outlast.services.environment import Environment
 from outlast.services.platform import Platform
 from outlast.services.sandboxes.sandbox import discard
 from outlast.services.storage import Bucket
-from outlast.store import facts, ledger, objects, sandboxes, sessions, states
+from outlast.services.workspace_file import WorkspaceFile, require_workspace
+from outlast.store import facts, ledger, objects, sandboxes, schema, sessions, states
 from outlast.store.database import Tx
 from outlast.store.facts import Book
 from outlast.store.objects import Shelf, StoredObject
@@ -133,3 +139,17 @@ class Sessions:
             page = await self._store.read(objects.search, shelf, prefix, cursor, MAX_PAGE)
             found, cursor = found + page.data, page.next_cursor
         return found
+
+
+@contextlib.asynccontextmanager
+async def stored_sessions(root: Path, env: Mapping[str, str]) -> AsyncIterator[Sessions]:
+    """Without a runtime, which would load the author's code and deploy it."""
+    require_workspace(root)
+    environment = Environment.of(root, **env)
+    environment.make_data_folder()
+    platform = Platform(root, environment, WorkspaceFile.read(root), Clock())
+    try:
+        await platform.store.write(schema.migrate)
+        yield Sessions(platform, Client(Source({}, platform)))
+    finally:
+        await platform.close()

@@ -1,18 +1,20 @@
 """What a workspace holds, once it has been loaded."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from outlast.agents.agent import Agent
 from outlast.blueprints.topology import Blueprint
+from outlast.core.callers import Caller
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
 from outlast.durable.workflows import Workflow
 from outlast.services.approval_run import approval_run
 from outlast.services.environment import Environment
 from outlast.services.rag.ingest_run import ingest_run
-from outlast.services.workspace_file import FILE, WorkspaceFile
+from outlast.services.workspace_file import WorkspaceFile
 
 SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
     flow.name: flow for flow in (approval_run, ingest_run)
@@ -38,6 +40,19 @@ class Workspace:
         names = self.agents if kind == "agent" else self.workflows
         return [name for name in names if (kind, name) not in self.internal]
 
+    def agents_for(self, caller: Caller) -> list[str]:
+        return [name for name in caller.agents or self.listed("agent") if name in self.agents]
+
+    def prompt_files(self, agent: str) -> dict[str, str]:
+        """The first version of each of its prompts, from the code or from a file."""
+        return self.agents[agent].briefs | self.prompts[agent]
+
+    def missing_connections(self, installed: Collection[str]) -> Iterator[str]:
+        for agent in self.agents.values():
+            for id in agent.bindings.connections:
+                if id not in installed:
+                    yield f"The agent '{agent.name}' needs the connection '{id}' installed."
+
     def require(self, environment: Environment) -> None:
         """Raise if a tool needs a program that this machine lacks."""
         for role in (role for agent in self.agents.values() for role in agent.roles):
@@ -46,12 +61,3 @@ class Workspace:
                     tool.require(environment, self.toml)
             except OutlastError as error:
                 raise OutlastError(error.code, f"The {role.label}: {error.message}") from None
-
-
-def require_workspace(root: Path) -> None:
-    if not any((root / name).exists() for name in ("agents", "workflows", FILE)):
-        raise OutlastError(
-            "workspace_invalid",
-            f"{root} is not a workspace: it has no agents folder, workflows folder or {FILE}. "
-            "Make one with `outlast init DIR`.",
-        )

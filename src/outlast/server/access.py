@@ -11,10 +11,11 @@ from outlast.connect.blocks import PROXY
 from outlast.connect.broker import GRANT_PREFIX
 from outlast.core.callers import ANONYMOUS, Caller, actor
 from outlast.core.errors import OutlastError
+from outlast.protocols.http import route
 from outlast.runtime.door import COOKIE
 from outlast.runtime.runtime import Runtime
-from outlast.server.errors import response_for
-from outlast.server.guards import is_signed, request_line, route
+from outlast.server.errors import no_route, response_for
+from outlast.server.guards import is_signed, request_line
 
 _OPEN = re.compile(r"(GET|HEAD) /(health|ready|api/contract|static/[^/]+)|(GET|POST) /sign-in")
 _FOR_CHAT = re.compile(
@@ -22,10 +23,11 @@ _FOR_CHAT = re.compile(
     | POST\ /api/agents/[^/]+/runs | (GET|POST|DELETE)\ /mcp
     | GET\ /api/runs(/[^/]+(/events)?)? | POST\ /api/runs/[^/]+/cancel
     | GET\ /api/waits(/[^/]+)? | POST\ /api/waits/[^/]+/answer
-    | (GET|POST|DELETE)\ /api/sessions(/.+)?""",
+    | (GET|POST|DELETE)\ /api/sessions(/[^/]+/.+)?""",
     re.VERBOSE,
 )
 """Each of these routes keeps a chat key to what is its own."""
+_WITHOUT_BASE = re.compile(r"\w+ (/openai|/v1)?/(chat/completions|messages|models|responses)")
 _FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*|/mcp")
 
 
@@ -64,6 +66,10 @@ class Access:
         caller = await self._runtime.door.admit(
             secret, request.cookies.get(COOKIE) if is_own_page else None
         )
+        if _WITHOUT_BASE.fullmatch(
+            line
+        ):  # Refusing it would tempt people to use an operator's key.
+            raise no_route(request.scope)
         if not caller.is_operator and not _FOR_CHAT.fullmatch(line):
             raise OutlastError(
                 "forbidden", f"The key '{caller.name}' is for chat. This needs an operator's."

@@ -10,6 +10,7 @@ from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
 from outlast.server import (
     agents,
+    analytics,
     blueprints,
     config,
     connections,
@@ -66,6 +67,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
     for part in (
         runs,
         agents,
+        analytics,
         blueprints,
         waits,
         sessions,

@@ -27,7 +27,7 @@ User = Annotated[str, Depends(_user)]
 
 def owner_of(runtime: Runtime, agent: str | None) -> Client:
     """The data plane as an agent has it, or as the workspace does."""
-    if agent and not runtime.has_agent(agent):
+    if agent and agent not in runtime.workspace.agents:
         raise OutlastError("agent_not_found", f"The workspace has no agent {agent!r:.200}.")
     return runtime.client.for_agent(agent) if agent else runtime.client
 

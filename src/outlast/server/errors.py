@@ -4,13 +4,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from outlast.connect.errors import ConnectorError
 from outlast.core.catalogue import CATALOGUE, ErrorCode
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.protocols import anthropic, openai
-from outlast.protocols.http import failure
+from outlast.protocols.http import failure, route
 
 
 class ErrorDetail(Record):
@@ -23,9 +24,9 @@ class ErrorBody(Record):
 
 
 def response_for(path: str, error: OutlastError) -> Response:
-    if f"{openai.PREFIX}/" in path:
+    if path.startswith(f"{openai.PREFIX}/"):
         return openai.error_response(error)
-    if "/anthropic/" in path and "/api/" not in path:
+    if path.startswith("/anthropic/"):
         return anthropic.error_response(error)
     details = {"details": error.details} if isinstance(error, ConnectorError) else {}
     return failure(error, {"error": {"code": error.code, "message": error.message, **details}})
@@ -33,7 +34,7 @@ def response_for(path: str, error: OutlastError) -> Response:
 
 def install(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
-        response = response_for(request.scope["path"], _named(request, error))
+        response = response_for(route(request.scope), _named(request, error))
         if isinstance(error, HTTPException):
             response.status_code = error.status_code
             response.headers.update(error.headers or {})
@@ -51,10 +52,17 @@ def _named(request: Request, error: Exception) -> OutlastError:
             faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()[:10])
             return OutlastError("request_invalid", f"The request is invalid: {'; '.join(faults)}")
         case HTTPException():
-            route = f"{request.method} {request.scope['path'][:200]}"
-            hints = "Base URLs end in /openai/v1 or /anthropic, and /openapi.json lists the rest"
-            return OutlastError("not_found", f"There is no route {route}. {hints}.")
+            return no_route(request.scope)
         case ClientDisconnect():
             return OutlastError("request_invalid", "The request broke off before its end.")
         case _:
             return OutlastError("internal", CATALOGUE["internal"].text)
+
+
+def no_route(scope: Scope) -> OutlastError:
+    line = f"{scope['method']} {scope['path'][:200]}"
+    if route(scope).startswith(f"{openai.PREFIX}/"):
+        hint = "Of OpenAI's API, only chat completions and the list of models are served"
+    else:
+        hint = "Base URLs end in /openai/v1 or /anthropic, and /openapi.json lists the rest"
+    return OutlastError("not_found", f"There is no route {line}. {hint}.")

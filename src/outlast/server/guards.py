@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from outlast.core.errors import OutlastError
 from outlast.protocols.chatting import RUN_HEADER
+from outlast.protocols.http import route
 from outlast.server.errors import response_for
 from outlast.services.environment import Environment
 
@@ -18,11 +19,6 @@ _PROBES = ("/health", "/ready")
 _FOR_FRONTENDS = re.compile(r"/(openai|anthropic|agui)/v1/.+|/api/runs/[^/]+/events")
 _SIGNED = re.compile(r"POST /api/hooks/.+/resume|(GET|PUT) /api/signed/object")
 _UPLOAD = re.compile(r"PUT /api/(signed/object|storage/[^/]+/.+)")
-
-
-def route(scope: Scope) -> str:
-    """The path within this app, wherever it is mounted."""
-    return str(scope["path"]).removeprefix(scope.get("root_path", ""))
 
 
 def request_line(scope: Scope) -> str:

@@ -1,13 +1,16 @@
 """The operator API: sessions."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 
 from outlast.core.callers import Caller
+from outlast.core.facts import Fact
 from outlast.core.ids import new_id
 from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.runtime.sessions import Conversation
+from outlast.runtime.sessions import Conversation, Imported
 from outlast.server.bodies import Calling, Strict, takes
 from outlast.store.paging import PAGE
 from outlast.store.sessions import Session
@@ -21,9 +24,9 @@ class SessionFork(Strict):
 
 
 def router(runtime: Runtime) -> APIRouter:
-    routes = APIRouter(prefix="/api/sessions", tags=["sessions"])
+    routes = APIRouter(prefix="/api", tags=["sessions"])
 
-    @routes.get("", response_model=Page[Session])
+    @routes.get("/sessions", response_model=Page[Session])
     async def list_sessions(
         caller: Calling, agent: str | None = None, cursor: str | None = None, limit: int = PAGE
     ) -> Response:
@@ -33,7 +36,7 @@ def router(runtime: Runtime) -> APIRouter:
         )
         return JsonResponse(page.model_copy(update={"data": [_for(caller, s) for s in page.data]}))
 
-    @routes.get("/{agent}/{id:path}", response_model=Conversation)
+    @routes.get("/sessions/{agent}/{id:path}", response_model=Conversation)
     async def get_session(caller: Calling, agent: str, id: str, at: str | None = None) -> Response:
         """Its state and its current branch, or the branch that ends in the message `at`."""
         return JsonResponse(
@@ -41,7 +44,7 @@ def router(runtime: Runtime) -> APIRouter:
         )
 
     @routes.post(
-        "/{agent}/{id:path}/fork",
+        "/sessions/{agent}/{id:path}/fork",
         status_code=201,
         response_model=Session,
         openapi_extra=takes(SessionFork),
@@ -57,10 +60,36 @@ def router(runtime: Runtime) -> APIRouter:
             201,
         )
 
-    @routes.delete("/{agent}/{id:path}", response_model=Session)
+    @routes.delete("/sessions/{agent}/{id:path}", response_model=Session)
     async def delete_session(caller: Calling, agent: str, id: str) -> Response:
         """Delete it with its files, its state and its runs."""
         return JsonResponse(_for(caller, await runtime.sessions.delete(agent, caller.prefix + id)))
+
+    # A session's name may end in anything, so these two take it in the query.
+    @routes.get("/agents/{name}/facts", response_model=Page[Fact])
+    async def list_facts(
+        name: str,
+        session: str,
+        cursor: Annotated[int, Query(ge=0, lt=2**30)] = 0,
+        limit: int = PAGE,
+    ) -> Response:
+        return JsonResponse(await runtime.sessions.facts(name, session, cursor=cursor, limit=limit))
+
+    @routes.get("/agents/{name}/export", responses={200: {"content": {"application/jsonl": {}}}})
+    async def export_session(name: str, session: str) -> Response:
+        """A session's messages, facts and state."""
+        return Response(
+            await runtime.sessions.export(name, session), media_type="application/jsonl"
+        )
+
+    @routes.post("/sessions/import", status_code=201, response_model=Imported)
+    async def import_session(
+        request: Request, agent: str | None = None, to: str | None = None
+    ) -> Response:
+        """The body is an export. By default it keeps its agent and its name."""
+        return JsonResponse(
+            await runtime.sessions.import_(await request.body(), agent=agent, to=to), 201
+        )
 
     return routes
 

@@ -160,7 +160,7 @@ class Models(_Route):
         platform = self._platform
         provider = platform.providers.provider(platform.environment, ModelBinding(model=""))
         listing = await provider.call("GET", "/models")
-        await provider.client()
+        await provider.client()  # Which imports the next without holding up the loop.
         from openai.types import Model
 
         match listing:

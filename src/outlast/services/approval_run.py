@@ -42,7 +42,7 @@ class Approval(Record):
         status: str = wait.status
         if answer:
             status = "approved" if answer["approved"] else "rejected"
-        elif status == "pending" and wait.expires_at and wait.expires_at <= now:
+        elif status == "pending" and not wait.is_open(now):
             status = "expired"
         edited = answer.get("payload") if status == "approved" else None
         return cls.model_validate(

@@ -11,6 +11,10 @@ from pydantic import BaseModel
 MIGRATIONS = "migrations"
 
 
+def has_migrations(root: Path) -> bool:
+    return any(root.glob(f"{MIGRATIONS}/*.py"))
+
+
 def config_model(root: Path) -> type[BaseModel] | None:
     model = getattr(_module(root, "config"), "Config", None)
     return model if isinstance(model, type) and issubclass(model, BaseModel) else None

@@ -10,7 +10,7 @@ from outlast.core.durations import Duration, later, seconds
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import Notice
 from outlast.core.results import Err, Ok, Result
-from outlast.durable.scope import current, current_body
+from outlast.durable.scope import StepScope, current, current_body
 from outlast.services.client import Scope
 from outlast.services.platform import Platform
 from outlast.store.database import Database
@@ -88,7 +88,7 @@ async def as_result(label: str, work: Awaitable[T]) -> Result[T]:
         raise
     except OutlastError as error:
         if where := current.get():
-            step_id = getattr(getattr(where, "step", None), "step_id", None)
+            step_id = where.step.step_id if isinstance(where, StepScope) else None
             message = f"{label.lower()} gave {error.code}: {error.message}"
             where.emit(Notice(level="warning", message=message, code=error.code, step_id=step_id))
         return Err(error)

@@ -1,6 +1,7 @@
 """Alembic for the author's tables: `tables.py` describes them, and `migrations/` gets there."""
 
 import io
+import tempfile
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 from alembic import command
+from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.operations.ops import MigrationScript
@@ -15,7 +17,7 @@ from alembic.script import Script, ScriptDirectory
 
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
-from outlast.services.conventions import MIGRATIONS, table_metadata
+from outlast.services.conventions import MIGRATIONS, has_migrations, table_metadata
 from outlast.services.database import create_app_engine
 from outlast.services.environment import Environment
 from outlast.store.database import lock
@@ -30,6 +32,20 @@ class MigrationStatus(Record):
     pending: list[str]
 
 
+def is_the_authors(name: str | None, kind: str, parents: object) -> bool:
+    return not (kind == "table" and str(name).startswith("outlast_"))
+
+
+async def tables_advice(root: Path, environment: Environment) -> str | None:
+    """The same as `Migrations.advice`, without making a data folder or a needless database."""
+    if not has_migrations(root) and not (root / "tables.py").exists():
+        return None
+    with tempfile.TemporaryDirectory() as empty:
+        if not environment.data_dir.exists():
+            environment = environment.model_copy(update={"data_dir": Path(empty)})
+        return await Migrations(root, environment).advice()
+
+
 class Migrations:
     def __init__(self, root: Path, environment: Environment) -> None:
         self._root = root
@@ -37,6 +53,22 @@ class Migrations:
 
     async def status(self) -> MigrationStatus:
         return await self._run(self._status)
+
+    async def advice(self) -> str | None:
+        """What to do, if the database is not as `tables.py` describes it."""
+
+        def advice(config: Config) -> str | None:
+            if self._status(config).pending:
+                return "Your own tables have pending migrations. Run `outlast db upgrade`."
+            if (metadata := table_metadata(self._root)) is None:
+                return None
+            options = {"include_name": is_the_authors}
+            context = MigrationContext.configure(config.attributes["connection"], opts=options)
+            if compare_metadata(context, metadata):
+                return "tables.py differs from the migrations. Run `outlast db revision`."
+            return None
+
+        return await self._run(advice)
 
     async def upgrade(self) -> list[str]:
         """Apply the pending migrations, all or none, and name them."""
@@ -117,5 +149,5 @@ class Migrations:
         own = [(p, n) for p, n in frames if p.parent in (self._root, self._root / MIGRATIONS)]
         where = f"{own[-1][0].relative_to(self._root)}:{own[-1][1]}: " if own else ""
         cause = str(error).partition("\n")[0]
-        problem = f"{where}{type(error).__name__}: {cause} No table was changed."
+        problem = f"{where}{type(error).__name__}: {cause.rstrip('.')}. No table was changed."
         return OutlastError("migration_failed", problem)

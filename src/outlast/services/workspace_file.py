@@ -102,3 +102,12 @@ class WorkspaceFile(_Table):
         except (tomllib.TOMLDecodeError, OSError, RecursionError) as error:
             problem = str(error)
         raise OutlastError("workspace_invalid", f"{FILE}: {problem}")
+
+
+def require_workspace(root: Path) -> None:
+    if not any((root / name).exists() for name in ("agents", "workflows", FILE)):
+        raise OutlastError(
+            "workspace_invalid",
+            f"{root} is not a workspace: it has no agents folder, workflows folder or {FILE}. "
+            "Make one with `outlast init DIR`.",
+        )

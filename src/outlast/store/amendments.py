@@ -78,7 +78,7 @@ def prune(tx: Tx, before: datetime, after: int, dry_run: bool) -> tuple[int, int
 
     Gives the number of runs, and the value of `after` with which to go on, if any.
     """
-    table, waits, messages = tables.runs, tables.waits, tables.messages
+    table, waits = tables.runs, tables.waits
     old_roots = sa.select(table.c.number, table.c.id).where(
         table.c.parent_id.is_(None), table.c.ended_at < before, table.c.number > after
     )
@@ -98,11 +98,17 @@ def prune(tx: Tx, before: datetime, after: int, dry_run: bool) -> tuple[int, int
             continue
         count += len(members)
         if not dry_run:
-            own = messages.c.run_id.in_(runs.family(root.id)) & messages.c.session_id.is_(None)
-            tx.execute(messages.delete().where(own))
-            theirs = sa.select(sa.literal(areas.of_run("")) + table.c.id)
-            theirs = theirs.where(table.c.id.in_(runs.family(root.id)))
-            for kept in (tables.states, tables.facts, tables.views):
-                tx.execute(kept.delete().where(kept.c.area.in_(theirs)))
-            tx.execute(table.delete().where(table.c.id.in_(runs.family(root.id))))
+            erase_family(tx, root.id)
     return count, roots[-1].number if len(roots) == PRUNE_BATCH else None
+
+
+def erase_family(tx: Tx, root_id: str) -> None:
+    """With all that its runs keep outside any session."""
+    table, messages = tables.runs, tables.messages
+    own = messages.c.run_id.in_(runs.family(root_id)) & messages.c.session_id.is_(None)
+    tx.execute(messages.delete().where(own))
+    members = table.c.id.in_(runs.family(root_id))
+    their_areas = sa.select(sa.literal(areas.of_run("")) + table.c.id).where(members)
+    for kept in (tables.states, tables.facts, tables.views):
+        tx.execute(kept.delete().where(kept.c.area.in_(their_areas)))
+    tx.execute(table.delete().where(members))

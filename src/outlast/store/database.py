@@ -75,7 +75,8 @@ class Database:
         while True:
             try:
                 with self.engine.connect() as tx:
-                    tx.info["actor"], write = writer, writer is not None
+                    tx.info["actor"] = writer
+                    write = writer is not None
                     if self.is_sqlite:
                         tx.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                     result = query(tx)

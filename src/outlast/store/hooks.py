@@ -26,9 +26,8 @@ _DISOWN = (
 def offer(tx: Tx, token: str, value: Json, by: str | None, now: datetime) -> Wait | None:
     """The open wait that a value is for. If there is none, the value is kept for the next."""
     lock(tx, [token])
-    in_time = table.c.expires_at.is_(None) | (table.c.expires_at > now)
     listening = (table.c.kind == "hook") & (table.c.token == token)
-    if found := waits.where(tx, listening, waits.pending, in_time):
+    if found := waits.where(tx, listening, waits.open_at(now)):
         return found[0]
     keep(tx, token, value, by, now)
     return None

@@ -24,12 +24,10 @@ def ask_or_use(tx: Tx, new: NewRun, wait: Wait, spent: str | None) -> Wait:
     A closed one is given only once: its token then becomes `spent`.
     """
     lock(tx, [wait.token or ""])
-    for earlier in waits.where(tx, table.c.token == wait.token, table.c.kind == "approval"):
-        is_late = earlier.expires_at is not None and earlier.expires_at <= wait.created_at
-        if earlier.status != "pending" or is_late:
-            tx.execute(table.update().where(table.c.id == earlier.id).values(token=spent))
-        return earlier
-    return ask(tx, new, wait)
+    found = waits.where(tx, table.c.token == wait.token, table.c.kind == "approval")
+    if found and not found[0].is_open(wait.created_at):
+        tx.execute(table.update().where(table.c.id == found[0].id).values(token=spent))
+    return found[0] if found else ask(tx, new, wait)
 
 
 def was_approved(tx: Tx, token: str | None) -> bool:
@@ -38,8 +36,8 @@ def was_approved(tx: Tx, token: str | None) -> bool:
 
 
 def get(tx: Tx, wait_id: str) -> Wait:
-    for wait in waits.where(tx, table.c.id == wait_id, table.c.kind == "approval"):
-        return wait
+    if found := waits.where(tx, table.c.id == wait_id, table.c.kind == "approval"):
+        return found[0]
     raise OutlastError("wait_not_found", f"There is no approval {wait_id!r:.200}.")
 
 
@@ -48,8 +46,7 @@ def search(
 ) -> Page[Wait]:
     rows = matching(table, {"kind": "approval", "topic": topic})
     if is_open is not None:
-        still_open = waits.pending & (table.c.expires_at.is_(None) | (table.c.expires_at > now))
-        rows = rows.where(still_open if is_open else ~still_open)
+        rows = rows.where(waits.open_at(now) if is_open else ~waits.open_at(now))
     return page(tx, rows, Wait.model_validate, cursor, limit)
 
 

@@ -13,6 +13,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, digest
 from outlast.store import audit
 from outlast.store.database import Tx, database_time, lock
+from outlast.store.rows import first
 from outlast.store.tables import keys, sign_ins
 
 Scope = Literal["chat", "operator"]
@@ -82,8 +83,7 @@ def revoke(tx: Tx, name: str) -> Key:
 
 
 def with_secret(tx: Tx, secret: str) -> Key | None:
-    row = tx.execute(_WITH_HASH, {"hash": digest(secret)}).mappings().first()
-    return None if row is None else Key.model_validate(row)
+    return first(tx, Key, _WITH_HASH, {"hash": digest(secret)})
 
 
 def sign_in(tx: Tx, key: Key, now: datetime, until: datetime) -> str:
@@ -105,5 +105,4 @@ def sign_out(tx: Tx, token: str) -> None:
 
 
 def _find(tx: Tx, which: sa.ColumnElement[bool]) -> Key | None:
-    row = tx.execute(keys.select().where(which, _in_use)).mappings().first()
-    return None if row is None else Key.model_validate(row)
+    return first(tx, Key, keys.select().where(which, _in_use))

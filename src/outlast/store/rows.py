@@ -1,12 +1,16 @@
-"""Inserts that say what happens to a row that is there already, on either database."""
+"""Reading one row, and adding one that may be there already, on either database."""
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 from sqlalchemy.dialects import postgresql, sqlite
 
 from outlast.store.database import Tx
+
+M = TypeVar("M", bound=BaseModel)
 
 Row = Mapping[str, object]
 
@@ -41,3 +45,8 @@ def _overwriting(
 
 def _insert(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+def first(tx: Tx, model: type[M], query: sa.Select[Any], values: Row | None = None) -> M | None:
+    row = tx.execute(query, values).mappings().first()
+    return None if row is None else model.model_validate(row)

@@ -16,6 +16,7 @@ from outlast.core.runs import UNFINISHED, Run, RunKind
 from outlast.store import audit, lanes
 from outlast.store.database import Tx, lock
 from outlast.store.paging import matching, page
+from outlast.store.rows import first
 from outlast.store.tables import leases, runs
 
 MAX_SEARCH = 200
@@ -88,8 +89,7 @@ def repeated(tx: Tx, run_id: str, request: str) -> Run | None:
 
 def latest_for(tx: Tx, request: str, since: datetime) -> Run | None:
     recent = runs.select().where(runs.c.request == request, runs.c.created_at >= since)
-    row = tx.execute(recent.order_by(runs.c.number.desc()).limit(1)).mappings().first()
-    return None if row is None else Run.model_validate(row)
+    return first(tx, Run, recent.order_by(runs.c.number.desc()).limit(1))
 
 
 def in_lane(tx: Tx, lane: str) -> list[Run]:
@@ -99,8 +99,7 @@ def in_lane(tx: Tx, lane: str) -> list[Run]:
 
 
 def last_in_lane(tx: Tx, lane: str) -> Run | None:
-    row = tx.execute(_LAST_IN_LANE, {"lane": lane}).mappings().first()
-    return None if row is None else Run.model_validate(row)
+    return first(tx, Run, _LAST_IN_LANE, {"lane": lane})
 
 
 def row_of(
@@ -129,8 +128,7 @@ def get(tx: Tx, run_id: str, *, for_update: bool = False) -> Run:
 
 
 def find(tx: Tx, run_id: str) -> Run | None:
-    row = tx.execute(_FIND, {"run": run_id}).mappings().first()
-    return None if row is None else Run.model_validate(row)
+    return first(tx, Run, _FIND, {"run": run_id})
 
 
 def search(

@@ -9,6 +9,7 @@ from outlast.core.codec import Record
 from outlast.store import rows
 from outlast.store.database import Tx, lock
 from outlast.store.paging import MAX_PAGE, matching
+from outlast.store.rows import first
 from outlast.store.tables import sandboxes
 
 
@@ -30,8 +31,7 @@ class LiveSandbox(Record):
 
 
 def find(tx: Tx, seat: Seat) -> LiveSandbox | None:
-    row = tx.execute(sandboxes.select().filter_by(**vars(seat))).mappings().first()
-    return None if row is None else LiveSandbox.model_validate(row)
+    return first(tx, LiveSandbox, sandboxes.select().filter_by(**vars(seat)))
 
 
 def replace(tx: Tx, seat: Seat, expected: LiveSandbox | None, new: LiveSandbox) -> bool:

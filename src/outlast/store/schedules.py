@@ -12,6 +12,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule
 from outlast.store import audit, lanes, rows, runs
 from outlast.store.database import Tx, lock
+from outlast.store.rows import first
 from outlast.store.runs import NewRun
 from outlast.store.tables import schedules
 
@@ -27,8 +28,7 @@ def every(tx: Tx, due_by: datetime | None = None) -> list[Schedule]:
 
 
 def find(tx: Tx, name: str) -> Schedule | None:
-    row = tx.execute(schedules.select().where(schedules.c.name == name)).mappings().first()
-    return None if row is None else Schedule.model_validate(row)
+    return first(tx, Schedule, schedules.select().where(schedules.c.name == name))
 
 
 def put(tx: Tx, schedule: Schedule) -> Schedule:

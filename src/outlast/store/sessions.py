@@ -1,5 +1,6 @@
 """Whole sessions: listing, copying and deleting them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -10,7 +11,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.core.messages import Message
 from outlast.core.pages import Page
-from outlast.store import audit, facts, lanes, ledger, runs, schedules, states, tables
+from outlast.store import amendments, audit, facts, lanes, ledger, runs, schedules, states, tables
 from outlast.store.database import Tx, lock
 from outlast.store.facts import Book
 from outlast.store.paging import page
@@ -84,29 +85,23 @@ def fork(tx: Tx, source: Session, at: str | None, id: str, now: datetime) -> Ses
     return get(tx, source.agent, id)
 
 
-def require_idle(tx: Tx, session: Session) -> list[str]:
-    """The ids of the session's runs and of their descendants, all of which have ended."""
-    table = tables.runs
-    roots = sa.select(table.c.id).where(table.c.lane == lanes.of_session(session.agent, session.id))
-    members = []
-    for root in tx.scalars(roots).all():
-        family = sa.select(table.c.id, table.c.ended_at).where(table.c.id.in_(runs.family(root)))
-        for run_id, ended_at in tx.execute(family):
-            if ended_at is None:
-                problem = f"The session's run {run_id} has not ended. Cancel it first."
-                raise OutlastError("run_state_conflict", problem)
-            members.append(run_id)
-    return members
+def require_idle(tx: Tx, session: Session) -> Sequence[str]:
+    """The ids of the session's root runs, which have all ended, as have their descendants."""
+    ids, lane = sa.select(tables.runs.c.id), lanes.of_session(session.agent, session.id)
+    roots = tx.scalars(ids.where(tables.runs.c.lane == lane)).all()
+    for root in roots:
+        if run_id := tx.scalar(ids.where(tables.runs.c.id.in_(runs.family(root)), runs.unfinished)):
+            problem = f"The session's run {run_id} has not ended. Cancel it first."
+            raise OutlastError("run_state_conflict", problem)
+    return roots
 
 
 def delete(tx: Tx, session: Session) -> None:
     """Its runs go too, because their journals hold what was said."""
     agent, id = session.agent, session.id
     lock(tx, [lanes.of_session(agent, id)])
-    for run_id in require_idle(tx, session):
-        of_child = (messages.c.run_id == run_id) & messages.c.session_id.is_(None)
-        tx.execute(messages.delete().where(of_child))
-        tx.execute(tables.runs.delete().where(tables.runs.c.id == run_id))
+    for root in require_idle(tx, session):
+        amendments.erase_family(tx, root)
     tx.execute(messages.delete().where(messages.c.agent == agent, messages.c.session_id == id))
     tx.execute(tables.states.delete().where(states.row(agent, areas.of_session(id))))
     facts.erase(tx, Book(agent, areas.of_session(id)))

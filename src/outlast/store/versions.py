@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json, Record
 from outlast.store import audit
 from outlast.store.database import Tx, lock
+from outlast.store.rows import first
 from outlast.store.tables import versions
 
 Space = Literal["config", "settings", "prompts", "declared"]
@@ -56,8 +57,7 @@ def history(tx: Tx, address: Address, limit: int | None = None) -> list[Version]
 
 def get(tx: Tx, address: Address, version: int | None = None) -> Version | None:
     if version is None:
-        row = tx.execute(_CURRENT, vars(address)).mappings().first()
-        return None if row is None else Version.model_validate(row)
+        return first(tx, Version, _CURRENT, vars(address))
     numbered = versions.select().where(address.rows, versions.c.version == version)
     return next(iter(_found(tx, numbered)), None) if 0 < version < 2**31 else None
 

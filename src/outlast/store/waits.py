@@ -23,6 +23,10 @@ _WATCHERS = sa.select(waits.c.run_id).where(
 )
 
 
+def open_at(now: datetime) -> sa.ColumnElement[bool]:
+    return pending & (waits.c.expires_at.is_(None) | (waits.c.expires_at > now))
+
+
 def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
     row = {**wait.model_dump(by_alias=True), "awaited": awaited}
     add_new(tx, waits, row)
@@ -104,8 +108,7 @@ def stopping(tx: Tx, run: Run) -> list[Wait]:
 
 
 def require_open(wait: Wait, now: datetime) -> None:
-    late = wait.expires_at is not None and wait.expires_at <= now
-    if wait.status != "pending" or late:
+    if not wait.is_open(now):
         how = "has expired" if wait.status in ("pending", "expired") else f"was {wait.status}"
         who = f" by {wait.answered_by}" if wait.answered_by else ""
         raise OutlastError("wait_closed", f"The wait {wait.id} {how}{who}, and that stands.")

@@ -21,7 +21,9 @@ async def show(
 ) -> Response:
     flows = visit.runtime.workspace.workflows
     names = [each for each in visit.workflows if isinstance(flows[each], Blueprint)]
-    name = name if name in names else next(iter(names), "")
+    if not names:
+        return await visit.page("blueprints.html", blueprint=None)
+    name = name if name in names else names[0]
     storage = visit.runtime.storage_of(name)
     return await visit.page(
         "blueprints.html",

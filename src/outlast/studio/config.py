@@ -83,10 +83,10 @@ async def unset_value(visit: Visiting, key: str, agent: str = "") -> Response:
     return visit.done(f"Removed the value of {key}.")
 
 
-@routes.post("/config/restore")
-async def restore_value(visit: Visiting, key: str, version: int, agent: str = "") -> Response:
+@routes.post("/config/rollback")
+async def roll_back_value(visit: Visiting, key: str, version: int, agent: str = "") -> Response:
     (await visit.owner(agent).config.rollback(key, version)).unwrap()
-    return visit.done(f"Restored version {version} of {key}.")
+    return visit.done(f"Rolled {key} back to version {version}.")
 
 
 @routes.get("/settings")

@@ -51,9 +51,11 @@ async def chat(
     stored = await _conversation(visit, agent, session)
     messages = list(stored.messages) if stored else []
     messages += [draft] if draft and all(draft.id != message.id for message in messages) else []
-    messages += [
-        Message(**queued.input["messages"][-1]) for queued in unfinished if not queued.started_at
-    ]
+    queued = [each for each in unfinished if not each.started_at]
+    messages += [Message(**last) for each in queued for last in each.input["messages"][-1:]]
+    state = dict(stored.state) if stored else {}
+    todos = state.pop(TODOS) if _is_plan(state.get(TODOS)) else []
+    waits = [wait for wait in standing.waits if wait.kind in FOR_PEOPLE] if standing else []
     entries, prefix = transcript(messages), f"{areas.of_session(session)}/"
     return await visit.page(
         "chat.html",
@@ -63,12 +65,10 @@ async def chat(
         is_stored=stored is not None,
         entries=entries[-last:],
         earlier=last + SHOWN if len(entries) > last else None,
-        waits=cards([wait for wait in standing.waits if wait.kind in FOR_PEOPLE])
-        if standing
-        else [],
+        waits=cards(waits),
         children=(await runtime.runs.list(parent_id=run.id)).data[::-1] if run else [],
-        state=(state := dict(stored.state) if stored else {}),
-        todos=state.pop(TODOS) if _is_plan(state.get(TODOS)) else [],
+        state=state,
+        todos=todos,
         files=(await client.storage.bucket(areas.FILES).list(prefix)).data,
         prefix=prefix,
         model=runtime.describe_models()[agent],

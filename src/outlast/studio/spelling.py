@@ -70,11 +70,17 @@ def clipped(text: str, limit: int = MAX_SHOWN) -> str:
     return f"{text[:limit]}\n[{len(text) - limit:,} more characters are not shown]"
 
 
+def _asked(run: Run) -> Json:
+    if run.kind != "agent":
+        return run.input
+    said = run.input["messages"]
+    return said[-1].get("content", "") if said else "Compact the session"
+
+
 def gist(value: Json) -> str:
     """One line on a value, or on what a run was asked."""
     if isinstance(value, Run):
-        is_chat = value.kind == "agent"
-        value = value.input["messages"][-1].get("content", "") if is_chat else value.input
+        value = _asked(value)
     line = " ".join(_inline(value, depth=0).split())
     return line if len(line) <= 120 else f"{line[:119]}…"
 

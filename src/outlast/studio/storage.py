@@ -43,7 +43,7 @@ async def _folder(bucket: Bucket, folder: str, cursor: str | None) -> Page[Store
 @routes.post("/storage/remove")
 async def remove(visit: Visiting, bucket: str, key: str, agent: str = "") -> Response:
     (await visit.owner(agent).storage.bucket(bucket).remove(key)).unwrap()
-    return visit.done(f"Deleted {key}.")
+    return visit.done(f"Removed {key}.")
 
 
 @routes.get("/storage/screenshot")

@@ -24,7 +24,7 @@ async def replay(
     try:
         return await rehearsal.replay(history)
     finally:
-        await rehearsal.close()
+        await rehearsal.aclose()
 
 
 def _read(path: Path) -> History:

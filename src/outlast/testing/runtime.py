@@ -122,7 +122,7 @@ class TestRuntime(Runtime):
                 return True
         return False
 
-    def _model(self, binding: str) -> Model:
+    def model(self, binding: str) -> Model:
         return self._scripted
 
     def _options(self) -> Options:

@@ -18,10 +18,12 @@ def call(tool: str, /, **arguments: object) -> ToolCall:
 
 
 class ScriptedModel:
+    prompts: list[Prompt]
+    """What the model was sent for each turn: `system`, `messages` and `tools`."""
+
     def __init__(self, *turns: Scripted, context_window: int | None = None) -> None:
         self.context_window = context_window
-        self.prompts: list[Prompt] = []
-        """What the model was sent for each turn: `system`, `messages` and `tools`."""
+        self.prompts = []
         self._turns = deque(turns)
         self._unexpected: list[str] = []
 

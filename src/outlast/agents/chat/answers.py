@@ -60,6 +60,8 @@ def is_meant_for(tx: Tx, run: Run, sent: Sequence[Message]) -> bool:
     """Whether the last message follows on from the run. An edit or a regeneration does not."""
     if len(sent) > 1 and (wait_id := named_question(sent[-2])):
         return wait_id in [wait.id for wait in waits.stopping(tx, run)[:1]]
+    if not run.input["messages"]:  # It only compacts.
+        return False
     own = Message(**run.input["messages"][-1])
     if len(sent) > 1:
         is_shown = own.role != "user" or any(is_answer(m, own.content) for m in sent[:-1])

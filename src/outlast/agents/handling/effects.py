@@ -6,10 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from outlast.connect.blocks import call_connector
-from outlast.connect.errors import ConnectionRateLimitError
+from outlast.agents.toolsets.connectors import call_in_step
 from outlast.core.codec import Codec, Json
-from outlast.core.errors import RetryableError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.journal import Effect
 from outlast.core.secrets import refuse_revealed
@@ -59,10 +57,7 @@ async def invoke(binding: str, operation: str, given: Mapping[str, object], effe
     arguments = _ARGUMENTS.encode(given)
 
     async def call() -> Json:
-        try:
-            result = await call_connector(binding, operation, arguments)
-        except ConnectionRateLimitError as error:
-            raise RetryableError(error.message, retry_after=error.retry_after) from None
+        result = await call_in_step(binding, operation, arguments, effect)
         return base64.b64encode(result).decode() if isinstance(result, bytes) else result
 
     return await as_step(f"{binding}.{operation}"[:200], arguments, call, Json, effect, 3)

@@ -6,7 +6,7 @@ from outlast.agents.assignment import Assignment
 from outlast.agents.handling.effects import as_step
 from outlast.agents.records import AgentInput
 from outlast.core.codec import Codec, Json, Record
-from outlast.core.durations import Duration, later, seconds
+from outlast.core.durations import Duration, later, seconds, seconds_or_none
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name
 from outlast.core.messages import Input
@@ -54,7 +54,7 @@ async def put(
     origin, prefix = require_body("ctx.schedule").origin, _prefix(assignment)
     said = {"text": input} if isinstance(input, str) else {"payload": _INPUT.encode(input)}
     message = Input(kind=checked_name("a follow-up", name), **said).message
-    target, interval = agent or origin.name, None if every is None else seconds(every)
+    target, interval = agent or origin.name, seconds_or_none(every)
     # Without a session, this is how the later run finds the facts and the follow-ups.
     home = assignment.setup.home if target == origin.name and not origin.session_id else None
 

@@ -9,6 +9,7 @@ from outlast.core.codec import Codec, Json
 from outlast.core.connections import Connector, Operation, python_name
 from outlast.core.errors import OutcomeUnknown, OutlastError, RetryableError
 from outlast.core.ids import checked_name
+from outlast.core.journal import Effect
 from outlast.durable.scope import require_step
 from outlast.services.client import platforms
 
@@ -72,14 +73,18 @@ class _Described(AnyTool):
         )
 
     async def perform(self, arguments: Json) -> Json:
-        try:
-            result = await call_connector(
-                self._declared.connection, self._operation.name, arguments
-            )
-        except OutlastError as error:
-            if error.code == "connection_rate_limited":
-                raise RetryableError(error.message, retry_after=error.retry_after) from None
-            if error.transient and self.effect == "once":
-                raise OutcomeUnknown(f"{error.message}\nCheck before doing it again.") from None
-            raise
+        connection, operation = self._declared.connection, self._operation.name
+        result = await call_in_step(connection, operation, arguments, self.effect)
         return f"[{len(result):,} bytes]" if isinstance(result, bytes) else _RESULT.encode(result)
+
+
+async def call_in_step(connection: str, operation: str, arguments: Json, effect: Effect) -> Json:
+    """Its failure says whether the step may be tried again."""
+    try:
+        return await call_connector(connection, operation, arguments)
+    except OutlastError as error:
+        if error.code == "connection_rate_limited":
+            raise RetryableError(error.message, retry_after=error.retry_after) from None
+        if error.transient and effect == "once":
+            raise OutcomeUnknown(f"{error.message}\nCheck before doing it again.") from None
+        raise

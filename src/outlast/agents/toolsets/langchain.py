@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from outlast.agents.records import ToolSpec
 from outlast.agents.tools import AnyTool
 from outlast.core.codec import Codec, Json
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import FatalError, UsageError
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
@@ -94,7 +94,7 @@ def graph_tool(
     schema = (input or _Task).model_json_schema()
     spec = ToolSpec(name=checked_name("a tool", name), description=description, parameters=schema)
     made = _Graph(graph, spec, input or _Task)
-    made.effect, made.timeout = effect, None if timeout is None else seconds(timeout)
+    made.effect, made.timeout = effect, seconds_or_none(timeout)
     return made
 
 

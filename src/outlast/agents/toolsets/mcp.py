@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from outlast.core.durations import Duration, seconds
+from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 
 Values = Mapping[str, str] | Callable[[], Awaitable[Mapping[str, str]]]
@@ -52,5 +52,5 @@ def mcp_tools(
         values=headers or env or {},
         only=None if only is None else tuple(only),
         prefix=prefix,
-        timeout=None if timeout is None else seconds(timeout),
+        timeout=seconds_or_none(timeout),
     )

@@ -16,6 +16,7 @@ from outlast.agents.toolsets.elicitation import elicit
 from outlast.agents.toolsets.mcp import McpServer
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError, UsageError
+from outlast.core.extras import require_extra
 from outlast.core.secrets import masked
 from outlast.durable.scope import StepScope, current, current_step, require_step
 
@@ -37,8 +38,7 @@ class McpPool:
 
     async def tools(self, agent: str, server: McpServer) -> list[AnyTool]:
         """Raises `mcp_unavailable`. A connection that has been lost is made again."""
-        if importlib.util.find_spec("mcp") is None:
-            raise UsageError("mcp_tools needs an extra: pip install 'outlast[mcp]'")
+        require_extra("mcp", "mcp", "An MCP server")
         values = server.values  # The key outlasts a reload, and so calls in flight do too.
         given = getattr(values, "__name__", "") if callable(values) else frozenset(values.items())
         key = (agent, server.url, server.command, given)

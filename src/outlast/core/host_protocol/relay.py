@@ -14,6 +14,8 @@ from outlast.core.host_protocol.commands import Answer, ApprovalDecision, Approv
 from outlast.core.host_protocol.translation import Translation, call_id, note, subagent
 from outlast.core.runs import FOR_PEOPLE, Wait
 
+_CLOSED_VIA = {"expired": "timeout", "cancelled": "interrupted"}
+
 
 class Session(Protocol):
     """As it is reached in this process, or over HTTP."""
@@ -54,7 +56,7 @@ class Relay:
     async def follow(self, run_id: str) -> wire.Result:
         """Pass on all of a run but its result, which is given."""
         self._run_id, self._granted, translation = run_id, set(), Translation(run_id)
-        end = await self._follow(run_id, translation)
+        end = await self._follow(run_id, None, translation)
         *notes, result = translation.ending(end)
         async with self._floor:
             for wait in self._open_waits():
@@ -101,7 +103,9 @@ class Relay:
             for interview in list(self._interviews.values()):
                 await self._decline(interview, via)
 
-    async def _follow(self, run_id: str, translation: Translation) -> ours.RunEnded | None:
+    async def _follow(
+        self, run_id: str, parent_id: str | None, translation: Translation
+    ) -> ours.RunEnded | None:
         """A child's events come between its start and its end, as they happened."""
         children: dict[str, asyncio.Task[None]] = {}
         try:
@@ -117,13 +121,13 @@ class Relay:
                     case ours.WaitOpened() if event.wait.kind in FOR_PEOPLE:
                         await self._ask(event.wait)
                     case ours.WaitClosed(wait=wait):
-                        via = "timeout" if wait.status == "expired" else "elsewhere"
-                        via = "interrupted" if wait.status == "cancelled" else via
+                        via = _CLOSED_VIA.get(wait.status, "elsewhere")
                         async with self._floor:
                             self._resolve(wait, wait.verdict == "approved", via)
-                is_root = run_id == self._run_id
                 for each in (
-                    translation.of(event) if is_root else translation.of_child(run_id, event)
+                    translation.of_child(run_id, parent_id, event)
+                    if parent_id
+                    else translation.of(event)
                 ):
                     self._emit(each)
             return None
@@ -140,7 +144,7 @@ class Relay:
         self._emit(subagent("started", child.run_id, parent_id, **about))
         end = None
         try:
-            end = await self._follow(child.run_id, translation)
+            end = await self._follow(child.run_id, parent_id, translation)
         finally:
             status = "completed" if end and end.status == "completed" else "failed"
             self._emit(subagent("completed", child.run_id, parent_id, status=status, **about))

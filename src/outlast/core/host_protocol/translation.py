@@ -56,15 +56,15 @@ class Translation:
             case ours.Notice(level="error"):
                 self._trouble = event.message
 
-    def of_child(self, id: str, event: ours.Event) -> Events:
+    def of_child(self, id: str, parent_id: str, event: ours.Event) -> Events:
         match event:
             case ours.ToolCalled():
                 yield subagent(
-                    "progress", id, self._run_id, event_type="tool_use", tool=_name(event.call.name)
+                    "progress", id, parent_id, event_type="tool_use", tool=_name(event.call.name)
                 )
             case ours.ToolReturned():
                 yield subagent(
-                    "progress", id, self._run_id, event_type="tool_result", tool=_name(event.name)
+                    "progress", id, parent_id, event_type="tool_result", tool=_name(event.name)
                 )
             case ours.Checkpointed() | ours.Usage():
                 yield from self.of(event)

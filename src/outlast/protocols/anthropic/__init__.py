@@ -14,11 +14,11 @@ from outlast.protocols.chatting import (
     listed_agents,
     require_agent,
 )
-from outlast.protocols.http import JsonResponse, parsed_body
+from outlast.protocols.http import JsonResponse
 from outlast.runtime import asides
 from outlast.runtime.runtime import Runtime
 
-__all__ = ["PREFIX", "error_response", "parsed_body", "router"]
+__all__ = ["PREFIX", "error_response", "router"]
 
 PREFIX = "/anthropic/v1"
 

@@ -48,8 +48,8 @@ class Offer:
         return await tool.call(arguments)
 
     def tools(self) -> dict[str, Offered]:
-        workspace, own, tools = self._runtime.workspace, self._caller.agents, {}
-        for name in (n for n in own or workspace.listed("agent") if n in workspace.agents):
+        workspace, tools = self._runtime.workspace, {}
+        for name in workspace.agents_for(self._caller):
             tools[f"agent_{name}"] = Offered.of(
                 self._agent(name), workspace.agents[name].description
             )
@@ -57,13 +57,11 @@ class Offer:
             flow, start = workspace.workflows[name], functools.partial(self._start, name)
             tools[f"workflow_{name}"] = Offered(flow.description, flow.signature.schema(), start)
         fixed: list[Callable[..., Any]] = [self.get_run, self.cancel_run]
-        fixed += [self.list_artifacts, self.list_records] if self._workflows else []
-        fixed += (
-            [self.list_tasks, self.claim_task, self.call_task_tool, self.submit_task]
-            if self._workflows
-            else []
-        )
-        fixed += [self.answer_wait] if self._may_answer else []
+        if self._workflows:
+            fixed += [self.list_artifacts, self.list_records]
+            fixed += [self.list_tasks, self.claim_task, self.call_task_tool, self.submit_task]
+        if self._may_answer:
+            fixed.append(self.answer_wait)
         return tools | {method.__name__: Offered.of(method) for method in fixed}
 
     async def get_run(self, run_id: str) -> Json:
@@ -86,7 +84,9 @@ class Offer:
     async def cancel_run(self, run_id: str) -> Json:
         """Stop a run and its children."""
         await self._runtime.door.require_own(self._caller, run_id)
-        if (await self._runtime.runs.get(run_id)).parent_id and not self._may_answer:
+        if (await self._runtime.runs.get(run_id)).parent_id and not (
+            self._caller.is_operator and self._may_answer
+        ):
             raise OutlastError("forbidden", "This key may cancel only a whole run, not a child.")
         await self._runtime.runs.cancel(run_id)
         return await self.get_run(run_id)

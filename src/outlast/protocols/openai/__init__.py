@@ -10,12 +10,12 @@ from outlast.protocols.chatting import (
     listed_agents,
     require_agent,
 )
-from outlast.protocols.http import JsonResponse, parsed_body
+from outlast.protocols.http import JsonResponse
 from outlast.protocols.openai.reading import Body
 from outlast.protocols.openai.writing import chunks, completion, error_response
 from outlast.runtime.runtime import Runtime
 
-__all__ = ["PREFIX", "error_response", "parsed_body", "router"]
+__all__ = ["PREFIX", "error_response", "router"]
 
 PREFIX = "/openai/v1"
 

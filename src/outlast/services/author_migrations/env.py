@@ -2,11 +2,13 @@
 
 from alembic import context
 
+from outlast.services.migrations import is_the_authors
+
 attributes = context.config.attributes
 context.configure(
     attributes["connection"],
     target_metadata=attributes.get("metadata"),
     render_as_batch=True,  # The one spelling that works on SQLite too.
-    include_name=lambda name, kind, _: not (kind == "table" and str(name).startswith("outlast_")),
+    include_name=is_the_authors,
 )
 context.run_migrations()

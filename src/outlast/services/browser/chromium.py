@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import importlib.util
 import os
 import shutil
 from collections import deque
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from outlast.core.addresses import Rules
 from outlast.core.errors import OutlastError
+from outlast.core.extras import require_extra
 from outlast.core.ids import new_id
 from outlast.services.browser.gate import Gate
 from outlast.services.environment import Environment
@@ -31,10 +31,7 @@ _FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-net
 
 def find_chromium(environment: Environment) -> str | None:
     """Its path, or None if it is reached over CDP. Raises if there is neither."""
-    if importlib.util.find_spec("playwright") is None:
-        raise OutlastError(
-            "extra_missing", "A browser needs an extra: pip install 'outlast[browser]'"
-        )
+    require_extra("browser", "playwright", "A browser")
     if environment.browser_cdp_url:
         return None
     names = [environment.chromium] if environment.chromium else _PROGRAMS

@@ -143,6 +143,7 @@ hook_values = Table(
     Column("sent_by", JsonText),
     Column("expires_at", Moment, nullable=False),
     Index("outlast_hook_values_by_token", "token", "number"),
+    sqlite_autoincrement=True,  # Or it would count on from the negative number of one given back.
 )
 
 sessions = Table(

@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("sent_by", sa.Text),
         sa.Column("expires_at", sa.BigInteger, nullable=False),
         sa.PrimaryKeyConstraint("number"),
+        sqlite_autoincrement=True,
     )
     op.create_index("outlast_hook_values_by_token", "outlast_hook_values", ["token", "number"])
     op.create_table(
