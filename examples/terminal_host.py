@@ -3,9 +3,9 @@
 import asyncio
 import sys
 
-from outlast.host import AgentSession, ApprovalRequest, Decision, QuestionRequest
+from outlast.host import AgentSession, ApprovalDecision, ApprovalRequest, QuestionRequest
 
-CHOICES = {"y": Decision(kind="acceptOnce"), "a": Decision(kind="acceptForSession")}
+CHOICES = {"y": ApprovalDecision(kind="acceptOnce"), "a": ApprovalDecision(kind="acceptForSession")}
 keyboard = asyncio.Lock()
 
 
@@ -15,9 +15,9 @@ async def read(prompt: str) -> str:
         return (await asyncio.to_thread(sys.stdin.readline)).strip()
 
 
-async def approve(request: ApprovalRequest) -> Decision:
+async def approve(request: ApprovalRequest) -> ApprovalDecision:
     choice = await read(f"\nRun {request.tool} with {request.args!r}? [y]es, [a]lways, [n]o: ")
-    return CHOICES.get(choice[:1].lower(), Decision(kind="decline"))
+    return CHOICES.get(choice[:1].lower(), ApprovalDecision(kind="decline"))
 
 
 async def answer(request: QuestionRequest) -> str:

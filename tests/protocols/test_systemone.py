@@ -75,12 +75,12 @@ async def test_a_binding_may_point_at_a_service(live, provider):
     for choice in "ab":
         answer = {"type": "choice", "choice": choice, "confidence": 1, "probabilities": {choice: 1}}
         provider.script(Plain(200, {"answers": {"q": answer}, "usage": {"input_tokens": 4}}))
-    done = await judging.evaluate(live.models("judge"), "x", questions)
+    done = await judging.evaluate(live.model("judge"), "x", questions)
     assert (done.choices["q"].choice, done.cost.tokens.input) == ("a", 4)
     sent = {"q": {"type": "choice", "criteria": {"a": None}}}
     assert provider.requests == [{"model": "j", "state": "x", "questions": sent}]
     with refused("model_reply_invalid"):
-        await judging.evaluate(live.models("judge"), "x", questions)
+        await judging.evaluate(live.model("judge"), "x", questions)
 
 
 @pytest.mark.slow

@@ -248,8 +248,8 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
         await expect(page.locator(shown)).to_be_attached()
     await page.get_by_role("textbox").fill("Unsaved")
     await page.get_by_text("History").click()
-    await button(page, "Restore version 1").click()
-    await expect(page.locator("#note")).to_contain_text("Restored")
+    await button(page, "Roll back version 1").click()
+    await expect(page.locator("#note")).to_contain_text("Rolled limit back")
     await expect(page.get_by_role("textbox")).to_have_value("Unsaved")
     await expect(page.get_by_role("spinbutton")).to_have_value("7")
     assert (await client.config.get("limit")).unwrap() == 7
@@ -270,7 +270,7 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     await button(page, "Upload").click()
     await expect(page.get_by_role("link", name="é#?.txt")).to_be_visible()
     assert (await client.storage.bucket("files").download("in box/é#?.txt")).unwrap() == b"hi"
-    await button(page, "Delete in box/é#?.txt").click()
+    await button(page, "Remove in box/é#?.txt").click()
     await expect(page.get_by_text("Nothing is stored here")).to_be_visible()
 
     await page.goto("/schedules")

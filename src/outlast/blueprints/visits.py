@@ -43,7 +43,8 @@ class Visit:
         """Inside a step: fresh access, on a state of its own."""
         step, signal = require_step(), Signal()
         platform, blueprint, guard = platforms[step.runner], step.origin.name, signal._guard
-        granted = getattr(platform.toml.blueprints.get(blueprint), "project", None)
+        entry = platform.toml.blueprints.get(blueprint)
+        granted = None if entry is None else entry.project
         return ToolAccess(
             State(self.stage.state, state, guard),
             StorageReader(platform.store, blueprint, self.stage.name, guard),

@@ -100,13 +100,13 @@ class Desks:
     ) -> None:
         self.runtime, self.program, self.agent = runtime, runtime.chat.program(agent), agent
         self.store, self.now = runtime.platform.store, runtime.platform.clock.now
-        environment, project = runtime.platform.environment, runtime.workspace.toml
-        known = dict.fromkeys(["default", self.program.agent.model, *project.models])
+        environment, toml = runtime.platform.environment, runtime.workspace.toml
+        known = dict.fromkeys(["default", self.program.agent.model, *toml.models])
         if model is not None and model not in known:
             problem = f"{model!r:.100} is no model of this workspace. It has: {', '.join(known)}."
             raise OutlastError("model_not_configured", problem)
         self.binding = model
-        bound = binding_for(environment, project, model or self.program.agent.model)
+        bound = binding_for(environment, toml, model or self.program.agent.model)
         self.model = bound.model or "none"
         self.provider = urlsplit(bound.base_url or environment.provider_url or OPENROUTER).hostname
         if provider not in (None, self.provider):

@@ -128,8 +128,8 @@ class _Loader:
             raise UsageError(
                 f"there is no blueprint '{name}'. For a package's, add installed = true."
             )
-        if entry.toml is not None and not (self._root / entry.toml).is_dir():
-            raise UsageError(f"the toml of the blueprint '{name}' is no folder.")
+        if entry.project is not None and not (self._root / entry.project).is_dir():
+            raise UsageError(f"the project of the blueprint '{name}' is no folder.")
 
     def _add_workflow(self, workflow: Workflow[..., Any]) -> None:
         first = self._workspace.workflows.setdefault(workflow.name, workflow)

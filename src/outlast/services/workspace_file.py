@@ -48,7 +48,7 @@ class PoolBinding(_Table):
 class BlueprintEntry(_Table):
     installed: StrictBool = False
     """Whether to take it from an installed package."""
-    toml: str | None = None
+    project: str | None = None
     """The folder that its steps may work in, from the workspace's."""
 
 
