@@ -6,9 +6,10 @@ import sys
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, computed_field
+from pydantic import AfterValidator, BaseModel, Field, computed_field
 
 from outlast import OutlastError, Question, tool
+from outlast.agents import connector_tool, files_prefix
 from outlast.blueprints import (
     Access,
     AgentStep,
@@ -72,6 +73,15 @@ def test_a_topology_that_cannot_work_is_refused():
         Blueprint(name="b", entry="x", stages=[*plan(step).stages.values()])
     with refused("usage_error", "may have ToolAccess"):
         AgentStep("a", instructions="", output=Out, routes=DONE, tools=[greedy])
+    with refused("usage_error", "Call the connection in a @tool"):
+        mail = connector_tool(connector="mail", operation="send")
+        AgentStep("a", instructions="", output=Out, routes=DONE, tools=[mail])
+
+    class Aliased(BaseModel):
+        outcome: str = Field(alias="verdict")
+
+    with refused("usage_error", "no alias"):
+        AgentStep("a", instructions="", output=Aliased, routes=DONE)
 
 
 async def test_there_is_no_default_route_and_loops_are_bounded(runtime):
@@ -207,6 +217,7 @@ async def test_an_agent_s_tools_share_the_state_and_cannot_commit(runtime, model
         n: int, access: ToolAccess[Count]
     ) -> Annotated[int, AfterValidator(lambda v: v * 2)]:
         assert not hasattr(access, "interaction") and not hasattr(access.storage, "commit")
+        assert files_prefix().endswith("/")
         before = agent_access().state.value.n
         await asyncio.sleep(0)
         access.state.update(Count(n=before + n))

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from outlast import confirm, sleep, step, workflow
-from tests.kit import launch
+from outlast import ambient, confirm, sleep, step, workflow
+from tests.kit import in_step, launch
 
 
 @step
@@ -124,3 +124,21 @@ async def test_a_forgotten_await_fails_the_run_at_its_line(runtime, mistake):
     assert f"test_refusals.py:{mistake.__code__.co_firstlineno + 1}: " in run.error.message
     assert "without `await`" in run.error.message
     assert await runtime.runs.steps(run.id) == []
+
+
+async def test_a_workflow_is_not_run_unjournalled_inside_a_step(runtime):
+    @workflow
+    async def inner() -> int:
+        return await work()
+
+    async def careless() -> int:
+        return await inner()
+
+    assert "await inner.start(...)" in (await in_step(runtime, careless, inner)).error.message
+
+
+async def test_a_step_that_returns_a_result_is_told_to_unwrap_it(runtime):
+    async def read():
+        return await ambient.config.get_all()
+
+    assert "Call `.unwrap()`" in (await in_step(runtime, read)).error.message

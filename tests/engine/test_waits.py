@@ -328,3 +328,23 @@ async def test_a_value_that_misses_a_timeout_goes_to_the_next_wait(runtime):
         runtime._clock.advance_to(runtime.now() + timedelta(days=1))
         await runtime.waits.resume_hook("t", 5)
     assert (await runtime.settle(run)).output == 5
+
+
+async def test_values_that_two_runs_give_back_keep_their_places(runtime):
+    @workflow
+    async def main(token: str, patience: int) -> list[int]:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience * 3600):
+                await wait_for_hook(token, int)
+        await sleep("1d")
+        return [await wait_for_hook(token, int) for _ in range(2)]
+
+    older = await launch(runtime, main, token="a", patience=3)
+    newer = await launch(runtime, main, token="b", patience=1)
+    for run, token in ((newer, "b"), (older, "a")):
+        async with runtime.engine.worker._sweeping:
+            runtime._clock.advance_to(runtime.now() + timedelta(hours=2))
+            await runtime.waits.resume_hook(token, 1)
+        await runtime.settle(run)
+        await runtime.waits.resume_hook(token, 2)
+    assert [await runtime.result(run) for run in (older, newer)] == [[1, 2], [1, 2]]

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from outlast import Runtime
+from outlast import OutlastError, Runtime
 from outlast.host import (
     AgentSession,
     ApprovalDecision,
@@ -21,7 +21,7 @@ from outlast.host import (
     restore_checkpoint,
 )
 from tests.host.conftest import orders
-from tests.kit import ROOT, refused
+from tests.kit import ROOT, refused, write
 from tests.kit.clients import AguiWindow
 from tests.kit.servers import outlast, serving
 
@@ -197,6 +197,21 @@ async def test_attaching_replays_answers_and_stops_nothing(place):
             assert (await third.next_result()).result == "Done: blue"
         with refused("session_not_found"):
             await attach("nope", url=url).__aenter__()
+
+
+def test_reading_sessions_without_a_server_runs_none_of_the_author_s_code(workspace):
+    write(workspace, {"workflows/a.py": "raise SystemExit('loaded')"})
+    assert outlast("sessions", "list", "--workspace", ".", cwd=workspace).returncode == 0
+    mistyped = outlast("sessions", "list", "--state-path", "typo.db", cwd=workspace)
+    assert ("no database" in mistyped.stderr, (workspace / "typo.db").exists()) == (True, False)
+
+
+async def test_a_line_that_cannot_be_read_fails_the_calls_in_flight(tmp_path):
+    server = write(tmp_path, {"server": "#!/bin/sh\nread line\necho '{oops'\nread line\n"})
+    (server / "server").chmod(0o755)
+    with pytest.raises(OutlastError, match="JSON"):
+        async with asyncio.timeout(30), AppServerClient(cli_path=server / "server") as client:
+            await client.thread_list()
 
 
 def interleavings(wire):

@@ -36,6 +36,10 @@ INTERNAL = {
 }
 """By class: what the layers use among themselves, and no page of the docs tells of."""
 HANDED_OUT = {
+    "outlast.ambient.ai.chat.completions": "Completions",
+    "outlast.ambient.ai.embeddings": "Embeddings",
+    "outlast.ambient.ai.images": "Images",
+    "outlast.ambient.ai.models": "Models",
     "outlast.ambient.storage.bucket()": "Bucket",
     "outlast.ambient.sandboxes()": "Pool",
     "outlast.ambient.sandboxes().sandbox": "Sandbox",

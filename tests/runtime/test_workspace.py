@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from outlast import Runtime
+from outlast import OutlastError, Runtime
 from outlast.testing import TestRuntime
 from tests.kit import refused, write
 
@@ -118,6 +118,17 @@ async def test_a_broken_reload_leaves_the_last_good_build(workspace):
         (workspace / "workflows/b.py").unlink()
         await runtime.reload()
         assert await runtime.result(await runtime.start("a")) == 2
+
+
+async def test_a_reload_whose_migration_fails_changes_nothing(workspace):
+    async with TestRuntime(
+        write(workspace, {"workflows/a.py": WORKFLOW.format("a", 1)})
+    ) as runtime:
+        broken = "revision, down_revision = 'a', None\ndef upgrade():\n    1 / 0\n"
+        write(workspace, {"workflows/b.py": WORKFLOW.format("b", 2), "migrations/a.py": broken})
+        with pytest.raises(OutlastError, match="division by zero"):
+            await runtime.reload()
+        assert [each.name for each in runtime.manifest().workflows] == ["a"]
 
 
 async def test_files_saved_on_windows_read_alike_and_the_environment_beats_them(

@@ -207,3 +207,12 @@ async def test_a_body_that_is_too_large_or_deep_is_refused(api, live):
         (b"[" * 100_000, "value_too_large"),
     ]:
         assert error(await api.post("/api/workflows/order/start", content=body)) == (413, code)
+
+
+async def test_a_missing_route_is_refused_in_the_shape_of_its_own_wire(api):
+    responses = await api.post("/openai/v1/responses", json={})
+    assert "only chat completions" in responses.json()["error"]["message"]
+    assert "type" in responses.json()["error"]
+    lookalike = await api.get("/api/nothing/openai/v1/models")
+    assert [*lookalike.json()["error"]] == ["code", "message"]
+    assert error(await api.get("/api/blueprints/order/records")) == (404, "workflow_not_found")

@@ -28,7 +28,7 @@ class AppServerClient:
 
     Args:
         max_pending: Requests in flight, past which another is refused at once.
-        on_approval: Given the request, it gives a boolean or a `ApprovalDecision`. By default, no.
+        on_approval: Given the request, it gives a boolean or an `ApprovalDecision`. By default no.
         on_question: Given the request, it gives the answer, or None to decline.
         on_notification: It is given each one's method and params.
     """

@@ -66,9 +66,8 @@ class Access:
         caller = await self._runtime.door.admit(
             secret, request.cookies.get(COOKIE) if is_own_page else None
         )
-        if _WITHOUT_BASE.fullmatch(
-            line
-        ):  # Refusing it would tempt people to use an operator's key.
+        # To call this forbidden would tempt people to use an operator's key.
+        if _WITHOUT_BASE.fullmatch(line):
             raise no_route(request.scope)
         if not caller.is_operator and not _FOR_CHAT.fullmatch(line):
             raise OutlastError(
