@@ -182,7 +182,7 @@ class BodyLoop(asyncio.AbstractEventLoop):
         future.serial = next(self._serials)
         return future
 
-    def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":  # type: ignore[override]
+    def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":  # type: ignore[override, unused-ignore]
         if _called_from(_AS_COMPLETED, within=4):
             coro.close()
             raise self.protest(
