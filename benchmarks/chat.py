@@ -14,8 +14,8 @@ import openai
 import sqlalchemy as sa
 
 from benchmarks.ours import WORKSPACE, opened
-from outlast.store import tables
 from tests.kit.provider import Provider, says
+from tests.kit.schema import metadata
 from tests.kit.servers import DevServer
 
 WORDS = ["word "] * 50
@@ -52,9 +52,7 @@ async def _say(client, session):
 def _stored_bytes(url):
     engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
     with engine.connect() as tx:
-        rows = (
-            row for table in tables.metadata.sorted_tables for row in tx.execute(sa.select(table))
-        )
+        rows = (row for table in metadata.sorted_tables for row in tx.execute(sa.select(table)))
         size = sum(len(repr(tuple(row))) for row in rows)
     engine.dispose()
     return size

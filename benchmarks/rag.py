@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.ours import opened
-from outlast.services.rag.embedding import Embedder
+from outlast.rag.embedding import Embedder
 
 LOCAL = "local:Xenova/all-MiniLM-L6-v2"
 DIMENSIONS = 384

@@ -18,7 +18,7 @@ async def throughput(url, folder, count):
         workers = [spawn(WORKSPACE, env) for _ in range(count)]
 
         async def all_there():
-            return len(await runtime.insight.workers()) == count
+            return len(await runtime.monitor.workers()) == count
 
         try:
             await eventually(all_there)

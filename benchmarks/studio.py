@@ -7,7 +7,7 @@ import httpx2
 import sqlalchemy as sa
 
 from benchmarks.ours import opened
-from outlast.store import tables
+from outlast.engine import tables
 from tests.kit.browser import browsing
 from tests.kit.servers import serving
 

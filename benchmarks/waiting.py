@@ -7,7 +7,7 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks.ours import opened
-from outlast.store import tables
+from outlast.engine import tables
 
 IDLE = 10
 BATCH = 2_000

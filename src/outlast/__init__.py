@@ -2,37 +2,67 @@
 
 from typing import TYPE_CHECKING
 
-from outlast.agents.agent import Agent
-from outlast.agents.tools import tool
-from outlast.core.error_codes import ErrorCode, is_error_code
-from outlast.core.errors import (
-    FatalError,
-    OutcomeUnknown,
-    OutlastError,
-    RetryableError,
-    UsageError,
-)
 from outlast.core.extras import on_first_use
-from outlast.core.files import File
-from outlast.core.results import Err, Ok, Result
-from outlast.core.runs import Run, Wait
-from outlast.core.secrets import Secret
-from outlast.durable.approvals import Decision, request_approval
-from outlast.durable.children import RunHandle, call_agent
-from outlast.durable.deterministic import now, patched, random, sleep, uuid
-from outlast.durable.hooks import hook_url, wait_for_hook
-from outlast.durable.questions import Confirmation, Question, ask, confirm
-from outlast.durable.scope import invocation_context
-from outlast.durable.steps import step
-from outlast.durable.workflows import workflow
-from outlast.services.approval_run import Approval
-from outlast.services.client import ambient, create_client
-from outlast.services.transactions import transaction
 
 if TYPE_CHECKING:
+    from outlast.agents.agent import Agent
+    from outlast.agents.tools import tool
+    from outlast.ambient_client.client import ambient, create_client
+    from outlast.core.error_codes import ErrorCode, is_error_code
+    from outlast.core.errors import (
+        FatalError,
+        OutcomeUnknown,
+        OutlastError,
+        RetryableError,
+        UsageError,
+    )
+    from outlast.core.files import File
+    from outlast.core.results import Err, Ok, Result
+    from outlast.core.runs import Run, Wait
+    from outlast.core.secrets import Secret
+    from outlast.durable.approvals import Decision, request_approval
+    from outlast.durable.children import RunHandle, call_agent
+    from outlast.durable.deterministic import now, patched, random, sleep, uuid
+    from outlast.durable.hooks import hook_url, wait_for_hook
+    from outlast.durable.questions import Confirmation, Question, ask, confirm
+    from outlast.durable.scope import invocation_context
+    from outlast.durable.steps import step
+    from outlast.durable.workflows import workflow
     from outlast.runtime.runtime import Runtime
-else:
-    __getattr__ = on_first_use(__name__, {"runtime.runtime": ["Runtime"]})
+    from outlast.services.app_database.transactions import transaction
+    from outlast.services.approvals.approval import Approval
+else:  # So that `outlast.client` and `outlast.host` load nothing else.
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "agents.agent": ["Agent"],
+            "agents.tools": ["tool"],
+            "ambient_client.client": ["ambient", "create_client"],
+            "core.error_codes": ["ErrorCode", "is_error_code"],
+            "core.errors": [
+                "FatalError",
+                "OutcomeUnknown",
+                "OutlastError",
+                "RetryableError",
+                "UsageError",
+            ],
+            "core.files": ["File"],
+            "core.results": ["Err", "Ok", "Result"],
+            "core.runs": ["Run", "Wait"],
+            "core.secrets": ["Secret"],
+            "durable.approvals": ["Decision", "request_approval"],
+            "durable.children": ["RunHandle", "call_agent"],
+            "durable.deterministic": ["now", "patched", "random", "sleep", "uuid"],
+            "durable.hooks": ["hook_url", "wait_for_hook"],
+            "durable.questions": ["Confirmation", "Question", "ask", "confirm"],
+            "durable.scope": ["invocation_context"],
+            "durable.steps": ["step"],
+            "durable.workflows": ["workflow"],
+            "runtime.runtime": ["Runtime"],
+            "services.app_database.transactions": ["transaction"],
+            "services.approvals.approval": ["Approval"],
+        },
+    )
 
 
 __all__ = [

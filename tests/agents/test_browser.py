@@ -12,6 +12,7 @@ import pytest
 from outlast import Agent, Runtime
 from outlast.agents import browser_tools
 from outlast.agents.toolsets.browser import RESET
+from outlast.browser.chromium import Chromium
 from outlast.testing import TestRuntime, call
 from tests.kit import copy_example, deploy, eventually, missing, refused, until
 from tests.kit.browser import FLAGS
@@ -107,7 +108,7 @@ async def test_a_form_the_allow_list_and_a_crash(workspace, model, use, shop, ou
             if "--remote-debugging-pipe" in process.cmdline() and "node" in process.parent().name():
                 process.kill()
                 break
-        await eventually(lambda: not runtime.platform.chromium._browser.is_connected())
+        await eventually(lambda: not runtime.platform.resource(Chromium)._browser.is_connected())
         assert f"{RESET} Go to a URL first" in await use(runtime, "observe")
 
 
@@ -129,7 +130,7 @@ async def test_over_cdp_with_an_idle_context_closed(
                 assert "is not among the allowed" in await use(
                     runtime, "goto", url=f"{shop.url}/away"
                 )
-                await eventually(lambda: not runtime.platform.chromium._windows)
+                await eventually(lambda: not runtime.platform.resource(Chromium)._windows)
                 assert (await use(runtime, "goto", url=shop.url)).startswith(RESET)
         finally:
             browser.kill()

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from outlast import Agent, FatalError, OutlastError, RetryableError, Runtime, ambient, step, tool
 from outlast.agents import Bindings, Context, Limits, Message, View, default_loop
-from outlast.runtime.check import Rehearsal
+from outlast.checks.deploy import DeployCheck
 from outlast.testing import TestRuntime, call
 from tests.kit import copy_example, deploy, missing, pending, refused, write
 from tests.kit.clients import AguiWindow, AnthropicWindow, OpenAIWindow
@@ -290,7 +290,7 @@ async def test_a_served_version_is_immutable_and_bindings_are_checked(tmp_path, 
     file = root / "agents/triage/agent.py"
 
     async def check():
-        rehearsal = Rehearsal(root)
+        rehearsal = DeployCheck(root)
         try:
             await rehearsal.check()
         finally:

@@ -26,7 +26,7 @@ from outlast.blueprints import (
     agent_access,
 )
 from outlast.blueprints.access import State
-from outlast.services.folders import ProjectFolder
+from outlast.projects.folder import ProjectFolder
 from outlast.testing import TestRuntime, call
 from tests.kit import configure, deploy, eventually, launch, pending, refused, write
 

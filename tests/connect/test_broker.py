@@ -25,9 +25,10 @@ from outlast.connect import (
     connect_headers,
     with_connect,
 )
+from outlast.connect.broker import Broker
 from outlast.core.codec import dumps
 from outlast.server import create_app
-from outlast.services.secrets import rotate_key
+from outlast.services.secrets.service import rotate_key
 from outlast.testing import TestRuntime, call
 from tests.kit import copy_example, in_step, pending, refused, until, write
 from tests.kit.servers import serving
@@ -79,7 +80,7 @@ async def test_authorization_expiry_and_one_refresh_among_workers(runtime, mail,
 
     mail.access.clear()
     async with Runtime(runtime.directory, env=database, worker=False) as other:
-        other.platform.broker.clock = runtime.platform.clock
+        other.platform.resource(Broker).clock = runtime.platform.clock
         clients = [runtime.client, other.client] * 5
         await asyncio.gather(*(each.connection("mail").list_messages() for each in clients))
     assert mail.grants[2:] == ["refresh_token"]

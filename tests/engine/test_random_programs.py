@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from outlast import Runtime
 from outlast.core.codec import dumps
-from outlast.store import runs
+from outlast.engine.store import runs
 from outlast.testing import TestRuntime, replay
 from tests.kit import ROOT, pending, programs, stories, write
 from tests.kit.processes import KILLED, play
@@ -27,7 +27,7 @@ async def execute(runtime, program, chance):
         assert run.status != "blocked", run.error.message
         approvals = await pending(runtime, run, "approval")
         if (roll := chance.random()) < 0.3:
-            await runtime.engine.context.database.write(runs.tell, run.id, runtime.now())
+            await runtime.engine.context.database.write(runs.signal, run.id, runtime.now())
         elif roll < 0.7 and approvals:
             await runtime.waits.answer(chance.choice(approvals).id, {"approved": roll < 0.5})
         else:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from outlast import FatalError, request_approval, step, workflow
-from outlast.store import runs
+from outlast.engine.store import runs
 from tests.kit import deploy, launch, refused
 
 

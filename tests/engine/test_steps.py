@@ -21,7 +21,7 @@ from outlast import (
     workflow,
 )
 from outlast.durable import instance
-from outlast.engine import run_executor
+from outlast.engine import active_run
 from tests.kit import deploy, events, launch, pending, refused
 
 
@@ -444,7 +444,7 @@ async def test_what_could_not_be_read_back_is_stored_otherwise_or_refused(runtim
 
 
 async def test_sync_steps_do_not_queue_for_a_thread_while_their_time_runs(runtime, monkeypatch):
-    monkeypatch.setattr(run_executor, "MAX_IN_FLIGHT", 50)
+    monkeypatch.setattr(active_run, "MAX_IN_FLIGHT", 50)
     together = threading.Barrier(50, timeout=20)
 
     @step(effect="once")

@@ -18,7 +18,7 @@ from outlast import (
     wait_for_hook,
     workflow,
 )
-from outlast.store import hooks
+from outlast.engine.store import hooks
 from tests.kit import deploy, eventually, launch, pending, refused
 
 

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from outlast import Runtime, request_approval, workflow
-from outlast.store.database import Database
+from outlast.db.database import Database
 from outlast.testing import TestRuntime
 from tests.kit import deploy, eventually, launch, pending, stories, write
 from tests.kit.postgres import Postgres, find_binaries

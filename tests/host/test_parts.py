@@ -19,7 +19,7 @@ from outlast.host import (
     parse_event,
     validate_event,
 )
-from outlast.services.checkpoints import Checkpoints
+from outlast.projects.checkpoints import Checkpoints
 from tests.kit import deploy, refused, write
 
 LIMIT = 120

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psycopg
 
-from outlast.store import schema
-from outlast.store.database import create_engine
+from outlast.db import schema
+from outlast.db.database import create_engine
 from tests.kit import ROOT, free_port
 
 

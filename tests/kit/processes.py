@@ -11,8 +11,8 @@ from pathlib import Path
 from sqlalchemy.engine.default import DefaultDialect
 
 from outlast import Runtime, cli
+from outlast.db.notifier import PostgresNotifier
 from outlast.engine import run_writer, worker
-from outlast.store.notifier import PostgresNotifier
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -26,9 +26,9 @@ _FORKS.set_forkserver_preload(
         "alembic.command",
         "psycopg",
         "pytest",
-        "outlast.services.migrations",
+        "outlast.services.app_database.migrations",
         "outlast.services.storage",
-        "outlast.services.secrets",
+        "outlast.services.secrets.service",
         "outlast.cli",
         "outlast.server",
         "uvicorn",

@@ -1,16 +1,19 @@
-"""All that a program can call: Python names, commands and routes. `make promise` records it."""
+"""What the manual shows: Python names, commands and routes. `make promise` records it."""
 
 import asyncio
+import functools
 import importlib
 import inspect
 import json
 import pkgutil
+import re
 import tempfile
 from pathlib import Path
 
 import typer
 
-from outlast import Runtime, services
+import outlast
+from outlast import Runtime
 from outlast.cli import app
 from outlast.server import create_app
 from tests.kit import ROOT, write
@@ -18,7 +21,8 @@ from tests.kit import ROOT, write
 FILE = ROOT / "tests/promises/api.json"
 MODULES = ("", ".agents", ".blueprints", ".connect", ".host", ".models", ".server", ".testing")
 _WIRING = (
-    "needs_keys chat authenticator tasks insight workspace platform model engine require_ready "
+    "needs_keys chat authenticator tasks monitor daily_usage workspace platform model engine "
+    "require_ready "
     "describe_models"
 )
 ONLY_GIVEN = ("Context",)
@@ -34,13 +38,15 @@ INTERNAL = {
     "Stage": "by_name",
     "Secret": "refusal",
     "Approval": "of",
-    "Member": "platform owner owners capability",
+    "Service": "platform owner owners capability",
     "Connections": "authorization_page authorized",
     "ScriptedModel": "reply window",
     "Wait": "exact is_open",
     "Run": "exact_output",
 }
 """By class: what the layers use among themselves, and no page of the docs tells of."""
+NEEDED = {"feed", "finished", "import_", "transient", "verify", "to_json", "parameters"}
+"""Attributes that a program needs, although no page shows them."""
 HANDED_OUT = {
     "outlast.ambient.ai.chat.completions": "Completions",
     "outlast.ambient.ai.embeddings": "Embeddings",
@@ -91,11 +97,13 @@ def _is_ours(thing):
     return inspect.isclass(thing) and thing.__module__.startswith("outlast.")
 
 
-def _members(name, kind, depth=0):
+def _members(name, kind, listed, depth=0):
     """With those of the objects that hang on it, as `runtime.runs` and `ambient.rag` do."""
     members, hidden = {}, " ".join(INTERNAL.get(base.__name__, "") for base in kind.__mro__).split()
     for base in filter(_is_ours, reversed(kind.__mro__)):
-        members |= vars(base) | inspect.get_annotations(base)
+        if base not in listed:  # Under an earlier name, or as an exported base class.
+            members |= vars(base) | inspect.get_annotations(base)
+    listed.add(kind)
     for member, value in members.items():
         if member.startswith(("_", "model_")) or member in hidden:
             continue
@@ -105,26 +113,42 @@ def _members(name, kind, depth=0):
             held = _service(held)
         yield f"{name}.{member}", _called(value) if inspect.isfunction(value) else {}
         if depth == 0 and _is_ours(held) and name in ("outlast.Runtime", "outlast.ambient"):
-            yield from _members(f"{name}.{member}", held, 1)
+            yield from _members(f"{name}.{member}", held, listed, 1)
 
 
 def _service(name):
-    found = pkgutil.walk_packages(services.__path__, "outlast.services.")
-    modules = (importlib.import_module(m.name) for m in found if "migrations" not in m.name)
-    kinds = (getattr(module, name, None) for module in modules)
-    return next((k for k in kinds if _is_ours(k) and "services" in k.__module__), None)
+    kinds = (getattr(module, name, None) for module in _service_modules())
+    return next((kind for kind in kinds if _is_ours(kind)), None)
+
+
+@functools.cache
+def _service_modules():
+    found = pkgutil.walk_packages(outlast.__path__, "outlast.")
+    wanted = (
+        "outlast.ambient_client",
+        "outlast.services",
+        "outlast.rag.service",
+        "outlast.sandboxes",
+    )
+    names = [m.name for m in found if m.name.startswith(wanted) and "migrations" not in m.name]
+    return [importlib.import_module(name) for name in names]
 
 
 def _python():
+    listed = set()
     for module in (importlib.import_module(f"outlast{name}") for name in MODULES):
-        for export in module.__all__:
+        for export in sorted(module.__all__, key=lambda n: _depth(getattr(module, n))):
             name, value = f"{module.__name__}.{export}", getattr(module, export)
             is_called = inspect.isfunction(value) or (_is_ours(value) and export not in ONLY_GIVEN)
             yield name, _called(value) if is_called else {}
             if _is_ours(kind := value if inspect.isclass(value) else type(value)):
-                yield from _members(name, kind)
+                yield from _members(name, kind, listed)
     for name, kind in HANDED_OUT.items():
-        yield from _members(name, _service(kind))
+        yield from _members(name, _service(kind), listed)
+
+
+def _depth(value):
+    return len(getattr(value, "__mro__", ()))
 
 
 def _commands(command, name):
@@ -156,9 +180,25 @@ def present():
     return {**dict(_python()), **dict(commands), **asyncio.run(_routes())}
 
 
+def promise(everything, earlier):
+    """Exports, commands, routes, and the attributes and methods that the manual shows."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    manual = "".join(page.read_text() for page in pages if page.stem != "architecture")
+    shown = set(re.findall(r"(?:[`.]|def )(\w+)", manual)) | NEEDED
+    exports = {f"outlast{name}" for name in MODULES}
+
+    def is_promised(name):
+        owner, _, last = name.rpartition(".")
+        is_python = name.startswith("outlast.")
+        return name in earlier or not is_python or owner in exports or last in shown
+
+    return {name: entry for name, entry in everything.items() if is_promised(name)}
+
+
 if __name__ == "__main__":
-    now = present()
-    if FILE.exists() and (broken := [*breaks(json.loads(FILE.read_text()), now)]):
+    earlier, everything = json.loads(FILE.read_text()), present()
+    if broken := [*breaks(earlier, everything)]:
         raise SystemExit("\n".join(broken))
+    now = promise(everything, earlier)
     rows = (f"{json.dumps(name)}: {json.dumps(now[name])}" for name in sorted(now))
     FILE.write_text("{\n" + ",\n".join(rows) + "\n}\n")

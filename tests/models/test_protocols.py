@@ -9,8 +9,8 @@ from outlast import Agent, File, ambient, tool
 from outlast.agents import Choice
 from outlast.agents.records import ChatOptions
 from outlast.agents.tools import AnyTool
+from outlast.chat.admission import ChatRequest
 from outlast.models import Message, ToolSpec
-from outlast.runtime.chat import ChatRequest
 from tests.kit import code, deploy, events, in_step, pending, write
 from tests.kit.documents import PNG, pdf
 from tests.kit.models import ask, note, ran

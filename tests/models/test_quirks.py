@@ -256,7 +256,7 @@ async def test_a_binding_s_price_holds_a_budget_and_totals_count_the_runs_withou
     assert (run.error.code, run.cost.usd) == ("cost_limit_exceeded", 2)
     provider.script(says("Hi"))
     await ask(runtime)
-    days = await runtime.insight.activity(2, run.created_at.tzinfo)
+    days = await runtime.daily_usage(2, run.created_at.tzinfo)
     assert (sum(day.usd for day in days), sum(day.unpriced for day in days)) == (2, 1)
 
 

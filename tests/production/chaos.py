@@ -16,8 +16,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from outlast import OutlastError, Runtime
+from outlast.chat.admission import ChatRequest
 from outlast.core.messages import Message
-from outlast.runtime.chat import ChatRequest
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.processes import spawn
 from tests.kit.provider import Provider, calls, says

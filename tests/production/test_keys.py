@@ -11,8 +11,9 @@ from playwright.async_api import expect
 
 from outlast import Agent, Runtime, request_approval, step, tool, workflow
 from outlast.agents import ask_user
+from outlast.auth.tables import keys
+from outlast.db.tables import audit
 from outlast.server import create_app
-from outlast.store import tables
 from tests.kit import deploy, pending
 from tests.kit.browser import browsing
 from tests.kit.provider import calls, says
@@ -210,7 +211,7 @@ async def test_the_audit_log_has_the_key_s_name_and_no_secret_is_stored(live, ap
         ("run.cancelled", "a"),
     ]
     stored = await live.platform.store.read(
-        lambda tx: [tx.execute(t.select()).all() for t in (tables.keys, tables.audit)]
+        lambda tx: [tx.execute(t.select()).all() for t in (keys, audit)]
     )
     assert not re.search("olk_|hunter2", repr(stored))
 

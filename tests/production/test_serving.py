@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from outlast import Runtime
+from outlast.db import schema
 from outlast.engine import engine, worker
-from outlast.store import schema
 from tests.kit import copy_example, eventually, until
 from tests.kit.clients import OpenAIWindow
 from tests.kit.provider import Plain, delta, says

@@ -8,7 +8,7 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from outlast.store.schema import HEAD
+from outlast.db.schema import HEAD
 from outlast.testing import ScriptedModel, TestRuntime, call
 
 HERE = Path(__file__).parent

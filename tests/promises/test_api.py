@@ -5,10 +5,10 @@ import json
 from tests.kit import surface
 
 
-def test_nothing_that_was_promised_is_broken_and_all_that_is_public_is_promised():
+def test_nothing_that_was_promised_is_broken_and_all_that_the_manual_shows_is_promised():
     promised, present = json.loads(surface.FILE.read_text()), surface.present()
     assert [*surface.breaks(promised, present)] == []
-    assert present == promised, "run `make promise`"
+    assert surface.promise(present, promised) == promised, "run `make promise`"
 
 
 def test_what_counts_as_a_break():

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from outlast.store.schema import HEAD
+from outlast.db.schema import HEAD
 from outlast.testing import replay
 from tests.promises.record import HERE, opened
 

@@ -216,3 +216,19 @@ async def test_a_missing_route_is_refused_in_the_shape_of_its_own_wire(api):
     lookalike = await api.get("/api/nothing/openai/v1/models")
     assert [*lookalike.json()["error"]] == ["code", "message"]
     assert error(await api.get("/api/blueprints/order/records")) == (404, "workflow_not_found")
+
+
+async def test_a_run_has_a_typed_reason(live, api):
+    @workflow(concurrency="serial")
+    async def review() -> None:
+        await request_approval()
+
+    await deploy(live, review)
+    first, second = await live.start(review), await live.start(review)
+    await live.runs.settle(first.id)
+    [wait] = (await live.waits.list()).data
+    reasons = [(await api.get(f"/api/runs/{run.id}")).json()["reason"] for run in (first, second)]
+    assert [(r["kind"], r["wait_id"], r["run_id"], r["is_resting"]) for r in reasons] == [
+        ("needs_person", wait.id, None, True),
+        ("behind", None, first.id, True),
+    ]

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 
 from outlast import Agent, Ok, ambient, create_client, step, tool, workflow
 from outlast.services.environment import Environment
-from outlast.services.keys import Keyring
-from outlast.services.secrets import rotate_key
+from outlast.services.keyring import Keyring
+from outlast.services.secrets.service import rotate_key
 from outlast.testing import TestRuntime
 from tests.kit import code, deploy, in_step, in_tool, refused
 from tests.kit.provider import calls, says

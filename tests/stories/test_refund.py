@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from outlast import Runtime
-from outlast.services.database import create_app_engine
+from outlast.services.app_database.service import create_app_engine
 from outlast.services.environment import Environment
 from tests.kit import copy_example, stand_ins, stories, write
 from tests.kit.processes import KILLED, play

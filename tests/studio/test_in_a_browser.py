@@ -20,7 +20,8 @@ from outlast import (
     workflow,
 )
 from outlast.agents import Subagent
-from outlast.core.signed_urls import Links
+from outlast.connect.broker import Broker
+from outlast.core.signed_urls import UrlSigner
 from tests.kit import ROOT, deploy, write
 from tests.kit.provider import calls, delta, says
 from tests.kit.sites import Mail
@@ -317,7 +318,7 @@ async def test_documents_are_uploaded_searched_and_browsed(visit, live):
 
 async def test_a_connection_is_installed_authorized_and_tested(visit, live):
     page = await visit("/connections")
-    live.platform.broker.links = Links(
+    live.platform.resource(Broker).links = UrlSigner(
         page.url.removesuffix("/connections"), live.platform.keys.all
     )
     with Mail() as mail:

@@ -20,7 +20,7 @@ from outlast import (
     workflow,
 )
 from outlast.core.codec import Json
-from outlast.store import tables
+from outlast.engine import tables
 from outlast.studio.diffs import changes
 from outlast.testing import call
 from tests.kit import deploy, launch, pending
@@ -218,7 +218,7 @@ async def test_runs_are_searched_and_counted_by_day(runtime, studio):
     await runtime.platform.store.write(
         lambda tx: tx.execute(tables.runs.update().values(cost=cost))
     )
-    days = [day for day in await runtime.insight.activity(3, UTC) if day.runs]
+    days = [day for day in await runtime.daily_usage(3, UTC) if day.runs]
     assert [(day.runs, day.usd, day.tokens) for day in days] == [
         ({"completed": 1, "failed": 1}, 0.5, 8),
         ({"completed": 1}, 0.25, 4),

@@ -17,8 +17,8 @@ from outlast import ambient, request_approval, sleep, step, wait_for_hook, workf
 from outlast.core.codec import Codec, Encoded, dumps, loads
 from outlast.core.fingerprints import fingerprint
 from outlast.core.journal import Call, Completed, History, Origin
+from outlast.db import markers
 from outlast.durable.replay import replay
-from outlast.store import markers
 from tests.kit import deploy, launch, pending, refused
 from tests.values.samples import Approved, Card, Cents, Payment, Rejected, hinted_values, same
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from outlast import Agent, step, tool, workflow
 from outlast.agents import default_loop
-from outlast.agents.toolsets.mcp_pool import _with_structure
+from outlast.agents.adapters.mcp_pool import _with_structure
 from outlast.core.schemas import fitted
 from outlast.testing import call
 from tests.kit import deploy, launch, pending, refused

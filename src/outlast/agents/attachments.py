@@ -6,31 +6,32 @@ from collections.abc import Callable, Sequence
 
 from pydantic import ValidationError
 
-from outlast.agents.records import Home
+from outlast.agents.records import RunAreas
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.files import Attachment, File, attachments_of
 from outlast.core.messages import Message
 from outlast.core.secrets import masked
 from outlast.durable.scope import require_step
-from outlast.services.attachments import Attachments
-from outlast.services.client import platforms
+from outlast.services.scope import step_platform
+from outlast.sessions.files import SessionFiles
+from outlast.sessions.session import SessionData
 
 _WITH_FILES = "outlast.result_with_files"
 """Marks a step's value that has a result and its files. This is a stored format."""
 
 
-async def loaded(messages: Sequence[Message], home: Home) -> list[Message]:
+async def loaded(messages: Sequence[Message], home: RunAreas) -> list[Message]:
     """With their files' bytes."""
 
     async def with_bytes(message: Message) -> Message:
-        files = [await _stored_in(home).loaded(file) for file in message.files]
+        files = [await _stored_in(home).loaded(step_platform(), file) for file in message.files]
         return message.model_copy(update={"files": files})
 
     return [await with_bytes(message) if message.files else message for message in messages]
 
 
-async def store_files(result: Json, home: Home) -> Json:
+async def store_files(result: Json, home: RunAreas) -> Json:
     """A tool's result for the journal: each `File` in it is stored, and gives way to its path."""
     found: list[File] = []
     _replaced(result, found.append)
@@ -39,7 +40,7 @@ async def store_files(result: Json, home: Home) -> Json:
         return result
     try:
         files = await asyncio.to_thread(attachments_of, found)
-        await _stored_in(home).save(files)
+        await _stored_in(home).save(step_platform(), files)
     except OutlastError as error:
         problem = f"{error.message} The tool did run, so any effect has happened."
         raise OutlastError(error.code, problem) from None
@@ -75,6 +76,5 @@ def _replaced(value: Json, replace: Callable[[File], Json]) -> Json:
     return {key: _replaced(item, replace) for key, item in value.items()}
 
 
-def _stored_in(home: Home) -> Attachments:
-    step = require_step()
-    return Attachments(platforms[step.runner], step.origin.name, home.state)
+def _stored_in(home: RunAreas) -> SessionFiles:
+    return SessionData(require_step().origin.name, home.state).files

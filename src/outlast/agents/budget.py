@@ -7,15 +7,16 @@ from outlast.agents.limits import Limits
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Run, RunKind
-from outlast.store import runs, usage
-from outlast.store.database import Tx, lock
+from outlast.db.database import Tx, lock
+from outlast.engine.store import runs
+from outlast.models import usage
 
 
 def claim_turn(
     tx: Tx, run_id: str, number: int, limits: Mapping[tuple[RunKind, str], Limits], now: datetime
 ) -> list[Run]:
     """Count a run's nth model call, or raise. Gives the run and its ancestors."""
-    line = usage.lineage(tx, run_id)
+    line = runs.lineage(tx, run_id)
     lock(tx, [f"budget {line[-1].id}"])  # Parallel subagents draw on the same turns.
     usage.claim_turn(tx, run_id, number)
     for run in line:

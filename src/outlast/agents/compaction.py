@@ -17,7 +17,7 @@ from outlast.models.bound import BoundModel
 from outlast.models.errors import incomplete
 from outlast.models.interface import ModelRequest
 from outlast.models.tokens import BYTES_PER_TOKEN, tokens_of
-from outlast.store import message_history
+from outlast.sessions import message_history
 
 DUE_AT = 0.8
 """Of the model's window."""

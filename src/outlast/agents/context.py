@@ -8,12 +8,12 @@ from typing import Any, TypeVar, overload
 
 from outlast.agents import evaluation
 from outlast.agents.conversation import MODEL_RETRIES, Conversation, Turn
-from outlast.agents.handling import effects, followups, subtasks
-from outlast.agents.handling.effects import Analytics
-from outlast.agents.handling.followups import Scheduled
-from outlast.agents.handling.ledger import Ledger
-from outlast.agents.handling.sandboxes import PoolSteps
-from outlast.agents.handling.subtasks import Subtask
+from outlast.agents.handler import effects, followups, subtasks
+from outlast.agents.handler.effects import AnalyticsSteps
+from outlast.agents.handler.followups import Scheduled
+from outlast.agents.handler.ledger import Ledger
+from outlast.agents.handler.sandboxes import PoolSteps
+from outlast.agents.handler.subtasks import Subtask
 from outlast.agents.limits import Limits
 from outlast.agents.model_step import claim_turn
 from outlast.agents.run_context import AgentRunContext, TurnOptions
@@ -52,17 +52,17 @@ class Context:
     """All that this run has: the agent's own, the built-in ones and a chat client's."""
 
     def __init__(
-        self, body: WorkflowInstance, run_context: AgentRunContext, conversation: Conversation
+        self, instance: WorkflowInstance, run_context: AgentRunContext, conversation: Conversation
     ) -> None:
-        self._body, self._run_context, self._conversation = body, run_context, conversation
+        self._instance, self._run_context, self._conversation = instance, run_context, conversation
         self._subtasks: list[Subtask[Any]] = []
         self._message: Message | None = None
         """The one that the run handles."""
         self._rewritten: tuple[str, dict[str, Json]] | None = None
-        self.run_id, self.session_id = body.origin.run_id, body.origin.session_id
+        self.run_id, self.session_id = instance.origin.run_id, instance.origin.session_id
         self.resources = run_context.setup.resources
         self.ledger = Ledger(run_context, conversation)
-        self.analytics = Analytics()
+        self.analytics = AnalyticsSteps()
 
     @must_be_awaited
     async def turn(
@@ -165,7 +165,7 @@ class Context:
         """The next value for the hook `AGENT:SESSION:NAME`. Raises TimeoutError."""
         session = key_prefixes.name_of(self._run_context.setup.home.state)
         session = session if len(session) <= 70 else digest(session)
-        token = f"{self._body.origin.name}:{session}:{checked_name('a wait', name)}"
+        token = f"{self._instance.origin.name}:{session}:{checked_name('a wait', name)}"
         return await listen(token, type, timeout, f"Waiting for {name}")
 
     def spawn(
@@ -210,7 +210,7 @@ class Context:
         """A declared pool, whose operations are steps on this session's sandbox."""
         self._require(binding, "sandbox_pools")
         session = key_prefixes.name_of(self._run_context.setup.home.state)
-        return PoolSteps(binding, self._body.origin.name, session)
+        return PoolSteps(binding, self._instance.origin.name, session)
 
     @must_be_awaited
     async def schedule(
@@ -231,7 +231,7 @@ class Context:
             every: Repeat it, beginning `after` or `at`, or else after one interval.
             agent: Send it to this agent's session of the same name instead.
         """
-        when = followups.first_tick(self._body.now, after, at, every)
+        when = followups.first_tick(self._instance.now, after, at, every)
         return await followups.put(self._run_context, name, when, every, input, agent)
 
     @must_be_awaited

@@ -52,12 +52,12 @@ class Turn:
 
 
 class Conversation:
-    def __init__(self, body: WorkflowInstance, after: str | None) -> None:
+    def __init__(self, instance: WorkflowInstance, after: str | None) -> None:
         self.tip = after
         self.last_shown = ""
         self.last_verdict: OutputValidation | None = None
         self.model_calls = itertools.count(1)
-        self._body = body
+        self._instance = instance
         self._messages = itertools.count(1)
         self._last_turn = ""
         self._floor = asyncio.Lock()
@@ -65,7 +65,7 @@ class Conversation:
 
     def add(self, message: Message) -> Message:
         added = self._linked(message, self._next_id())
-        self._body.emit(MessageAdded(message=added))
+        self._instance.emit(MessageAdded(message=added))
         return added
 
     async def turn(self, run_context: AgentRunContext) -> Turn:
@@ -81,7 +81,7 @@ class Conversation:
             message, self.last_verdict = record.message, record.verdict
             if not message.is_empty:
                 message = self._linked(_marked(message, run_context), id)
-                self._body.emit(MessageAdded(message=message))
+                self._instance.emit(MessageAdded(message=message))
                 self.last_shown = message.text if run_context.options.is_shown else self.last_shown
             return await self._with_results(run_context, number, record, message, self._use)
 
@@ -104,7 +104,7 @@ class Conversation:
     ) -> Turn:
         asked = enumerate(zip(message.tool_calls, record.rulings, strict=True))
         uses = [
-            ToolExecutor(self._body, run_context, *pair, f"{number}.{index}")
+            ToolExecutor(self._instance, run_context, *pair, f"{number}.{index}")
             for index, pair in asked
         ]
         results = await asyncio.gather(*map(carry_out, uses))
@@ -120,7 +120,7 @@ class Conversation:
 
     def blame_last_turn(self, error: Exception) -> Exception:
         """Mark an error, so that a retry of the run that it ends calls the model again."""
-        self._body.blame(error, self._last_turn)
+        self._instance.blame(error, self._last_turn)
         return error
 
     async def _call(self, run_context: AgentRunContext, slot: Slot) -> TurnRecord | None:
@@ -135,13 +135,13 @@ class Conversation:
             retries=MODEL_RETRIES,
             retry_any_error=False,
         )
-        record: TurnRecord | None = await self._body.issue(work)
+        record: TurnRecord | None = await self._instance.issue(work)
         self._last_turn = work.id
         return record
 
     async def compact(self, run_context: AgentRunContext) -> bool:
         """Whether there was anything to summarise."""
-        summary: Summary | None = await self._body.issue(
+        summary: Summary | None = await self._instance.issue(
             RunStep(
                 name="compact",
                 input={"after": self.tip},
@@ -160,14 +160,14 @@ class Conversation:
         if not use.run_context.options.is_shown:
             result = await use.result()
             return result and self.add(_marked(result, use.run_context))
-        self._body.emit(ToolCalled(call=use.call))
+        self._instance.emit(ToolCalled(call=use.call))
         if result := await use.result():
             result = self._linked(result, self._next_id())
-            self._body.emit(ToolReturned(name=use.call.name, message=result))
+            self._instance.emit(ToolReturned(name=use.call.name, message=result))
         return result
 
     def _next_id(self) -> str:
-        return derived_id("msg", self._body.origin.identity, next(self._messages))
+        return derived_id("msg", self._instance.origin.identity, next(self._messages))
 
     def _linked(self, message: Message, id: str) -> Message:
         linked = message.model_copy(update={"id": id, "parent_id": self.tip})

@@ -54,7 +54,7 @@ async def evaluate(model: BoundModel, state: Json, questions: Mapping[str, Quest
 
     async def ask(question: Question) -> tuple[Answer, ModelReply]:
         async with room:
-            reply = await _reply(model, (ballot := _Ballot.of(question)).prompt(text))
+            reply = await _reply(model, (ballot := _AnswerForm.of(question)).prompt(text))
         return ballot.counted(reply), reply
 
     asking = [asyncio.ensure_future(ask(question)) for question in questions.values()]
@@ -78,14 +78,14 @@ async def _reply(model: BoundModel, prompt: ModelRequest) -> ModelReply:
 
 
 @dataclass(frozen=True)
-class _Ballot:
+class _AnswerForm:
     question: Question
     names: Mapping[str, str]
     """Each option's, by its label, which is one character and so one token."""
     meanings: Sequence[Json]
 
     @classmethod
-    def of(cls, question: Question) -> "_Ballot":
+    def of(cls, question: Question) -> "_AnswerForm":
         match question:
             case Choice(criteria=options):
                 names = dict(zip(string.ascii_uppercase, options, strict=False))

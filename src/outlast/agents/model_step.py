@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from outlast.agents import attachments, budget, compaction
-from outlast.agents.chat.notices import client_call_id
-from outlast.agents.output_schema import Shape
+from outlast.agents.notices import client_call_id
+from outlast.agents.output_schema import OutputSchema
 from outlast.agents.records import OutputValidation, ToolCallPlan, TurnRecord
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tools import AnyTool
@@ -29,7 +29,7 @@ from outlast.core.runs import Run
 from outlast.core.secrets import masked
 from outlast.durable.scope import require_step
 from outlast.models.interface import ModelReply, ModelRequest, Stream
-from outlast.store import message_history
+from outlast.sessions import message_history
 
 _USABLE_ID = re.compile(r"[!-~]{1,200}")
 _ASKS: dict[PermissionMode, tuple[str, ...]] = {
@@ -102,7 +102,7 @@ async def claim_turn(run_context: AgentRunContext, number: int) -> list[Run]:
     return await dependencies.database.write(budget.claim_turn, *claim)
 
 
-async def _system(run_context: AgentRunContext, shape: Shape | None) -> str:
+async def _system(run_context: AgentRunContext, shape: OutputSchema | None) -> str:
     own = run_context.options.system
     texts = [await run_context.instruction(), run_context.given.system] if own is None else [own]
     return "\n\n".join(filter(None, [*texts, shape.demand if shape else ""]))
@@ -114,14 +114,14 @@ def _messages(request: str, history: list[Message]) -> list[Message]:
     return [*history, Message(role="user", content=masked(request))] if is_new else history
 
 
-def _shape(run_context: AgentRunContext) -> Shape | None:
+def _shape(run_context: AgentRunContext) -> OutputSchema | None:
     given = run_context.given
     if not run_context.options.is_shown:
         return None
     if (model := run_context.agent.output) and given.subagent is None and given.task is None:
-        return Shape(model.model_json_schema(), model)
+        return OutputSchema(model.model_json_schema(), model)
     schema = run_context.given.answer_schema
-    return None if schema is None else Shape(schema)
+    return None if schema is None else OutputSchema(schema)
 
 
 async def _reply(
@@ -160,7 +160,9 @@ def _stream(message_id: str, with_text: bool) -> Stream:
     return stream
 
 
-def _shaped(message: Message, shape: Shape | None) -> tuple[Message, OutputValidation | None]:
+def _shaped(
+    message: Message, shape: OutputSchema | None
+) -> tuple[Message, OutputValidation | None]:
     """Where a shape is asked for, a valid answer is the only text that a client gets."""
     if shape is None or not message.text.strip():
         return message, None

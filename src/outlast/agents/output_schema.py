@@ -12,7 +12,7 @@ from outlast.models.answers import demand_for, json_in
 
 
 @dataclass(frozen=True)
-class Shape:
+class OutputSchema:
     schema: Json
     model: type[BaseModel] | None = None
 

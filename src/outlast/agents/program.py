@@ -10,24 +10,27 @@ from pydantic import ValidationError
 
 from outlast.agents import loop
 from outlast.agents.agent import Agent
+from outlast.agents.built_in.files import SPILL_OVER
 from outlast.agents.context import Context
 from outlast.agents.conversation import Conversation
-from outlast.agents.handling import subtasks
-from outlast.agents.records import HEAD, AgentInput, Home, Resources, Setup
+from outlast.agents.handler import subtasks
+from outlast.agents.records import HEAD, AgentInput, Resources, RunAreas, Setup
 from outlast.agents.run_context import AgentDependencies, AgentRunContext, role_for
-from outlast.agents.toolsets.files import SPILL_OVER
 from outlast.agents.transcript import as_text, squeezed
+from outlast.connect import store as connections
 from outlast.core import key_prefixes
 from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.errors import OutlastError, explain
 from outlast.core.journal import Origin
 from outlast.core.messages import Message
 from outlast.core.runs import Concurrency, RunKind
+from outlast.db.database import Tx
 from outlast.durable.commands import RunStep
-from outlast.durable.scope import require_body
-from outlast.store import connections, message_history, usage, versions
-from outlast.store.database import Tx
-from outlast.store.versions import Address
+from outlast.durable.instance import require_workflow
+from outlast.engine.store import runs
+from outlast.services import versions
+from outlast.services.versions import VersionKey
+from outlast.sessions.session import SessionData
 
 STAND_INS = ("manual", "scripted")
 
@@ -71,43 +74,51 @@ class AgentProgram:
         )
 
         async def main() -> Json:
-            body = require_body("An agent")
+            instance = require_workflow("An agent")
             read = self.dependencies.database.read
-            set_up = functools.partial(read, self._set_up, given, body.origin)
-            setup: Setup = await body.issue(
+            set_up = functools.partial(read, self._set_up, given, instance.origin)
+            setup: Setup = await instance.issue(
                 RunStep(name="setup", perform=set_up, decode=Setup.model_validate, effect="read")
             )
-            talk = Conversation(body, setup.after)
+            conversation = Conversation(instance, setup.after)
             run_context = AgentRunContext(self.agent, self.dependencies, given, setup)
             if given.only_compact:
-                return await talk.compact(run_context)
-            ctx = Context(body, run_context, talk)
-            message = ctx._message = [talk.add(each) for each in given.messages][-1]
+                return await conversation.compact(run_context)
+            ctx = Context(instance, run_context, conversation)
+            message = ctx._message = [conversation.add(each) for each in given.messages][-1]
             if handler is loop.default_loop:  # Its turns have been shown, and were checked.
                 return await handler(message, ctx)
             argument = (
                 subtasks.argument_for(handler, message, input.exact) if given.task else message
             )
             try:
-                output = self._output(given, handler, await handler(argument, ctx), talk)
+                output = self._output(given, handler, await handler(argument, ctx), conversation)
             except Exception:
                 await subtasks.see_out(ctx._subtasks)
                 raise
             await subtasks.see_out(ctx._subtasks)
             reply = "" if output.json is None else as_text(output.json)
-            if squeezed(reply) not in ("", squeezed(talk.last_shown)):
-                talk.add(Message(role="assistant", content=reply, completion="complete"))
+            if squeezed(reply) not in ("", squeezed(conversation.last_shown)):
+                conversation.add(Message(role="assistant", content=reply, completion="complete"))
             return output
 
         return main
 
     def _output(
-        self, given: AgentInput, handler: subtasks.Function, result: object, talk: Conversation
+        self,
+        given: AgentInput,
+        handler: subtasks.Function,
+        result: object,
+        conversation: Conversation,
     ) -> Encoded:
         if given.task:
             codec = subtasks.output_of(handler)
             return codec.store(codec.conform(result))
-        if talk.last_verdict and result is not None and result is talk.last_verdict.output:
+        if (
+            conversation.last_verdict
+            and result is not None
+            and result is conversation.last_verdict.output
+        ):
             return Encoded(result)  # The model's answer has been validated in its turn.
         codec = Codec[Any](self.agent.output or Json, f"What the handler of '{self.name}' returned")
         return Encoded(codec.show(codec.conform(result)))
@@ -129,8 +140,10 @@ class AgentProgram:
         after, role = given.after, role_for(self.agent, given)
         key = role.prompt_key
         if after == HEAD:
-            after = origin.session_id and message_history.head(tx, self.name, origin.session_id)
-        published = versions.get(tx, Address("prompts", self.name, key))
+            after = origin.session_id and SessionData.named(
+                self.name, origin.session_id
+            ).messages.head(tx)
+        published = versions.get(tx, VersionKey("prompts", self.name, key))
         return Setup(
             loop_version=loop.VERSION,
             after=after,
@@ -142,12 +155,12 @@ class AgentProgram:
         ).model_dump(exclude_defaults=True)
 
 
-def _home(tx: Tx, origin: Origin, agent: Agent) -> Home:
+def _home(tx: Tx, origin: Origin, agent: Agent) -> RunAreas:
     own = key_prefixes.of(origin.run_id, origin.session_id)
-    above = [] if origin.session_id else usage.lineage(tx, origin.run_id)[1:]
+    above = [] if origin.session_id else runs.lineage(tx, origin.run_id)[1:]
     if not above or above[0].kind != "workflow":
-        return Home(files=own, state=own)
-    return Home(
+        return RunAreas(files=own, state=own)
+    return RunAreas(
         files=key_prefixes.WORKFLOWS if agent.shares_files else key_prefixes.of_run(above[-1].id),
         state=own,
     )

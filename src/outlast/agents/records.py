@@ -25,7 +25,7 @@ class Hosting(Record):
     """The id under which the folder is saved before the first change."""
 
 
-class Home(Record):
+class RunAreas(Record):
     """The areas in which a run keeps its files and its state."""
 
     files: str
@@ -68,7 +68,7 @@ class AgentInput(ChatOptions):
     after: str | None = HEAD
     """The message that they follow: an id, the session's latest when the run begins, or none."""
     subagent: str | None = None
-    home: Home | None = None
+    home: RunAreas | None = None
     """A subagent's is its parent's."""
     task: Task | None = None
     only_compact: bool = False
@@ -82,7 +82,7 @@ class Setup(Record):
 
     loop_version: int
     after: str | None
-    home: Home
+    home: RunAreas
     prompt_key: str
     prompt_version: int | None
     """The version that was published when the run began, if any was."""

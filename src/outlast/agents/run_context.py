@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from outlast.agents.agent import Agent, Role
+from outlast.agents.adapters.mcp_pool import McpPool
 from outlast.agents.limits import Limits
 from outlast.agents.records import AgentInput, ExecutionMode, Setup
+from outlast.agents.roles import MainRole, Role
 from outlast.agents.tools import AnyTool
-from outlast.agents.toolsets.mcp_pool import McpPool
 from outlast.core.clock import Clock
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutlastError, UsageError
@@ -15,21 +15,22 @@ from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.messages import ToolSpec
 from outlast.core.runs import Run, RunKind
 from outlast.core.templates import render
-from outlast.durable.scope import require_step
+from outlast.db.database import Database
+from outlast.engine.store import runs
 from outlast.models.bound import BoundModel
 from outlast.models.interface import ModelChoice
-from outlast.services.client import platforms
+from outlast.projects.permissions import PermissionModes
+from outlast.services import versions
 from outlast.services.prompts import undeclared
-from outlast.store import lanes, runs, versions
-from outlast.store.database import Database
-from outlast.store.versions import Address
+from outlast.services.scope import step_platform
+from outlast.services.versions import VersionKey
 
 
 @dataclass(frozen=True)
 class AgentDependencies:
     """What a runtime gives all its agents."""
 
-    agents: Mapping[str, Agent]
+    agents: Mapping[str, MainRole]
     models: Callable[[ModelChoice], BoundModel]
     database: Database
     clock: Clock
@@ -53,7 +54,7 @@ class ClientTool(AnyTool):
         return Encoded(arguments)
 
 
-def role_for(agent: Agent, given: AgentInput) -> Role:
+def role_for(agent: MainRole, given: AgentInput) -> Role:
     if role := agent if given.subagent is None else agent.subagents.get(given.subagent):
         return role
     raise FatalError(f"The subagent '{given.subagent}' has been removed.")
@@ -77,7 +78,7 @@ class TurnOptions:
 
 @dataclass(frozen=True)
 class AgentRunContext:
-    agent: Agent
+    agent: MainRole
     dependencies: AgentDependencies
     given: AgentInput
     setup: Setup
@@ -101,9 +102,7 @@ class AgentRunContext:
         """The present host's. Without one, nothing is asked beyond the author's own gates."""
         if (hosting := self.setup.home.hosting) is None:
             return "bypassPermissions"
-        engine = platforms[require_step().runner].engine
-        lane = lanes.of_session(self.agent.name, hosting.session)
-        return engine.context.open_sessions.get(lane, "default") if engine else "default"
+        return step_platform().resource(PermissionModes).get(self.agent.name, hosting.session)
 
     async def gates(self, lineage: Sequence[Run]) -> dict[str, bool]:
         """A gate holds in all that its agent delegates to. The nearest to name a tool decides."""
@@ -150,7 +149,7 @@ class AgentRunContext:
         key, variables = self.setup.prompt_key, self.role.prompt_variables
         if self.setup.prompt_version is None and not self.role.needs_instruction:
             return ""
-        address = Address("prompts", self.agent.name, key)
+        address = VersionKey("prompts", self.agent.name, key)
         problem = OutlastError(
             "prompt_not_found",
             f"The {self.role.label} has no instruction: publish the prompt {key!r}.",

@@ -1,13 +1,13 @@
 """One tool call, from its gate to what the model is told. This is body code, and is replayed."""
 
 import functools
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from outlast.agents import attachments, tool_context
+from outlast.agents.built_in import files
 from outlast.agents.records import ToolCallPlan
 from outlast.agents.run_context import AgentRunContext
-from outlast.agents.toolsets import files
+from outlast.agents.tool_step import perform_tool, tool_step
 from outlast.agents.transcript import EDITED, as_text
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
@@ -16,16 +16,16 @@ from outlast.core.files import Attachment
 from outlast.core.ids import digest
 from outlast.core.messages import Message, ToolCall
 from outlast.core.schemas import fitted
-from outlast.durable.approvals import Decision, decision_on
+from outlast.durable.approvals import ApprovalWait, Decision, decision_on
 from outlast.durable.children import RunHandle
-from outlast.durable.commands import OpenWait, RunStep
+from outlast.durable.commands import RunStep
 from outlast.durable.instance import WorkflowInstance
 from outlast.durable.questions import Question, ask
 
 
 @dataclass(frozen=True)
 class ToolExecutor:
-    body: WorkflowInstance
+    instance: WorkflowInstance
     run_context: AgentRunContext
     call: ToolCall
     plan: ToolCallPlan
@@ -72,12 +72,9 @@ class ToolExecutor:
                 return tool.revise(asked, edit.json)
             return Encoded(fitted("The input", schema, edit.json))
 
-        decision: Decision[Encoded] = await self.body.issue(
-            OpenWait(
-                kind="approval",
-                name="approval",
+        decision: Decision[Encoded] = await self.instance.issue(
+            ApprovalWait(
                 fingerprint=self.number,
-                input={"topic": name, "payload": arguments},
                 title=f"Approve {name}",
                 topic=name,
                 token=self.call.id,
@@ -100,23 +97,15 @@ class ToolExecutor:
         if tool and self.plan.way == "body":
             return attachments.split_files(await tool.perform(arguments))
         is_once = self.plan.way == "step" and tool is not None and tool.effect == "once"
-        value = await self.body.issue(
-            RunStep(
-                kind="tool",
-                name=self.call.name,
-                fingerprint=self.number,
-                input=arguments.json,
-                perform=self._at_home(functools.partial(self._perform, arguments)),
-                effect="once" if is_once else self.plan.effect,
-                retries=self.plan.retries,
-                retry_any_error=False,
-                timeout=self.plan.timeout,
-            )
+        policy = self.plan.model_copy(update={"effect": "once"}) if is_once else self.plan
+        perform = functools.partial(self._perform, arguments)
+        value = await self.instance.issue(
+            tool_step(self.call.name, arguments, perform, policy, fingerprint=self.number)
         )
         if self.plan.way == "step":
             return attachments.split_files(value)
         child = ChildStarted.model_validate(value | {"tool_call_id": self.call.id})
-        self.body.emit(child)
+        self.instance.emit(child)
         return await RunHandle(child.run_id, child.name, lambda out: as_text(out.json)).result(), []
 
     async def _perform(self, arguments: Encoded) -> Json:
@@ -127,30 +116,25 @@ class ToolExecutor:
             raise (RetryableError(error.message) if error.transient else error) from None
         if tool is None or tool.way != self.plan.way:
             raise FatalError(f"The tool '{name}' has been removed, so it did not run.")
-        return await attachments.store_files(
-            await tool.perform(arguments), self.run_context.setup.home
-        )
+        tool_context.current_model.set(lambda: self.run_context.model)
+        return await perform_tool(tool, arguments, self.run_context.setup.home)
 
     async def _fitting(self, text: str) -> str:
         limit = self.run_context.setup.spill_over
         if limit is None or len(text) <= limit:
             return text
-        name = f"{self.call.name}-{digest(self.body.origin.run_id, self.number)[:8]}"
-        spill = self._at_home(functools.partial(files.spill, name, text))
+        name = f"{self.call.name}-{digest(self.instance.origin.run_id, self.number)[:8]}"
+
+        async def spill() -> str:
+            tool_context.current.set(self.run_context.setup.home)
+            return await files.spill(name, text)
+
         try:
             return str(
-                await self.body.issue(RunStep(name="spill", fingerprint=self.number, perform=spill))
+                await self.instance.issue(
+                    RunStep(name="spill", fingerprint=self.number, perform=spill)
+                )
             )
         except Exception as error:
             problem = f"The result is too large, and no file could be made ({error})."
             return f"[{problem} It begins:]\n{text[:limit]}"
-
-    def _at_home(self, work: Callable[[], Awaitable[Json]]) -> Callable[[], Awaitable[Json]]:
-        async def perform() -> Json:
-            tool_context.current.set(
-                self.run_context.setup.home
-            )  # Each attempt has a context of its own.
-            tool_context.current_model.set(lambda: self.run_context.model)
-            return await work()
-
-        return perform

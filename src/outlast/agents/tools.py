@@ -161,7 +161,7 @@ class Tool(AnyTool, Generic[P, R]):
         )
 
 
-class _Decorator(Protocol):
+class _ToolDecorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
 
 
@@ -175,7 +175,7 @@ def tool(
     retries: int = 3,
     timeout: Duration | None = None,
     output_schema: dict[str, Any] | None = None,
-) -> _Decorator: ...
+) -> _ToolDecorator: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,

@@ -18,8 +18,8 @@ from outlast.durable.commands import OpenWait
 from outlast.durable.questions import Confirmation, Question
 
 if TYPE_CHECKING:
-    from outlast.blueprints.storage import Storage, StorageReader
-    from outlast.services.folders import ProjectFolder
+    from outlast.blueprints.storage import StorageReader, StorageWriter
+    from outlast.projects.folder import ProjectFolder
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -116,7 +116,7 @@ class Request(Record):
     def asks_like(self, other: "Request") -> bool:
         return self == other.model_copy(update={"to": self.to})
 
-    def pause(self) -> OpenWait:
+    def command(self) -> OpenWait:
         if self.kind == "question":
             return questions.asking(self.questions, self.text, self.timeout, self.to)
         return questions.confirming(self.text or "", self.timeout, self.to)
@@ -178,7 +178,7 @@ class ToolAccess(Generic[S]):
 @dataclass(frozen=True)
 class Access(Generic[S]):
     state: State[S]
-    storage: "Storage"
+    storage: "StorageWriter"
     interaction: Interaction
     signal: Signal
     project: "ProjectFolder | None"

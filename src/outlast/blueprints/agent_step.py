@@ -4,14 +4,13 @@ import asyncio
 import functools
 from dataclasses import dataclass
 
-from outlast.agents import tool_context
 from outlast.agents.agent import Agent
-from outlast.agents.attachments import store_files
 from outlast.agents.context import Context
 from outlast.agents.conversation import Conversation
 from outlast.agents.loop import VERSION, default_loop
-from outlast.agents.records import AgentInput, ExecutionMode, Home, Setup
+from outlast.agents.records import AgentInput, ExecutionMode, RunAreas, Setup
 from outlast.agents.run_context import AgentDependencies, AgentRunContext
+from outlast.agents.tool_step import perform_tool, tool_step
 from outlast.agents.tools import AnyTool
 from outlast.agents.transcript import as_json
 from outlast.blueprints import access
@@ -20,7 +19,6 @@ from outlast.blueprints.visits import Visit
 from outlast.core import key_prefixes
 from outlast.core.codec import Encoded, Json
 from outlast.core.messages import Message, ToolSpec
-from outlast.durable.commands import RunStep
 from outlast.durable.instance import WorkflowInstance
 
 
@@ -29,7 +27,7 @@ class StageTool(AnyTool):
     """An author's tool, as a step whose result has the state. A step's calls take turns."""
 
     tool: AnyTool
-    body: WorkflowInstance
+    instance: WorkflowInstance
     visit: Visit
     lock: asyncio.Lock
     way: ExecutionMode = "body"
@@ -49,27 +47,16 @@ class StageTool(AnyTool):
 
     async def perform(self, arguments: Encoded) -> Json:
         async with self.lock:
-            tool, call = self.tool, functools.partial(self._call, arguments, self.visit.state)
-            work = RunStep(
-                kind="tool",
-                name=tool.name,
-                input=arguments.json,
-                perform=call,
-                effect=tool.effect,
-                retries=tool.retries,
-                retry_any_error=False,
-                timeout=tool.timeout,
-            )
-            done = await self.body.issue(work)
+            call = functools.partial(self._call, arguments, self.visit.state)
+            done = await self.instance.issue(tool_step(self.name, arguments, call, self.tool))
             self.visit.keep(done.get("state", self.visit.state))
         return done["result"]
 
     async def _call(self, arguments: Encoded, state: Json) -> Json:
-        tool_context.current.set(_home(self.body))
         access.current.set(given := self.visit.access(state))
         is_cancelled = False
         try:
-            result = await store_files(await self.tool.perform(arguments), _home(self.body))
+            result = await perform_tool(self.tool, arguments, _home(self.instance))
         except asyncio.CancelledError:
             is_cancelled = True
             raise
@@ -79,25 +66,25 @@ class StageTool(AnyTool):
         return {"result": result, **changed}
 
 
-def _home(body: WorkflowInstance) -> Home:
-    area = key_prefixes.of_run(body.origin.run_id)
-    return Home(files=area, state=area)
+def _home(instance: WorkflowInstance) -> RunAreas:
+    area = key_prefixes.of_run(instance.origin.run_id)
+    return RunAreas(files=area, state=area)
 
 
-def tools_for(body: WorkflowInstance, step: AgentStep, visit: Visit) -> list[StageTool]:
+def tools_for(instance: WorkflowInstance, step: AgentStep, visit: Visit) -> list[StageTool]:
     lock = asyncio.Lock()
-    return [StageTool(tool, body, visit, lock) for tool in step.all_tools]
+    return [StageTool(tool, instance, visit, lock) for tool in step.all_tools]
 
 
-async def act(
-    body: WorkflowInstance,
+async def run_agent_step(
+    instance: WorkflowInstance,
     step: AgentStep,
     visit: Visit,
     dependencies: AgentDependencies,
-    talk: Conversation,
+    conversation: Conversation,
 ) -> Json:
     """Its checked output. Each visit begins a conversation of its own."""
-    tools = tools_for(body, step, visit)
+    tools = tools_for(instance, step, visit)
     agent = Agent(
         name=step.name,
         model=step.model,
@@ -113,12 +100,13 @@ async def act(
     setup = Setup(
         loop_version=VERSION,
         after=None,
-        home=_home(body),
+        home=_home(instance),
         prompt_key="",
         prompt_version=None,
         spill_over=None,
     )
-    talk.tip = None
+    conversation.tip = None
     return await default_loop(
-        talk.add(task), Context(body, AgentRunContext(agent, dependencies, given, setup), talk)
+        conversation.add(task),
+        Context(instance, AgentRunContext(agent, dependencies, given, setup), conversation),
     )

@@ -8,26 +8,36 @@ from typing import Any
 
 from outlast.blueprints import access
 from outlast.blueprints.access import Access, Interaction, Request
-from outlast.blueprints.storage import Storage
+from outlast.blueprints.storage import StorageWriter
 from outlast.blueprints.visits import Visit
 from outlast.core.codec import Json, Record
 from outlast.core.errors import FatalError, UsageError
 from outlast.core.ids import derived_id
 from outlast.core.secrets import refuse_revealed
 from outlast.durable import scope
-from outlast.durable.runner import Runner
-from outlast.services.client import platforms
+from outlast.services.platform import Platform, Resource
+from outlast.services.scope import step_platform
 
 UNCLAIMED = 60.0
 """Seconds after which a waiting call is given up, if no step of its run has come for it."""
 
 Answered = list[tuple[Request, Json]]
 
-waiting: dict[tuple[Runner, str], "CodeCall"] = {}
-"""By run, of which each has one at most."""
+
+class WaitingCalls(Resource):
+    """The calls that wait in this process, by run. A run has one at most.
+
+    This is only a cache. The run itself is in an ordinary wait, and outlasts the process.
+    """
+
+    def __init__(self, platform: Platform) -> None:
+        self.by_run: dict[str, CodeCall] = {}
+
+    async def close(self) -> None:
+        await asyncio.gather(*(call.abandon() for call in list(self.by_run.values())))
 
 
-class Stretch(Record):
+class Segment(Record):
     """How one ended. This is a stored format."""
 
     state: Json = None
@@ -49,10 +59,15 @@ class CodeCall:
         """`answered` is what an earlier start of the same code has asked, and need not again."""
         step, lesser = scope.require_step(), visit.access(state)
         self.visit = visit.number
-        self._key = (step.runner, step.origin.run_id)
+        self._run_id, self._waiting = (
+            step.origin.run_id,
+            step_platform().resource(WaitingCalls).by_run,
+        )
         self._answered = answered
-        platform, guard = platforms[step.runner], lesser.signal._guard
-        storage = Storage(platform.store, step.origin.name, visit.stage.name, guard, platform.clock)
+        platform, guard = step_platform(), lesser.signal._guard
+        storage = StorageWriter(
+            platform.store, step.origin.name, visit.stage.name, guard, platform.clock
+        )
         self._access = Access(
             lesser.state, storage, Interaction(self._wait), lesser.signal, lesser.project
         )
@@ -77,10 +92,10 @@ class CodeCall:
         stable = derived_id("step", self._scope.origin.identity, self.visit, key)
         self._scope.step = dataclasses.replace(self._scope.step, idempotency_key=stable)
 
-    async def go_on(self, closed: Json = None) -> Stretch:
+    async def go_on(self, closed: Json = None) -> Segment:
         """Run until it waits or returns. If it was waiting, `closed` is how that ended."""
         self.claim()
-        waiting.pop(self._key, None)
+        self._waiting.pop(self._run_id, None)
         self._emit = scope.require_step().emit
         if self._answer and not self.moved_on.is_set():
             self._answer.set_result(closed)
@@ -96,12 +111,12 @@ class CodeCall:
         if self._task.cancelled():
             raise FatalError("The step's code raised CancelledError, though nobody cancelled it.")
         if self._task.done():
-            return Stretch(state=self._access.state._stored, outcome=self._task.result())
-        if earlier := waiting.get(self._key):
+            return Segment(state=self._access.state._stored, outcome=self._task.result())
+        if earlier := self._waiting.get(self._run_id):
             await earlier.abandon()
-        waiting[self._key] = self
+        self._waiting[self._run_id] = self
         self.release()
-        return Stretch(state=self._access.state._stored, request=asked.result())
+        return Segment(state=self._access.state._stored, request=asked.result())
 
     def claim(self) -> None:
         if self._reaper:
@@ -117,8 +132,8 @@ class CodeCall:
 
     def _give_up(self) -> None:
         self.claim()
-        if waiting.get(self._key) is self:
-            del waiting[self._key]
+        if self._waiting.get(self._run_id) is self:
+            del self._waiting[self._run_id]
         self._access.signal._end(is_cancelled=True)
         self._task.cancel()
         self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -163,12 +178,5 @@ class CodeCall:
 
 def found(visit: Visit) -> CodeCall | None:
     """Inside a step: the visit's call, if it is waiting in this process."""
-    step = scope.require_step()
-    call = waiting.get((step.runner, step.origin.run_id))
+    call = step_platform().resource(WaitingCalls).by_run.get(scope.require_step().origin.run_id)
     return call if call and call.visit == visit.number else None
-
-
-async def abandon_all(runner: Runner) -> None:
-    await asyncio.gather(
-        *(call.abandon() for key, call in list(waiting.items()) if key[0] is runner)
-    )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from outlast.agents.output_schema import Shape
+from outlast.agents.output_schema import OutputSchema
 from outlast.blueprints.agent_step import tools_for
 from outlast.blueprints.topology import AgentStep
 from outlast.blueprints.visits import Visit
@@ -44,8 +44,8 @@ def token_of(run_id: str) -> str:
 
 
 @dataclass
-class Delegation:
-    body: WorkflowInstance
+class ClientStepRun:
+    instance: WorkflowInstance
     step: AgentStep
     visit: Visit
     _claim: str | None = None
@@ -56,8 +56,8 @@ class Delegation:
 
     async def run(self) -> Json:
         """Its checked output."""
-        self._tools = {tool.name: tool for tool in tools_for(self.body, self.step, self.visit)}
-        self.body.emit(StateChanged(key=TASK, value=self.visit.number))
+        self._tools = {tool.name: tool for tool in tools_for(self.instance, self.step, self.visit)}
+        self.instance.emit(StateChanged(key=TASK, value=self.visit.number))
         while self._output is None:
             if (request := await self._next()) is None:
                 self._claim = None
@@ -67,20 +67,20 @@ class Delegation:
             except OutlastError as error:
                 reply = {"error": {"code": error.code, "message": error.message}}
             if request.claim == self._claim:
-                self._heard_at = self.body.now
-            self.body.emit(StateChanged(key=REPLY, value={"id": request.id, **reply}))
-        self.body.emit(StateChanged(key=TASK, value=None))
+                self._heard_at = self.instance.now
+            self.instance.emit(StateChanged(key=REPLY, value={"id": request.id, **reply}))
+        self.instance.emit(StateChanged(key=TASK, value=None))
         return self._output
 
     async def _next(self) -> TaskRequest | None:
-        silent_for = (self.body.now - (self._heard_at or self.body.now)).total_seconds()
-        closed = await self.body.issue(
+        silent_for = (self.instance.now - (self._heard_at or self.instance.now)).total_seconds()
+        closed = await self.instance.issue(
             OpenWait(
                 kind="hook",
                 name="task",
                 title=f"Waiting for {'its' if self._claim else 'a'} client to do {self.visit.name}",
                 topic=TOPIC,
-                token=token_of(self.body.origin.run_id),
+                token=token_of(self.instance.origin.run_id),
                 payload={"step": self.visit.name, "is_claimed": self._claim is not None},
                 timeout=max(IDLE - silent_for, 0.001) if self._claim else None,
                 check=lambda offered: Encoded(_REQUEST.encode(offered.json)),
@@ -104,7 +104,7 @@ class Delegation:
             return await self._receipt(request)
         if request.action == "claim":
             return self._described()
-        shape = Shape(self.step.output.model_json_schema(), self.step.output)
+        shape = OutputSchema(self.step.output.model_json_schema(), self.step.output)
         if (verdict := shape.judge(dumps(request.value))).fault:
             raise OutlastError("value_invalid", verdict.fault)
         self._output = verdict.output

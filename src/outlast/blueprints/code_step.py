@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from outlast.blueprints import calls
 from outlast.blueprints.access import Request, SavedWait
-from outlast.blueprints.calls import Answered, CodeCall, Stretch
+from outlast.blueprints.calls import Answered, CodeCall, Segment
 from outlast.blueprints.topology import CodeStep
 from outlast.blueprints.visits import Visit
 from outlast.core.codec import Json
@@ -20,14 +20,14 @@ from outlast.durable import questions
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import WorkflowInstance
 from outlast.durable.scope import require_step
-from outlast.services.client import platforms
+from outlast.services.scope import step_platform
 
 _LOST = {"is_lost": True}
 
 
 @dataclass
-class Coding:
-    body: WorkflowInstance
+class CodeStepRun:
+    instance: WorkflowInstance
     step: CodeStep
     visit: Visit
     _answered: Answered = field(default_factory=list)
@@ -41,22 +41,22 @@ class Coding:
         entered_with = self.visit.state
         try:
             while True:
-                stretch = await self._stretch(entered_with)
-                if stretch.is_lost:
+                segment = await self._segment(entered_with)
+                if segment.is_lost:
                     await self._ask_to_begin_again()
                     continue
-                self.visit.keep(stretch.state)
-                if stretch.request is None:
-                    return stretch.outcome or ""
-                await self._wait(stretch.request)
+                self.visit.keep(segment.state)
+                if segment.request is None:
+                    return segment.outcome or ""
+                await self._wait(segment.request)
         except asyncio.CancelledError:
-            await self.body.issue(RunStep(name="stop", perform=self._stop, effect="read"))
+            await self.instance.issue(RunStep(name="stop", perform=self._stop, effect="read"))
             raise
         except Exception as error:
             was_cut_off = isinstance(error, OutcomeUnknown) and self.visit.name in error.message
             failure = self._interrupted() if was_cut_off else error
             # Without `recover` the code can only begin again. The answers that it got are kept.
-            self.body.blame(failure, *(self._made[-1:] if self.step.recover else self._made))
+            self.instance.blame(failure, *(self._made[-1:] if self.step.recover else self._made))
             raise failure from None
 
     async def _ask_to_begin_again(self) -> None:
@@ -68,17 +68,17 @@ class Coding:
             raise self._interrupted()
         self._saved, self._has_moved_on = None, False
 
-    async def _stretch(self, entered_with: Json) -> Stretch:
+    async def _segment(self, entered_with: Json) -> Segment:
         perform = functools.partial(
             self._go_on, entered_with, self.visit.state, self._saved, [*self._answered]
         )
-        work = RunStep(name=self.visit.name, perform=perform, decode=Stretch.model_validate)
+        work = RunStep(name=self.visit.name, perform=perform, decode=Segment.model_validate)
         work.effect, work.retry_any_error = self.step.effect, False
-        result: Stretch = await self._issue(work)
+        result: Segment = await self._issue(work)
         return result
 
     async def _wait(self, request: Request) -> None:
-        answer = self.body.issue(pause := request.pause())
+        answer = self.instance.issue(command := request.command())
         holding = self._issue(RunStep(name="hold", perform=self._hold, effect="read", is_idle=True))
         try:
             await asyncio.wait([answer, holding], return_when=asyncio.FIRST_COMPLETED)
@@ -91,14 +91,14 @@ class Coding:
             answer.cancel()
         self._answered.append((request, closed))
         self._saved = SavedWait(
-            wait_id(self.body.origin.run_id, pause.id),
+            wait_id(self.instance.origin.run_id, command.id),
             request.kind,
             request,
             _read(request, closed),
         )
 
     def _issue(self, work: RunStep) -> "asyncio.Future[Json]":
-        future = self.body.issue(work)
+        future = self.instance.issue(work)
         self._made += [] if future.cancelled() else [work.id]
         return future
 
@@ -131,7 +131,7 @@ class Coding:
         if (call := calls.found(self.visit)) is None:
             return False
         call.claim()
-        patience = platforms[runner].environment.park_after if self.step.recover else None
+        patience = step_platform().environment.park_after if self.step.recover else None
         try:
             with runner.idling():
                 async with asyncio.timeout(patience):

@@ -9,9 +9,9 @@ from typing import Any
 from outlast.agents.conversation import Conversation
 from outlast.agents.run_context import AgentDependencies
 from outlast.blueprints.access import State
-from outlast.blueprints.agent_step import act
-from outlast.blueprints.client_step import Delegation
-from outlast.blueprints.code_step import Coding
+from outlast.blueprints.agent_step import run_agent_step
+from outlast.blueprints.client_step import ClientStepRun
+from outlast.blueprints.code_step import CodeStepRun
 from outlast.blueprints.topology import Blueprint, CodeStep, End, Execution, Routes, Stage
 from outlast.blueprints.visits import Visit
 from outlast.core.codec import Encoded, Json
@@ -19,7 +19,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.runs import Concurrency, RunKind
 from outlast.core.threads import invoke
 from outlast.durable.commands import RunStep
-from outlast.durable.scope import require_body
+from outlast.durable.instance import require_workflow
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,15 @@ class BlueprintProgram:
 
     def prepare(self, input: Encoded) -> Callable[[], Awaitable[Json]]:
         given = self.blueprint.signature.restore(input)
-        return lambda: _Walk(self, given["intent"], given["execution"]).run()
+        return lambda: _Interpreter(self, given["intent"], given["execution"]).run()
 
 
-class _Walk:
+class _Interpreter:
     def __init__(self, program: BlueprintProgram, intent: str, execution: Execution) -> None:
         self._blueprint, self._dependencies = program.blueprint, program.dependencies
         self._intent, self._execution = intent, execution
-        self._body = require_body("A blueprint")
-        self._talk, self._visits = Conversation(self._body, None), itertools.count(1)
+        self._instance = require_workflow("A blueprint")
+        self._conversation, self._visits = Conversation(self._instance, None), itertools.count(1)
 
     async def run(self) -> Json:
         target: str | End = self._blueprint.entry
@@ -65,7 +65,7 @@ class _Walk:
 
     async def _stage(self, stage: Stage[Any]) -> tuple[str, Json]:
         enter = functools.partial(self._initial_state, stage)
-        state = await self._body.issue(
+        state = await self._instance.issue(
             RunStep(name=f"enter {stage.name}", perform=enter, retry_any_error=False)
         )
         target: str | End = stage.entry
@@ -81,14 +81,22 @@ class _Walk:
             raise OutlastError("blueprint_loop_limit", f"{problem} Raise max_steps, and retry it.")
         visit.show()
         if isinstance(step := visit.stage.by_name[visit.step], CodeStep):
-            return await Coding(self._body, step, visit).run()
+            return await CodeStepRun(self._instance, step, visit).run()
         if self._execution == "client":
-            return str((await Delegation(self._body, step, visit).run())["outcome"])
-        return str((await act(self._body, step, visit, self._dependencies, self._talk))["outcome"])
+            return str((await ClientStepRun(self._instance, step, visit).run())["outcome"])
+        return str(
+            (
+                await run_agent_step(
+                    self._instance, step, visit, self._dependencies, self._conversation
+                )
+            )["outcome"]
+        )
 
     async def _initial_state(self, stage: Stage[Any]) -> Json:
         state = State(stage.state, None, lambda: None)
-        if (value := await invoke(stage.init, self._body.origin.run_id, self._intent)) is not None:
+        if (
+            value := await invoke(stage.init, self._instance.origin.run_id, self._intent)
+        ) is not None:
             state.create(value)
         return state._stored
 

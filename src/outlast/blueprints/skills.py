@@ -35,7 +35,7 @@ def skill_tools(skills: Sequence[Skill]) -> list[AnyTool]:
     by_name = {skill.name: skill for skill in skills}
 
     async def load_skill(name: str, path: str = "SKILL.md") -> str:
-        from outlast.services.folders import ProjectFolder
+        from outlast.projects.folder import ProjectFolder
 
         if name not in by_name:
             raise FatalError(f"The skills are: {', '.join(by_name)}.")

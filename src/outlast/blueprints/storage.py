@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from outlast.blueprints import store as artifacts
 from outlast.core.artifacts import AppendRecord, Artifact, Change, RemoveRecord, StoredRecord
 from outlast.core.clock import Clock
 from outlast.core.codec import Codec, Json, dumps
@@ -11,9 +12,8 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_label, derived_id
 from outlast.core.pages import Page
 from outlast.core.secrets import refuse_revealed
+from outlast.db.database import Database
 from outlast.durable.scope import require_step
-from outlast.store import artifacts
-from outlast.store.database import Database
 
 PAGE, MAX_PAGE = 50, 200
 MAX_CHANGES = 200
@@ -78,7 +78,7 @@ class StorageReader:
         return {"blueprint": blueprint or self._blueprint, **equal}
 
 
-class Storage(StorageReader):
+class StorageWriter(StorageReader):
     def __init__(
         self,
         database: Database,

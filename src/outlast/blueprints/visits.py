@@ -8,9 +8,10 @@ from outlast.blueprints.storage import StorageReader
 from outlast.blueprints.topology import Stage
 from outlast.core.codec import Json
 from outlast.core.events import StateChanged
-from outlast.durable.scope import require_body, require_step
-from outlast.services.client import platforms
-from outlast.services.folders import ProjectFolder
+from outlast.durable.instance import require_workflow
+from outlast.durable.scope import require_step
+from outlast.projects.folder import ProjectFolder
+from outlast.services.scope import step_platform
 
 PLACE = "blueprint"
 """The key of the events that say where a run is."""
@@ -37,12 +38,12 @@ class Visit:
 
     def show(self) -> None:
         place = {"stage": self.stage.name, "step": self.step, "state": self.state}
-        require_body("A blueprint").emit(StateChanged(key=PLACE, value=place))
+        require_workflow("A blueprint").emit(StateChanged(key=PLACE, value=place))
 
     def access(self, state: Json) -> ToolAccess[Any]:
         """Inside a step: fresh access, on a state of its own."""
         step, signal = require_step(), Signal()
-        platform, blueprint, guard = platforms[step.runner], step.origin.name, signal._guard
+        platform, blueprint, guard = step_platform(), step.origin.name, signal._guard
         entry = platform.toml.blueprints.get(blueprint)
         granted = None if entry is None else entry.project
         return ToolAccess(

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from outlast.cli import runs
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, listing, parse_json
+from outlast.client import path_segment
 
 
 def send(
@@ -19,7 +20,7 @@ def send(
 ) -> None:
     """Send an agent one message, and follow its run until it ends or has to wait."""
     message = {"text": text, "kind": kind, "payload": parse_json(payload, "--payload")}
-    client, path = Client(), f"/api/agents/{segment(agent)}/runs"
+    client, path = api_client(), f"/api/agents/{path_segment(agent)}/runs"
     started = client.post(path, {"session": session, "message": message})
     runs.show_outcome(client, runs.follow(client, started["run_id"]), as_json)
 
@@ -36,9 +37,14 @@ def analytics(
     """Count and sum the events that code has emitted."""
     if event is None:
         columns = {"EVENT": "name", "COUNT": "count", "LAST": "last_at", "LATEST": "fields"}
-        listing(Client().get("/api/analytics"), as_json, columns, "No events.")
+        listing(api_client().get("/api/analytics"), as_json, columns, "No events.")
         return
     asked = {"by": by, "sum": sum, "interval": interval, "since": runs.ago(since), "agent": agent}
     shown = {"at": interval, "group": by, "count": True, "sum": sum}
     columns = {name.upper(): name for name, is_shown in shown.items() if is_shown}
-    listing(Client().get(f"/api/analytics/{segment(event)}", **asked), as_json, columns, "None.")
+    listing(
+        api_client().get(f"/api/analytics/{path_segment(event)}", **asked),
+        as_json,
+        columns,
+        "None.",
+    )

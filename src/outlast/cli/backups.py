@@ -21,7 +21,7 @@ def backup(
     ] = False,
 ) -> None:
     """Write the data folder to one archive, also while it is served."""
-    from outlast.runtime import backups
+    from outlast.backups import archive as backups
 
     backups.backup(environment := Environment.of(directory), file, with_key=with_key)
     key = environment.data_dir / backups.KEY
@@ -40,7 +40,7 @@ def backup(
 
 def restore(file: Path, directory: Directory = Path()) -> None:
     """Fill an empty data folder from a backup. Its keys, runs and schedules are then held."""
-    from outlast.runtime import backups
+    from outlast.backups import archive as backups
 
     held = backups.restore(environment := Environment.of(directory), file)
     say(f"Restored.\n{_described(held.model_dump())}")
@@ -50,7 +50,7 @@ def restore(file: Path, directory: Directory = Path()) -> None:
 
 def hold(workspace: Workspace = Path(), as_json: AsJson = False) -> None:
     """Hold all keys, runs and schedules, after restoring a database with other tools."""
-    from outlast.store import holds
+    from outlast.backups import holds
 
     held = with_database(workspace, lambda db: db.write(holds.hold_everything, datetime.now(UTC)))
     report(held, as_json, _described(held))
@@ -65,7 +65,7 @@ def release(
     as_json: AsJson = False,
 ) -> None:
     """Release what a restore has held, and list what is still held."""
-    from outlast.store import holds
+    from outlast.backups import holds
 
     chosen = None if every else names or []
     held = with_database(workspace, lambda db: db.write(holds.release, chosen, datetime.now(UTC)))

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, headed, listing, report
+from outlast.client import path_segment
 from outlast.core.errors import OutlastError
 
 app = typer.Typer(no_args_is_help=True, help="Read what blueprints have stored.")
@@ -40,7 +41,9 @@ def build(
 @app.command()
 def artifacts(name: str, stage: str | None = None, as_json: AsJson = False) -> None:
     """List each stage's current artifact."""
-    page = Client().get(f"/api/blueprints/{segment(name)}/artifacts", stage=stage, limit=200)
+    page = api_client().get(
+        f"/api/blueprints/{path_segment(name)}/artifacts", stage=stage, limit=200
+    )
     listing(page, as_json, headed("stage", "revision", "at", "value"), "No artifacts.")
 
 
@@ -53,7 +56,7 @@ def records(
     as_json: AsJson = False,
 ) -> None:
     """List a blueprint's records, the newest first."""
-    page = Client().get(
-        f"/api/blueprints/{segment(name)}/records", stage=stage, kind=kind, cursor=cursor
+    page = api_client().get(
+        f"/api/blueprints/{path_segment(name)}/records", stage=stage, kind=kind, cursor=cursor
     )
     listing(page, as_json, headed("id", "stage", "kind", "at", "value"), "No records.")

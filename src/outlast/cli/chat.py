@@ -12,8 +12,9 @@ import httpx2
 import typer
 
 from outlast.cli import runs, waits
-from outlast.cli.client import Client
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, compact, complain, print_json, say
+from outlast.client import Client
 from outlast.core.codec import Json, loads
 from outlast.core.errors import OutlastError, error_in
 from outlast.core.files import File
@@ -35,7 +36,7 @@ def chat(
     as_json: AsJson = False,
 ) -> None:
     """Talk to an agent. Without a message, each line that you type is one."""
-    client, name = Client(), checked_label("A session's name", session or new_id("chat"))
+    client, name = api_client(), checked_label("A session's name", session or new_id("chat"))
     files = [File.read(path) for path in file or ()]
     at_keyboard = message is None and sys.stdin.isatty() and not as_json
     if at_keyboard:
@@ -87,7 +88,7 @@ def _send(
     with client.open("POST", "/openai/v1/chat/completions", body=body, headers=headers) as response:
         run_id = response.headers["x-outlast-run"]
         with contextlib.suppress(httpx2.HTTPError, KeyboardInterrupt):
-            for data in (line[6:] for line in response.iter_lines() if line.startswith("data: ")):
+            for data in (event.data for event in httpx2.EventSource(response, None)):
                 if data == "[DONE]":
                     say(end="\n" if show else "")
                     return run_id, reply

@@ -15,7 +15,7 @@ def check(directory: Directory = Path(), as_json: AsJson = False) -> None:
 
     Nothing is executed or written. The exit status is 1 if a deploy would block a run.
     """
-    from outlast.runtime.check import report_on
+    from outlast.checks.deploy import report_on
 
     report = asyncio.run(report_on(directory.resolve()))
     if as_json:
@@ -45,7 +45,7 @@ def doctor(
 
     The exit status is 1 if there is a problem.
     """
-    from outlast.runtime.doctor import examine
+    from outlast.checks.doctor import examine
 
     findings = asyncio.run(examine(directory.resolve(), call=call))
     if as_json:

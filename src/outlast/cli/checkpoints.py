@@ -10,7 +10,7 @@ from outlast.core.checkpoints import Restoration
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
-    from outlast.services.checkpoints import Checkpoints
+    from outlast.projects.checkpoints import Checkpoints
 
 app = typer.Typer(no_args_is_help=True, help="Save and restore the files of the current folder.")
 
@@ -51,7 +51,7 @@ def restore(
 
 
 def _here(workspace: Path) -> "Checkpoints":
-    from outlast.services.checkpoints import Checkpoints
+    from outlast.projects.checkpoints import Checkpoints
 
     (environment := Environment.of(workspace.resolve())).make_data_folder()
     return Checkpoints(environment.data_dir, Path.cwd())

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Owner, compact, headed, listing, report
+from outlast.client import path_segment
+from outlast.client.api import RequestOptions
 from outlast.core.codec import Json
 
 app = typer.Typer(no_args_is_help=True, help="Values that code reads, and that you change live.")
@@ -16,14 +18,14 @@ settings = typer.Typer(no_args_is_help=True, help="The workspace's own options."
 @app.command("list")
 def list_config(agent: Owner = None, as_json: AsJson = False) -> None:
     """List the values that the workspace, or an agent, reads."""
-    page = Client().get("/api/config", agent=agent)
+    page = api_client().get("/api/config", agent=agent)
     listing(page, as_json, {"KEY": "key", "VALUE": "value"}, "No config values.")
 
 
 @app.command()
 def get(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
     """Print one value."""
-    found = Client().get(_path(key), agent=agent)
+    found = api_client().get(_path(key), agent=agent)
     report(found, as_json, compact(found["value"]))
 
 
@@ -37,13 +39,13 @@ def set_config(
 ) -> None:
     """Add a version of a value. It is live at the next read."""
     body = {"value": value if text else _json_or_text(value)}
-    _changed(Client().call("PUT", _path(key), body=body, params={"agent": agent}), as_json)
+    _changed(api_client().call("PUT", _path(key), body=body, params={"agent": agent}), as_json)
 
 
 @app.command()
 def unset(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
     """Withdraw a value. Its history stays."""
-    Client().call("DELETE", _path(key), params={"agent": agent})
+    api_client().call("DELETE", _path(key), params={"agent": agent})
     report({"key": key}, as_json, f"Unset {key}.")
 
 
@@ -51,7 +53,7 @@ def unset(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
 def history(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
     """List a value's versions."""
     columns = headed("version", "current", "value", "author")
-    page = Client().get(f"{_path(key)}/versions", agent=agent)
+    page = api_client().get(f"{_path(key)}/versions", agent=agent)
     listing(page, as_json, columns | {"CREATED": "created_at"}, "")
 
 
@@ -60,20 +62,23 @@ def rollback(
     key: str, version: int | None = None, agent: Owner = None, as_json: AsJson = False
 ) -> None:
     """Go back to a version, by default the one before."""
-    options = {"body": {"version": version}, "params": {"agent": agent}}
-    _changed(Client().call("POST", f"{_path(key)}/rollback", **options), as_json)
+    options: RequestOptions = {"body": {"version": version}, "params": {"agent": agent}}
+    _changed(api_client().call("POST", f"{_path(key)}/rollback", **options), as_json)
 
 
 @settings.command("list")
 def list_settings(as_json: AsJson = False) -> None:
     """List the settings."""
-    _settings(Client().get("/api/settings"), as_json)
+    _settings(api_client().get("/api/settings"), as_json)
 
 
 @settings.command("set")
 def set_setting(key: str, value: str, as_json: AsJson = False) -> None:
     """Change a setting."""
-    _settings(Client().call("PUT", f"/api/settings/{segment(key)}", body={"value": value}), as_json)
+    _settings(
+        api_client().call("PUT", f"/api/settings/{path_segment(key)}", body={"value": value}),
+        as_json,
+    )
 
 
 def _settings(values: Json, as_json: bool) -> None:
@@ -93,4 +98,4 @@ def _changed(version: Json, as_json: bool) -> None:
 
 
 def _path(key: str) -> str:
-    return f"/api/config/{segment(key)}"
+    return f"/api/config/{path_segment(key)}"

@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, headed, listing, read_text, report
+from outlast.client import path_segment
 from outlast.core.connections import AuthKind, python_name
 
 app = typer.Typer(no_args_is_help=True, help="Other systems' APIs, with their credentials.")
@@ -38,7 +39,7 @@ def add(
     new = {"openapi": openapi and read_text(openapi), "mcp_url": mcp, "base_url": base_url}
     rest = {"auth": how, "idempotency_header": idempotency_header, "timeout": timeout}
     rest["credential"] = "" if auth == "none" else _credential()
-    added = Client().call("PUT", _path(id), body=new | rest)
+    added = api_client().call("PUT", _path(id), body=new | rest)
     lines = [f"Installed {id}: {added['operations']} operations, with {added['auth']['kind']}."]
     lines += [f"Authorize it at {link}"] if (link := added["authorization_url"]) else []
     report(added, as_json, "\n".join([*lines, *added["warnings"]]))
@@ -56,9 +57,9 @@ def list_connections(
     """List the connections, or one's operations."""
     if id is None:
         columns = headed("id", "title", "base_url", "operations", "status")
-        listing(Client().get("/api/connections"), as_json, columns, "No connections.")
+        listing(api_client().get("/api/connections"), as_json, columns, "No connections.")
         return
-    page = Client().get(_path(id, "operations"))
+    page = api_client().get(_path(id, "operations"))
     page["data"] = [each | {"python": python_name(each["name"])} for each in page["data"]]
     columns = headed("name", "python", "method", "description")
     listing(page, as_json, columns, "No operations.")
@@ -67,16 +68,16 @@ def list_connections(
 @app.command()
 def test(id: str, as_json: AsJson = False) -> None:
     """Make a request that changes nothing, with the credential."""
-    done = Client().post(_path(id, "test"), {})
+    done = api_client().post(_path(id, "test"), {})
     report(done, as_json, done["message"])
 
 
 @app.command()
 def remove(id: str, as_json: AsJson = False) -> None:
     """Delete a connection, with its credential and tokens."""
-    Client().call("DELETE", _path(id))
+    api_client().call("DELETE", _path(id))
     report({"id": id}, as_json, f"Removed {id}.")
 
 
 def _path(*parts: str) -> str:
-    return "/".join(("/api/connections", *map(segment, parts)))
+    return "/".join(("/api/connections", *map(path_segment, parts)))

@@ -13,15 +13,15 @@ from outlast.core.codec import Json, dumps, loads
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
-    from outlast.store.database import Database
+    from outlast.db.database import Database
 
 Workspace = Annotated[Path, typer.Option(help="Whose database it is.")]
 
 
 def with_database(workspace: Path, work: Callable[["Database"], Awaitable[object]]) -> Json:
+    from outlast.db import schema
+    from outlast.db.database import Database
     from outlast.services.workspace_file import require_workspace
-    from outlast.store import schema
-    from outlast.store.database import Database
 
     environment = Environment.of(workspace)
     if not environment.database_url:

@@ -13,7 +13,7 @@ from outlast.cli.serving import Directory
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
-    from outlast.services.migrations import Migrations
+    from outlast.services.app_database.migrations import Migrations
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def status(directory: Directory = Path(), as_json: AsJson = False) -> None:
 
 def _with(directory: Path, work: Callable[["Migrations"], Coroutine[Any, Any, T]]) -> T:
     from outlast.runtime.imports import mounted
-    from outlast.services.migrations import Migrations
+    from outlast.services.app_database.migrations import Migrations
     from outlast.services.workspace_file import require_workspace
 
     logging.getLogger("alembic").setLevel(logging.WARNING)

@@ -12,6 +12,7 @@ import typer
 from outlast.cli import serving
 from outlast.cli.output import fields, say
 from outlast.cli.serving import LOOPBACK, Directory, Host, Port
+from outlast.connect.broker import Broker
 from outlast.core.contract import DEFAULT_PORT
 from outlast.core.errors import OutlastError
 
@@ -74,7 +75,7 @@ async def _keep_stubs(runtime: "Runtime", stopped: asyncio.Event) -> None:
         with contextlib.suppress(OutlastError, OSError):
             if (installed := await runtime.connections.list()) != known:
                 connectors = {
-                    c.id: (await runtime.platform.broker.open(c.id))[1] for c in installed
+                    c.id: (await runtime.platform.resource(Broker).open(c.id))[1] for c in installed
                 }
                 await asyncio.to_thread(file.write_text, stubs.stub_for(connectors))
                 known = [*installed]

@@ -17,7 +17,7 @@ from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
     from outlast.protocols.stdio.pipes import Pipes
-    from outlast.runtime.hosting import HostRuntime
+    from outlast.runtime.host_runtime import HostRuntime
 
 Format = Literal["stream-json"]
 Name = Annotated[str | None, typer.Option(help="The agent. By default the workspace's only one.")]
@@ -64,19 +64,23 @@ def agent(
     async def serve(runtime: "HostRuntime", pipes: "Pipes") -> None:
         from outlast.protocols.stdio.streaming import Stream, StreamOptions
 
-        desks = runtime.desks(name, model, provider)
+        sessions = runtime.editor_sessions(name, model, provider)
         found = (
-            await desks.get(resume) if resume else await desks.find(session) if session else None
+            await sessions.get(resume)
+            if resume
+            else await sessions.find(session)
+            if session
+            else None
         )
         if found is None or fork_session:
-            found = await desks.start(None if found else session, source=found)
-        wishes = StreamOptions(
+            found = await sessions.start(None if found else session, source=found)
+        options = StreamOptions(
             mode=permission_mode,
             deltas=include_partial_messages,
             approves=interactive_approvals,
             answers=os.environ.get("CC_INTERACTIVE_QUESTIONS") == "1",
         )
-        await Stream(desks, found, pipes, wishes).serve()
+        await Stream(sessions, found, pipes, options).serve()
 
     _host(serve, workspace, store, state_dir, state_path)
 
@@ -91,9 +95,9 @@ def app_server(
 ) -> None:
     async def serve(runtime: "HostRuntime", pipes: "Pipes") -> None:
         from outlast.protocols.stdio.app_server import AppServer
-        from outlast.protocols.stdio.rpc import Peer
+        from outlast.protocols.stdio.rpc import RpcServer
 
-        await AppServer(runtime.desks(name, None, None), Peer(pipes, cap)).serve()
+        await AppServer(runtime.editor_sessions(name, None, None), RpcServer(pipes, cap)).serve()
 
     _host(serve, workspace, store, directory, path)
 
@@ -105,8 +109,9 @@ def _host(
     directory: Path | None,
     path: Path | None,
 ) -> None:
+    from outlast.editor.storage_options import StorageOptions
     from outlast.protocols.stdio.pipes import Pipes
-    from outlast.runtime.hosting import HostRuntime, StorageOptions
+    from outlast.runtime.host_runtime import HostRuntime
 
     async def run() -> None:
         """A signal leaves the runs as they are, for a resume."""

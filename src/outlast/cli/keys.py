@@ -11,7 +11,7 @@ from outlast.cli.output import AsJson, listing, report
 from outlast.core.codec import Json
 
 if TYPE_CHECKING:
-    from outlast.runtime.keys import Keys
+    from outlast.auth.key_operations import Keys
 
 app = typer.Typer(no_args_is_help=True, help="Say who may call `outlast serve`.")
 
@@ -53,6 +53,6 @@ def revoke(name: str, workspace: Workspace = Path(), as_json: AsJson = False) ->
 
 
 def _with(workspace: Path, work: Callable[["Keys"], Awaitable[object]]) -> Json:
-    from outlast.runtime.keys import Keys
+    from outlast.auth.key_operations import Keys
 
     return with_database(workspace, lambda database: work(Keys(database)))

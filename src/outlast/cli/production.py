@@ -64,9 +64,9 @@ def _fatal_logged() -> Iterator[None]:
 
 
 async def _run(directory: Path, listener: socket.socket | None, worker: bool) -> None:
+    from outlast.auth import keys
     from outlast.runtime.runtime import Runtime
-    from outlast.services.keys import Keyring
-    from outlast.store import keys
+    from outlast.services.keyring import Keyring
 
     Keyring(Environment.of(directory)).require_given()
     env = serving.defaults(directory, listener)
@@ -84,7 +84,7 @@ async def _run(directory: Path, listener: socket.socket | None, worker: bool) ->
 
 
 async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
-    from outlast.services.migrations import tables_advice
+    from outlast.services.app_database.migrations import tables_advice
 
     environment = runtime.platform.environment
     if is_serving and all(key.revoked_at for key in await runtime.keys.list()):

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Owner, headed, listing, plain, read_text, report
+from outlast.client import path_segment
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 
@@ -22,20 +23,20 @@ _COLUMNS = headed("key", "version", "published", "author", "text")
 def list_prompts(agent: Owner = None, as_json: AsJson = False) -> None:
     """List a catalogue."""
     empty = "No prompts." if agent else "The workspace has no prompts of its own. Try --agent NAME."
-    listing(Client().get("/api/prompts", agent=agent), as_json, _COLUMNS, empty)
+    listing(api_client().get("/api/prompts", agent=agent), as_json, _COLUMNS, empty)
 
 
 @app.command()
 def get(key: str, version: int | None = None, agent: Owner = None, as_json: AsJson = False) -> None:
     """Print the published text, or that of a version."""
-    prompt = Client().get(_path(key), version=version, agent=agent)
+    prompt = api_client().get(_path(key), version=version, agent=agent)
     report(prompt, as_json, prompt["text"])
 
 
 @app.command()
 def history(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
     """List a prompt's versions."""
-    listing(Client().get(f"{_path(key)}/versions", agent=agent), as_json, _COLUMNS, "")
+    listing(api_client().get(f"{_path(key)}/versions", agent=agent), as_json, _COLUMNS, "")
 
 
 @app.command("set")
@@ -72,16 +73,18 @@ def rollback(key: str, force: Force = False, agent: Owner = None, as_json: AsJso
 
 def _change(method: str, path: str, body: Json, agent: str | None, as_json: bool) -> None:
     try:
-        prompt = Client().call(method, path, body=body, params={"agent": agent})
+        prompt = api_client().call(method, path, body=body, params={"agent": agent})
     except OutlastError as error:
         if error.code != "prompt_would_empty" or not sys.stdin.isatty():
             raise
         typer.confirm(f"{plain(error.message)}\nPublish it?", abort=True)
-        prompt = Client().call(method, path, body=body | {"force": True}, params={"agent": agent})
+        prompt = api_client().call(
+            method, path, body=body | {"force": True}, params={"agent": agent}
+        )
     state = "is published" if prompt["published"] else "is a draft, until you publish it"
     owner = f"the agent {agent}" if agent else "the workspace (an agent's needs --agent)"
     report(prompt, as_json, f"Version {prompt['version']} of {prompt['key']} {state}, for {owner}.")
 
 
 def _path(key: str) -> str:
-    return f"/api/prompts/{segment(key)}"
+    return f"/api/prompts/{path_segment(key)}"

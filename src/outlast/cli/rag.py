@@ -1,10 +1,11 @@
 """`outlast rag`."""
 
+import functools
 import os
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +13,19 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, headed, listing, parse_json, plain, print_json, report, say
-from outlast.core.codec import Json, loads
-from outlast.core.documents import MAX_FILES, UPLOADS, Hit, IngestReport, Skipped
+from outlast.client import Client, path_segment
+from outlast.core.codec import Json, dumps
+from outlast.core.documents import (
+    MAX_FILES,
+    Hit,
+    IngestReport,
+    Skipped,
+    checked_document_id,
+)
 from outlast.core.errors import OutlastError
-from outlast.core.ids import new_id
-from outlast.services.rag import formats
+from outlast.documents import formats
 
 app = typer.Typer(no_args_is_help=True, help="Ingest documents, and search them.")
 
@@ -36,27 +43,26 @@ def ingest(
     as_json: AsJson = False,
 ) -> None:
     """Add files and folders. Each file's id is its path. Exits with 1 if any was skipped."""
-    client, labels = Client(), parse_json(metadata, "--metadata")
+    client, labels = api_client(), parse_json(metadata, "--metadata")
     found = {_id_of(file): file for path in paths for file in _files(path)}
     if not 0 < len(found) <= MAX_FILES:
         problem = f"Found {len(found):,} files. One ingest takes from 1 to {MAX_FILES:,}."
         raise OutlastError("request_invalid", problem)
-    shared = {"metadata": labels, "encoding": formats.checked_encoding(encoding)}
+    options = {"metadata": dumps(labels), "encoding": encoding, "size": size}
+    skipped = [each for id, file in found.items() if (each := _refusal(id, file))]
+    for each in skipped:
+        del found[each.id]
     with _bars() as bars:
-        files, skipped = list[Json](), list[Skipped]()
-        try:
-            for id, file in bars.track(found.items(), description="Uploading"):
-                if isinstance(stored := _upload(client, id, file), Skipped):
-                    skipped.append(stored)
-                else:
-                    files.append({"id": id, "storage_key": stored, **shared})
-            asked = {"files": files} | ({} if size is None else {"size": size})
-            started = client.post(_path(collection, "ingests"), asked)
-        except (OutlastError, KeyboardInterrupt):
-            for each in files:
-                client.call("DELETE", f"/api/storage/{each['storage_key']}")
-            raise
-        done = IngestReport(**_follow(client, started, bars))
+        sent = functools.partial(bars.advance, bars.add_task("Uploading", total=len(found)))
+        form = [
+            part
+            for id, file in found.items()
+            for part in (("id", (None, id)), ("file", ("file", _LazyFile(file, sent))))
+        ]
+        done = IngestReport(ingested=[], skipped=[])
+        if form:
+            started = client.call("POST", _path(collection, "files"), files=form, params=options)
+            done = IngestReport(**_follow(client, started, bars))
     done.skipped[:0] = skipped
     report(done.model_dump(), as_json, "\n".join(_summary(done, collection)))
     if done.skipped:
@@ -81,19 +87,31 @@ def _id_of(file: Path) -> str:
     return plain(short.as_posix()).replace("\n", " ").replace("\t", " ")
 
 
-def _upload(client: Client, id: str, file: Path) -> str | Skipped:
-    """Gives its storage key."""
+def _refusal(id: str, file: Path) -> Skipped | None:
+    """Why a file is not worth uploading, if it is not."""
     try:
-        formats.admit(id, file.stat().st_size)
-        content = [file.read_bytes()]
+        formats.admit(checked_document_id(id), file.stat().st_size)
+        file.open("rb").close()
     except OSError as error:
         reason = f"{id} cannot be read: {error.strerror}."
         return Skipped(id=id, code="document_unreadable", reason=reason)
     except OutlastError as error:
         return Skipped(id=id, code=error.code, reason=error.message)
-    key = f"{UPLOADS}/{new_id('upload')}{file.suffix}"
-    client.call("PUT", f"/api/storage/{key}", content=content)
-    return key
+    return None
+
+
+class _LazyFile:
+    """It is open only while it is sent, because a process cannot have thousands open."""
+
+    def __init__(self, path: Path, on_sent: Callable[[], None]) -> None:
+        self._path, self._on_sent, self._is_sent = path, on_sent, False
+
+    def read(self, size: int) -> bytes:
+        if self._is_sent:
+            self._on_sent()
+            return b""
+        self._is_sent = True
+        return self._path.read_bytes()
 
 
 def _bars() -> Progress:
@@ -105,12 +123,10 @@ def _follow(client: Client, started: Json, bars: Progress) -> Json:
     run_id, path = started["run_id"], f"/api/runs/{started['run_id']}"
     tasks = {key: bars.add_task(key.title(), visible=False) for key in ("documents", "chunks")}
     try:
-        with client.open("GET", f"{path}/events") as stream:
-            for line in stream.iter_lines():
-                event = loads(line[5:]) if line.startswith("data:") else {}
-                if event.get("type") == "state_changed":
-                    done, of = event["value"]["done"], event["value"]["of"]
-                    bars.update(tasks[event["key"]], completed=done, total=of, visible=True)
+        for event in client.events(f"{path}/events"):
+            if event["type"] == "state_changed":
+                done, of = event["value"]["done"], event["value"]["of"]
+                bars.update(tasks[event["key"]], completed=done, total=of, visible=True)
     except KeyboardInterrupt:
         client.post(f"{path}/cancel", {})
         raise
@@ -142,7 +158,7 @@ def search(
 ) -> None:
     """Show the passages that best fit a text."""
     asked = {"text": text, "top_k": top_k, "filter": filter and parse_json(filter, "--filter")}
-    found = Client().post(_path(collection, "search"), asked)
+    found = api_client().post(_path(collection, "search"), asked)
     if as_json:
         print_json(found)
         return
@@ -163,9 +179,9 @@ def list_documents(
     """List the collections, or one's documents."""
     if collection is None:
         columns = headed("name", "documents", "chunks", "model")
-        listing(Client().get("/api/rag"), as_json, columns, "No collections.")
+        listing(api_client().get("/api/rag"), as_json, columns, "No collections.")
     else:
-        page = Client().get(_path(collection, "documents"), cursor=cursor)
+        page = api_client().get(_path(collection, "documents"), cursor=cursor)
         listing(page, as_json, {"ID": "id", "CHUNKS": "chunks", "UPDATED": "updated_at"}, "None.")
 
 
@@ -181,22 +197,22 @@ def delete(
     if sum(map(bool, (id, filter, everything))) != 1:
         raise OutlastError("request_invalid", "Give one of a document's id, --filter and --all.")
     if filter:
-        done = Client().post(
+        done = api_client().post(
             _path(collection, "delete"), {"filter": parse_json(filter, "--filter")}
         )
     else:
-        done = Client().call("DELETE", _path(collection, *(["documents", id] if id else [])))
+        done = api_client().call("DELETE", _path(collection, *(["documents", id] if id else [])))
     report(done, as_json, f"Documents deleted: {done['deleted']:,}.")
 
 
 @app.command()
 def reembed(collection: CollectionName = "default") -> None:
     """Move a collection to the configured embedding model. The old one serves meanwhile."""
-    client = Client()
+    client = api_client()
     with _bars() as bars:
         _follow(client, client.post(_path(collection, "reembed")), bars)
     say(f"{collection} is now searched with the configured model.")
 
 
 def _path(*parts: str) -> str:
-    return "/".join(("/api/rag", *map(segment, parts)))
+    return "/".join(("/api/rag", *map(path_segment, parts)))

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli import waits
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import (
     AsJson,
     compact,
@@ -23,10 +23,12 @@ from outlast.cli.output import (
     say,
     table,
 )
-from outlast.core.codec import Json, loads
+from outlast.client import Client, path_segment
+from outlast.core.codec import Json, dumps_strict
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
-from outlast.core.runs import UNFINISHED, RunError, RunKind, RunStatus
+from outlast.core.reasons import Reason
+from outlast.core.runs import RunError, RunKind, RunStatus
 
 app = typer.Typer(no_args_is_help=True, help="Look at runs, and operate them.")
 
@@ -44,9 +46,9 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Start a workflow, and follow it until it ends or has to wait."""
-    client = Client()
+    client = api_client()
     headers = {"idempotency-key": idempotency_key} if idempotency_key else {}
-    path = f"/api/workflows/{segment(workflow)}/start"
+    path = f"/api/workflows/{path_segment(workflow)}/start"
     run_id = client.post(path, parse_json(input, "--input"), headers)["run_id"]
     show_outcome(
         client, client.get(_path(run_id)) if detach else follow(client, run_id, wait), as_json
@@ -54,18 +56,14 @@ def run(
 
 
 def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
-    """The run, once it has ended, is blocked, or waits for something other than a child."""
+    """The run, once it has ended, is blocked, or may stay as it is for days."""
     delay = 0.02
     while True:
         found = client.get(_path(run_id))
-        if found["status"] not in UNFINISHED or found["status"] == "blocked":
+        reason = Reason(**found["reason"])
+        if reason.kind in ("ended", "held", "code_changed"):
             return found
-        if found["status"] == "queued" and found["wake_at"] is None and not through_pauses:
-            return found  # It is behind another run, which may take days.
-        pauses = (
-            found["status"] == "waiting" and not through_pauses and waits.pending(client, run_id)
-        )
-        if pauses and any(wait["kind"] != "child" for wait in pauses):
+        if not through_pauses and (reason.is_resting or reason.kind == "behind"):
             return found
         time.sleep(delay := min(delay * 1.5, 1))
 
@@ -78,7 +76,7 @@ def show_outcome(client: Client, found: Json, as_json: bool) -> None:
         say(f"Run {found['id']} {_VERBS.get(status, 'is')} {status}.")
         if status == "waiting":
             waits.describe(waits.pending(client, found["id"]))
-        elif status == "queued" and found["wake_at"] is None:
+        elif found["reason"]["kind"] == "behind":
             say("It starts when the runs ahead of it have ended.")
         elif found["error"]:
             say(f"{RunError(**found['error']).summary}\nMore: outlast runs show {found['id']}")
@@ -109,7 +107,7 @@ def list_runs(
         "session_id": session,
         "search": search,
     }
-    page = Client().get(
+    page = api_client().get(
         "/api/runs", **filters, parent_id=parent, since=ago(since), limit=limit, cursor=cursor
     )
     columns = {
@@ -125,7 +123,7 @@ def list_runs(
 @app.command()
 def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run with its steps, and what it waits for."""
-    client = Client()
+    client = api_client()
     found, steps = client.get(_path(run_id)), client.get_all(_path(run_id, "steps"))
     pending = waits.pending(client, run_id)
     if as_json:
@@ -190,18 +188,17 @@ def logs(
     as_json: AsJson = False,
 ) -> None:
     """Print what a run and its steps have logged."""
-    with Client().open("GET", _path(run_id, "events"), params={"follow": follow}) as response:
-        for line in response.iter_lines():
-            if line.startswith("data: ") and (event := loads(line[6:]))["type"] == "notice":
-                where = (event["step_id"] or "body::").rsplit(":", 2)[0]
-                shown = f"{local_time(event['at'])} {event['level']} [{where}] {event['message']}"
-                say(line[6:] if as_json else shown)
+    for event in api_client().events(_path(run_id, "events"), follow=follow):
+        if event["type"] == "notice":
+            where = (event["step_id"] or "workflow::").rsplit(":", 2)[0]
+            shown = f"{local_time(event['at'])} {event['level']} [{where}] {event['message']}"
+            say(dumps_strict(event) if as_json else shown)
 
 
 @app.command()
 def cancel(run_id: str, as_json: AsJson = False) -> None:
     """Cancel a run and its children. Their bodies may first clean up."""
-    _acknowledge(Client().post(_path(run_id, "cancel")), "Cancelling", as_json)
+    _acknowledge(api_client().post(_path(run_id, "cancel")), "Cancelling", as_json)
 
 
 @app.command()
@@ -216,7 +213,7 @@ def retry(
 
     If that could repeat a `once` step, it asks at a terminal, and is refused elsewhere.
     """
-    client, path = Client(), _path(run_id, "retry")
+    client, path = api_client(), _path(run_id, "retry")
     try:
         client.post(path, {"may_repeat": may_repeat})
     except OutlastError as error:
@@ -235,7 +232,7 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Start a new run that keeps the results before a step, and repeats the rest."""
-    client = Client()
+    client = api_client()
     fork_id = client.post(_path(run_id, "fork"), {"step": step})["run_id"]
     show_outcome(client, follow(client, fork_id), as_json)
 
@@ -243,7 +240,7 @@ def fork(
 @app.command()
 def wake(run_id: str, as_json: AsJson = False) -> None:
     """End a run's sleep now."""
-    _acknowledge(Client().post(_path(run_id, "wake")), "Woke", as_json)
+    _acknowledge(api_client().post(_path(run_id, "wake")), "Woke", as_json)
 
 
 @app.command()
@@ -254,7 +251,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a run's history, which `outlast.testing.replay` can replay."""
-    text = json.dumps(Client().get(_path(run_id, "export")), indent=2)
+    text = json.dumps(api_client().get(_path(run_id, "export")), indent=2)
     if output is None:
         return print(text)
     try:
@@ -273,7 +270,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete finished runs. An unfinished run and its children are never touched."""
-    pruned = Client().post("/api/runs/prune", {"older_than": older_than, "dry_run": dry_run})
+    pruned = api_client().post("/api/runs/prune", {"older_than": older_than, "dry_run": dry_run})
     verb = "would be" if dry_run else "were"
     report(pruned, as_json, f"Runs that {verb} deleted: {pruned['runs']}")
 
@@ -290,4 +287,4 @@ def ago(duration: str | None) -> str | None:
 
 
 def _path(run_id: str, *rest: str) -> str:
-    return "/".join(("/api/runs", segment(run_id), *rest))
+    return "/".join(("/api/runs", path_segment(run_id), *rest))

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, local_time, parse_json, print_json, report, table
+from outlast.client import path_segment
 from outlast.core.codec import Json
 from outlast.core.schedules import Schedule
 
@@ -15,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, help="Start workflows by the clock.")
 @app.command("list")
 def list_schedules(as_json: AsJson = False) -> None:
     """List the declared and the dynamic schedules."""
-    page = Client().get("/api/schedules")
+    page = api_client().get("/api/schedules")
     rows = [
         (
             schedule["name"],
@@ -43,7 +44,7 @@ def set_schedule(
 ) -> None:
     """Add a schedule that no deploy removes, or replace the one of that name."""
     body = {"workflow": workflow, "cron": cron, "timezone": timezone}
-    schedule = Client().call(
+    schedule = api_client().call(
         "PUT", _path(name), body=body | {"input": parse_json(input, "--input")}
     )
     report(schedule, as_json, f"Next tick: {local_time(schedule['next_at'])}")
@@ -52,32 +53,32 @@ def set_schedule(
 @app.command()
 def pause(name: str, as_json: AsJson = False) -> None:
     """Skip a schedule's ticks until it is resumed."""
-    report(Client().post(f"{_path(name)}/pause"), as_json, f"Paused {name}.")
+    report(api_client().post(f"{_path(name)}/pause"), as_json, f"Paused {name}.")
 
 
 @app.command()
 def resume(name: str, as_json: AsJson = False) -> None:
     """Let a paused schedule tick again."""
-    schedule = Client().post(f"{_path(name)}/resume")
+    schedule = api_client().post(f"{_path(name)}/resume")
     report(schedule, as_json, f"Next tick: {local_time(schedule['next_at'])}")
 
 
 @app.command()
 def run(name: str, as_json: AsJson = False) -> None:
     """Start a schedule's workflow now."""
-    started = Client().post(f"{_path(name)}/run")
+    started = api_client().post(f"{_path(name)}/run")
     report(started, as_json, f"Started {started['run_id']}.")
 
 
 @app.command()
 def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a dynamic schedule."""
-    schedule = Client().call("DELETE", _path(name))
+    schedule = api_client().call("DELETE", _path(name))
     report(schedule, as_json, f"Removed {name}.")
 
 
 def _path(name: str) -> str:
-    return f"/api/schedules/{segment(name)}"
+    return f"/api/schedules/{path_segment(name)}"
 
 
 def _missed(missed: Json) -> str:

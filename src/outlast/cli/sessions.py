@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, compact, fields, listing, print_json, report, table
+from outlast.client import path_segment
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
-    from outlast.runtime.sessions import Sessions
+    from outlast.sessions.operations import Sessions
 
 app = typer.Typer(no_args_is_help=True, help="Read, fork, export and delete conversations.")
 
@@ -38,7 +39,7 @@ def list_sessions(
 ) -> None:
     """List sessions, the most recently active first."""
     page = _either(
-        lambda: Client().get("/api/sessions", agent=agent, limit=limit, cursor=cursor),
+        lambda: api_client().get("/api/sessions", agent=agent, limit=limit, cursor=cursor),
         lambda sessions: sessions.list(agent=agent, limit=limit, cursor=cursor),
         workspace,
         state_path,
@@ -54,7 +55,9 @@ def list_sessions(
 @app.command()
 def facts(agent: str, session: str, cursor: int = 0, as_json: AsJson = False) -> None:
     """List the facts that a session's handler has committed."""
-    page = Client().get(f"/api/agents/{segment(agent)}/facts", session=session, cursor=cursor)
+    page = api_client().get(
+        f"/api/agents/{path_segment(agent)}/facts", session=session, cursor=cursor
+    )
     listing(page, as_json, {"ID": "id", "AT": "at", "KIND": "kind", "VALUE": "value"}, "No facts.")
 
 
@@ -69,7 +72,7 @@ def show(
 ) -> None:
     """Show a session's messages and state."""
     found = _either(
-        lambda: Client().get(_path(agent, session), at=at),
+        lambda: api_client().get(_path(agent, session), at=at),
         lambda sessions: sessions.get(agent, session, at=at),
         workspace,
         state_path,
@@ -94,7 +97,7 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Copy a session's messages, files and state to a new one."""
-    new = Client().post(
+    new = api_client().post(
         f"{_path(agent, session)}/fork",
         {"at": at, "to": to, "skip_changed_files": skip_changed_files},
     )
@@ -104,7 +107,7 @@ def fork(
 @app.command()
 def delete(agent: str, session: str, as_json: AsJson = False) -> None:
     """Delete a session for good, with its files, its state and its runs."""
-    report(Client().call("DELETE", _path(agent, session)), as_json, f"Deleted {session}.")
+    report(api_client().call("DELETE", _path(agent, session)), as_json, f"Deleted {session}.")
 
 
 @app.command()
@@ -114,8 +117,8 @@ def export(
     """Print a session's messages, facts and state as JSON lines."""
 
     def served() -> bytes:
-        path = f"/api/agents/{segment(agent)}/export"
-        with Client().open("GET", path, params={"session": session}) as response:
+        path = f"/api/agents/{path_segment(agent)}/export"
+        with api_client().open("GET", path, params={"session": session}) as response:
             return response.read()
 
     content = _either(
@@ -136,7 +139,7 @@ def import_session(
     """Store an exported session, or a host's mirror of one."""
     content, params = file.read_bytes(), {"agent": agent, "to": to}
     new = _either(
-        lambda: Client().call("POST", "/api/sessions/import", content=[content], params=params),
+        lambda: api_client().call("POST", "/api/sessions/import", content=[content], params=params),
         lambda sessions: sessions.import_(content, agent=agent, to=to),
         workspace,
         state_path,
@@ -168,8 +171,8 @@ def _either(
     root = (workspace or Path()).resolve()
 
     async def read() -> Json:
-        from outlast.runtime.hosting import StorageOptions
-        from outlast.runtime.sessions import stored_sessions
+        from outlast.editor.storage_options import StorageOptions
+        from outlast.runtime.hooks import stored_sessions
 
         async with stored_sessions(root, StorageOptions(path=database).env) as sessions:
             found = await direct(sessions)
@@ -179,7 +182,7 @@ def _either(
 
 
 def _path(agent: str, session: str) -> str:
-    return f"/api/sessions/{segment(agent)}/{segment(session)}"
+    return f"/api/sessions/{path_segment(agent)}/{path_segment(session)}"
 
 
 def _row(message: Json) -> tuple[str, str, str]:

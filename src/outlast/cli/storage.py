@@ -9,10 +9,12 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.database import Workspace, with_database
 from outlast.cli.output import AsJson, Owner, listing, report, say
+from outlast.client import path_segment
 from outlast.core.errors import OutlastError
+from outlast.services.disk import replacing
 from outlast.services.environment import Environment
 
 app = typer.Typer(no_args_is_help=True, help="Browse, upload and download objects.")
@@ -28,10 +30,10 @@ def list_objects(
 ) -> None:
     """List buckets, or a bucket's objects."""
     if bucket is None:
-        page = Client().get("/api/storage", agent=agent)
+        page = api_client().get("/api/storage", agent=agent)
         report(page, as_json, "\n".join(page["data"]) or "No buckets.")
     else:
-        page = Client().get(_path(bucket), prefix=prefix, cursor=cursor, agent=agent)
+        page = api_client().get(_path(bucket), prefix=prefix, cursor=cursor, agent=agent)
         columns = {"KEY": "key", "BYTES": "size", "TYPE": "content_type", "UPDATED": "updated_at"}
         listing(page, as_json, columns, "No objects.")
 
@@ -48,9 +50,14 @@ def upload(
     """Store a file as an object."""
     kind = content_type or mimetypes.guess_type(file)[0] or "application/octet-stream"
     with _local(file), file.open("rb") as source:
-        options = {"params": {"agent": agent}, "headers": {"content-type": kind}}
         chunks = iter(lambda: source.read(2**20), b"")
-        stored = Client().call("PUT", _path(bucket, key), content=chunks, **options)
+        stored = api_client().call(
+            "PUT",
+            _path(bucket, key),
+            content=chunks,
+            params={"agent": agent},
+            headers={"content-type": kind},
+        )
     report(stored, as_json, f"Stored {stored['key']} ({stored['size']:,} bytes).")
 
 
@@ -64,21 +71,18 @@ def download(
     agent: Owner = None,
 ) -> None:
     """Write an object's bytes."""
-    with Client().open("GET", _path(bucket, key), params={"agent": agent}) as response:
+    with api_client().open("GET", _path(bucket, key), params={"agent": agent}) as response:
         if output is None:
             sys.stdout.buffer.writelines(response.iter_bytes())
             return
-        draft = output.with_name(f"{output.name}.part")  # A broken download overwrites nothing.
-        with _local(output):
-            with draft.open("wb") as target:
-                target.writelines(response.iter_bytes())
-            draft.replace(output)
+        with _local(output), replacing(output) as draft, draft.open("wb") as target:
+            target.writelines(response.iter_bytes())
 
 
 @app.command()
 def remove(bucket: str, key: str, agent: Owner = None, as_json: AsJson = False) -> None:
     """Delete an object."""
-    done = Client().call("DELETE", _path(bucket, key), params={"agent": agent})
+    done = api_client().call("DELETE", _path(bucket, key), params={"agent": agent})
     report(done, as_json, f"Removed {key}." if done["removed"] else "There was no such object.")
 
 
@@ -93,7 +97,7 @@ def url(
 ) -> None:
     """Print a signed URL for an object."""
     params = {"upload": upload, "expires_in": expires_in, "agent": agent}
-    signed = Client().call("POST", _path(bucket, key), params=params)
+    signed = api_client().call("POST", _path(bucket, key), params=params)
     report(signed, as_json, signed["url"])
 
 
@@ -106,14 +110,14 @@ def _local(file: Path) -> Iterator[None]:
 
 
 def _path(*parts: str) -> str:
-    return "/".join(("/api/storage", *map(segment, parts)))
+    return "/".join(("/api/storage", *map(path_segment, parts)))
 
 
 @app.command()
 def adopt(workspace: Workspace = Path()) -> None:
     """Make the configured object store that of a Postgres database whose own has been lost."""
-    from outlast.services import shared_objects
-    from outlast.services.blobs import Blobs
+    from outlast.services.objects import consistency as shared_objects
+    from outlast.services.objects.blobs import Blobs
 
     with_database(workspace, lambda db: shared_objects.adopt(db, Blobs(Environment.of(workspace))))
     say("It is the database's object store now. Objects that it lacks cannot be read.")

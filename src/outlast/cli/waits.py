@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from outlast.cli.client import Client, segment
+from outlast.cli.client import api_client
 from outlast.cli.output import (
     AsJson,
     compact,
@@ -18,6 +18,7 @@ from outlast.cli.output import (
     report,
     say,
 )
+from outlast.client import Client, path_segment
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.runs import WaitKind
@@ -47,7 +48,7 @@ def list_waits(
 ) -> None:
     """List waits, the newest first."""
     filters = {"status": None if status == "all" else status, "kind": kind, "topic": topic}
-    page = Client().get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
+    page = api_client().get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
     columns = headed("id", "kind", "status", "title", "payload")
     listing(page, as_json, columns, "Nothing waits.")
 
@@ -55,7 +56,7 @@ def list_waits(
 @app.command()
 def show(wait_id: str, as_json: AsJson = False) -> None:
     """Show a wait in full, and who answered it."""
-    wait = Client().get(_path(wait_id))
+    wait = api_client().get(_path(wait_id))
     if as_json:
         return print_json(wait)
     return fields(
@@ -83,13 +84,13 @@ def approve(
 ) -> None:
     """Say yes to an approval or a confirmation."""
     edited = None if payload is None else parse_json(payload, "--payload")
-    _done(decide(Client(), wait_id, True, reason, edited), "Approved", as_json)
+    _done(decide(api_client(), wait_id, True, reason, edited), "Approved", as_json)
 
 
 @app.command()
 def reject(wait_id: str, reason: Reason = None, as_json: AsJson = False) -> None:
     """Say no to an approval or a confirmation."""
-    _done(decide(Client(), wait_id, False, reason), "Rejected", as_json)
+    _done(decide(api_client(), wait_id, False, reason), "Rejected", as_json)
 
 
 @app.command()
@@ -111,7 +112,7 @@ def answer(
         if value is None
         else parse_json(value, "--value")
     )
-    client = Client()
+    client = api_client()
     if value is None and (kind := client.get(_path(wait_id))["kind"]) != "question":
         raise _wrong_verb(wait_id, kind)
     _done(client.post(f"{_path(wait_id)}/answer", body), "Answered", as_json)
@@ -161,4 +162,4 @@ def _done(wait: Json, verb: str, as_json: bool) -> None:
 
 
 def _path(wait_id: str) -> str:
-    return f"/api/waits/{segment(wait_id)}"
+    return f"/api/waits/{path_segment(wait_id)}"

@@ -1,6 +1,6 @@
 """Calling other systems through the broker, which adds the credential that your code never has."""
 
-from outlast.connect.client import Grant, call_connector, connect, connect_headers, with_connect
+from outlast.connect.client import call_connector, connect, connect_headers, with_connect
 from outlast.connect.errors import (
     ConnectionArgumentsError,
     ConnectionAuthorizationFailedError,
@@ -10,6 +10,7 @@ from outlast.connect.errors import (
     ConnectionTimeoutError,
     ConnectorError,
 )
+from outlast.connect.grants import Grant
 
 __all__ = [
     "ConnectionArgumentsError",

@@ -10,7 +10,7 @@ from outlast.connect.oauth import OAuth
 from outlast.connect.resolving import resolved
 from outlast.core.secrets import masked
 from outlast.core.url_policy import CONFIG_KEY, Rules
-from outlast.store import versions
+from outlast.services import versions
 
 MAX_REDIRECTS = 5
 
@@ -27,7 +27,7 @@ class AuthTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         """Once a redirect has left the connection's origin, the credential stays behind."""
-        installed = self.oauth.safe.installed
+        installed = self.oauth.credential_store.installed
         home, is_home = origin_of(httpx2.URL(installed.settings.base_url)), True
         await request.aread()
         for _ in range(MAX_REDIRECTS + 1):
@@ -51,7 +51,8 @@ class AuthTransport(httpx2.AsyncBaseTransport):
             address = (await resolved(rules, url.host, url.port or _PORTS[url.scheme]))[0]
         except PermissionError as refusal:
             problem = (
-                f"'{oauth.safe.installed.id}' redirects to where it may not: {refusal}. To allow "
+                f"'{oauth.credential_store.installed.id}' redirects to where it may not: "
+                f"{refusal}. To allow "
                 f"that, list it in the config value {CONFIG_KEY}."
             )
             raise failure("connection_request_refused", problem) from None
@@ -59,30 +60,30 @@ class AuthTransport(httpx2.AsyncBaseTransport):
             raise httpx2.ConnectError(str(error), request=request) from None
         headers = {**request.headers, "connection": "close"}  # Its certificate is for this name.
         extensions = {"sni_hostname": url.host}
-        return await oauth.wire.send(
+        return await oauth.http.send(
             httpx2.Request(
                 request.method, url.copy_with(host=address), headers=headers, extensions=extensions
             )
         )
 
     async def _authorized(self, request: httpx2.Request) -> httpx2.Response:
-        oauth, installed = self.oauth, self.oauth.safe.installed
+        oauth, installed = self.oauth, self.oauth.credential_store.installed
         auth = installed.settings.auth
         if auth.kind == "none":
-            return await oauth.wire.send(request)
+            return await oauth.http.send(request)
         if not auth.is_oauth:
-            if (secret := await oauth.store.read(oauth.safe.get, CREDENTIAL)) is None:
+            if (secret := await oauth.store.read(oauth.credential_store.get, CREDENTIAL)) is None:
                 problem = (
                     f"The connection '{installed.id}' was replaced just now. Nothing was sent."
                 )
                 raise failure("connection_provider_failed", problem)
-            return await oauth.wire.send(shown(installed.id, auth, secret, request))
+            return await oauth.http.send(shown(installed.id, auth, secret, request))
         token = await oauth.token(None)
-        response = await oauth.wire.send(shown(installed.id, auth, token, request))
+        response = await oauth.http.send(shown(installed.id, auth, token, request))
         if response.status_code != 401:
             return response
         await response.aclose()
-        return await oauth.wire.send(shown(installed.id, auth, await oauth.token(token), request))
+        return await oauth.http.send(shown(installed.id, auth, await oauth.token(token), request))
 
 
 def _after(request: httpx2.Request, response: httpx2.Response) -> httpx2.Request | None:

@@ -8,11 +8,12 @@ from urllib.parse import unquote
 import httpx2
 
 from outlast.connect import mcp
+from outlast.connect import store as connections
 from outlast.connect.auth_transport import AuthTransport
-from outlast.connect.client import PROXY, Grant
 from outlast.connect.credentials import CredentialStore
 from outlast.connect.errors import ConnectionRateLimitError, failure
-from outlast.connect.http import Wire
+from outlast.connect.grants import PROXY, Grant
+from outlast.connect.http import ProviderHttp
 from outlast.connect.oauth import OAuth
 from outlast.connect.requests import (
     checked,
@@ -21,15 +22,12 @@ from outlast.connect.requests import (
     require_success,
     value_of,
 )
-from outlast.core.clock import Clock
+from outlast.connect.store import InstalledConnection
 from outlast.core.codec import Json
 from outlast.core.connections import Connector
 from outlast.core.errors import OutlastError
-from outlast.core.signed_urls import Links
 from outlast.durable.scope import current_step
-from outlast.store import connections
-from outlast.store.connections import Installed
-from outlast.store.database import Database
+from outlast.services.platform import Platform, Resource
 
 GRANT_PREFIX = "olb_"
 GRANT_LIFETIME = timedelta(minutes=5)
@@ -39,16 +37,20 @@ _NOT_PASSED = {"host", "authorization", "x-api-key", "cookie", "connection", "ac
 _NOT_PASSED |= {"content-length", "transfer-encoding", "origin", "forwarded", "x-forwarded-for"}
 
 
-class Broker:
-    def __init__(self, store: Database, links: Links, clock: Clock) -> None:
-        self.store, self.links, self.clock, self.wire = store, links, clock, Wire()
+class Broker(Resource):
+    def __init__(self, platform: Platform) -> None:
+        self.store, self.links, self.clock = platform.store, platform.links, platform.clock
+        self.http = ProviderHttp()
         self._connectors: dict[str, tuple[str, Connector]] = {}
 
-    def oauth(self, installed: Installed) -> OAuth:
-        safe = CredentialStore(installed, self.links.keys)
-        return OAuth(safe, self.store, self.wire, self.clock, self.links.base_url)
+    async def close(self) -> None:
+        await self.http.close()
 
-    async def open(self, id: str) -> tuple[Installed, Connector]:
+    def oauth(self, installed: InstalledConnection) -> OAuth:
+        credential_store = CredentialStore(installed, self.links.keys)
+        return OAuth(credential_store, self.store, self.http, self.clock, self.links.base_url)
+
+    async def open(self, id: str) -> tuple[InstalledConnection, Connector]:
         """A connector can be large, so it is read once for each installation."""
         while True:
             installed, known = await self.store.read(connections.get, id), self._connectors.get(id)
@@ -74,18 +76,18 @@ class Broker:
         return value_of(response)
 
     async def send(
-        self, installed: Installed, request: httpx2.Request, *, is_safe: bool = False
+        self, installed: InstalledConnection, request: httpx2.Request, *, is_safe: bool = False
     ) -> httpx2.Response:
         """`is_safe` if it is known to be a read, or to have an idempotency key."""
         is_safe |= request.method in _READS or any("idempotency" in h for h in request.headers)
         async with (
-            self.wire.within(installed.id, installed.settings.timeout),
+            self.http.within(installed.id, installed.settings.timeout),
             _writing(not is_safe) as refused,
         ):
             response = await AuthTransport(self.oauth(installed)).handle_async_request(request)
             if response.status_code == 429:
                 refused()
-            return await self.wire.whole(installed.id, response)
+            return await self.http.whole(installed.id, response)
 
     async def grant(self, id: str) -> Grant:
         installed = await self.store.read(connections.get, id)
@@ -96,7 +98,7 @@ class Broker:
             base_url=f"{self.links.base_url}{PROXY}/{id}", token=token, expires_at=expires_at
         )
 
-    async def admit(self, id: str, token: str) -> Installed:
+    async def admit(self, id: str, token: str) -> InstalledConnection:
         expires, _, signature = token.removeprefix(GRANT_PREFIX).partition("_")
         with contextlib.suppress(OutlastError, ValueError):
             installed = await self.store.read(connections.get, id)
@@ -105,7 +107,9 @@ class Broker:
         problem = "The broker needs a token from connect(), for this connection and not expired."
         raise OutlastError("unauthorized", problem)
 
-    async def forward(self, installed: Installed, asked: httpx2.Request) -> httpx2.Response:
+    async def forward(
+        self, installed: InstalledConnection, asked: httpx2.Request
+    ) -> httpx2.Response:
         """Send on a request that was made to the broker's URL for a connection."""
         _, mark, rest = asked.url.raw_path.decode().partition(f"{PROXY}/{installed.id}")
         climbs = ".." in unquote(rest.partition("?")[0]).replace("\\", "/").split("/")
@@ -146,5 +150,5 @@ async def _writing(is_unkeyed_write: bool) -> AsyncIterator[Callable[[], None]]:
         raise
 
 
-def _permission(installed: Installed) -> list[str]:
+def _permission(installed: InstalledConnection) -> list[str]:
     return ["broker", installed.id, installed.installation]

@@ -3,70 +3,69 @@
 import base64
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol
-
-from pydantic import Field
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any
 
 from outlast.connect.errors import failure
-from outlast.core.codec import Codec, Json, Record
+from outlast.connect.grants import BYTES, BrokerClient, Grant
+from outlast.core.codec import Codec, Json
 from outlast.core.connections import python_name
 from outlast.core.errors import OutlastError
 from outlast.durable.scope import current_step
+from outlast.services.scope import AMBIENT, PlatformSource
 
 if TYPE_CHECKING:
     import httpx2
 
-PROXY = "/api/broker"
-BYTES = "\0base64:"
-"""How an argument that is bytes begins, as JSON."""
 
 _ARGUMENTS = Codec[dict[str, Json]](dict[str, Json], "The arguments")
 
 
-class Grant(Record):
-    """Leave to use one connection for a few minutes."""
+class Connection:
+    """What `ambient.connection(id)` gives. Its operations are its methods, and failures raise."""
 
-    base_url: str
-    """The broker's, which stands for the provider's."""
-    token: str = Field(repr=False)
-    expires_at: datetime
+    def __init__(self, source: PlatformSource, id: str) -> None:
+        self._source, self._id = source, id
 
+    async def call(self, operation: str, arguments: Mapping[str, object] | None = None) -> Any:
+        """Call an operation by its own name or its Python one. Gives its JSON, text or bytes."""
+        return await _call(self._source, self._id, operation, arguments or {})
 
-class BrokerClient(Protocol):
-    """A way to the broker."""
-
-    async def call(self, id: str, operation: str, arguments: Json, key: str | None) -> Json: ...
-
-    async def grant(self, id: str) -> Grant: ...
-
-    def transport(self, id: str) -> "httpx2.AsyncBaseTransport": ...
-
-
-Dial = Callable[[], Awaitable[BrokerClient]]
-
-dials: list[Dial] = []
-"""The ambient client's. It lives a layer above, and puts itself here."""
+    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda **arguments: self.call(name, arguments)
 
 
 async def call_connector(
     connection: str, operation: str, arguments: Mapping[str, object] | None = None
 ) -> Any:
     """Call one operation. Gives its JSON, or else its text or bytes, or None."""
-    return await call_through(dials[0], connection, operation, arguments or {})
+    return await _call(AMBIENT, connection, operation, arguments or {})
 
 
-async def call_through(dial: Dial, id: str, operation: str, arguments: object) -> Any:
+async def _broker(source: PlatformSource) -> BrokerClient:
+    # These bring the HTTP and database libraries, which importing `outlast.connect` does not need.
+    from outlast.connect.broker import Broker
+    from outlast.connect.remote import RemoteBroker
+    from outlast.services.service import refuse_in_workflow
+
+    refuse_in_workflow("a connection")
+    platform = source.get()
+    await platform.enter("connect.broker")
+    return platform.resource(Broker) if platform.engine else RemoteBroker(platform.environment)
+
+
+async def _call(source: PlatformSource, id: str, operation: str, arguments: object) -> Any:
     key = None
     if step := current_step():  # Before any await, so that calls are counted in their order.
         key = str(uuid.UUID(step.key_for("connection", id, python_name(operation))[:32], version=4))
-    line = await dial()
+    broker = await _broker(source)
     try:
         encoded = _ARGUMENTS.encode(_bytes_marked(arguments))
     except OutlastError as error:
         raise failure("connection_arguments_invalid", error.message) from None
-    return await line.call(id, operation, encoded, key)
+    return await broker.call(id, operation, encoded, key)
 
 
 def _bytes_marked(value: object, depth: int = 0) -> object:
@@ -79,7 +78,7 @@ async def connect(connection: str) -> Grant:
     """A URL and a token with which any HTTP client can make requests through the broker."""
     if step := current_step():  # What that client sends cannot be seen from here.
         await step.before_write()
-    return await (await dials[0]()).grant(connection)
+    return await (await _broker(AMBIENT)).grant(connection)
 
 
 async def connect_headers(connection: str) -> dict[str, str]:
@@ -92,7 +91,9 @@ async def with_connect(connection: str) -> AsyncIterator["httpx2.AsyncClient"]:
     """An HTTP client whose paths are relative to the connection's base URL."""
     import httpx2
 
-    line = await dials[0]()
-    base_url = (await line.grant(connection)).base_url
-    async with httpx2.AsyncClient(base_url=base_url, transport=line.transport(connection)) as http:
+    broker = await _broker(AMBIENT)
+    base_url = (await broker.grant(connection)).base_url
+    async with httpx2.AsyncClient(
+        base_url=base_url, transport=broker.transport(connection)
+    ) as http:
         yield http

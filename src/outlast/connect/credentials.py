@@ -6,20 +6,21 @@ from dataclasses import dataclass
 
 import httpx2
 
+from outlast.connect import store as connections
+from outlast.connect.store import InstalledConnection
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.connections import Auth
 from outlast.core.secrets import MIN_MASKED, Secret
-from outlast.store import connections, secrets
-from outlast.store.connections import Installed
-from outlast.store.database import Tx, database_time
-from outlast.store.vault import Vault
+from outlast.db.database import Tx, database_time
+from outlast.services.secrets import store as secrets
+from outlast.services.secrets.vault import Vault
 
 CREDENTIAL, TOKENS, PENDING = "credential", "tokens", "pending"
 
 
 @dataclass(frozen=True)
 class CredentialStore:
-    installed: Installed
+    installed: InstalledConnection
     keys: Callable[[], Sequence[bytes]]
 
     def get(self, tx: Tx, name: str) -> Json:

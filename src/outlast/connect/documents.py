@@ -17,7 +17,7 @@ def invalid(problem: str) -> OutlastError:
     return OutlastError("connection_invalid", f"The connection cannot be installed: {problem}.")
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+class _YamlLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """YAML 1.2, as OpenAPI asks: `no`, `2024-01-01`, `007` and `1:30` are texts."""
 
     yaml_implicit_resolvers: dict[object, object] = {}
@@ -30,7 +30,9 @@ for _tag, _pattern in {
     "float": r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+    _YamlLoader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None
+    )
 
 
 def read(text: str) -> dict[str, Json]:
@@ -53,12 +55,12 @@ def read(text: str) -> dict[str, Json]:
 
 def _from_yaml(text: str) -> object:
     depth = 0
-    for event in yaml.parse(text, _Loader):  # The loader itself would overflow the C stack.
+    for event in yaml.parse(text, _YamlLoader):  # The loader itself would overflow the C stack.
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
             raise invalid(f"its document nests deeper than {MAX_DEPTH} levels")
-    return yaml.load(text, _Loader)
+    return yaml.load(text, _YamlLoader)
 
 
 def _as_json(loaded: object) -> Json:

@@ -23,7 +23,7 @@ _OF_THE_HOP = {
 }
 
 
-class Wire:
+class ProviderHttp:
     @cached_property
     def _http(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())))
@@ -72,6 +72,6 @@ def _masked(body: bytes) -> bytes:
     """JSON can spell a secret in many ways, so one with escapes is read first."""
     if b"\\u" in body:
         with contextlib.suppress(ValueError, RecursionError):
-            if (safe := masked(value := loads(body))) != value:
-                return dumps(safe).encode()
+            if (credential_store := masked(value := loads(body))) != value:
+                return dumps(credential_store).encode()
     return bytes(masked(body))

@@ -10,18 +10,20 @@ import httpx2
 from pydantic import ValidationError
 
 from outlast.connect import mcp
+from outlast.connect import store as connections
 from outlast.connect.auth_transport import AuthTransport
 from outlast.connect.broker import Broker
 from outlast.connect.credentials import CREDENTIAL, TOKENS
 from outlast.connect.documents import invalid
 from outlast.connect.requests import require_success
+from outlast.connect.store import InstalledConnection
 from outlast.connect.validation import NewConnection, planned
-from outlast.core.connections import Connection, Connector, Operation
+from outlast.core.connections import ConnectionInfo, Connector, Operation
 from outlast.core.errors import OutlastError, explain
 from outlast.core.ids import new_id
-from outlast.store import audit, connections, secrets
-from outlast.store.connections import Installed
-from outlast.store.database import Tx
+from outlast.db import audit
+from outlast.db.database import Tx
+from outlast.services.secrets import store as secrets
 
 _ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
 
@@ -30,7 +32,7 @@ class Connections:
     def __init__(self, broker: Broker) -> None:
         self._broker, self._store = broker, broker.store
 
-    async def add(self, id: str, **given: object) -> Connection:
+    async def add(self, id: str, **given: object) -> ConnectionInfo:
         """Install a connection, in place of any with that id. See `NewConnection`."""
         try:
             new = NewConnection.model_validate(given)
@@ -39,12 +41,14 @@ class Connections:
         if not _ID.fullmatch(id):
             raise invalid("its id must be a letter, and up to 62 more letters, digits, '_' and '-'")
         settings, connector, secret, warnings = await asyncio.to_thread(planned, new)
-        installed = Installed(id, new_id("installation"), settings, self._broker.clock.now())
+        installed = InstalledConnection(
+            id, new_id("installation"), settings, self._broker.clock.now()
+        )
 
         def put(tx: Tx) -> None:
             connections.put(tx, installed, connector)
             connections.forget(tx, installed)
-            self._broker.oauth(installed).safe.put(tx, CREDENTIAL, secret or None)
+            self._broker.oauth(installed).credential_store.put(tx, CREDENTIAL, secret or None)
             audit.record(tx, "connection.added", id)
 
         await self._store.write(put)
@@ -55,10 +59,10 @@ class Connections:
                 warnings.append(f"Its tools are not known yet. {error.message}")
         return (await self.get(id)).model_copy(update={"warnings": warnings})
 
-    async def get(self, id: str) -> Connection:
+    async def get(self, id: str) -> ConnectionInfo:
         return await self._store.read(lambda tx: self._described(tx, connections.get(tx, id)))
 
-    async def list(self) -> builtins.list[Connection]:
+    async def list(self) -> builtins.list[ConnectionInfo]:
         return await self._store.read(
             lambda tx: [self._described(tx, c) for c in connections.every(tx)]
         )
@@ -102,10 +106,10 @@ class Connections:
             await self.test(installed.id)
         return installed.id
 
-    def _described(self, tx: Tx, installed: Installed) -> Connection:
+    def _described(self, tx: Tx, installed: InstalledConnection) -> ConnectionInfo:
         asks = installed.settings.auth.kind == "authorization-code"
         is_ready = not asks or secrets.of(tx, [installed.owner], [TOKENS])
-        return Connection(
+        return ConnectionInfo(
             **dict(installed.settings),
             id=installed.id,
             status="ready" if is_ready else "needs_authorization",
@@ -114,7 +118,7 @@ class Connections:
         )
 
 
-def _rediscovered(tx: Tx, installed: Installed, connector: Connector) -> None:
+def _rediscovered(tx: Tx, installed: InstalledConnection, connector: Connector) -> None:
     if connections.lock_current(tx, installed):
         sized = {"title": connector.title, "operations": len(connector.operations)}
         settings = installed.settings.model_copy(update=sized)

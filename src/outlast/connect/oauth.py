@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, quote_plus
 
 import httpx2
 
+from outlast.connect import store as connections
 from outlast.connect.credentials import (
     CREDENTIAL,
     PENDING,
@@ -21,14 +22,14 @@ from outlast.connect.credentials import (
     revealed,
 )
 from outlast.connect.errors import failure
-from outlast.connect.http import Wire
+from outlast.connect.http import ProviderHttp
 from outlast.connect.requests import require_success
 from outlast.core.clock import Clock
 from outlast.core.codec import Json
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
-from outlast.store import audit, connections
-from outlast.store.database import Database, Tx
+from outlast.db import audit
+from outlast.db.database import Database, Tx
 
 CALLBACK = "/connections/callback"
 PATIENCE = 30.0
@@ -59,9 +60,9 @@ class _GrantRefused(Exception):
 
 @dataclass(frozen=True)
 class OAuth:
-    safe: CredentialStore
+    credential_store: CredentialStore
     store: Database
-    wire: Wire
+    http: ProviderHttp
     clock: Clock
     own_url: str
 
@@ -71,7 +72,9 @@ class OAuth:
 
     async def token(self, refused: str | None) -> str:
         """An access token that has not expired, and is not the one that was just refused."""
-        while not (token := self._usable(await self.store.read(self.safe.get, TOKENS), refused)):
+        while not (
+            token := self._usable(await self.store.read(self.credential_store.get, TOKENS), refused)
+        ):
             # A refresh token works once, so nothing may come between using it and storing the next.
             _under_way.add(task := asyncio.create_task(self._refresh_alone(refused)))
             task.add_done_callback(_under_way.discard)
@@ -82,10 +85,10 @@ class OAuth:
 
     async def begin(self) -> str:
         """The provider's page, to which the operator goes."""
-        auth = self.safe.installed.settings.auth
+        auth = self.credential_store.installed.settings.auth
         verifier, state = secrets.token_urlsafe(48), f"{self._id}.{secrets.token_urlsafe(24)}"
         pending = {"state": state, "verifier": verifier, "expires": self._now + TO_AUTHORIZE}
-        await self.store.write(self.safe.put, PENDING, pending)
+        await self.store.write(self.credential_store.put, PENDING, pending)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
         asked = {
             "response_type": "code",
@@ -99,17 +102,17 @@ class OAuth:
 
     async def finish(self, state: str, code: str) -> None:
         def take(tx: Tx) -> str:
-            connections.lock_current(tx, self.safe.installed)
-            pending = self.safe.get(tx, PENDING) or {"state": "", "expires": 0}
+            connections.lock_current(tx, self.credential_store.installed)
+            pending = self.credential_store.get(tx, PENDING) or {"state": "", "expires": 0}
             is_ours = hmac.compare_digest(pending["state"].encode(), state.encode(errors="replace"))
             if not is_ours or pending["expires"] < self._now:
                 problem = "This authorization is unknown, used or too old. Begin it again."
                 raise OutlastError("request_invalid", problem)
-            self.safe.put(tx, PENDING, None)
+            self.credential_store.put(tx, PENDING, None)
             return str(pending["verifier"])
 
         def keep(tx: Tx) -> None:
-            self.safe.put(tx, TOKENS, tokens)
+            self.credential_store.put(tx, TOKENS, tokens)
             audit.record(tx, "connection.authorized", self._id)
 
         grant = {"code": code, "code_verifier": await self.store.write(take)}
@@ -123,11 +126,11 @@ class OAuth:
         if not await self.store.write(connections.claim_refresh, self._id, PATIENCE + 10):
             return ""
         try:
-            old = await self.store.read(self.safe.get, TOKENS)
+            old = await self.store.read(self.credential_store.get, TOKENS)
             if token := self._usable(old, refused):
                 return token
             new = await self._renewed(old and old["refresh_token"])
-            await self.store.write(self.safe.put, TOKENS, new)
+            await self.store.write(self.credential_store.put, TOKENS, new)
         finally:
             await self.store.write(connections.end_refresh, self._id)
         if new is None:
@@ -137,7 +140,7 @@ class OAuth:
 
     async def _renewed(self, refresh_token: str | None) -> Json:
         """None if only a person can get another."""
-        if self.safe.installed.settings.auth.kind == "client-credentials":
+        if self.credential_store.installed.settings.auth.kind == "client-credentials":
             return await self._exchange("client_credentials", **self._scope)
         try:
             old = refresh_token and revealed(self._id, refresh_token)
@@ -146,9 +149,14 @@ class OAuth:
             return None
 
     async def _exchange(self, grant_type: str, **grant: str) -> dict[str, Json]:
-        auth, headers = self.safe.installed.settings.auth, {"accept": "application/json"}
+        auth, headers = (
+            self.credential_store.installed.settings.auth,
+            {"accept": "application/json"},
+        )
         form = {"grant_type": grant_type, **grant}
-        secret = revealed(self._id, await self.store.read(self.safe.get, CREDENTIAL) or "")
+        secret = revealed(
+            self._id, await self.store.read(self.credential_store.get, CREDENTIAL) or ""
+        )
         if secret and auth.client_auth == "basic":
             pair = quote_plus(auth.client_id or ""), quote_plus(secret)
             headers["authorization"] = basic(self._id, *pair)
@@ -157,8 +165,8 @@ class OAuth:
             if secret:
                 form["client_secret"] = secret
         request = httpx2.Request("POST", auth.token_url or "", headers=headers, data=form)
-        async with self.wire.within(self._id, PATIENCE):
-            response = await self.wire.whole(self._id, await self.wire.send(request), mask=False)
+        async with self.http.within(self._id, PATIENCE):
+            response = await self.http.whole(self._id, await self.http.send(request), mask=False)
         return self._tokens_in(response, grant.get("refresh_token"))
 
     def _tokens_in(self, response: httpx2.Response, refresh_token: str | None) -> dict[str, Json]:
@@ -194,7 +202,7 @@ class OAuth:
 
     @property
     def _id(self) -> str:
-        return self.safe.installed.id
+        return self.credential_store.installed.id
 
     @property
     def _now(self) -> float:
@@ -202,5 +210,5 @@ class OAuth:
 
     @property
     def _scope(self) -> dict[str, str]:
-        scopes = self.safe.installed.settings.auth.scopes
+        scopes = self.credential_store.installed.settings.auth.scopes
         return {"scope": " ".join(scopes)} if scopes else {}

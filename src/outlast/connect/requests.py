@@ -9,8 +9,8 @@ from urllib.parse import quote, urlencode
 
 import httpx2
 
-from outlast.connect.client import BYTES
 from outlast.connect.errors import failure
+from outlast.connect.grants import BYTES
 from outlast.connect.schemas import standing_alone
 from outlast.core.codec import Json, dumps
 from outlast.core.connections import Connector, Operation, Parameter, by_python_name, python_name

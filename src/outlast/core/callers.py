@@ -12,7 +12,7 @@ actor: ContextVar[str] = ContextVar("outlast_actor", default="code")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Caller:
+class Credential:
     name: str
     key_id: str | None = None
     is_operator: bool = False
@@ -21,7 +21,7 @@ class Caller:
     """The only ones that it may talk to. If none, all that are not internal."""
 
     @classmethod
-    def local(cls, name: str) -> "Caller":
+    def local(cls, name: str) -> "Credential":
         """Where there are no keys, everyone is an operator."""
         return cls(name=name, is_operator=True, may_approve=True)
 
@@ -62,5 +62,5 @@ class Caller:
             )
 
 
-ANONYMOUS = Caller(name="anonymous")
-CODE = Caller.local("code")
+ANONYMOUS = Credential(name="anonymous")
+CODE = Credential.local("code")

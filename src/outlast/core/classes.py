@@ -5,6 +5,16 @@ import functools
 import importlib
 from collections.abc import Iterator
 
+MOVED = {
+    "outlast.durable.divergence:Diverged": "outlast.durable.nondeterminism:NondeterminismError",
+    "outlast.services.approval_run:Approval": "outlast.services.approvals.approval:Approval",
+    "outlast.services.bindings:NoProvider": "outlast.models.config:NoProvider",
+}
+"""Where our own classes are now, by the names under which journals have them.
+
+Without its line here, an `except` for a class that has moved would stop matching in waiting runs.
+"""
+
 
 def path_of(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
@@ -12,7 +22,7 @@ def path_of(kind: type) -> str:
 
 def class_at(path: str) -> type | None:
     """None if it is gone. Of the classes that one function has made, this is the latest."""
-    module, _, name = path.partition(":")
+    module, _, name = MOVED.get(path, path).partition(":")
     found: object = None
     if "<locals>" not in name:
         with contextlib.suppress(ImportError, AttributeError):

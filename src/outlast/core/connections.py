@@ -79,7 +79,7 @@ class ConnectionSettings(Record):
     timeout: float
 
 
-class Connection(ConnectionSettings):
+class ConnectionInfo(ConnectionSettings):
     """A connection as an operator sees it."""
 
     id: str

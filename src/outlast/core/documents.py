@@ -1,11 +1,13 @@
 """Documents, their chunks, and what a search finds."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
 from outlast.core.codec import Json, Record
 from outlast.core.error_codes import ErrorCode
+from outlast.core.errors import OutlastError
 
 UPLOADS = "rag-uploads"
 """The bucket whose objects an ingest removes when it has no more use for them."""
@@ -118,3 +120,15 @@ KEYWORD_ONLY = (
     "Searched by keyword only, because the collection has no embeddings. To search by meaning too, "
     "set OUTLAST_EMBEDDING_MODEL and run `outlast rag reembed`."
 )
+
+
+_ID = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,500}")
+
+
+def checked_document_id(id: str) -> str:
+    if not isinstance(id, str) or not _ID.fullmatch(id):
+        problem = (
+            f"A document's id must be one line of 1 to 500 characters, and {id!r:.100} is not."
+        )
+        raise OutlastError("request_invalid", problem)
+    return id

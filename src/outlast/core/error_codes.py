@@ -124,7 +124,7 @@ ErrorCode = Literal[
 ]
 
 
-class Meaning(NamedTuple):
+class ErrorInfo(NamedTuple):
     status: int
     """The HTTP status of a response that carries the code."""
     text: str
@@ -132,186 +132,200 @@ class Meaning(NamedTuple):
     """Whether the same call may succeed later, so that a step tries it again."""
 
 
-CATALOGUE: dict[ErrorCode, Meaning] = {
-    "agent_not_found": Meaning(404, "The workspace has no agent of that name."),
-    "answer_invalid": Meaning(400, "The answer does not fit the wait, which stays open."),
-    "approval_pending": Meaning(423, "The session waits for an approval. Decide that first."),
-    "backlog_full": Meaning(429, "Too many runs are queued. Try again later.", True),
-    "backup_failed": Meaning(500, "A backup could not be made or restored."),
-    "binding_invalid": Meaning(500, "A binding is undeclared, missing, or of another kind."),
-    "blueprint_loop_limit": Meaning(
+CATALOGUE: dict[ErrorCode, ErrorInfo] = {
+    "agent_not_found": ErrorInfo(404, "The workspace has no agent of that name."),
+    "answer_invalid": ErrorInfo(400, "The answer does not fit the wait, which stays open."),
+    "approval_pending": ErrorInfo(423, "The session waits for an approval. Decide that first."),
+    "backlog_full": ErrorInfo(429, "Too many runs are queued. Try again later.", True),
+    "backup_failed": ErrorInfo(500, "A backup could not be made or restored."),
+    "binding_invalid": ErrorInfo(500, "A binding is undeclared, missing, or of another kind."),
+    "blueprint_loop_limit": ErrorInfo(
         500, "The run has taken as many steps as its blueprint allows."
     ),
-    "blueprint_protocol_unsupported": Meaning(
+    "blueprint_protocol_unsupported": ErrorInfo(
         500, "An installed blueprint was built for another protocol version."
     ),
-    "body_not_deterministic": Meaning(500, "A body did something that only a step may do."),
-    "browser_unavailable": Meaning(
+    "body_not_deterministic": ErrorInfo(500, "A body did something that only a step may do."),
+    "browser_unavailable": ErrorInfo(
         503, "Chromium is missing, cannot be started, or has no room for another page."
     ),
-    "busy": Meaning(423, "An exclusive workflow is active, or the run that a chat history names."),
-    "capability_unavailable": Meaning(
+    "busy": ErrorInfo(
+        423, "An exclusive workflow is active, or the run that a chat history names."
+    ),
+    "capability_unavailable": ErrorInfo(
         501, "The runtime does not offer that capability, or it is switched off."
     ),
-    "checkpoint_not_found": Meaning(404, "The project folder has no such checkpoint."),
-    "collection_not_found": Meaning(404, "No collection of that name holds a document."),
-    "config_invalid": Meaning(
+    "checkpoint_not_found": ErrorInfo(404, "The project folder has no such checkpoint."),
+    "collection_not_found": ErrorInfo(404, "No collection of that name holds a document."),
+    "config_invalid": ErrorInfo(
         400, "The value does not fit the config model, the setting or the type asked for."
     ),
-    "config_not_found": Meaning(404, "No such config value, version or setting."),
-    "configuration_invalid": Meaning(500, "A variable or an option has a value that cannot work."),
-    "connection_arguments_invalid": Meaning(
+    "config_not_found": ErrorInfo(404, "No such config value, version or setting."),
+    "configuration_invalid": ErrorInfo(
+        500, "A variable or an option has a value that cannot work."
+    ),
+    "connection_arguments_invalid": ErrorInfo(
         400,
         "The connection has no such operation, or the arguments do not fit it. Nothing was sent.",
     ),
-    "connection_authorization_failed": Meaning(
+    "connection_authorization_failed": ErrorInfo(
         502, "The provider refused the connection's credential."
     ),
-    "connection_authorization_required": Meaning(
+    "connection_authorization_required": ErrorInfo(
         409, "An operator has to authorize the connection in the Studio."
     ),
-    "connection_invalid": Meaning(
+    "connection_invalid": ErrorInfo(
         400, "The connector's document, URL or credential cannot be used."
     ),
-    "connection_not_found": Meaning(404, "No connection of that id is installed."),
-    "connection_provider_failed": Meaning(
+    "connection_not_found": ErrorInfo(404, "No connection of that id is installed."),
+    "connection_provider_failed": ErrorInfo(
         502, "The provider cannot be reached, or answered with a server error.", True
     ),
-    "connection_rate_limited": Meaning(429, "The provider asks for fewer requests.", True),
-    "connection_request_refused": Meaning(502, "The provider refused the request."),
-    "connection_timeout": Meaning(
+    "connection_rate_limited": ErrorInfo(429, "The provider asks for fewer requests.", True),
+    "connection_request_refused": ErrorInfo(502, "The provider refused the request."),
+    "connection_timeout": ErrorInfo(
         504, "The provider did not answer in time. The call may have had its effect.", True
     ),
-    "contract_malformed": Meaning(502, "What answers at `OUTLAST_URL` gave no contract."),
-    "contract_unreachable": Meaning(
+    "contract_malformed": ErrorInfo(502, "What answers at `OUTLAST_URL` gave no contract."),
+    "contract_unreachable": ErrorInfo(
         503, "The contract could not be fetched from `OUTLAST_URL`.", True
     ),
-    "contract_version_unsupported": Meaning(
+    "contract_version_unsupported": ErrorInfo(
         501, "The runtime is too old for the client, or the reverse."
     ),
-    "cost_limit_exceeded": Meaning(500, "The run and its children have spent their money."),
-    "crash_loop": Meaning(500, "The run's worker died several times in a row without progress."),
-    "database_unavailable": Meaning(503, "The database cannot be reached or written.", True),
-    "document_empty": Meaning(400, "The document has no text, as a scan has none."),
-    "document_not_found": Meaning(404, "The collection has no document with that id."),
-    "document_too_large": Meaning(
+    "cost_limit_exceeded": ErrorInfo(500, "The run and its children have spent their money."),
+    "crash_loop": ErrorInfo(500, "The run's worker died several times in a row without progress."),
+    "database_unavailable": ErrorInfo(503, "The database cannot be reached or written.", True),
+    "document_empty": ErrorInfo(400, "The document has no text, as a scan has none."),
+    "document_not_found": ErrorInfo(404, "The collection has no document with that id."),
+    "document_too_large": ErrorInfo(
         413, "The document is over a limit of size, pages or unpacked size."
     ),
-    "document_unreadable": Meaning(
+    "document_unreadable": ErrorInfo(
         400, "The file is encrypted, cut off or damaged, or its encoding is unknown."
     ),
-    "document_unsupported": Meaning(415, "The file is in no format that can be read."),
-    "embedding_model_mismatch": Meaning(409, "The collection was embedded with another model."),
-    "extra_missing": Meaning(501, "An optional part of Outlast is not installed."),
-    "forbidden": Meaning(
+    "document_unsupported": ErrorInfo(415, "The file is in no format that can be read."),
+    "embedding_model_mismatch": ErrorInfo(409, "The collection was embedded with another model."),
+    "extra_missing": ErrorInfo(501, "An optional part of Outlast is not installed."),
+    "forbidden": ErrorInfo(
         403, "A foreign host or origin, a key without that right, or another agent's data."
     ),
-    "hook_backlog_full": Meaning(429, "Too many values already wait on that token."),
-    "hook_taken": Meaning(409, "Another unfinished run already listens on that token."),
-    "host_exited": Meaning(503, "The `outlast` process that a host drives has ended."),
-    "idempotency_conflict": Meaning(422, "The key or id was already used for another request."),
-    "internal": Meaning(500, "A fault in Outlast. The server's log has the details."),
-    "key_exists": Meaning(409, "A key of that name is in use."),
-    "key_not_found": Meaning(404, "There is no key of that name."),
-    "line_too_long": Meaning(413, "A line on the host protocol is over its limit."),
-    "mcp_unavailable": Meaning(502, "An MCP server cannot be started or reached.", True),
-    "migration_failed": Meaning(500, "A migration of your tables could not be written or applied."),
-    "model_context_exceeded": Meaning(
+    "hook_backlog_full": ErrorInfo(429, "Too many values already wait on that token."),
+    "hook_taken": ErrorInfo(409, "Another unfinished run already listens on that token."),
+    "host_exited": ErrorInfo(503, "The `outlast` process that a host drives has ended."),
+    "idempotency_conflict": ErrorInfo(422, "The key or id was already used for another request."),
+    "internal": ErrorInfo(500, "A fault in Outlast. The server's log has the details."),
+    "key_exists": ErrorInfo(409, "A key of that name is in use."),
+    "key_not_found": ErrorInfo(404, "There is no key of that name."),
+    "line_too_long": ErrorInfo(413, "A line on the host protocol is over its limit."),
+    "mcp_unavailable": ErrorInfo(502, "An MCP server cannot be started or reached.", True),
+    "migration_failed": ErrorInfo(
+        500, "A migration of your tables could not be written or applied."
+    ),
+    "model_context_exceeded": ErrorInfo(
         400, "The request is too long for the model, even after compaction."
     ),
-    "model_credit_exhausted": Meaning(502, "The account at the provider has no credit left."),
-    "model_moderated": Meaning(400, "The provider's moderation refused the request or the reply."),
-    "model_not_configured": Meaning(500, "No provider or model stands behind the binding."),
-    "model_rate_limited": Meaning(429, "The provider asks for fewer requests.", True),
-    "model_reply_empty": Meaning(502, "The model answered with nothing, several times in a row."),
-    "model_reply_incomplete": Meaning(
+    "model_credit_exhausted": ErrorInfo(502, "The account at the provider has no credit left."),
+    "model_moderated": ErrorInfo(
+        400, "The provider's moderation refused the request or the reply."
+    ),
+    "model_not_configured": ErrorInfo(500, "No provider or model stands behind the binding."),
+    "model_rate_limited": ErrorInfo(429, "The provider asks for fewer requests.", True),
+    "model_reply_empty": ErrorInfo(502, "The model answered with nothing, several times in a row."),
+    "model_reply_incomplete": ErrorInfo(
         502,
         "The reply was cut off by the limit of tokens or by a filter. The error has its partial "
         "text.",
     ),
-    "model_reply_invalid": Meaning(502, "The reply does not fit the requested structure.", True),
-    "model_request_refused": Meaning(502, "The provider refused the request or the key."),
-    "model_unavailable": Meaning(502, "The provider failed, or its reply broke off.", True),
-    "not_found": Meaning(404, "There is no such route."),
-    "not_ready": Meaning(503, "The server is stopping, or its database is away.", True),
-    "outcome_unknown": Meaning(500, "A `once` step was cut off, and may have had its effect."),
-    "outcome_unrouted": Meaning(500, "A step or a stage ended with an outcome that has no route."),
-    "project_invalid": Meaning(
+    "model_reply_invalid": ErrorInfo(502, "The reply does not fit the requested structure.", True),
+    "model_request_refused": ErrorInfo(502, "The provider refused the request or the key."),
+    "model_unavailable": ErrorInfo(502, "The provider failed, or its reply broke off.", True),
+    "not_found": ErrorInfo(404, "There is no such route."),
+    "not_ready": ErrorInfo(503, "The server is stopping, or its database is away.", True),
+    "outcome_unknown": ErrorInfo(500, "A `once` step was cut off, and may have had its effect."),
+    "outcome_unrouted": ErrorInfo(
+        500, "A step or a stage ended with an outcome that has no route."
+    ),
+    "project_invalid": ErrorInfo(
         400, "A path leaves the project, or a file is missing, too large or not text."
     ),
-    "prompt_exists": Meaning(409, "The catalogue already has a prompt with that key."),
-    "prompt_invalid": Meaning(
+    "prompt_exists": ErrorInfo(409, "The catalogue already has a prompt with that key."),
+    "prompt_invalid": ErrorInfo(
         409, "An instruction has a placeholder that its agent does not declare."
     ),
-    "prompt_not_found": Meaning(404, "The catalogue has no such prompt or version."),
-    "prompt_variable_missing": Meaning(400, "A placeholder of the prompt was given no value."),
-    "prompt_would_empty": Meaning(409, "An empty text would replace a prompt, and was not forced."),
-    "rate_limited": Meaning(
+    "prompt_not_found": ErrorInfo(404, "The catalogue has no such prompt or version."),
+    "prompt_variable_missing": ErrorInfo(400, "A placeholder of the prompt was given no value."),
+    "prompt_would_empty": ErrorInfo(
+        409, "An empty text would replace a prompt, and was not forced."
+    ),
+    "rate_limited": ErrorInfo(
         429, "The key, or the address that signs in, has made too many requests.", True
     ),
-    "request_invalid": Meaning(400, "The request is malformed. The message names the member."),
-    "request_too_large": Meaning(413, "The request's body is over the limit."),
-    "revision_conflict": Meaning(
+    "request_invalid": ErrorInfo(400, "The request is malformed. The message names the member."),
+    "request_too_large": ErrorInfo(413, "The request's body is over the limit."),
+    "revision_conflict": ErrorInfo(
         409, "An artifact or a record is not as the commit expects. Nothing was changed."
     ),
-    "run_blocked": Meaning(409, "The code no longer matches the run's journal."),
-    "run_cancelled": Meaning(409, "The run was cancelled."),
-    "run_failed": Meaning(500, "An exception left the run's body."),
-    "run_held": Meaning(
+    "run_blocked": ErrorInfo(409, "The code no longer matches the run's journal."),
+    "run_cancelled": ErrorInfo(409, "The run was cancelled."),
+    "run_failed": ErrorInfo(500, "An exception left the run's body."),
+    "run_held": ErrorInfo(
         409, "The run is held, because its parent has failed or its database was restored."
     ),
-    "run_not_found": Meaning(404, "There is no run with that id."),
-    "run_state_conflict": Meaning(409, "The run's status does not allow the operation."),
-    "runtime_unreachable": Meaning(503, "No runtime answers at `OUTLAST_URL`.", True),
-    "sandbox_exists": Meaning(
+    "run_not_found": ErrorInfo(404, "There is no run with that id."),
+    "run_state_conflict": ErrorInfo(409, "The run's status does not allow the operation."),
+    "runtime_unreachable": ErrorInfo(503, "No runtime answers at `OUTLAST_URL`.", True),
+    "sandbox_exists": ErrorInfo(
         409, "The session's sandbox is live, so it cannot be made from an image."
     ),
-    "sandbox_failed": Meaning(422, "A file, image or set-up command of a sandbox failed."),
-    "sandbox_not_found": Meaning(404, "There is no such pool, sandbox or image."),
-    "sandbox_unavailable": Meaning(
+    "sandbox_failed": ErrorInfo(422, "A file, image or set-up command of a sandbox failed."),
+    "sandbox_not_found": ErrorInfo(404, "There is no such pool, sandbox or image."),
+    "sandbox_unavailable": ErrorInfo(
         501, "bubblewrap is missing, or cannot isolate anything on this machine."
     ),
-    "schedule_invalid": Meaning(400, "The cron expression or the time zone cannot be used."),
-    "schedule_not_found": Meaning(404, "There is no schedule with that name."),
-    "schema_too_new": Meaning(500, "A newer release of Outlast has migrated the database."),
-    "secret_leaked": Meaning(500, "A value that was about to be stored holds a secret."),
-    "secrets_key_mismatch": Meaning(
+    "schedule_invalid": ErrorInfo(400, "The cron expression or the time zone cannot be used."),
+    "schedule_not_found": ErrorInfo(404, "There is no schedule with that name."),
+    "schema_too_new": ErrorInfo(500, "A newer release of Outlast has migrated the database."),
+    "secret_leaked": ErrorInfo(500, "A value that was about to be stored holds a secret."),
+    "secrets_key_mismatch": ErrorInfo(
         500, "A secret was encrypted with a key that this process lacks."
     ),
-    "secrets_not_found": Meaning(404, "There is no secret of that name."),
-    "session_exists": Meaning(409, "The agent already has a session of that name."),
-    "session_not_found": Meaning(
+    "secrets_not_found": ErrorInfo(404, "There is no secret of that name."),
+    "session_exists": ErrorInfo(409, "The agent already has a session of that name."),
+    "session_not_found": ErrorInfo(
         404, "The agent has no session of that name, or it has no such message."
     ),
-    "signature_invalid": Meaning(403, "The signed URL was altered, or has expired."),
-    "state_invalid": Meaning(
+    "signature_invalid": ErrorInfo(403, "The signed URL was altered, or has expired."),
+    "state_invalid": ErrorInfo(
         400, "The write does not fit the stage's state, which keeps its value."
     ),
-    "step_execution_failed": Meaning(
+    "step_execution_failed": ErrorInfo(
         500, "There is no fitting access: none, one that has ended, or one with too many rights."
     ),
-    "step_interrupted": Meaning(500, "A blueprint's code was cut off, and cannot go on."),
-    "step_limit_exceeded": Meaning(500, "The run has made too many steps and waits."),
-    "step_not_found": Meaning(404, "The run has no step at that position."),
-    "storage_key_invalid": Meaning(400, "That cannot be a bucket's name or an object's key."),
-    "storage_not_found": Meaning(404, "The bucket has no such object."),
-    "storage_unavailable": Meaning(503, "The object store cannot be reached or written.", True),
-    "task_claimed": Meaning(409, "Another client holds the task, or this claim has expired."),
-    "task_not_found": Meaning(404, "The run has no open task."),
-    "time_limit_exceeded": Meaning(500, "The run has used up its working time."),
-    "token_limit_exceeded": Meaning(500, "The run and its children have used up their tokens."),
-    "turn_limit_exceeded": Meaning(500, "The run and its children have used up their model calls."),
-    "turn_restarted": Meaning(502, "A model call began again after some of its text was sent."),
-    "unauthorized": Meaning(401, "The request has no key, or one that is unknown or revoked."),
-    "usage_error": Meaning(500, "The SDK was used in a way that it does not allow."),
-    "value_invalid": Meaning(400, "A value does not match its type hint, or has no JSON form."),
-    "value_too_large": Meaning(413, "A value is over the limit of size or nesting."),
-    "version_changed": Meaning(500, "An agent's code has changed, and its version has not."),
-    "wait_closed": Meaning(409, "The wait was already answered, or expired, or was cancelled."),
-    "wait_not_found": Meaning(404, "There is no wait with that id."),
-    "workflow_input_invalid": Meaning(400, "The input does not match the workflow's parameters."),
-    "workflow_not_found": Meaning(404, "The workspace has no workflow of that name."),
-    "workspace_invalid": Meaning(500, "The workspace cannot be loaded."),
+    "step_interrupted": ErrorInfo(500, "A blueprint's code was cut off, and cannot go on."),
+    "step_limit_exceeded": ErrorInfo(500, "The run has made too many steps and waits."),
+    "step_not_found": ErrorInfo(404, "The run has no step at that position."),
+    "storage_key_invalid": ErrorInfo(400, "That cannot be a bucket's name or an object's key."),
+    "storage_not_found": ErrorInfo(404, "The bucket has no such object."),
+    "storage_unavailable": ErrorInfo(503, "The object store cannot be reached or written.", True),
+    "task_claimed": ErrorInfo(409, "Another client holds the task, or this claim has expired."),
+    "task_not_found": ErrorInfo(404, "The run has no open task."),
+    "time_limit_exceeded": ErrorInfo(500, "The run has used up its working time."),
+    "token_limit_exceeded": ErrorInfo(500, "The run and its children have used up their tokens."),
+    "turn_limit_exceeded": ErrorInfo(
+        500, "The run and its children have used up their model calls."
+    ),
+    "turn_restarted": ErrorInfo(502, "A model call began again after some of its text was sent."),
+    "unauthorized": ErrorInfo(401, "The request has no key, or one that is unknown or revoked."),
+    "usage_error": ErrorInfo(500, "The SDK was used in a way that it does not allow."),
+    "value_invalid": ErrorInfo(400, "A value does not match its type hint, or has no JSON form."),
+    "value_too_large": ErrorInfo(413, "A value is over the limit of size or nesting."),
+    "version_changed": ErrorInfo(500, "An agent's code has changed, and its version has not."),
+    "wait_closed": ErrorInfo(409, "The wait was already answered, or expired, or was cancelled."),
+    "wait_not_found": ErrorInfo(404, "There is no wait with that id."),
+    "workflow_input_invalid": ErrorInfo(400, "The input does not match the workflow's parameters."),
+    "workflow_not_found": ErrorInfo(404, "The workspace has no workflow of that name."),
+    "workspace_invalid": ErrorInfo(500, "The workspace cannot be loaded."),
 }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast.core.errors import OutlastError
@@ -32,7 +33,9 @@ def on_first_use(package: str, homes: Mapping[str, Sequence[str]]) -> Callable[[
     def find(name: str) -> object:
         for module, names in homes.items():
             if name in names:
-                return getattr(importlib.import_module(f"outlast.{module}"), name)
+                found = getattr(importlib.import_module(f"outlast.{module}"), name)
+                setattr(sys.modules[package], name, found)
+                return found
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find

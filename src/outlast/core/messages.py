@@ -142,7 +142,7 @@ class Cost(Record):
         return Cost(tokens=self.tokens + other.tokens, usd=usd)
 
 
-class Input(Record):
+class MessageInput(Record):
     """A message as a caller gives it."""
 
     model_config = ConfigDict(extra="forbid")

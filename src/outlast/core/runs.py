@@ -51,6 +51,8 @@ class RunError(Record):
     """The steps and waits whose failure ended the run. A retry does these again."""
     partial_text: str | None = None
     """What the model had written, if the code is `model_reply_incomplete`."""
+    changed_step: str | None = None
+    """The position of the step that no longer fits the code, if that is why the run is blocked."""
 
     @classmethod
     def of(cls, error: BaseException, step_ids: Iterable[str] = ()) -> "RunError":

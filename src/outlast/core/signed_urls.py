@@ -12,7 +12,7 @@ from outlast.core.ids import digest
 
 
 @dataclass(frozen=True)
-class Links:
+class UrlSigner:
     base_url: str
     keys: Callable[[], Sequence[bytes]]
     """The first signs. A URL that any of them signed is good."""

@@ -13,11 +13,12 @@ from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
+from outlast.core.journal import CallKind
 from outlast.core.revisions import revised
 from outlast.core.runs import Editable
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import OpenWait
-from outlast.durable.scope import require_body
+from outlast.durable.instance import require_workflow
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True, default=Any)
@@ -48,6 +49,17 @@ class Decision(Generic[T_co]):
     """The payload as it was approved: the edited one, or else the one that was asked about."""
     reason: str | None = None
     timed_out: bool = False
+
+
+@dataclass(kw_only=True, eq=False)
+class ApprovalWait(OpenWait):
+    """The command behind every approval: a workflow's, a tool's gate, and `ambient.approval`."""
+
+    kind: CallKind = "approval"
+    name: str = "approval"
+
+    def __post_init__(self) -> None:
+        self.input = {"topic": self.topic, "payload": self.payload}
 
 
 class _Options(TypedDict, total=False):
@@ -89,7 +101,7 @@ async def request_approval(
         timeout: How long to wait. Without one there is no deadline.
         fallback: The decision when the time runs out.
     """
-    body = require_body("request_approval")
+    instance = require_workflow("request_approval")
     if fallback not in ("approve", "reject"):
         raise UsageError(f"fallback must be 'approve' or 'reject', not {fallback!r}.")
     codec = Codec[Any](schema, _WHAT) if schema else _PAYLOAD
@@ -102,11 +114,8 @@ async def request_approval(
             edited = revised(value, edit.json, codec.decode) if schema else edit.json
         return Encoded(in_full(edited), codec.store(edited).exact)
 
-    pause = OpenWait(
-        kind="approval",
-        name="approval",
+    command = ApprovalWait(
         fingerprint=fingerprint([topic, token, payload]),
-        input={"topic": topic, "payload": asked.json},
         title=str(title or topic),
         topic=checked_label("A topic", topic),
         token=None if token is None else checked_label("A token", token),
@@ -117,7 +126,7 @@ async def request_approval(
         timeout=seconds_or_none(timeout),
         restore=decision_on(asked, approve_when_late=fallback == "approve", typed=codec.restore),
     )
-    decision: Decision[Any] = await body.issue(pause)
+    decision: Decision[Any] = await instance.issue(command)
     return decision
 
 

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
 from outlast.core.errors import UsageError
-from outlast.durable.scope import current_body
+from outlast.durable.instance import current_workflow
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
@@ -51,8 +51,8 @@ class Unawaited(Coroutine[Any, Any, Any]):
     def _object(self) -> NoReturn:
         self.close()
         problem = f"{self._name}(...) was called without `await`, so it did nothing."
-        body = current_body()
-        raise body.loop.protest(problem, "usage_error") if body else UsageError(problem)
+        instance = current_workflow()
+        raise instance.loop.protest(problem, "usage_error") if instance else UsageError(problem)
 
 
 def must_be_awaited(function: F) -> F:

@@ -12,8 +12,8 @@ from outlast.core.fingerprints import canonical, fingerprint
 from outlast.core.runs import RunKind
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import OpenWait, RunStep
-from outlast.durable.runner import current_runner
-from outlast.durable.scope import current_body
+from outlast.durable.instance import current_workflow
+from outlast.durable.scope import current_runner
 
 R = TypeVar("R")
 
@@ -27,7 +27,7 @@ class RunHandle(Generic[R]):
     @must_be_awaited
     async def result(self) -> R:
         """The run's output. Raises OutlastError with `run_failed` or `run_cancelled`."""
-        if (body := current_body()) is None:
+        if (instance := current_workflow()) is None:
             run = await current_runner().join(self.id)
             return self._decode(Encoded(run.result(), run.exact_output))
         pause = OpenWait(
@@ -39,7 +39,7 @@ class RunHandle(Generic[R]):
             token=self.id,
             restore=self._decode,
         )
-        output: R = await body.issue(pause)
+        output: R = await instance.issue(pause)
         return output
 
     @must_be_awaited
@@ -66,8 +66,8 @@ async def start_run(
 
     asked = {"input": input} if run_id is None else {"input": input, "id": run_id}
     started: str = await through_runner(f"start {name}", asked, start)
-    if body := current_body():
-        body.emit(ChildStarted(run_id=started, kind=kind, name=name))
+    if instance := current_workflow():
+        instance.emit(ChildStarted(run_id=started, kind=kind, name=name))
     return started
 
 
@@ -96,12 +96,12 @@ async def through_runner(
     name: str, arguments: Mapping[str, object], perform: Callable[[], Awaitable[Json]]
 ) -> Json:
     """Do something through the runner. In a body, that takes a step."""
-    if (body := current_body()) is None:
+    if (instance := current_workflow()) is None:
         return await perform()
     try:
         shown = canonical(arguments)
     except ValueError as error:
         raise OutlastError("value_invalid", f"Cannot {name} with this input: {error}.") from None
-    return await body.issue(
+    return await instance.issue(
         RunStep(name=name, fingerprint=fingerprint(shown), input=shown, perform=perform, retries=8)
     )

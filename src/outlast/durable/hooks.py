@@ -9,8 +9,8 @@ from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import OpenWait
-from outlast.durable.runner import current_runner
-from outlast.durable.scope import current_body, require_body
+from outlast.durable.instance import current_workflow, require_workflow
+from outlast.durable.scope import current_runner
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ async def wait_for_hook(token: str, type: Any = Any, *, timeout: Duration | None
 
 
 async def listen(token: str, type: Any, timeout: Duration | None, title: str) -> Any:
-    body = require_body("wait_for_hook")
+    instance = require_workflow("wait_for_hook")
     codec = Codec[Any](type, f"The value for the hook {checked_label('A token', token)!r}")
 
     def restore(closed: Encoded) -> Any:
@@ -39,7 +39,7 @@ async def listen(token: str, type: Any, timeout: Duration | None, title: str) ->
             return _EXPIRED
         return codec.restore(Encoded(closed.json["answer"], closed.exact))
 
-    value = await body.issue(
+    value = await instance.issue(
         OpenWait(
             kind="hook",
             name="hook",
@@ -60,7 +60,7 @@ async def listen(token: str, type: Any, timeout: Duration | None, title: str) ->
 
 def hook_url(token: str, *, expires_in: Duration = "7d") -> str:
     """A signed URL at which someone who has no API key can post values to one hook."""
-    if current_body():
+    if current_workflow():
         raise UsageError(
             "hook_url depends on the time and on a secret, so a body cannot call it. Call it in "
             "the step that hands the URL over."

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from outlast.core.codec import Encoded, Json, dumps
 from outlast.core.durations import later
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import Event, RunStarted, StepEnded
 from outlast.core.ids import digest
 from outlast.core.journal import (
@@ -33,8 +33,8 @@ from outlast.core.journal import (
 from outlast.core.runs import Concurrency, RunError, RunKind
 from outlast.durable import scope
 from outlast.durable.commands import LINGER, Command, OpenWait, RunStep, Timer
-from outlast.durable.loop import BodyLoop
-from outlast.durable.nondeterminism import Diverged
+from outlast.durable.loop import WorkflowLoop
+from outlast.durable.nondeterminism import NondeterminismError
 
 MAX_CALLS = 50_000
 MAX_INPUT_SHOWN = 2_000
@@ -84,8 +84,8 @@ class WorkflowInstance:
         self.last_hooks: dict[str | None, OpenWait] = {}
         """By token."""
 
-        self.loop = BodyLoop(self._start_timer)  # type: ignore[abstract]
-        self._program = program
+        self.loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
+        self.program = program
         self._main: asyncio.Task[Json] | None = None
         self._history: Sequence[Entry] = ()
         self._guards: dict[str, bool] = {}
@@ -225,11 +225,11 @@ class WorkflowInstance:
 
     def _start(self) -> None:
         try:
-            main = self._program.prepare(
+            main = self.program.prepare(
                 Encoded(copy.deepcopy(self.origin.input), self.origin.exact)
             )
         except OutlastError as error:
-            raise Diverged.input_changed(error) from None
+            raise NondeterminismError.input_changed(error) from None
         self.emit(
             RunStarted(run_id=self.origin.run_id, kind=self.origin.kind, name=self.origin.name)
         )
@@ -267,7 +267,9 @@ class WorkflowInstance:
                 restore, stored = command.restore, Encoded(value, outcome.exact)
                 command.future.set_result(restore(stored) if restore else command.decode(value))
             except OutlastError as error:
-                raise Diverged.result_changed(self._history, command.call, error) from None
+                raise NondeterminismError.result_changed(
+                    self._history, command.call, error
+                ) from None
         elif outcome.retry_at and isinstance(command, RunStep):
             command.postpone(outcome)
             return
@@ -312,11 +314,32 @@ class WorkflowInstance:
                 "a module-level lock or an event that nothing sets. Move this into a step."
             )
 
-    def _diverged(self, expected: Call) -> Diverged:
+    def _diverged(self, expected: Call) -> NondeterminismError:
         asked = [command.call for command in self.pending.values()]
-        return Diverged.call_changed(
+        return NondeterminismError.call_changed(
             self._history, expected, [] if self.finished else asked, self.error
         )
+
+
+def current_workflow() -> WorkflowInstance | None:
+    """The instance whose workflow code is calling. None inside a step, and outside any run."""
+    found = scope.current.get()
+    return found if isinstance(found, WorkflowInstance) else None
+
+
+def require_workflow(what: str) -> WorkflowInstance:
+    if instance := current_workflow():
+        return instance
+    if step := scope.current_step():
+        raise UsageError(
+            f"{what} was called inside the step '{step.step.name}', and a step cannot pause. "
+            "Call it in the workflow function and pass its result to the step. To gate an "
+            "agent's tool, list the tool in interrupt_on."
+        )
+    raise UsageError(
+        f"{what} was called outside a run. Start the workflow through a runtime; in a test, "
+        "use the `runtime` fixture of outlast.testing."
+    )
 
 
 def _step_ended(outcome: Outcome) -> StepEnded:

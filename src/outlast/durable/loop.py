@@ -64,7 +64,7 @@ class _Timer(asyncio.TimerHandle):
             self._run()
 
 
-class BodyLoop(asyncio.AbstractEventLoop):
+class WorkflowLoop(asyncio.AbstractEventLoop):
     def __init__(self, start_timer: StartTimer) -> None:
         self.elapsed = 0.0
         """Virtual seconds since the body first ran."""
@@ -229,14 +229,14 @@ def _called_from(code: object, *, within: int) -> bool:
     return False
 
 
-def _refuse(loop: BodyLoop, method: str, *args: object, **kwargs: object) -> NoReturn:
+def _refuse(loop: WorkflowLoop, method: str, *args: object, **kwargs: object) -> NoReturn:
     threads = method in ("run_in_executor", "call_soon_threadsafe", "set_default_executor")
     loop.refuse(f"use threads ({method})" if threads else f"do I/O ({method})")
 
 
 for _name, _ in inspect.getmembers(asyncio.AbstractEventLoop, inspect.isfunction):
-    if _name not in vars(BodyLoop):
-        setattr(BodyLoop, _name, functools.partialmethod(_refuse, _name))
+    if _name not in vars(WorkflowLoop):
+        setattr(WorkflowLoop, _name, functools.partialmethod(_refuse, _name))
 
 
 async def between_tasks(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

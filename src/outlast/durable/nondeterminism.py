@@ -11,9 +11,11 @@ from outlast.core.timeline import timeline
 _RESTORE = "The run is intact, and goes on once a server starts with compatible code."
 
 
-class Diverged(OutlastError):
-    def __init__(self, message: str) -> None:
-        super().__init__("run_blocked", message)
+class NondeterminismError(OutlastError):
+    def __init__(self, message: str, step: str | None = None) -> None:
+        """`step` is the position of the step that no longer fits."""
+        super().__init__("run_blocked", f"Step {step} changed: {message}" if step else message)
+        self.step = step
 
     @classmethod
     def call_changed(
@@ -22,46 +24,51 @@ class Diverged(OutlastError):
         expected: Call,
         asked: Sequence[Call],
         error: BaseException | None,
-    ) -> "Diverged":
+    ) -> "NondeterminismError":
         namesakes = [call for call in asked if call.name == expected.name]
         if namesakes:
             return cls(
-                f"Step {_position(history, expected)} changed: the journal has "
+                f"the journal has "
                 f"{_spelled(expected)}, but the code now asks for {_spelled(namesakes[0])}. If the "
                 "arguments come from a clock, a random number or a file, use outlast.now(), "
                 "uuid(), random() or a step for them. If the call is new, guard it with "
-                f"`if patched(...)`. {_RESTORE}"
+                f"`if patched(...)`. {_RESTORE}",
+                _position(history, expected),
             )
         if asked:
             instead = "asks for " + ", ".join(_spelled(call) for call in asked[:3])
         else:
             instead = f"raises {error!r} before it" if error else "returns before it"
         return cls(
-            f"Step {_position(history, expected)} changed: the journal has {_spelled(expected)}, "
+            f"the journal has {_spelled(expected)}, "
             f"but the code now {instead}. Restore the order, and guard a new step with "
-            f"`if patched(...)`. {_RESTORE}"
+            f"`if patched(...)`. {_RESTORE}",
+            _position(history, expected),
         )
 
     @classmethod
-    def result_changed(cls, history: Sequence[Entry], call: Call, error: Exception) -> "Diverged":
+    def result_changed(
+        cls, history: Sequence[Entry], call: Call, error: Exception
+    ) -> "NondeterminismError":
         return cls(
-            f"Step {_position(history, call)} changed: what {_spelled(call)} returned no longer "
-            f"fits its type. {error}. Give new fields a default. {_RESTORE}"
+            f"what {_spelled(call)} returned no longer "
+            f"fits its type. {error}. Give new fields a default. {_RESTORE}",
+            _position(history, call),
         )
 
     @classmethod
-    def input_changed(cls, error: Exception) -> "Diverged":
+    def input_changed(cls, error: Exception) -> "NondeterminismError":
         return cls(
             f"The run's input no longer fits. {error}. Give new parameters a default. {_RESTORE}"
         )
 
     @classmethod
-    def program_removed(cls, kind: RunKind, name: str) -> "Diverged":
+    def program_removed(cls, kind: RunKind, name: str) -> "NondeterminismError":
         return cls(f"The workspace no longer has the {kind} '{name}'. {_RESTORE}")
 
 
-def _position(history: Sequence[Entry], call: Call) -> int | str:
-    return next((row.position for row in timeline(history) if row.id == call.id), call.name)
+def _position(history: Sequence[Entry], call: Call) -> str:
+    return next((str(row.position) for row in timeline(history) if row.id == call.id), call.name)
 
 
 def _spelled(call: Call) -> str:

@@ -14,7 +14,7 @@ from outlast.core.fingerprints import fingerprint
 from outlast.core.runs import Audience
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import OpenWait
-from outlast.durable.scope import require_body
+from outlast.durable.instance import require_workflow
 
 MAX_QUESTIONS = 100
 MAX_REMARK = 10_000
@@ -85,7 +85,7 @@ async def ask(
     Only operators see them, unless `to="caller"` addresses whoever is chatting with the agent.
     Raises TimeoutError when the time runs out.
     """
-    return answers_in(await require_body("ask").issue(asking(questions, title, timeout, to)))
+    return answers_in(await require_workflow("ask").issue(asking(questions, title, timeout, to)))
 
 
 def asking(
@@ -122,7 +122,7 @@ async def confirm(
 
     Only operators see it, unless `to="caller"` addresses whoever is chatting with the agent.
     """
-    return confirmation_in(await require_body("confirm").issue(confirming(text, timeout, to)))
+    return confirmation_in(await require_workflow("confirm").issue(confirming(text, timeout, to)))
 
 
 def confirming(text: str, timeout: Duration | None, to: Audience) -> OpenWait:

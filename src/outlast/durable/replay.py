@@ -8,19 +8,19 @@ from outlast.durable.loop import between_tasks
 
 async def replay(program: Program, history: History) -> list[Command]:
     """What the run would be waiting for. Raises Diverged if this code would block it."""
-    body = WorkflowInstance(program, history.origin)
+    instance = WorkflowInstance(program, history.origin)
     try:
-        await between_tasks(body.replay, history.journal)
-        return [] if body.finished else list(body.pending.values())
+        await between_tasks(instance.replay, history.journal)
+        return [] if instance.finished else list(instance.pending.values())
     finally:
-        await between_tasks(body.close)
+        await between_tasks(instance.close)
 
 
 async def last_hook(program: Program, history: History, token: str) -> OpenWait | None:
     """The run's latest wait on a token, although it may have closed."""
-    body = WorkflowInstance(program, history.origin)
+    instance = WorkflowInstance(program, history.origin)
     try:
-        await between_tasks(body.replay, history.journal)
-        return body.last_hooks.get(token)
+        await between_tasks(instance.replay, history.journal)
+        return instance.last_hooks.get(token)
     finally:
-        await between_tasks(body.close)
+        await between_tasks(instance.close)

@@ -4,17 +4,23 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from outlast.core.errors import UsageError
 from outlast.core.events import Event
 from outlast.core.ids import digest
 from outlast.core.journal import Origin
 from outlast.core.results import FailedWrite
+from outlast.durable.runner import Runner
 
-if TYPE_CHECKING:
-    from outlast.durable.instance import WorkflowInstance
-    from outlast.durable.runner import Runner
+
+class WorkflowScope(Protocol):
+    """What code that may run anywhere needs to know of a `WorkflowInstance`."""
+
+    origin: Origin
+    muted: bool
+
+    def emit(self, event: Event) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class StepScope:
     repeated: bool
     """Whether this step may have begun before, in an earlier attempt or an earlier process."""
     emit: Callable[[Event], None]
-    runner: "Runner"
+    runner: Runner
     is_tool: bool = False
     before_write: Callable[[], Awaitable[None]] = _nothing
     """Call this before a write that has no key. It returns once a crash would not repeat it."""
@@ -60,9 +66,7 @@ class StepScope:
         return digest(label, self._counts[label])
 
 
-current: "ContextVar[WorkflowInstance | StepScope | None]" = ContextVar(
-    "outlast_scope", default=None
-)
+current: ContextVar[WorkflowScope | StepScope | None] = ContextVar("outlast_scope", default=None)
 
 
 @dataclass(frozen=True)
@@ -83,27 +87,6 @@ def invocation_context() -> InvocationContext | None:
     return InvocationContext(scope.origin.run_id, scope.origin.session_id) if scope else None
 
 
-def current_body() -> "WorkflowInstance | None":
-    scope = current.get()
-    return None if isinstance(scope, StepScope) else scope
-
-
-def require_body(what: str) -> "WorkflowInstance":
-    scope = current.get()
-    if isinstance(scope, StepScope):
-        raise UsageError(
-            f"{what} was called inside the step '{scope.step.name}', and a step cannot pause. "
-            "Call it in the workflow's body and pass its result to the step. To gate an "
-            "agent's tool, list the tool in interrupt_on."
-        )
-    if scope is None:
-        raise UsageError(
-            f"{what} was called outside a run. Start the workflow through a runtime; in a test, "
-            "use the `runtime` fixture of outlast.testing."
-        )
-    return scope
-
-
 def current_step() -> StepScope | None:
     scope = current.get()
     return scope if isinstance(scope, StepScope) else None
@@ -113,3 +96,17 @@ def require_step() -> StepScope:
     scope = current.get()
     assert isinstance(scope, StepScope), "only a step's work calls this"
     return scope
+
+
+open_runners: list[Runner] = []
+"""The runtimes that this process has open, for calls from outside any run."""
+
+
+def current_runner() -> Runner:
+    if step := current_step():
+        return step.runner
+    if not open_runners:
+        raise UsageError(
+            "No runtime is open. Do this inside `async with Runtime(folder):`, or in a run."
+        )
+    return open_runners[-1]

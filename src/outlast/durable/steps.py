@@ -21,8 +21,7 @@ from outlast.core.signatures import Signature
 from outlast.core.threads import invoke
 from outlast.durable.awaiting import Unawaited
 from outlast.durable.commands import FIRST_BACKOFF, RunStep
-from outlast.durable.instance import WorkflowInstance
-from outlast.durable.scope import current_body
+from outlast.durable.instance import WorkflowInstance, current_workflow
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -67,8 +66,8 @@ class Step(Generic[P, R]):
         if self._is_method and args:  # As in `Base.charge(self, 5)`.
             on_instance: Any = self.__get__(args[0], type(args[0]))
             return typing.cast(Coroutine[Any, Any, R], on_instance(*args[1:], **kwargs))
-        if body := current_body():
-            call = self._journalled(body, self._command(body, args, kwargs))
+        if instance := current_workflow():
+            call = self._journalled(instance, self._command(instance, args, kwargs))
         else:
             call = self._in_place(args, kwargs)
         return Unawaited(call, self.name, sys._getframe(1))
@@ -76,11 +75,11 @@ class Step(Generic[P, R]):
     async def _in_place(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         return await collected(await invoke(self._function, *args, **kwargs), self.signature.label)
 
-    async def _journalled(self, body: WorkflowInstance, command: RunStep) -> R:
-        return typing.cast(R, await body.issue(command))
+    async def _journalled(self, instance: WorkflowInstance, command: RunStep) -> R:
+        return typing.cast(R, await instance.issue(command))
 
     def _command(
-        self, body: WorkflowInstance, args: tuple[object, ...], kwargs: dict[str, object]
+        self, instance: WorkflowInstance, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> RunStep:
         signature = self.signature
         arguments = signature.bind(args, kwargs)
@@ -102,9 +101,9 @@ class Step(Generic[P, R]):
             refuse_revealed([stored.json, stored.exact], f"The result of the {signature.label}")
             return stored
 
-        if body.origin.is_first_format:
+        if instance.origin.is_first_format:
             spellings = map(fingerprint, [[args, kwargs], *signature.spellings(arguments)])
-            known_by = body.journalled_as(self.name, spellings) or fingerprint([args, kwargs])
+            known_by = instance.journalled_as(self.name, spellings) or fingerprint([args, kwargs])
         else:
             known_by = fingerprint({n: shown[n] for n in signature.without_defaults(arguments)})
 
@@ -158,7 +157,7 @@ def _pauses(label: str, backoff: Backoff) -> float | tuple[float, ...]:
     )
 
 
-class _Decorator(Protocol):
+class _StepDecorator(Protocol):
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Step[P, R]: ...
     @overload
@@ -177,7 +176,7 @@ def step(
     backoff: Backoff = FIRST_BACKOFF,
     timeout: Duration | None = None,
     effect: Effect | None = None,
-) -> _Decorator: ...
+) -> _StepDecorator: ...
 def step(
     function: Callable[..., Any] | None = None,
     /,

@@ -121,7 +121,7 @@ class Starter(Generic[P, R]):
         return RunHandle(run_id, workflow.name, workflow.signature.output.restore)
 
 
-class _Decorator(Protocol):
+class _WorkflowDecorator(Protocol):
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
 
 
@@ -134,7 +134,7 @@ def workflow(
     concurrency: Concurrency = "concurrent",
     cron: str | None = None,
     timezone: str = "UTC",
-) -> _Decorator: ...
+) -> _WorkflowDecorator: ...
 def workflow(
     function: Callable[..., Any] | None = None,
     /,

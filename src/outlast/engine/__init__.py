@@ -1,1 +1,4 @@
-"""Carrying out what bodies ask for, durably. Begin with `executor`, then read `worker`."""
+"""Runs, the journal, waits, leases and schedules.
+
+Begin with `run_executor.py`, and then read `worker.py`. Features join through `hooks.py`.
+"""

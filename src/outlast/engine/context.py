@@ -3,20 +3,18 @@
 import asyncio
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from outlast.core.clock import Clock
-from outlast.core.events import Event
-from outlast.core.host_protocol.commands import PermissionMode
-from outlast.core.journal import Origin
 from outlast.core.runs import RunKind
+from outlast.db.database import Database
+from outlast.db.notifier import PostgresNotifier
 from outlast.durable.commands import LINGER
 from outlast.durable.instance import Program
-from outlast.durable.nondeterminism import Diverged
-from outlast.store.database import Database
-from outlast.store.notifier import PostgresNotifier
+from outlast.durable.nondeterminism import NondeterminismError
+from outlast.engine.run_hooks import RunHooks
 
 POLL = 0.25
 """Seconds between looks at the database for what other processes have done."""
@@ -24,7 +22,7 @@ WORK = "*"
 
 
 @dataclass(frozen=True)
-class Options:
+class EngineOptions:
     concurrency: int = 200
     """How many runs a worker drives at once."""
     lease: float = 30.0
@@ -39,7 +37,7 @@ class Options:
     max_backlog: int | None = None
     """Queued runs, from which on new requests are refused."""
     folder: str | None = None
-    """Set in a host's process, which drives only the runs that were started in this folder."""
+    """If set, runs that start here are pinned to this folder, and no other runs execute here."""
 
 
 class LocalNotifier:
@@ -48,7 +46,7 @@ class LocalNotifier:
     def __init__(self) -> None:
         self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
-    def ring(self, run_id: str) -> None:
+    def notify(self, run_id: str) -> None:
         for listener in self._listeners.get(run_id, ()):
             listener.set()
 
@@ -70,10 +68,13 @@ class EngineContext:
     clock: Clock
     locks: Path
     """Where workers on this machine keep the locks that show them to be alive."""
-    options: Options
+    options: EngineOptions
+    hooks: RunHooks
+    services: object
+    """What the layers above give to steps. The engine only passes it on."""
     programs: Mapping[tuple[RunKind, str], Program] = field(default_factory=dict)
     local_notifier: LocalNotifier = field(default_factory=LocalNotifier)
-    nudge: asyncio.Event = field(default_factory=asyncio.Event)
+    work_due: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to have the worker look for due runs now."""
     idle: Counter[str] = field(default_factory=Counter)
     """The held waits of each run. A run that has any gives up its concurrency slot."""
@@ -81,31 +82,25 @@ class EngineContext:
     is_closing: bool = False
     """Whether those who follow a run must stop waiting here."""
     notifier: PostgresNotifier | None = None
-    watch: Callable[[Origin], Awaitable[Callable[[Event], None]]] | None = None
-    """Gives whoever wants the events of a run, for as long as it is driven here."""
-    discard_blob: Callable[[str], Awaitable[None]] | None = None
-    """Deletes the bytes of a file that was pruned with its run."""
-    housekeeping: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
-    """What the layers above have a worker do at its start, and every hour."""
-    open_sessions: dict[str, PermissionMode] = field(default_factory=dict)
-    """The lanes of the sessions that a host has open in this process, each with its mode."""
+    pinned_keys: set[str] = field(default_factory=set)
+    """A run that is pinned to a concurrency key executes here only if the key is among these."""
 
     def announce(self, run_id: str = WORK) -> None:
         """Tell every process that a run has stored events or, without one, that runs are due."""
-        self.hear(run_id)
+        self.on_notification(run_id)
         if self.notifier:
-            self.notifier.tell(run_id)
+            self.notifier.send(run_id)
 
-    def hear(self, word: str) -> None:
-        if word == WORK:
-            self.nudge.set()
+    def on_notification(self, subject: str) -> None:
+        if subject == WORK:
+            self.work_due.set()
         else:
-            self.local_notifier.ring(word)
+            self.local_notifier.notify(subject)
 
     @contextlib.contextmanager
     def idling(self, run_id: str) -> Iterator[None]:
         self.idle[run_id] += 1
-        self.nudge.set()
+        self.work_due.set()
         try:
             yield
         finally:
@@ -114,7 +109,7 @@ class EngineContext:
     def program(self, kind: RunKind, name: str) -> Program:
         if program := self.programs.get((kind, name)):
             return program
-        raise Diverged.program_removed(kind, name)
+        raise NondeterminismError.program_removed(kind, name)
 
 
 async def wait_or_timeout(event: asyncio.Event, seconds: float | None) -> None:

@@ -16,26 +16,27 @@ from outlast.core.ids import derived_id, digest, new_id, wait_id
 from outlast.core.journal import Cancelled, Patched
 from outlast.core.runs import RESTORE, Link, Run, RunKind, Wait
 from outlast.core.secrets import refuse_revealed
-from outlast.core.signed_urls import Links
+from outlast.core.signed_urls import UrlSigner
 from outlast.core.timeline import timeline
+from outlast.db.database import Tx
 from outlast.durable.commands import OpenWait
 from outlast.durable.instance import Program
 from outlast.durable.scope import current_step, require_step
 from outlast.engine import history_reset, logs
 from outlast.engine.context import POLL, EngineContext, wait_or_timeout
+from outlast.engine.store import holds, journal, run_admin, runs, stop_conditions, waits
+from outlast.engine.store.concurrency import key_for
+from outlast.engine.store.runs import NewRun
+from outlast.engine.store.stop_conditions import Until
 from outlast.engine.wait_tracker import wait_for
 from outlast.engine.worker import Worker
-from outlast.store import holds, journal, run_admin, runs, stop_conditions, waits
-from outlast.store.database import Tx
-from outlast.store.lanes import lane_for
-from outlast.store.runs import NewRun
-from outlast.store.stop_conditions import Until
 
 
 class Engine:
-    def __init__(self, context: EngineContext, links: Links) -> None:
+    def __init__(self, context: EngineContext, links: UrlSigner) -> None:
         self.context = context
         self.links = links
+        self.services = context.services
         self.worker = Worker(context, self)
         self._database = context.database
         logs.install()
@@ -102,7 +103,7 @@ class Engine:
                 link=link,
                 key_id=key_id,
                 session_id=step.origin.session_id if step and in_session else None,
-                lane=None if parent_id else lane_for(name, program.concurrency, None),
+                concurrency_key=None if parent_id else key_for(name, program.concurrency, None),
             )
         )
 
@@ -116,25 +117,29 @@ class Engine:
             return await self.until(stop_conditions.finished, run_id)
         child = await self._database.read(runs.get, run_id)
         step.emit(ChildStarted(run_id=run_id, kind=child.kind, name=child.name))
-        pause = OpenWait(kind="child", name="join", title=f"Waiting for {child.name}", token=run_id)
-        await self._sit_out(pause, step.step.step_id + run_id, stop_conditions.finished, run_id)
+        command = OpenWait(
+            kind="child", name="join", title=f"Waiting for {child.name}", token=run_id
+        )
+        await self._wait_in_step(
+            command, step.step.step_id + run_id, stop_conditions.finished, run_id
+        )
         child = await self._database.read(runs.get, run_id)
         step.emit(ChildEnded(run_id=run_id, status=child.status))
         return child
 
-    async def hold(self, pause: OpenWait) -> Wait:
+    async def hold(self, command: OpenWait) -> Wait:
         step = require_step()
-        key, holder = step.key_for(pause.title, pause.payload), step.origin.run_id
+        key, holder = step.key_for(command.title, command.payload), step.origin.run_id
 
         def closed(tx: Tx, run_id: str, now: datetime) -> bool:
             return waits.get(tx, wait_id(holder, key)).status != "pending"
 
-        return await self._sit_out(pause, key, closed, holder)
+        return await self._wait_in_step(command, key, closed, holder)
 
-    async def _sit_out(self, pause: OpenWait, key: str, over: Until, watched: str) -> Wait:
+    async def _wait_in_step(self, command: OpenWait, key: str, over: Until, watched: str) -> Wait:
         step, context = require_step(), self.context
         holder = step.origin.run_id
-        wait = wait_for(pause, wait_id(holder, key), holder, context.clock.now())
+        wait = wait_for(command, wait_id(holder, key), holder, context.clock.now())
         await self._database.write(waits.hold, wait)
         step.emit(WaitOpened(wait=wait))
         try:
@@ -164,7 +169,7 @@ class Engine:
                 raise _may_be_repeated(run, "may have gone on after its backup was made")
             await self._database.write(holds.release_run, run, now)
         elif run.status == "blocked":
-            await self._database.write(runs.tell, run_id, now)
+            await self._database.write(runs.signal, run_id, now)
         elif run.status == "failed" and run.error:
             await self._revive(run, run.error.step_ids, may_repeat, now)
         else:
@@ -206,7 +211,7 @@ class Engine:
             update={"origin": origin.model_copy(update={"run_id": fork_id})}
         )
         entries = await history_reset.without(program, history, afresh, uncancel=True)
-        lane = lane_for(origin.name, program.concurrency, origin.session_id)
+        concurrency_key = key_for(origin.name, program.concurrency, origin.session_id)
         new = NewRun(
             id=fork_id,
             request=fork_id,
@@ -214,8 +219,8 @@ class Engine:
             exact_input=origin.exact,
             key_id=source.key_id,
             folder=source.folder,
-            desk=lane if source.folder and source.session_id else None,
-            lane=lane,
+            pinned_to=concurrency_key if source.folder and source.session_id else None,
+            concurrency_key=concurrency_key,
             **origin.model_dump(include={"kind", "name", "input", "session_id"}),
         )
         if entries:
@@ -230,13 +235,13 @@ class Engine:
         def look(tx: Tx, now: datetime) -> Run | None:
             return runs.get(tx, run_id) if condition(tx, run_id, now) else None
 
-        with self.context.local_notifier.listen(run_id) as rung:
+        with self.context.local_notifier.listen(run_id) as changed:
             while True:
                 if self._may_hold(condition, run_id) and (
                     run := await self._database.read(look, self.context.clock.now())
                 ):
                     return run
-                await wait_or_timeout(rung, POLL)
+                await wait_or_timeout(changed, POLL)
 
     async def follow(
         self, run_id: str, after: int = 0, until: Until = stop_conditions.finished
@@ -247,7 +252,7 @@ class Engine:
             # In this order, so that the events which go with the condition are among those read.
             return until(tx, run_id, now), journal.events_after(tx, run_id, after)
 
-        with self.context.local_notifier.listen(run_id) as rung:
+        with self.context.local_notifier.listen(run_id) as changed:
             while True:
                 executor = self.worker.executors.get(run_id)
                 over = False
@@ -263,7 +268,7 @@ class Engine:
                     if self.context.is_closing:
                         problem = f"This server is stopping. The run {run_id} goes on."
                         raise OutlastError("not_ready", problem)
-                    await wait_or_timeout(rung, POLL)
+                    await wait_or_timeout(changed, POLL)
 
     def _may_hold(self, condition: Until, run_id: str) -> bool:
         """Whether to ask the database. A run that is at work here rings when it leaves."""

@@ -13,8 +13,8 @@ from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.engine.context import EngineContext
-from outlast.store import leases
-from outlast.store.leases import OtherWorker
+from outlast.engine.store import leases
+from outlast.engine.store.leases import OtherWorker
 
 
 class Heartbeat:
@@ -37,29 +37,29 @@ class Heartbeat:
             "started_at": context.clock.now(),
         }
         self._lock = self._lock_of(self.id)
-        self._heard_at = self._listening_since = 0.0
+        self._last_beat_at = self._listening_since = 0.0
 
-    def arrive(self) -> None:
+    def start(self) -> None:
         self._context.locks.mkdir(parents=True, exist_ok=True)
         self._lock.acquire()
 
-    async def beat(self, driven: Collection[str]) -> None:
+    async def beat(self, executing: Collection[str]) -> None:
         context = self._context
         mine = [f"{kind}:{name}" for kind, name in context.programs]
         offered = [] if context.options.folder else mine  # A host takes no other worker's runs.
         peers = await context.database.write(leases.heartbeat, self.id, offered, self._about)
         # After an outage or a pause everyone looks silent, so give them a lease to be heard.
-        if time.monotonic() - self._heard_at > context.options.lease / 2:
+        if time.monotonic() - self._last_beat_at > context.options.lease / 2:
             self._listening_since = time.monotonic()
-        self._heard_at = time.monotonic()
+        self._last_beat_at = time.monotonic()
         dead = [peer.id for peer in peers if self._is_dead(peer)]
         self.foreign = {p for peer in peers if peer.id not in dead for p in peer.programs}
         self.foreign -= set(mine)
-        await context.database.write(leases.recover, self.id, driven, dead, context.clock.now())
+        await context.database.write(leases.recover, self.id, executing, dead, context.clock.now())
         for worker_id in dead:
             (context.locks / worker_id).unlink(missing_ok=True)
 
-    async def depart(self) -> None:
+    async def stop(self) -> None:
         try:
             await self._context.database.write(leases.retire, self.id, self._context.clock.now())
             (self._context.locks / self.id).unlink(missing_ok=True)

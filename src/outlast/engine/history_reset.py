@@ -62,11 +62,11 @@ async def without(
     # These two kinds count wherever they stand.
     kept = [*journal[:cut], *(entry for entry in rest if isinstance(entry, Patched | Kept))]
     later = [entry for entry in rest if isinstance(entry, Started | Outcome | Cancelled)]
-    body = WorkflowInstance(program, history.origin)
+    instance = WorkflowInstance(program, history.origin)
     try:
-        kept, displaced = await between_tasks(_sift, body, kept, later)
+        kept, displaced = await between_tasks(_sift, instance, kept, later)
     finally:
-        await between_tasks(body.close)
+        await between_tasks(instance.close)
     if any(isinstance(entry, Started) and entry.call.kind in _WORK for entry in displaced):
         # A `once` step that changed code asks for in other words would happen a second time.
         await replay(program, history)
@@ -74,21 +74,23 @@ async def without(
 
 
 def _sift(
-    body: WorkflowInstance, kept: list[Entry], later: Sequence[Started | Outcome | Cancelled]
+    instance: WorkflowInstance, kept: list[Entry], later: Sequence[Started | Outcome | Cancelled]
 ) -> tuple[list[Entry], list[Started | Outcome]]:
     displaced: list[Started | Outcome] = []
-    body.unread = len(later)
-    body.replay(kept)
+    instance.unread = len(later)
+    instance.replay(kept)
     for entry in later:
-        body.unread -= 1
-        if isinstance(entry, Cancelled) or (entry.call.id in body.pending and not body.finished):
-            body.apply(entry)
+        instance.unread -= 1
+        if isinstance(entry, Cancelled) or (
+            entry.call.id in instance.pending and not instance.finished
+        ):
+            instance.apply(entry)
             kept.append(entry)
         else:
             displaced.append(entry)
-    reopened = {id for id, command in body.pending.items() if isinstance(command, OpenWait)}
+    reopened = {id for id, command in instance.pending.items() if isinstance(command, OpenWait)}
     kept = [e for e in kept if not (isinstance(e, Started) and e.call.id in reopened)]
-    return [*kept, *body.patches], displaced
+    return [*kept, *instance.patches], displaced
 
 
 def _to_keep(displaced: Sequence[Started | Outcome]) -> list[Kept]:

@@ -22,29 +22,29 @@ _FINAL = (
 )
 
 
-def patience_for(work: RunStep, error: BaseException) -> float | None:
+def patience_for(command: RunStep, error: BaseException) -> float | None:
     """For how long the step may wait this error out. None if its `retries` decide."""
-    may_repeat = not work.is_once and work.retries > 0
+    may_repeat = not command.is_once and command.retries > 0
     return error.patience if may_repeat and isinstance(error, OutlastError) else None
 
 
-def next_attempt_at(work: RunStep, error: BaseException, now: datetime) -> datetime | None:
+def next_attempt_at(command: RunStep, error: BaseException, now: datetime) -> datetime | None:
     """None if the failure is final."""
     asked = error.retry_after if isinstance(error, RetryableError | OutlastError) else None
-    if (patience := patience_for(work, error)) is not None:
-        waited = (now - (work.outage_since or now)).total_seconds()
+    if (patience := patience_for(command, error)) is not None:
+        waited = (now - (command.outage_since or now)).total_seconds()
         if (asked or 0) >= patience - waited:
             return None
-        return later(now, min(_outage_pause(work, asked, waited), patience - waited))
-    failures = work.attempt - work.outage_attempts
-    if failures > work.retries or not _may_retry(work, error):
+        return later(now, min(_outage_pause(command, asked, waited), patience - waited))
+    failures = command.attempt - command.outage_attempts
+    if failures > command.retries or not _may_retry(command, error):
         return None
-    return later(now, _backoff(work.backoff, failures) if asked is None else asked)
+    return later(now, _backoff(command.backoff, failures) if asked is None else asked)
 
 
-def _outage_pause(work: RunStep, asked: float | None, waited: float) -> float:
+def _outage_pause(command: RunStep, asked: float | None, waited: float) -> float:
     if asked is None:
-        return _backoff(FIRST_BACKOFF, work.outage_attempts + 1)
+        return _backoff(FIRST_BACKOFF, command.outage_attempts + 1)
     # A service that keeps asking for one second would otherwise get 600 calls in ten minutes.
     pause = max(asked, waited / 10, FIRST_BACKOFF)
     return pause + random.uniform(0, min(pause * JITTER, 5))
@@ -58,11 +58,11 @@ def _backoff(pace: float | tuple[float, ...], failures: int) -> float:
     return pause * random.uniform(1 - JITTER, 1 + JITTER)
 
 
-def _may_retry(work: RunStep, error: BaseException) -> bool:
+def _may_retry(command: RunStep, error: BaseException) -> bool:
     if isinstance(error, RetryableError):
         return True
-    if work.is_once or isinstance(error, _FINAL):
+    if command.is_once or isinstance(error, _FINAL):
         return False
     if isinstance(error, BaseExceptionGroup):
-        return all(_may_retry(work, member) for member in error.exceptions)
-    return error.transient if isinstance(error, OutlastError) else work.retry_any_error
+        return all(_may_retry(command, member) for member in error.exceptions)
+    return error.transient if isinstance(error, OutlastError) else command.retry_any_error

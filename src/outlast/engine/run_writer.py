@@ -1,4 +1,4 @@
-"""A executor's hold on its run: numbering events, and reading and writing behind the fence."""
+"""An executor's hold on its run: numbering events, and reading and writing behind the fence."""
 
 import asyncio
 import dataclasses
@@ -9,13 +9,14 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from outlast.core.errors import OutlastError
-from outlast.core.events import Event
-from outlast.core.journal import History
+from outlast.core.events import Event, Notice
+from outlast.core.journal import Entry, History
 from outlast.engine.context import EngineContext
-from outlast.store import commit as stored
-from outlast.store import journal, runs
-from outlast.store.commit import CommitBatch, Lease, Signals
-from outlast.store.leases import SEQ_GAP, Claim
+from outlast.engine.run_hooks import Listener
+from outlast.engine.store import commit as stored
+from outlast.engine.store import journal, runs
+from outlast.engine.store.commit import CommitBatch, Lease, Signals
+from outlast.engine.store.leases import SEQ_GAP, Claim
 
 T = TypeVar("T")
 
@@ -33,23 +34,32 @@ class RunWriter:
         self._recent: list[Event] = []
         self._floor = self._stored = claim.seq
         """`_recent` begins after the first of these, and the database ends with the second."""
+        self._journal: list[Entry] = []
+        """Kept only for rehearsals."""
         self._hidden_after: int | None = None
         self._committed_at = time.monotonic()
-        self._watcher: Callable[[Event], None] | None = None
+        self._listeners: list[Listener] = []
 
-    async def open(self) -> History:
+    async def open(self) -> tuple[History, Signals]:
         context, claim = self._context, self._claim
         history = await _patiently(
             lambda: context.database.read(journal.history, claim.run_id, context.clock.now())
         )
         self._lease = Lease(
-            history.origin, claim.lane, claim.fence, len(history.journal), claim.seq
+            history.origin, claim.concurrency_key, claim.fence, len(history.journal), claim.seq
         )
-        if context.watch:
-            self._watcher = await _patiently(functools.partial(context.watch, history.origin))
-        return history
+        for hook in context.hooks.on_execute:
+            self._listeners.append(await _patiently(functools.partial(hook, history.origin)))
+        self._journal = list(history.journal) if context.options.rehearse else []
+        if claim.begun:
+            return history, await self.fetch_signals(open_too=True)
+        return history, Signals([], {}, claim.cancelled_at, claim.held_by)
 
-    async def hear(self, *, open_too: bool = False) -> Signals:
+    def history_with(self, batch: CommitBatch) -> History:
+        """The run's history as it will be once a batch is committed. Only for rehearsals."""
+        return History(origin=self._lease.origin, journal=[*self._journal, *batch.entries])
+
+    async def fetch_signals(self, *, open_too: bool = False) -> Signals:
         context = self._context
         return await _patiently(
             lambda: context.database.write(
@@ -65,9 +75,9 @@ class RunWriter:
         """Show an event to live subscribers now. It is stored with the next commit."""
         event.seq, event.at = self._last + 1, self._context.clock.now()
         self._recent.append(event)
-        if self._watcher:
-            self._watcher(event)
-        self._context.local_notifier.ring(self._claim.run_id)
+        for listener in self._listeners:
+            listener(event)
+        self._context.local_notifier.notify(self._claim.run_id)
 
     def events_after(self, seq: int) -> list[Event] | None:
         """The events that may be shown, or None if the next ones are only in the database."""
@@ -76,31 +86,40 @@ class RunWriter:
         end = self._stored + SEQ_GAP if self._hidden_after is None else self._hidden_after
         return self._recent[seq - self._floor : end - self._floor]
 
-    async def commit(self, progress: CommitBatch) -> bool:
+    async def commit(self, batch: CommitBatch) -> bool:
         """Store progress, and say whether the run is still held."""
         stale = self._last > self._stored and time.monotonic() - self._committed_at >= FLUSH
-        if progress.empty and not stale:
+        if batch.empty and not stale:
             return True
         # What a commit tells of must exist before anyone hears of it.
         self._hidden_after = min(self._last, self._stored + SEQ_GAP)
-        for event in progress.events:
+        for event in batch.events:
             self.emit(event)
-        progress.events = self._recent[self._stored - self._floor :]
+        batch.events = self._recent[self._stored - self._floor :]
         context, lease = self._context, dataclasses.replace(self._lease, seq=self._last)
         held = await _patiently(
-            lambda: context.database.write(stored.commit, lease, progress, context.clock.now())
+            lambda: context.database.write(
+                stored.commit, lease, batch, context.hooks.on_commit, context.clock.now()
+            )
         )
-        position = lease.position + len(progress.entries)
-        self._lease = dataclasses.replace(lease, fence=progress.fence, position=position)
+        position = lease.position + len(batch.entries)
+        self._lease = dataclasses.replace(lease, fence=batch.fence, position=position)
         del self._recent[: self._stored - self._floor]
         self._floor, self._stored, self._hidden_after = self._stored, lease.seq, None
         self._committed_at = time.monotonic()
+        self._journal += batch.entries if context.options.rehearse else []
         context.announce(self._claim.run_id)
-        if (rest := progress.rest) and (rest.error or rest.final):
+        for problem in batch.passed_over:
+            self.emit(Notice(level="warning", message=problem, code="answer_invalid"))
+        if (transition := batch.transition) and (transition.error or transition.final):
             run = f"{self._claim.run_id} of '{lease.origin.name}'"
             about = {"run_id": self._claim.run_id}
-            level, why = (logging.WARNING, rest.error.summary) if rest.error else (logging.INFO, "")
-            log.log(level, "The run %s is now %s. %s", run, rest.status, why, extra=about)
+            level, why = (
+                (logging.WARNING, transition.error.summary)
+                if transition.error
+                else (logging.INFO, "")
+            )
+            log.log(level, "The run %s is now %s. %s", run, transition.status, why, extra=about)
         return held
 
     @property

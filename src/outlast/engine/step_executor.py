@@ -47,20 +47,24 @@ class StepExecutor:
         self._emit = emit
         self._on_outcome = on_outcome
 
-    def launch(self, work: RunStep, *, resumed: bool) -> None:
-        key = derived_id("step", self._origin.identity, work.id)
-        step = scope.ActiveStep(work.id, work.name, work.attempt, key)
-        repeated = resumed or work.attempt > 1
-        context = work.context.copy()
-        inside = scope.StepScope(self._origin, step, repeated, self._emitter(work.id), self._runner)
-        inside.is_tool, work.writes = work.kind == "tool", 0
-        if not work.is_effect_stated:
-            self._watch_writes(work, inside)
+    def launch(self, command: RunStep, *, resumed: bool) -> None:
+        key = derived_id("step", self._origin.identity, command.id)
+        step = scope.ActiveStep(command.id, command.name, command.attempt, key)
+        repeated = resumed or command.attempt > 1
+        context = command.context.copy()
+        inside = scope.StepScope(
+            self._origin, step, repeated, self._emitter(command.id), self._runner
+        )
+        inside.is_tool, command.writes = command.kind == "tool", 0
+        if not command.is_effect_stated:
+            self._watch_writes(command, inside)
         context.run(scope.current.set, inside)
         self._emit(
-            StepStarted(step_id=work.id, kind=work.kind, name=work.name, attempt=work.attempt)
+            StepStarted(
+                step_id=command.id, kind=command.kind, name=command.name, attempt=command.attempt
+            )
         )
-        self.running[work.id] = asyncio.create_task(self._attempt(work), context=context)
+        self.running[command.id] = asyncio.create_task(self._attempt(command), context=context)
 
     def take_markers(self) -> list[Started]:
         """For steps that wait to send a write. They go on at `markers_stored`."""
@@ -91,11 +95,11 @@ class StepExecutor:
         if self._dropped:
             await asyncio.wait(self._dropped, timeout=1)
 
-    def _watch_writes(self, work: RunStep, inside: scope.StepScope) -> None:
+    def _watch_writes(self, command: RunStep, inside: scope.StepScope) -> None:
         loop, is_marked = asyncio.get_running_loop(), False
 
         def mark(stored: Future[None]) -> None:
-            self._markers.append((Started(at=self._clock.now(), call=work.call), stored))
+            self._markers.append((Started(at=self._clock.now(), call=command.call), stored))
             self._on_outcome()
 
         async def before_write() -> None:
@@ -103,10 +107,10 @@ class StepExecutor:
             if not is_marked:
                 loop.call_soon_threadsafe(mark, stored := Future[None]())
                 await asyncio.wrap_future(stored)
-            is_marked, work.writes = True, work.writes + 1
+            is_marked, command.writes = True, command.writes + 1
 
         def write_refused() -> None:
-            work.writes -= 1
+            command.writes -= 1
 
         inside.before_write, inside.write_refused = before_write, write_refused
 
@@ -115,35 +119,37 @@ class StepExecutor:
         if not task.cancelled():
             task.exception()  # However a dropped step ends, nobody is to hear of it.
 
-    async def _attempt(self, work: RunStep) -> None:
+    async def _attempt(self, command: RunStep) -> None:
         began = self._clock.now()
         outcome: Outcome
         try:
-            value = Encoded.of(await _in_time(work))
+            value = Encoded.of(await _in_time(command))
             scope.require_step().raise_unread_error()
         except BaseException as error:
-            if work.id not in self.running or isinstance(error, KeyboardInterrupt | GeneratorExit):
+            if command.id not in self.running or isinstance(
+                error, KeyboardInterrupt | GeneratorExit
+            ):
                 raise
-            outcome = failed(work, error, self._clock.now(), began)
+            outcome = failed(command, error, self._clock.now(), began)
             if outcome.is_outage and outcome.retry_at and isinstance(error, OutlastError):
-                self._report_outage(work, error, outcome.retry_at)
+                self._report_outage(command, error, outcome.retry_at)
         else:
             outcome = Completed(
                 at=self._clock.now(),
-                call=work.call,
+                call=command.call,
                 value=value.json,
                 exact=value.exact,
-                attempt=work.attempt,
+                attempt=command.attempt,
                 started_at=began,
             )
-        if warnings := self._warnings.pop(work.id, None):
+        if warnings := self._warnings.pop(command.id, None):
             outcome = outcome.model_copy(update={"warnings": warnings[:MAX_WARNINGS]})
         self._outcomes.append(outcome)
         self._on_outcome()
 
-    def _report_outage(self, work: RunStep, error: OutlastError, retry_at: datetime) -> None:
+    def _report_outage(self, command: RunStep, error: OutlastError, retry_at: datetime) -> None:
         why = f"{error.message.rstrip('.')}. The run waits until {retry_at:%Y-%m-%d %H:%M:%S} UTC."
-        self._emit(Notice(level="warning", message=why, code=error.code, step_id=work.id))
+        self._emit(Notice(level="warning", message=why, code=error.code, step_id=command.id))
         # Outside the step's context, where a log line would become a second notice.
         about = {"run_id": self._origin.run_id}
         contextvars.Context().run(log.warning, "%s", why, extra=about)
@@ -164,30 +170,31 @@ class StepExecutor:
         return emit
 
 
-async def _in_time(work: RunStep) -> Json:
+async def _in_time(command: RunStep) -> Json:
     try:
-        async with asyncio.timeout(work.timeout) as deadline:
-            return await work.perform()
+        async with asyncio.timeout(command.timeout) as deadline:
+            return await command.perform()
     except TimeoutError:
         if not deadline.expired():
             raise
-    late = f"took more than {work.timeout:g} s"
-    if work.is_once:
-        raise outcome_unknown(work, late)
-    raise TimeoutError(f"The {work.kind} '{work.name}' {late}.")
+    late = f"took more than {command.timeout:g} s"
+    if command.is_once:
+        raise outcome_unknown(command, late)
+    raise TimeoutError(f"The {command.kind} '{command.name}' {late}.")
 
 
-def outcome_unknown(work: RunStep, why: str) -> OutcomeUnknown:
+def outcome_unknown(command: RunStep, why: str) -> OutcomeUnknown:
     return OutcomeUnknown(
-        f"The {work.kind} '{work.name}' {why}, so its outcome is unknown. It may have had its "
+        f"The {command.kind} '{command.name}' {why}, so its outcome is unknown. It may have had "
+        "its "
         "effect, and was not repeated. Check before doing it again."
     )
 
 
-def failed(work: RunStep, error: BaseException, now: datetime, began: datetime | None) -> Failed:
+def failed(command: RunStep, error: BaseException, now: datetime, began: datetime | None) -> Failed:
     retry_at, patience = (
-        retries.next_attempt_at(work, error, now),
-        retries.patience_for(work, error),
+        retries.next_attempt_at(command, error, now),
+        retries.patience_for(command, error),
     )
     if patience and retry_at is None and isinstance(error, OutlastError):
         error.message = (
@@ -196,9 +203,9 @@ def failed(work: RunStep, error: BaseException, now: datetime, began: datetime |
         error.args = (error.message,)
     return Failed(
         at=now,
-        call=work.call,
+        call=command.call,
         error=Failure.of(error),
-        attempt=work.attempt,
+        attempt=command.attempt,
         started_at=began,
         retry_at=retry_at,
         is_outage=patience is not None,

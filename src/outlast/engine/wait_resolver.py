@@ -12,16 +12,16 @@ from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.errors import OutlastError, explain
 from outlast.core.ids import checked_label, wait_id
 from outlast.core.runs import Wait
+from outlast.db.database import Tx
 from outlast.durable.approvals import ApprovalAnswer
 from outlast.durable.commands import OpenWait
-from outlast.durable.nondeterminism import Diverged
+from outlast.durable.nondeterminism import NondeterminismError
 from outlast.durable.questions import Answers, ConfirmationAnswer, Question
 from outlast.durable.replay import last_hook, replay
 from outlast.engine import edits
 from outlast.engine.context import EngineContext
-from outlast.store import hooks, journal, waits
-from outlast.store.database import Tx
-from outlast.store.hooks import Delivery
+from outlast.engine.store import hooks, journal, waits
+from outlast.engine.store.hooks import Delivery
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -64,7 +64,7 @@ async def resume_hook(
         while wait := await context.database.write(hooks.offer, delivery, context.clock.now()):
             try:
                 return "delivered", await answer(context, wait, delivery.value, by, delivery)
-            except Diverged:
+            except NondeterminismError:
                 await context.database.write(hooks.keep_for, wait, delivery, context.clock.now())
                 break
             except OutlastError as error:
@@ -96,10 +96,10 @@ async def _checked_early(context: EngineContext, token: str, offered: Encoded) -
     now = context.clock.now()
     if run_id := await context.database.read(hooks.between_waits, token, now):
         history = await context.database.read(journal.history, run_id, now)
-        with contextlib.suppress(Diverged), _as_answer():
+        with contextlib.suppress(NondeterminismError), _as_answer():
             program = context.program(history.origin.kind, history.origin.name)
-            if pause := await last_hook(program, history, token):
-                checked = pause.check(offered)
+            if command := await last_hook(program, history, token):
+                checked = command.check(offered)
                 digest, *form = checked.exact
                 return [digest, *(form or [exact.Writer().write(checked.json)])]
     return offered.exact
@@ -125,7 +125,7 @@ async def _checked(
             confirmation = _parsed(ConfirmationAnswer, given)
             return Encoded(confirmation.model_dump()), confirmation.feedback
         case "hook":
-            return await _as_the_body_sees_it(context, wait, offered), None
+            return await _checked_by_replay(context, wait, offered), None
         case "timer":
             return Encoded(None), None
         case "child":
@@ -137,8 +137,8 @@ async def _edited(context: EngineContext, wait: Wait, given: Json) -> Encoded:
     payload = Encoded(edits.permitted(wait, given))
     try:
         # Even without a schema, because the code may have been given one since the wait opened.
-        return await _as_the_body_sees_it(context, wait, payload)
-    except Diverged:
+        return await _checked_by_replay(context, wait, payload)
+    except NondeterminismError:
         if wait.json_schema:
             raise
         return payload
@@ -151,11 +151,13 @@ def _parsed(model: type[M], given: Json) -> M:
         raise OutlastError("answer_invalid", f"The answer is invalid: {explain(error)}") from None
 
 
-async def _as_the_body_sees_it(context: EngineContext, wait: Wait, value: Encoded) -> Encoded:
+async def _checked_by_replay(context: EngineContext, wait: Wait, value: Encoded) -> Encoded:
     """Validate with the author's own type, validators and all, which only a replay can reach."""
     history = await context.database.read(journal.history, wait.run_id, context.clock.now())
     for command in await replay(context.program(history.origin.kind, history.origin.name), history):
         if isinstance(command, OpenWait) and wait_id(wait.run_id, command.id) == wait.id:
             return command.check(value)
     waits.require_open(await context.database.read(waits.get, wait.id), context.clock.now())
-    raise Diverged(f"The code of the run {wait.run_id} no longer reaches the wait {wait.id}.")
+    raise NondeterminismError(
+        f"The code of the run {wait.run_id} no longer reaches the wait {wait.id}."
+    )

@@ -12,7 +12,7 @@ from outlast.core.ids import wait_id
 from outlast.core.journal import Cancelled, Completed, Failed, Outcome, Started
 from outlast.core.runs import Run, Wait
 from outlast.durable.commands import Command, OpenWait
-from outlast.store.commit import CommitBatch, Signals
+from outlast.engine.store.commit import CommitBatch, Signals
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,12 @@ class WaitTracker:
         self._run_id = run_id
         self._open: dict[str, tuple[Wait, Command]] = {}
 
-    def resume(
-        self, pending: Mapping[str, Command], signals: Signals, progress: CommitBatch
-    ) -> None:
+    def resume(self, pending: Mapping[str, Command], signals: Signals, batch: CommitBatch) -> None:
         """Pair the stored waits with what the replayed body awaits."""
         commands = {wait_id(self._run_id, id): command for id, command in pending.items()}
         for wait in signals.waits:
             if (command := commands.get(wait.id)) is None:
-                progress.settled.append(wait.id)
+                batch.settled.append(wait.id)
                 continue
             self._open[wait.id] = wait, command
 
@@ -44,26 +42,26 @@ class WaitTracker:
     def deadlines(self) -> list[datetime]:
         return [wait.expires_at for wait, _ in self._open.values() if wait.expires_at]
 
-    def open(self, pause: OpenWait, progress: CommitBatch, now: datetime) -> None:
-        wait = wait_for(pause, wait_id(self._run_id, pause.id), self._run_id, now)
-        pause.started = True
-        self._open[wait.id] = wait, pause
-        progress.opened.append((wait, pause.check))
-        progress.entries.append(Started(at=now, call=pause.call))
-        progress.events.append(WaitOpened(wait=wait))
+    def open(self, command: OpenWait, batch: CommitBatch, now: datetime) -> None:
+        wait = wait_for(command, wait_id(self._run_id, command.id), self._run_id, now)
+        command.started = True
+        self._open[wait.id] = wait, command
+        batch.opened.append((wait, command.check))
+        batch.entries.append(Started(at=now, call=command.call))
+        batch.events.append(WaitOpened(wait=wait))
 
-    def withdraw(self, command: Command, progress: CommitBatch, now: datetime) -> None:
+    def withdraw(self, command: Command, batch: CommitBatch, now: datetime) -> None:
         if command.kind == "hook":
-            progress.abandoned_hooks.append(wait_id(self._run_id, command.id))
+            batch.abandoned_hooks.append(wait_id(self._run_id, command.id))
         if found := self._open.pop(wait_id(self._run_id, command.id), None):
             closed = found[0].model_copy(update={"status": "cancelled", "closed_at": now})
-            progress.settled.append(closed.id)
-            progress.events.append(WaitClosed(wait=closed))
+            batch.settled.append(closed.id)
+            batch.events.append(WaitClosed(wait=closed))
 
-    def arrivals(self, signals: Signals, progress: CommitBatch, now: datetime) -> Iterator[Arrival]:
+    def arrivals(self, signals: Signals, batch: CommitBatch, now: datetime) -> Iterator[Arrival]:
         for wait in signals.waits:
             if wait.closed_at and (found := self._open.pop(wait.id, None)):
-                progress.settled.append(wait.id)
+                batch.settled.append(wait.id)
                 child = signals.children.get(wait.token or "") if wait.kind == "child" else None
                 events: tuple[Event, ...] = (WaitClosed(wait=wait),)
                 if child:
@@ -72,14 +70,14 @@ class WaitTracker:
         for wait, command in self._open.values():
             if wait.kind == "hook" and isinstance(command, OpenWait):
                 # A worker whose code cannot check a value keeps it, although the wait is open.
-                progress.opened.append((wait, command.check))
+                batch.opened.append((wait, command.check))
 
 
-def wait_for(pause: OpenWait, id: str, run_id: str, now: datetime) -> Wait:
+def wait_for(command: OpenWait, id: str, run_id: str, now: datetime) -> Wait:
     shown = ("kind", "title", "topic", "token", "payload", "schema", "editable", "audience")
-    expires_at = pause.due if pause.timeout is None else later(now, pause.timeout)
+    expires_at = command.due if command.timeout is None else later(now, command.timeout)
     return Wait(
-        **{name: getattr(pause, name) for name in shown},
+        **{name: getattr(command, name) for name in shown},
         id=id,
         run_id=run_id,
         status="pending",

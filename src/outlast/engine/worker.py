@@ -1,6 +1,6 @@
-"""The worker finds runs that are due, and gives each a executor.
+"""The worker finds runs that are due, and gives each an executor.
 
-It looks at state and not at notifications, so a lost nudge costs a moment and never a run.
+It looks at state and not at notifications, so a lost notification costs a moment and never a run.
 """
 
 import asyncio
@@ -12,13 +12,13 @@ from datetime import datetime
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError
 from outlast.durable.runner import Runner
-from outlast.engine import periodic
+from outlast.engine import retention, scheduler
 from outlast.engine.context import POLL, EngineContext, wait_or_timeout
 from outlast.engine.heartbeat import Heartbeat
 from outlast.engine.run_executor import RunExecutor
-from outlast.store import leases
-from outlast.store.commit import LeaseLost
-from outlast.store.leases import Claim
+from outlast.engine.store import leases
+from outlast.engine.store.commit import LeaseLost
+from outlast.engine.store.leases import Claim
 
 HEARTBEAT = 5.0
 
@@ -29,26 +29,26 @@ class Worker:
     def __init__(self, context: EngineContext, runner: Runner) -> None:
         self.executors: dict[str, RunExecutor] = {}
         self._context, self._runner = context, runner
-        self._presence = Heartbeat(context)
+        self._heartbeat = Heartbeat(context)
         self._tasks: dict[RunExecutor, asyncio.Task[None]] = {}
         self._serving: asyncio.Task[None] | None = None
         self._stopping = False
         self._sweeping = asyncio.Lock()
-        self._chores_at: dict[str, datetime] = {}
+        self._last_run_at: dict[str, datetime] = {}
         self._housekeeping: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._presence.arrive()
+        self._heartbeat.start()
         await self.sweep()
         self._serving = asyncio.create_task(self._serve(), context=contextvars.Context())
-        self._housekeeping = asyncio.create_task(periodic.keep_house(self._context))
+        self._housekeeping = asyncio.create_task(retention.housekeeping_loop(self._context))
 
     async def stop(self) -> None:
         """Let steps finish for the grace period. Nothing is recorded for one that does not."""
         if self._stopping:
             return
         self._stopping = True
-        self._context.nudge.set()
+        self._context.work_due.set()
         if self._serving and self._housekeeping:
             self._housekeeping.cancel()
             await asyncio.wait([self._serving, self._housekeeping])
@@ -60,7 +60,7 @@ class Worker:
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-        await self._presence.depart()
+        await self._heartbeat.stop()
 
     @property
     def active(self) -> int:
@@ -72,27 +72,31 @@ class Worker:
         context = self._context
         async with self._sweeping:
             beat = min(context.options.lease / 6, HEARTBEAT)
-            await self._every(beat, "beat", lambda: self._presence.beat(list(self.executors)))
+            await self._every(beat, "beat", lambda: self._heartbeat.beat(list(self.executors)))
             if context.options.folder is None:
                 await self._every(
-                    1, "schedules", lambda: periodic.fire_schedules(context, self._presence.foreign)
+                    1,
+                    "schedules",
+                    lambda: scheduler.fire_schedules(context, self._heartbeat.foreign),
                 )
             due = await context.database.read(
                 leases.due,
-                self._presence.id,
+                self._heartbeat.id,
                 context.clock.now(),
                 limit=max(context.options.concurrency - self.active, 0),
-                foreign=self._presence.foreign,
+                foreign=self._heartbeat.foreign,
                 folder=context.options.folder,
-                desks=[*context.open_sessions],
-                suspects=not any(executor.suspect for executor in self.executors.values()),
+                pinned_keys=[*context.pinned_keys],
+                suspects=not any(
+                    executor.crashes >= leases.SUSPECT for executor in self.executors.values()
+                ),
             )
-            for run_id in due.with_news:
+            for run_id in due.signalled:
                 if executor := self.executors.get(run_id):
-                    executor.notify()
+                    executor.wakeups.signal()
             if due.unclaimed:
                 claims = await context.database.write(
-                    leases.claim, self._presence.id, due.unclaimed, context.clock.now()
+                    leases.claim, self._heartbeat.id, due.unclaimed, context.clock.now()
                 )
                 for claim in claims:
                     self._launch(claim)
@@ -111,25 +115,25 @@ class Worker:
                     expected = isinstance(error, OutlastError)
                     log.error("%s The worker keeps trying.", error, exc_info=not expected)
                 trouble = type(error)
-            await wait_or_timeout(context.nudge, pause)
+            await wait_or_timeout(context.work_due, pause)
 
-    async def _every(self, seconds: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
+    async def _every(self, seconds: float, name: str, task: Callable[[], Awaitable[None]]) -> None:
         now = self._context.clock.now()
-        last = self._chores_at.get(name)
+        last = self._last_run_at.get(name)
         if last is None or not last <= now < later(last, seconds):
-            await chore()
-            self._chores_at[name] = now
+            await task()
+            self._last_run_at[name] = now
 
     def _launch(self, claim: Claim) -> None:
         # An earlier executor of the same run is on its way out, or behind the fence.
         executor = self.executors[claim.run_id] = RunExecutor(self._context, self._runner, claim)
         self._tasks[executor] = asyncio.create_task(
-            self._drive(claim.run_id, executor), context=contextvars.Context()
+            self._execute(claim.run_id, executor), context=contextvars.Context()
         )
 
-    async def _drive(self, run_id: str, executor: RunExecutor) -> None:
+    async def _execute(self, run_id: str, executor: RunExecutor) -> None:
         try:
-            await executor.drive()
+            await executor.execute()
         except LeaseLost:
             log.warning(
                 "The run %s has gone to another worker, as this one was silent.",

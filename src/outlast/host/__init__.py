@@ -1,16 +1,13 @@
 """Driving an agent from an editor or app. This loads neither the engine nor the server."""
 
 from outlast.core.checkpoints import Checkpoint, Restoration
-from outlast.core.host_protocol.commands import ApprovalDecision, PermissionMode
+from outlast.core.host_protocol.commands import ApprovalDecision
 from outlast.core.host_protocol.events import (
     AgentEvent,
     ApprovalRequest,
-    ApprovalResolved,
-    CheckpointTaken,
     QuestionRequest,
     Result,
     StreamEvent,
-    SubagentEvent,
     System,
     ToolResult,
     ToolUse,
@@ -24,7 +21,7 @@ from outlast.core.host_protocol.inventory import (
 )
 from outlast.core.host_protocol.lines import LineDecoder
 from outlast.host.app_server import AppServerClient, AppServerError
-from outlast.host.attaching import Attachment, attach
+from outlast.host.attaching import attach
 from outlast.host.listings import (
     SessionSummary,
     list_checkpoints,
@@ -40,18 +37,13 @@ __all__ = [
     "AppServerError",
     "ApprovalDecision",
     "ApprovalRequest",
-    "ApprovalResolved",
-    "Attachment",
     "Checkpoint",
-    "CheckpointTaken",
     "LineDecoder",
-    "PermissionMode",
     "QuestionRequest",
     "Restoration",
     "Result",
     "SessionSummary",
     "StreamEvent",
-    "SubagentEvent",
     "System",
     "ToolResult",
     "ToolUse",

@@ -1,6 +1,7 @@
 """`AppServerClient`: many sessions in one child process."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, Self
@@ -9,18 +10,15 @@ from outlast.core.codec import Json
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.host_protocol.rpc import NO_METHOD, OVERLOADED, RpcCall, RpcError, RpcPeer
 from outlast.host.child import Child, StrPath, absolute, options, spawn
-from outlast.host.dialogue import Verdict, answer_of, called, decision_of, log
+from outlast.host.session_client import Verdict, answer_of, called, decision_of, log
 
 Object = dict[str, Any]
 
-OVERLOADED, NO_METHOD = -32001, -32601
 
-
-class AppServerError(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code, self.message = code, message
+class AppServerError(RpcError):
+    """The server refused a request. `code` is JSON-RPC's number for the cause."""
 
 
 class AppServerClient:
@@ -62,8 +60,7 @@ class AppServerClient:
         self._cli_path, self._cwd, self._env = cli_path, cwd, dict(env or {})
         self._on_approval, self._on_question = on_approval, on_question
         self._on_notification, self._max_pending = on_notification, max_pending
-        self._ids, self._in_flight = itertools.count(1), 0
-        self._replies: dict[int, asyncio.Future[Json]] = {}
+        self._peer, self._in_flight = RpcPeer(self._send, itertools.count(1)), 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._starting: asyncio.Task[None] | None = None
         self._child: Child | None = None
@@ -155,54 +152,35 @@ class AppServerClient:
         )
 
     async def _call(self, method: str, params: Object) -> Object:
-        id = next(self._ids)
-        self._replies[id] = reply = asyncio.get_running_loop().create_future()
-        try:
-            await self._send(id=id, method=method, params=params)
-            message = await reply
-        finally:
-            del self._replies[id]
-        if isinstance(message, OutlastError):
-            raise message
-        if error := message.get("error"):
-            raise AppServerError(error["code"], error["message"])
-        return dict(message["result"])
-
-    async def _send(self, **members: Json) -> None:
         if self._error:
             raise self._error
+        try:
+            return dict(await self._peer.request(method, params))
+        except RpcError as refusal:
+            raise AppServerError(refusal.code, refusal.message) from None
+
+    def _send(self, message: Json) -> None:
         assert self._child
-        await self._child.write({"jsonrpc": "2.0", **members})
+        self._child.write_nowait(message)
 
     async def _read(self, child: Child) -> None:
         try:
             async for message in child.read():
-                self._receive(message)
+                with contextlib.suppress(RpcError):
+                    self._receive(message)
         except OutlastError as error:
             self._error = error
-            self._fail_calls(error)
+            self._peer.fail_requests(error)
             for task in self._tasks:
                 task.cancel()
 
-    def _fail_calls(self, error: OutlastError) -> None:
-        for reply in self._replies.values():
-            if not reply.done():
-                reply.set_result(error)
-
     def _receive(self, message: Json) -> None:
-        match message:
-            case OutlastError():  # A line that cannot be read may have been any call's reply.
-                self._fail_calls(message)
-            case {"method": str(method), "params": params}:
-                work = (
-                    self._serve(message["id"], method, params)
-                    if "id" in message
-                    else self._notice(method, params)
-                )
-                self._tasks.add(task := asyncio.create_task(work))
-                task.add_done_callback(self._tasks.discard)
-            case {"id": id} if id in self._replies and not self._replies[id].done():
-                self._replies[id].set_result(message)
+        if isinstance(message, OutlastError):  # A line that cannot be read may have been any reply.
+            self._peer.fail_requests(message)
+        elif call := self._peer.receive(message):
+            work = self._notice(call.method, call.params) if call.id is None else self._serve(call)
+            self._tasks.add(task := asyncio.create_task(work))
+            task.add_done_callback(self._tasks.discard)
 
     async def _notice(self, method: str, params: Object) -> None:
         try:
@@ -210,12 +188,13 @@ class AppServerClient:
         except Exception:
             log.exception("The listener of notifications failed.")
 
-    async def _serve(self, id: Json, method: str, params: Object) -> None:
-        if method == "approval/decide":
-            decision = await decision_of(self._on_approval or (lambda _: False), params["request"])
-            await self._send(id=id, result=decision.model_dump(exclude_none=True))
-        elif method == "question/answer":
-            answer = await answer_of(self._on_question or (lambda _: None), params["request"])
-            await self._send(id=id, result={"answer": answer})
+    async def _serve(self, call: RpcCall) -> None:
+        if call.method == "approval/decide":
+            decide = self._on_approval or (lambda _: False)
+            decision = await decision_of(decide, call.params["request"])
+            self._peer.reply(call.id, decision.model_dump(exclude_none=True))
+        elif call.method == "question/answer":
+            answer = await answer_of(self._on_question or (lambda _: None), call.params["request"])
+            self._peer.reply(call.id, {"answer": answer})
         else:
-            await self._send(id=id, error={"code": NO_METHOD, "message": f"No {method} here."})
+            self._peer.refuse(call.id, RpcError(NO_METHOD, f"No {call.method} here."))

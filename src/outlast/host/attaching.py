@@ -5,19 +5,17 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Collection
 from typing import Self
-from urllib.parse import quote
 
-import httpx2
-
-from outlast.core.codec import Json, dumps, loads
+from outlast.client import AsyncClient, path_segment
+from outlast.core.codec import Json
 from outlast.core.contract import DEFAULT_PORT
-from outlast.core.errors import OutlastError, UsageError, error_in
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import EVENTS, Event, Notice, RunEnded
 from outlast.core.host_protocol import commands
 from outlast.core.host_protocol.events import Result
 from outlast.core.host_protocol.relay import Relay
 from outlast.core.runs import Run, Wait
-from outlast.host.dialogue import Dialogue, OnApproval, OnQuestion
+from outlast.host.session_client import OnApproval, OnQuestion, SessionClient
 
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 POLL = 0.5
@@ -35,7 +33,7 @@ def attach(
     on_approval: OnApproval | None = None,
     on_question: OnQuestion | None = None,
     on_elicitation: OnQuestion | None = None,
-) -> "Attachment":
+) -> "AttachedSession":
     """Join a session inside `async with`. Leaving that stops nothing, and answers nothing.
 
     Args:
@@ -43,20 +41,18 @@ def attach(
         after: The `trace_id` of the last result that was seen. Every later run is replayed.
             Without it, the unfinished runs are, or else the latest.
     """
-    key = api_key or os.environ.get("OUTLAST_API_KEY")
-    http = httpx2.AsyncClient(
-        base_url=url or os.environ.get("OUTLAST_URL") or DEFAULT_URL,
-        headers={"authorization": f"Bearer {key}"} if key else {},
-        timeout=60,
+    client = AsyncClient(
+        url or os.environ.get("OUTLAST_URL") or DEFAULT_URL,
+        api_key or os.environ.get("OUTLAST_API_KEY"),
     )
-    remote = _Remote(http, session_id, agent)
-    return Attachment(remote, after, on_approval, on_question, on_elicitation)
+    remote = _RemoteSession(client, session_id, agent)
+    return AttachedSession(remote, after, on_approval, on_question, on_elicitation)
 
 
-class Attachment(Dialogue):
+class AttachedSession(SessionClient):
     def __init__(
         self,
-        remote: "_Remote",
+        remote: "_RemoteSession",
         after: str | None,
         on_approval: OnApproval | None,
         on_question: OnQuestion | None,
@@ -70,11 +66,7 @@ class Attachment(Dialogue):
         self._has_sent = False
 
     async def __aenter__(self) -> Self:
-        try:
-            runs = await self._remote.find()
-        except BaseException:
-            await self._remote.http.aclose()
-            raise
+        runs = await self._remote.find()
         ids = [run.id for run in runs]
         first = next((n for n, run in enumerate(runs) if not run.finished), len(runs) - 1)
         if self._after:
@@ -98,7 +90,6 @@ class Attachment(Dialogue):
         self._following.cancel()
         await asyncio.wait([self._following])
         self._end(OutlastError("usage_error", "The session is detached."))
-        await self._remote.http.aclose()
 
     async def _command(self, command: commands.Command) -> None:
         match command:
@@ -123,9 +114,9 @@ class Attachment(Dialogue):
             self._end(error)
 
 
-class _Remote:
-    def __init__(self, http: httpx2.AsyncClient, id: str, agent: str | None) -> None:
-        self.http, self.id, self._agent = http, id, agent
+class _RemoteSession:
+    def __init__(self, client: AsyncClient, id: str, agent: str | None) -> None:
+        self._client, self.id, self._agent = client, id, agent
         self._grants: set[str] = set()
 
     async def find(self) -> list[Run]:
@@ -141,23 +132,23 @@ class _Remote:
         """The latest hundred, the oldest first."""
         query = {"session_id": self.id, "kind": "agent", "children": "false", "limit": "100"}
         query |= {"name": self._agent} if self._agent else {}
-        page = await self._call("GET", f"/api/runs?{httpx2.QueryParams(query)}", tries=tries)
+        page = await self._call("GET", "/api/runs", params=query, tries=tries)
         return [Run.model_validate(run) for run in reversed(page["data"])]
 
     async def send(self, message: commands.Send) -> None:
         if message.images:
             raise UsageError("An attached session takes no images.")
         body = {"session": self.id, "message": message.text}
-        await self._call("POST", f"/api/agents/{self._agent}/runs", body)
+        await self._call("POST", f"/api/agents/{self._agent}/runs", body=body)
 
     async def events(self, run_id: str) -> AsyncIterator[Event]:
         """It reconnects where it was, so a restart of the runtime loses nothing."""
-        path, seq = f"/api/runs/{quote(run_id, safe='')}", 0
+        path, seq = f"/api/runs/{path_segment(run_id)}", 0
         while True:
-            with contextlib.suppress(httpx2.TransportError):
-                async with self.http.stream("GET", f"{path}/events?after={seq}") as response:
-                    lines = response.aiter_lines()
-                    async for event in (e async for line in lines for e in _events_in(line)):
+            with contextlib.suppress(OutlastError):
+                stream = self._client.events(f"{path}/events", after=seq)
+                async with contextlib.aclosing(stream):
+                    async for event in (e async for data in stream for e in _if_known(data)):
                         seq = event.seq
                         yield event
                         if isinstance(event, RunEnded):
@@ -178,14 +169,14 @@ class _Remote:
         return bool(found["status"] == "pending")
 
     async def answer(self, wait: Wait, answer: Json, by: str) -> None:
-        await self._call("POST", f"/api/waits/{wait.id}/answer", answer)
+        await self._call("POST", f"/api/waits/{wait.id}/answer", body=answer)
 
     async def dismiss(self, wait: Wait) -> None:
         raise OutlastError("answer_invalid", "The question needs an answer, and stays open.")
 
     async def interrupt(self) -> None:
         for run in [run for run in await self.runs() if not run.finished][:1]:
-            await self._call("POST", f"/api/runs/{quote(run.id, safe='')}/cancel")
+            await self._call("POST", f"/api/runs/{path_segment(run.id)}/cancel")
 
     async def grants(self) -> Collection[str]:
         return self._grants
@@ -193,27 +184,19 @@ class _Remote:
     async def grant(self, digest: str) -> None:
         self._grants.add(digest)
 
-    async def _call(self, method: str, path: str, body: Json = None, tries: int = 1) -> Json:
-        content = dumps(body) if method == "POST" else None
-        headers = {"content-type": "application/json"}
+    async def _call(self, method: str, path: str, *, tries: int = 1, **options: Json) -> Json:
         while True:
             try:
-                response = await self.http.request(method, path, content=content, headers=headers)
-                if not response.is_success:
-                    raise error_in(response.json())
-                return response.json()
+                return await self._client.call(method, path, **options)
             except OutlastError as error:
                 if not error.transient or not (tries := tries - 1):
                     raise
-            except (httpx2.HTTPError, ValueError) as error:
-                if not (tries := tries - 1):
-                    problem = f"No Outlast runtime answers at {self.http.base_url} ({error!r})."
-                    raise OutlastError("runtime_unreachable", problem) from None
             await asyncio.sleep(POLL)
 
 
-def _events_in(line: str) -> list[Event]:
-    """A newer runtime may have types that this release does not know."""
-    with contextlib.suppress(ValueError):
-        return EVENTS.validate_python([loads(line[5:])]) if line.startswith("data:") else []
-    return []
+def _if_known(data: Json) -> list[Event]:
+    """A newer runtime may have types of events that this release does not know."""
+    try:
+        return EVENTS.validate_python([data])
+    except ValueError:
+        return []

@@ -70,9 +70,13 @@ class Child:
                 yield value
         raise await self._ending()
 
+    def write_nowait(self, value: object) -> None:
+        """If the process has ended, `read` is what says so."""
+        self._stdin.write(encode_line(value))
+
     async def write(self, value: object) -> None:
         try:
-            self._stdin.write(encode_line(value))
+            self.write_nowait(value)
             await self._stdin.drain()
         except ConnectionError:
             raise await self._ending() from None

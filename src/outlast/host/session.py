@@ -10,10 +10,10 @@ from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.host_protocol.events import QuestionRequest, System
 from outlast.core.host_protocol.inventory import is_agent_event, parse_event
 from outlast.host.child import Child, StrPath, absolute, options, spawn
-from outlast.host.dialogue import Dialogue, OnApproval, OnQuestion, log
+from outlast.host.session_client import OnApproval, OnQuestion, SessionClient, log
 
 
-class AgentSession(Dialogue):
+class AgentSession(SessionClient):
     """It is ready inside `async with`. Leaving that denies what is still asked.
 
     Args:

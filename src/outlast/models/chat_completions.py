@@ -15,7 +15,7 @@ from outlast.models.interface import ModelReply, ModelRequest, Stream
 from outlast.models.prices import cost_in
 from outlast.models.provider import ProviderModel, Workaround
 from outlast.models.reasoning import joined
-from outlast.models.stream import IN_CONTENT, Assembly
+from outlast.models.stream import IN_CONTENT, StreamAssembler
 
 _CONSTRAINS_WITH_TOOLS = re.compile(r"\bgpt-(4o|4\.1|[5-9])")
 _AZURE = (".azure.com", ".azure.us", ".azure.cn")
@@ -40,7 +40,7 @@ class ChatCompletions(ProviderModel[dict[str, Json]]):
             raise OutlastError(
                 "binding_invalid", f"{self.name} only evaluates, and cannot take a turn."
             )
-        assembly, errors = Assembly(stream), self.endpoint.errors
+        assembly, errors = StreamAssembler(stream), self.endpoint.errors
 
         def read(chunk: Json) -> None:
             assembly.add(chunk)

@@ -30,7 +30,7 @@ class _Call:
     opaque: dict[str, list[Json]] = field(default_factory=dict)
 
 
-class Assembly:
+class StreamAssembler:
     def __init__(self, stream: Stream) -> None:
         self.usage: dict[str, Json] = {}
         self.logprobs: list[Json] = []

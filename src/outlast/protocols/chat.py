@@ -12,6 +12,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from outlast.agents.records import ChatOptions
+from outlast.chat.admission import ChatRequest
+from outlast.chat.replies import ReplyEnd, ReplyParts, TextDelta, reply
+from outlast.chat.side_requests import side_reply
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.files import File, sent_files
@@ -28,10 +31,7 @@ from outlast.protocols.http import (
     parsed,
 )
 from outlast.protocols.text_bounds import MAX_STOP_LENGTH, MAX_STOPS, TextBounds
-from outlast.runtime.chat import ChatRequest
-from outlast.runtime.replies import ReplyEnd, ReplyParts, TextDelta, reply
 from outlast.runtime.runtime import Runtime
-from outlast.runtime.side_requests import side_reply
 
 MAX_HOLD = 3_600
 RUN_HEADER = "x-outlast-run"
@@ -179,7 +179,7 @@ class Exchange:
         run = accepted.run
         return cls(run.id, run.name, run.created_at, parts(), {RUN_HEADER: run.id})
 
-    def streamed(self, frames: AsyncGenerator[str]) -> Response:
+    def streamed(self, frames: AsyncGenerator[bytes]) -> Response:
         return event_stream(frames, self.headers)
 
     async def whole(

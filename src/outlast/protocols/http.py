@@ -6,12 +6,13 @@ import math
 from collections.abc import AsyncGenerator, Mapping
 from typing import TypeVar
 
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 from starlette.types import Scope
 
-from outlast.core.callers import Caller
+from outlast.core.callers import Credential
 from outlast.core.codec import Json, depth_of, dumps_strict, loads
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError, explain
@@ -40,8 +41,8 @@ def environment_of(request: Request) -> Environment:
     return runtime.platform.environment
 
 
-def caller_of(request: Request) -> Caller:
-    caller: Caller = request.state.caller
+def caller_of(request: Request) -> Credential:
+    caller: Credential = request.state.caller
     return caller
 
 
@@ -83,21 +84,21 @@ def parsed(body: Json, model: type[M]) -> M:
         raise OutlastError("request_invalid", f"The request is invalid: {explain(error)}") from None
 
 
-def frame(data: object, **fields: str | int) -> str:
-    """One event. The fields of SSE are `id` and `event`."""
+def frame(data: object, *, event: str | None = None, id: int | None = None) -> bytes:
+    """One server-sent event. Data that is no text is sent as JSON."""
     text = data if isinstance(data, str) else dumps_strict(data)
-    return "".join(f"{name}: {value}\n" for name, value in fields.items()) + f"data: {text}\n\n"
+    return format_sse_event(data_str=text, event=event, id=None if id is None else str(id))
 
 
-def event_stream(frames: AsyncGenerator[str], headers: Mapping[str, str] | None = None) -> Response:
+def event_stream(
+    frames: AsyncGenerator[bytes], headers: Mapping[str, str] | None = None
+) -> Response:
     unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no", **(headers or {})}
-    return StreamingResponse(
-        _kept_alive(frames), media_type="text/event-stream", headers=unbuffered
-    )
+    return EventSourceResponse(_kept_alive(frames), headers=unbuffered)
 
 
-async def _kept_alive(frames: AsyncGenerator[str]) -> AsyncGenerator[str]:
-    queue: asyncio.Queue[str | None] = asyncio.Queue(maxsize=100)
+async def _kept_alive(frames: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    queue: asyncio.Queue[bytes | None] = asyncio.Queue(maxsize=100)
 
     async def pump() -> None:
         async with contextlib.aclosing(frames):
@@ -114,9 +115,9 @@ async def _kept_alive(frames: AsyncGenerator[str]) -> AsyncGenerator[str]:
             except TimeoutError:
                 if pumping.done():
                     pumping.result()
-                batch = [": keep-alive\n\n"]
+                batch = [KEEPALIVE_COMMENT]
             batch += [queue.get_nowait() for _ in range(queue.qsize())]  # One write for them all.
-            yield "".join(filter(None, batch))
+            yield b"".join(filter(None, batch))
             if batch[-1] is None:
                 return
     finally:

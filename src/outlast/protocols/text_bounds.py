@@ -7,8 +7,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from outlast.chat.replies import ReplyEnd, ReplyParts, TextDelta
 from outlast.models.tokens import BYTES_PER_TOKEN
-from outlast.runtime.replies import ReplyEnd, ReplyParts, TextDelta
 
 MAX_STOPS = 100
 MAX_STOP_LENGTH = 1_000

@@ -1,1 +1,1 @@
-"""Loading a workspace, wiring its parts, and the operations that every front end shares."""
+"""Loading a workspace, and wiring its parts together."""

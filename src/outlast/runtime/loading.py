@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from outlast.agents.adapters.children import WorkflowTool
 from outlast.agents.agent import Agent
 from outlast.agents.tools import AnyTool, Tool
-from outlast.agents.toolsets.children import WorkflowTool
 from outlast.blueprints import packaging
 from outlast.blueprints.topology import Blueprint
 from outlast.core.errors import OutlastError, UsageError
@@ -20,7 +20,7 @@ from outlast.core.ids import checked_name
 from outlast.core.runs import RunKind
 from outlast.durable.steps import Step
 from outlast.durable.workflows import Workflow
-from outlast.runtime.agent_versions import digest_of
+from outlast.releases.agent_versions import digest_of
 from outlast.runtime.imports import mounted, own_modules
 from outlast.runtime.workspace import SYSTEM_WORKFLOWS, Workspace
 from outlast.services.conventions import config_model

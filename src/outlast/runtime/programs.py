@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
+from outlast.agents.adapters.mcp_pool import McpPool
 from outlast.agents.limits import Limits
 from outlast.agents.program import AgentProgram
 from outlast.agents.run_context import AgentDependencies
-from outlast.agents.toolsets.mcp_pool import McpPool
 from outlast.blueprints.interpreter import BlueprintProgram
 from outlast.blueprints.topology import Blueprint
 from outlast.core.clock import Clock
 from outlast.core.runs import RunKind
+from outlast.db.database import Database
 from outlast.durable.instance import Program
 from outlast.models.bound import BoundModel
 from outlast.models.interface import ModelChoice
 from outlast.runtime.workspace import Workspace
-from outlast.store.database import Database
 
 
 def programs_of(

@@ -6,13 +6,20 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any, Self
 
-from outlast.agents.toolsets.mcp_pool import McpPool
-from outlast.blueprints import calls
+from outlast.agents.adapters.mcp_pool import McpPool
+from outlast.ambient_client.client import AmbientClient
+from outlast.auth import keys
+from outlast.auth.authenticator import Authenticator
+from outlast.auth.key_operations import Keys
+from outlast.blueprints.client_tasks import Tasks
 from outlast.blueprints.storage import StorageReader
 from outlast.blueprints.topology import Blueprint
+from outlast.chat.admission import ChatRequest, ChatService
+from outlast.connect.broker import Broker
 from outlast.connect.installing import Connections
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError, UsageError
@@ -22,35 +29,34 @@ from outlast.core.ids import checked_run_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run
 from outlast.core.threads import executors_with_context
-from outlast.durable.runner import open_runners
+from outlast.db import schema
+from outlast.db.database import database_time
+from outlast.db.notifier import PostgresNotifier
+from outlast.durable.scope import open_runners
 from outlast.durable.workflows import Workflow
-from outlast.engine.context import EngineContext, Options
+from outlast.engine.context import EngineContext, EngineOptions
 from outlast.engine.engine import Engine
-from outlast.engine.scheduling import Schedules, declare
+from outlast.engine.monitor import Monitor
+from outlast.engine.run_operations import Runs
+from outlast.engine.schedule_operations import Schedules, declare
+from outlast.engine.wait_operations import Waits
 from outlast.models.bound import BoundModel
 from outlast.models.config import NoProvider
+from outlast.models.daily_usage import Day, last_days
 from outlast.models.interface import ModelChoice
 from outlast.models.manual import ManualModel
-from outlast.runtime import agent_versions, loading
-from outlast.runtime.authenticator import Authenticator
-from outlast.runtime.chat import Chat, ChatRequest
-from outlast.runtime.insight import Insight
-from outlast.runtime.keys import Keys
+from outlast.releases import agent_versions
+from outlast.runtime import loading
+from outlast.runtime.hooks import run_hooks, session_hooks
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
-from outlast.runtime.runs import Runs
-from outlast.runtime.sessions import Sessions
-from outlast.runtime.tasks import Tasks
-from outlast.runtime.waits import Waits
 from outlast.runtime.workspace import Workspace
-from outlast.services.client import Client, Source, platforms
 from outlast.services.conventions import has_migrations
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform
 from outlast.services.prompt_files import seed
-from outlast.store import keys, schema
-from outlast.store.database import database_time
-from outlast.store.notifier import PostgresNotifier
+from outlast.services.scope import PlatformSource
+from outlast.sessions.operations import Sessions
 
 READY_WITHIN = 3.0
 
@@ -74,14 +80,14 @@ class Runtime:
     sessions: Sessions
     keys: Keys
     connections: Connections
-    client: Client
+    client: AmbientClient
     """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
-    chat: Chat
+    chat: ChatService
     """For the protocols. Neither this nor any below it is part of the public API."""
     engine: Engine
     authenticator: Authenticator
     tasks: Tasks
-    insight: Insight
+    monitor: Monitor
     needs_keys: bool
     workspace: Workspace
     platform: Platform
@@ -117,19 +123,10 @@ class Runtime:
             await platform.store.write(schema.migrate)
             await self._join_deployment()
             exits.enter_context(executors_with_context(asyncio.get_running_loop()))
-            context = EngineContext(
-                platform.store, self._clock, environment.data_dir / "workers", self._options()
-            )
-            context.discard_blob = lambda blob_id: platform.blobs.discard(blob_id)
-            context.housekeeping.append(platform.remove_partial_uploads)
-            self.engine = platform.engine = engine = Engine(context, platform.links)
-            platforms[engine] = platform
-            exits.callback(platforms.pop, engine)
+            self.engine = platform.engine = engine = self._new_engine(exits)
             self._offer_operations(engine, platform)
-            await self._connect(context, exits)
             await self._deploy(self.workspace, environment)
             exits.push_async_callback(self._mcp.close)
-            exits.push_async_callback(calls.abandon_all, engine)
             if self._has_worker:
                 exits.push_async_callback(engine.worker.stop)
                 await engine.worker.start()
@@ -143,27 +140,37 @@ class Runtime:
         self.needs_keys = not self.is_dev or await self.platform.store.read(keys.are_in_use)
 
     def _offer_operations(self, engine: Engine, platform: Platform) -> None:
-        self.client = Client(Source({}, platform))
+        self.client = AmbientClient(PlatformSource({}, platform))
         self.runs = Runs(engine, lambda: self.workspace.internal)
         self.waits, self.schedules = Waits(engine), Schedules(engine)
-        self.insight = Insight(engine, lambda: self.workspace.internal)
-        self.sessions, self.chat = Sessions(platform, self.client), Chat(engine, platform)
-        self.connections, self.tasks = Connections(platform.broker), Tasks(engine)
-        self.keys, self.authenticator = Keys(platform.store), Authenticator(platform)
+        self.monitor = Monitor(engine)
+        self.sessions = Sessions(platform, session_hooks(platform))
+        self.chat = ChatService(engine, platform)
+        self.connections, self.tasks = Connections(platform.resource(Broker)), Tasks(engine)
+        self.keys = Keys(platform.store)
+        self.authenticator = Authenticator(
+            platform.store, self._clock, platform.environment.rate_limit
+        )
 
-    async def _connect(self, context: EngineContext, exits: contextlib.AsyncExitStack) -> None:
-        """To the other processes, and to a collector of telemetry."""
-        if not context.database.is_sqlite:
-            context.notifier = PostgresNotifier(context.database, context.hear)
+    def _new_engine(self, exits: contextlib.AsyncExitStack) -> Engine:
+        """Connected to the other processes, and to a collector of telemetry."""
+        platform, hooks = self.platform, run_hooks(self.platform)
+        if endpoint := platform.environment.otlp_endpoint:
+            with needing("otel", "OTEL_EXPORTER_OTLP_ENDPOINT"):
+                from outlast.telemetry import Telemetry
+            telemetry = Telemetry(endpoint, platform.store)
+            hooks = dataclasses.replace(hooks, on_execute=[telemetry.watch])
+            exits.push_async_callback(telemetry.close)
+        locks = platform.environment.data_dir / "workers"
+        context = EngineContext(
+            platform.store, self._clock, locks, self._options(), hooks, platform
+        )
+        if not platform.store.is_sqlite:
+            context.notifier = PostgresNotifier(platform.store, context.on_notification)
             task = asyncio.create_task(context.notifier.run())
             exits.push_async_callback(asyncio.wait, [task])
             exits.callback(task.cancel)
-        if endpoint := self.platform.environment.otlp_endpoint:
-            with needing("otel", "OTEL_EXPORTER_OTLP_ENDPOINT"):
-                from outlast.runtime.telemetry import Telemetry
-            telemetry = Telemetry(endpoint, context.database)
-            context.watch = telemetry.watch
-            exits.push_async_callback(telemetry.close)
+        return Engine(context, platform.links)
 
     async def drain(self) -> None:
         """Take no more work, let steps finish for the grace period, and hand the rest over."""
@@ -237,6 +244,11 @@ class Runtime:
             raise OutlastError("workflow_not_found", f"There is no blueprint {blueprint!r:.200}.")
         return StorageReader(self.platform.store, blueprint, None, lambda: None)
 
+    async def daily_usage(self, days: int, zone: tzinfo) -> list[Day]:
+        """How much ran on each of the last days, and what it cost."""
+        now, internal = self._clock.now(), self.workspace.internal
+        return await self.platform.store.read(last_days, days, now, zone, internal)
+
     def manifest(self) -> Manifest:
         return Manifest.of(self.workspace)
 
@@ -248,10 +260,10 @@ class Runtime:
 
     async def _deploy(self, workspace: Workspace, environment: Environment) -> None:
         store = self.platform.store
-        if not self.is_dev and any(agent.version for agent in workspace.agents.values()):
-            await store.write(agent_versions.publish, workspace)
+        if not self.is_dev and workspace.agent_versions:
+            await store.write(agent_versions.publish, workspace.agent_versions)
         if self.is_dev and has_migrations(self.directory):
-            from outlast.services.migrations import Migrations
+            from outlast.services.app_database.migrations import Migrations
 
             if advice := await Migrations(self.directory, environment).upgrade_adding():
                 logging.getLogger("outlast").warning(advice)
@@ -272,6 +284,8 @@ class Runtime:
                 return self.platform.models.bind(_MANUAL)
             raise
 
-    def _options(self) -> Options:
-        named = {field.name for field in dataclasses.fields(Options)}
-        return Options(rehearse=self.is_dev, **self.platform.environment.model_dump(include=named))
+    def _options(self) -> EngineOptions:
+        named = {field.name for field in dataclasses.fields(EngineOptions)}
+        return EngineOptions(
+            rehearse=self.is_dev, **self.platform.environment.model_dump(include=named)
+        )

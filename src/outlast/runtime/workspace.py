@@ -7,13 +7,14 @@ from typing import Any
 
 from outlast.agents.agent import Agent
 from outlast.blueprints.topology import Blueprint
-from outlast.core.callers import Caller
+from outlast.core.callers import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
 from outlast.durable.workflows import Workflow
-from outlast.services.approval_run import approval_run
+from outlast.rag.ingest_run import ingest_run
+from outlast.releases.agent_versions import AgentVersion
+from outlast.services.approvals.workflow import approval_run
 from outlast.services.environment import Environment
-from outlast.services.rag.ingest_run import ingest_run
 from outlast.services.workspace_file import WorkspaceFile
 
 SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
@@ -35,12 +36,21 @@ class Workspace:
     """The file that exports each blueprint."""
     internal: set[tuple[RunKind, str]] = field(default_factory=set)
 
+    @property
+    def agent_versions(self) -> list[AgentVersion]:
+        """Of the agents that declare a version."""
+        return [
+            AgentVersion(name, agent.version, self.digests[name])
+            for name, agent in self.agents.items()
+            if agent.version
+        ]
+
     def listed(self, kind: RunKind) -> list[str]:
         """The names of those that are not internal."""
         names = self.agents if kind == "agent" else self.workflows
         return [name for name in names if (kind, name) not in self.internal]
 
-    def agents_for(self, caller: Caller) -> list[str]:
+    def agents_for(self, caller: Credential) -> list[str]:
         return [name for name in caller.agents or self.listed("agent") if name in self.agents]
 
     def prompt_files(self, agent: str) -> dict[str, str]:

@@ -9,12 +9,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from outlast.auth.authenticator import COOKIE
 from outlast.connect.broker import GRANT_PREFIX
-from outlast.connect.client import PROXY
-from outlast.core.callers import ANONYMOUS, Caller, actor
+from outlast.connect.grants import PROXY
+from outlast.core.callers import ANONYMOUS, Credential, actor
 from outlast.core.errors import OutlastError
 from outlast.protocols.http import route
-from outlast.runtime.authenticator import COOKIE
 from outlast.runtime.runtime import Runtime
 from outlast.server.errors import no_route, response_for
 from outlast.server.guards import is_signed, request_line
@@ -84,7 +84,7 @@ class AccessCheck:
             elif last_sent.get("more_body", last_sent["type"] == "http.response.start"):
                 await send({"type": "http.response.body"})
 
-    async def _keyed(self, request: Request) -> Caller:
+    async def _keyed(self, request: Request) -> Credential:
         line, header = request_line(request.scope), request.headers.get
         if _OPEN.fullmatch(line) or is_signed(request.scope):
             return ANONYMOUS
@@ -108,10 +108,10 @@ class AccessCheck:
         return caller
 
 
-def _self_named(request: Request) -> Caller:
+def _self_named(request: Request) -> Credential:
     is_studio = not _FOR_PROGRAMS.fullmatch(route(request.scope))
     given = request.headers.get("x-outlast-user") or request.cookies.get("outlast_user", "")
-    return Caller.local(unquote(given)[:200].strip() or ("studio" if is_studio else "api"))
+    return Credential.local(unquote(given)[:200].strip() or ("studio" if is_studio else "api"))
 
 
 def _refusal(request: Request, error: OutlastError) -> Response:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
 
+from outlast.chat.admission import ChatRequest
 from outlast.core.files import File, sent_files
-from outlast.core.messages import Input
+from outlast.core.messages import MessageInput
 from outlast.protocols.chat import require_agent
 from outlast.protocols.http import parsed_body
-from outlast.runtime.chat import ChatRequest
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, Strict, takes
 from outlast.server.runs import Accepted, accepted
@@ -22,7 +22,7 @@ class NewFile(Strict):
 
 class NewMessage(Strict):
     session: str | None = None
-    message: str | Input = ""
+    message: str | MessageInput = ""
     files: list[NewFile] = []
 
 
@@ -42,7 +42,7 @@ def router(runtime: Runtime) -> APIRouter:
         idempotency_key: Annotated[str | None, Header()] = None,
     ) -> Response:
         agent, new = require_agent(runtime, request, name), await parsed_body(request, NewMessage)
-        said = Input(text=new.message) if isinstance(new.message, str) else new.message
+        said = MessageInput(text=new.message) if isinstance(new.message, str) else new.message
         files = sent_files([File.from_base64(file.name, file.data) for file in new.files])
         asked = ChatRequest(
             agent=agent,

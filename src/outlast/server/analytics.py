@@ -8,7 +8,7 @@ from pydantic import AwareDatetime
 from outlast.core.pages import Page
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, served
-from outlast.store.analytics import EventKind, Interval, Tally
+from outlast.services.analytics.store import AnalyticsRow, EventKind, Interval
 
 
 class TallyQuery(Strict):
@@ -27,7 +27,7 @@ def router(runtime: Runtime) -> APIRouter:
     async def list_events() -> Response:
         return served(await runtime.client.analytics.list_events())
 
-    @routes.get("/analytics/{name}", response_model=Page[Tally])
+    @routes.get("/analytics/{name}", response_model=Page[AnalyticsRow])
     async def query_events(name: str, query: Annotated[TallyQuery, Query()]) -> Response:
         return served(await runtime.client.analytics.query(name, **dict(query)))
 

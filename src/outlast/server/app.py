@@ -9,6 +9,7 @@ from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
 from outlast.server import (
+    administration,
     agents,
     analytics,
     blueprints,
@@ -16,7 +17,6 @@ from outlast.server import (
     connections,
     errors,
     objects,
-    oversight,
     platform,
     prompts,
     rag,
@@ -83,7 +83,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         connections,
         sandboxes,
         platform,
-        oversight,
+        administration,
     ):
         app.include_router(part.router(runtime))
     for wire in (openai, anthropic, agui, systemone, mcp):

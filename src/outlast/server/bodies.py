@@ -5,16 +5,16 @@ from typing import Annotated
 from fastapi import Depends, Response
 from pydantic import BaseModel
 
-from outlast.core.callers import Caller
+from outlast.ambient_client.client import AmbientClient
+from outlast.core.callers import Credential
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.results import Result
 from outlast.protocols.http import JsonResponse, caller_of
 from outlast.runtime.runtime import Runtime
-from outlast.services.client import Client
 
-Calling = Annotated[Caller, Depends(caller_of)]
+Calling = Annotated[Credential, Depends(caller_of)]
 
 
 def _user(caller: Calling) -> str:
@@ -25,7 +25,7 @@ User = Annotated[str, Depends(_user)]
 """The name of the caller's key or, where there are none, who they say that they are."""
 
 
-def owner_of(runtime: Runtime, agent: str | None) -> Client:
+def owner_of(runtime: Runtime, agent: str | None) -> AmbientClient:
     """The data plane as an agent has it, or as the workspace does."""
     if agent and agent not in runtime.workspace.agents:
         raise OutlastError("agent_not_found", f"The workspace has no agent {agent!r:.200}.")

@@ -8,9 +8,9 @@ from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, User, owner_of, served, takes
-from outlast.services.secrets import SecretInfo, rotate_key
+from outlast.services.secrets.service import SecretInfo, rotate_key
 from outlast.services.settings import WorkspaceSettings, change_setting
-from outlast.store.versions import Version
+from outlast.services.versions import Version
 
 
 class Value(Strict):

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from outlast.connect.broker import Broker
-from outlast.connect.client import PROXY, Grant
+from outlast.connect.grants import PROXY, Grant
 from outlast.connect.validation import NewConnection
-from outlast.core.connections import Connection, Operation
+from outlast.core.connections import ConnectionInfo, Operation
 from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
@@ -20,7 +20,7 @@ _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff"}
 
 
-class Call(Strict):
+class OperationCall(Strict):
     operation: str
     arguments: dict[str, Any] = {}
     idempotency_key: str | None = Field(None, pattern=r"^[!-~]{1,255}$")
@@ -32,12 +32,12 @@ def router(runtime: Runtime) -> APIRouter:
 
     async def broker() -> Broker:
         await runtime.platform.enter("connect.broker")
-        return runtime.platform.broker
+        return runtime.platform.resource(Broker)
 
-    @routes.post("/api/connections/{id}/call", openapi_extra=takes(Call))
+    @routes.post("/api/connections/{id}/call", openapi_extra=takes(OperationCall))
     async def call(id: str, request: Request) -> Response:
         """The `result` is the provider's JSON or text, or its bytes if `is_base64`."""
-        asked = await parsed_body(request, Call)
+        asked = await parsed_body(request, OperationCall)
         result = await (await broker()).call(
             id, asked.operation, asked.arguments, asked.idempotency_key
         )
@@ -60,7 +60,7 @@ def router(runtime: Runtime) -> APIRouter:
         asked = httpx2.Request(
             request.method, url, headers=request.headers.raw, content=await request.body()
         )
-        answer = await runtime.platform.broker.forward(installed, asked)
+        answer = await runtime.platform.resource(Broker).forward(installed, asked)
         headers = {
             k: v for k, v in answer.headers.items() if k not in ("date", "server") and v.isascii()
         }
@@ -72,16 +72,16 @@ def router(runtime: Runtime) -> APIRouter:
 def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
     one = "/api/connections/{id}"
 
-    @routes.get("/api/connections", response_model=Page[Connection])
+    @routes.get("/api/connections", response_model=Page[ConnectionInfo])
     async def list_connections() -> Response:
         return JsonResponse(Page(data=await runtime.connections.list()))
 
-    @routes.put(one, response_model=Connection, openapi_extra=takes(NewConnection))
+    @routes.put(one, response_model=ConnectionInfo, openapi_extra=takes(NewConnection))
     async def add_connection(id: str, request: Request) -> Response:
         new = await parsed_body(request, NewConnection)
         return JsonResponse(await runtime.connections.add(id, **dict(new)))
 
-    @routes.get(one, response_model=Connection)
+    @routes.get(one, response_model=ConnectionInfo)
     async def get_connection(id: str) -> Response:
         return JsonResponse(await runtime.connections.get(id))
 

@@ -18,7 +18,7 @@ _PORT = re.compile(r":\d+$")
 _PROBES = ("/health", "/ready")
 _FOR_FRONTENDS = re.compile(r"/(openai|anthropic|agui)/v1/.+|/api/runs/[^/]+/events")
 _SIGNED = re.compile(r"POST /api/hooks/.+/resume|(GET|PUT) /api/signed/object")
-_UPLOAD = re.compile(r"PUT /api/(signed/object|storage/[^/]+/.+)")
+_UPLOAD = re.compile(r"PUT /api/(signed/object|storage/[^/]+/.+)|POST /api/rag/[^/]+/files")
 
 
 def request_line(scope: Scope) -> str:
@@ -66,7 +66,7 @@ class HostAndOriginCheck:
         elif _FOR_FRONTENDS.fullmatch(route(scope)):
             return self._shared
         else:
-            problem = "A page of another origin may use only the chat wires and a run's events."
+            problem = "A page of another origin may use only the chat protocols and a run's events."
         return response_for(route(scope), OutlastError("forbidden", problem))
 
 

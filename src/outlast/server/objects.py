@@ -11,13 +11,13 @@ from starlette.requests import ClientDisconnect
 
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
+from outlast.db import markers
+from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import owner_of, served
+from outlast.services.objects.store import StoredObject
 from outlast.services.storage import SIGNED_PATH, Bucket
-from outlast.store import markers
-from outlast.store.objects import StoredObject
-from outlast.store.paging import PAGE
 
 METADATA = "x-outlast-meta-"
 

@@ -7,13 +7,13 @@ from fastapi import APIRouter, Header, Request, Response
 from outlast.core.codec import Json
 from outlast.core.contract import Contract
 from outlast.core.pages import Page
+from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, served, takes
-from outlast.services.approval_run import Approval
+from outlast.services.app_database.migrations import Migrations, MigrationStatus
+from outlast.services.approvals.approval import Approval
 from outlast.services.environment import Seconds
-from outlast.services.migrations import Migrations, MigrationStatus
-from outlast.store.paging import PAGE
 
 
 class NewApproval(Strict):

@@ -20,7 +20,7 @@ class Draft(Forceable):
     publish: StrictBool = False
 
 
-class Choice(Forceable):
+class VersionChoice(Forceable):
     version: StrictInt | None = None
 
 
@@ -35,9 +35,9 @@ def router(runtime: Runtime) -> APIRouter:
     async def prompt_history(key: str, agent: str | None = None) -> Response:
         return served(await owner_of(runtime, agent).prompts.history(key))
 
-    @routes.post("/{key:path}/publish", response_model=Prompt, openapi_extra=takes(Choice))
+    @routes.post("/{key:path}/publish", response_model=Prompt, openapi_extra=takes(VersionChoice))
     async def publish_prompt(key: str, request: Request, agent: str | None = None) -> Response:
-        choice = await parsed_body(request, Choice)
+        choice = await parsed_body(request, VersionChoice)
         return served(await owner_of(runtime, agent).prompts.publish(key, **dict(choice)))
 
     @routes.post("/{key:path}/rollback", response_model=Prompt, openapi_extra=takes(Forceable))
@@ -57,7 +57,6 @@ def router(runtime: Runtime) -> APIRouter:
     ) -> Response:
         """Add a version, which is the first if the prompt is new."""
         prompts, draft = owner_of(runtime, agent).prompts, await parsed_body(request, Draft)
-        write = prompts.create if (await prompts.history(key)).error else prompts.update
-        return served(await write(key, **dict(draft), by=user))
+        return served(await prompts.save(key, **dict(draft), by=user))
 
     return routes

@@ -1,17 +1,23 @@
 """The operator API for collections of documents."""
 
-from typing import Any
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import IO, Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+import pydantic
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import StrictInt
 
 from outlast.core.documents import Chunk, Collection, Document, Hit, Ingested, Mode
+from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
+from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse, parsed_body
+from outlast.rag.sources import SIZE
+from outlast.rag.uploads import ingest_uploads
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, served, takes
-from outlast.services.rag.sources import SIZE
-from outlast.store.paging import PAGE
+from outlast.server.multipart import form_parts
 
 
 class Sized(Strict):
@@ -27,6 +33,17 @@ class NewDocument(Sized):
 
 class NewIngest(Sized):
     files: list[dict[str, Any]]
+
+
+class UploadOptions(Strict):
+    metadata: pydantic.Json[dict[str, Any]] | None = None
+    encoding: str | None = None
+    size: int = SIZE
+    overlap: int | None = None
+
+
+_FORM = {"type": "object", "properties": {"file": {"type": "string", "format": "binary"}}}
+_TAKES_FILES = {"requestBody": {"content": {"multipart/form-data": {"schema": _FORM}}}}
 
 
 class Search(Strict):
@@ -93,6 +110,18 @@ def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
         started = await runtime.client.rag.start_ingest(collection=collection, **asked)
         return {"run_id": started.unwrap()}
 
+    @routes.post("/{collection}/files", status_code=202, openapi_extra=_TAKES_FILES)
+    async def upload_files(
+        collection: str, request: Request, options: Annotated[UploadOptions, Query()]
+    ) -> dict[str, str]:
+        """Ingest the files of a form. A field `id` gives the next file another name."""
+        rag, storage = runtime.client.rag, runtime.client.storage
+        async with contextlib.aclosing(_files_in(request)) as files:
+            run_id = await ingest_uploads(
+                rag, storage, files, collection=collection, **dict(options)
+            )
+        return {"run_id": run_id}
+
     @routes.post("/{collection}/reembed", status_code=202)
     async def reembed(collection: str) -> dict[str, str]:
         return {"run_id": (await runtime.client.rag.reembed(collection)).unwrap()}
@@ -112,3 +141,17 @@ def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
     @routes.delete("/{collection}")
     async def delete_collection(collection: str) -> dict[str, int]:
         return {"deleted": (await runtime.client.rag.delete_collection(collection)).unwrap()}
+
+
+async def _files_in(request: Request) -> AsyncGenerator[tuple[str, IO[bytes]]]:
+    id = None
+    async with contextlib.aclosing(form_parts(request)) as parts:
+        async for part in parts:
+            if part.filename is not None:
+                yield id or part.filename, part.content
+                id = None
+            elif part.name == "id":
+                id = part.content.read(4_000).decode(errors="replace")
+            else:
+                problem = f"The field {part.name!r:.100} is no file. Give options in the query."
+                raise OutlastError("request_invalid", problem)

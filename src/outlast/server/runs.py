@@ -14,7 +14,7 @@ from pydantic import (
     StrictInt,
 )
 
-from outlast.core.callers import Caller
+from outlast.core.callers import Credential
 from outlast.core.codec import Record, dumps
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
@@ -31,12 +31,13 @@ from outlast.core.events import (
 from outlast.core.ids import derived_id
 from outlast.core.journal import History
 from outlast.core.pages import Page
+from outlast.core.reasons import Reason
 from outlast.core.runs import Run, RunKind, RunStatus
 from outlast.core.timeline import StepRow
+from outlast.db.paging import MAX_PAGE, PAGE
 from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, Strict, User, takes
-from outlast.store.paging import MAX_PAGE, PAGE
 
 Seq = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -44,6 +45,10 @@ Seq = Annotated[int, Field(ge=0, lt=2**63)]
 class Accepted(Record):
     run_id: str
     status: RunStatus
+
+
+class RunWithReason(Run):
+    reason: Reason
 
 
 class RunFilters(BaseModel):
@@ -106,10 +111,14 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
             page.model_copy(update={"data": [_for(caller, run) for run in page.data]})
         )
 
-    @routes.get("/runs/{run_id}", response_model=Run)
+    @routes.get("/runs/{run_id}", response_model=RunWithReason)
     async def get_run(run_id: str, caller: Calling) -> Response:
         await runtime.authenticator.require_own(caller, run_id)
-        return JsonResponse(_for(caller, await runtime.runs.get(run_id)))
+        diagnosis = await runtime.monitor.diagnose(run_id)
+        reason = diagnosis.reason
+        if not caller.is_operator:
+            reason = Reason(kind=reason.kind, is_resting=reason.is_resting)
+        return JsonResponse(RunWithReason(**dict(_for(caller, diagnosis.run)), reason=reason))
 
     @routes.get("/runs/{run_id}/steps", response_model=Page[StepRow])
     async def list_steps(
@@ -132,7 +141,7 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         await runtime.authenticator.require_own(caller, run_id)
         await runtime.runs.get(run_id)
 
-        async def frames() -> AsyncGenerator[str]:
+        async def frames() -> AsyncGenerator[bytes]:
             events = runtime.runs.events(run_id, after=last_event_id or after, follow=follow)
             # The stream then just ends, and its client reattaches, perhaps at another server.
             with contextlib.suppress(OutlastError):
@@ -210,7 +219,7 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         return JsonResponse(Pruned(runs=count))
 
 
-def _for(caller: Caller, run: Run) -> Run:
+def _for(caller: Credential, run: Run) -> Run:
     if caller.is_operator:
         return run
     session = run.session_id and run.session_id.removeprefix(caller.prefix)
@@ -219,7 +228,7 @@ def _for(caller: Caller, run: Run) -> Run:
     )
 
 
-def _censored(caller: Caller, event: Event) -> Event | None:
+def _censored(caller: Credential, event: Event) -> Event | None:
     """Log lines and the author's exceptions are for operators."""
     if isinstance(event, RunEnded) and event.error:
         return event.model_copy(update={"error": event.error.for_client})

@@ -5,8 +5,8 @@ from fastapi import APIRouter, Response
 from outlast.core.pages import Page
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.runtime import Runtime
-from outlast.store import sandboxes
-from outlast.store.sandboxes import LiveSandbox
+from outlast.sandboxes import store as sandboxes
+from outlast.sandboxes.store import LiveSandbox
 
 
 def router(runtime: Runtime) -> APIRouter:

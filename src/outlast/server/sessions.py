@@ -5,16 +5,16 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import StrictBool
 
-from outlast.core.callers import Caller
+from outlast.core.callers import Credential
 from outlast.core.facts import Fact
 from outlast.core.ids import new_id
 from outlast.core.pages import Page
+from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.runtime.sessions import Conversation, Imported
 from outlast.server.bodies import Calling, Strict, takes
-from outlast.store.paging import PAGE
-from outlast.store.sessions import Session
+from outlast.sessions.operations import Imported, SessionDetail
+from outlast.sessions.store import Session
 
 
 class SessionFork(Strict):
@@ -39,7 +39,7 @@ def router(runtime: Runtime) -> APIRouter:
         )
         return JsonResponse(page.model_copy(update={"data": [_for(caller, s) for s in page.data]}))
 
-    @routes.get("/sessions/{agent}/{id:path}", response_model=Conversation)
+    @routes.get("/sessions/{agent}/{id:path}", response_model=SessionDetail)
     async def get_session(caller: Calling, agent: str, id: str, at: str | None = None) -> Response:
         """Its state and its current branch, or the branch that ends in the message `at`."""
         found = await runtime.sessions.get(agent, caller.prefix + id, at=at)
@@ -99,5 +99,5 @@ def router(runtime: Runtime) -> APIRouter:
     return routes
 
 
-def _for(caller: Caller, session: Session) -> Session:
+def _for(caller: Credential, session: Session) -> Session:
     return session.model_copy(update={"id": session.id.removeprefix(caller.prefix)})

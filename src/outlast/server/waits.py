@@ -5,17 +5,17 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel
 
-from outlast.core.callers import Caller
+from outlast.core.callers import Credential
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.runs import Wait, WaitKind, WaitStatus
+from outlast.db.paging import PAGE
 from outlast.engine import wait_resolver
 from outlast.engine.wait_resolver import HookStatus
 from outlast.protocols.http import JsonResponse, json_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, takes
-from outlast.store.paging import PAGE
 
 
 class WaitFilters(BaseModel):
@@ -35,7 +35,7 @@ class HookReceipt(Record):
 def router(runtime: Runtime) -> APIRouter:
     routes = APIRouter(prefix="/api", tags=["waits"])
 
-    async def own_wait(caller: Caller, wait_id: str) -> Wait:
+    async def own_wait(caller: Credential, wait_id: str) -> Wait:
         wait = await runtime.waits.get(wait_id)
         missing = OutlastError("wait_not_found", f"There is no wait {wait_id!r}.")
         if not caller.sees(wait):

@@ -1,1 +1,4 @@
-"""The data plane: the ambient client, and one module for each of its members."""
+"""Config, secrets, prompts, storage, approvals and the author's database.
+
+`platform.py` holds a process's connections, and `service.py` wraps each call that authors make.
+"""

@@ -11,17 +11,17 @@ from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import checked_label
 from outlast.core.results import Result
 from outlast.core.secrets import refuse_revealed
-from outlast.services.member import Member, checked_keys, operation, write_operation
-from outlast.store import versions
-from outlast.store.database import Tx, lock
-from outlast.store.versions import WORKSPACE, Address, Version
+from outlast.db.database import Tx, lock
+from outlast.services import versions
+from outlast.services.service import Service, checked_keys, operation, write_operation
+from outlast.services.versions import WORKSPACE, Version, VersionKey
 
 T = TypeVar("T")
 
 _VALUE = Codec[Json](Json, "A config value")
 
 
-class Config(Member):
+class Config(Service):
     capability = "config.read_write"
 
     @overload
@@ -108,9 +108,9 @@ class Config(Member):
 
         return await self._store.write(change)
 
-    def _address(self, key: str) -> Address:
+    def _address(self, key: str) -> VersionKey:
         label = checked_label("A config key", key, "config_invalid")
-        return Address("config", self._scope.owner, label)
+        return VersionKey("config", self._scope.owner, label)
 
     async def _values(self, keys: Sequence[str] | None) -> dict[str, Json]:
         stored = await self._store.read(versions.current, "config", self._scope.owners, keys)

@@ -173,11 +173,9 @@ class Environment(BaseSettings):
         return url.get_secret_value() if url else f"sqlite:///{self.database_file}"
 
     @property
-    def authorization(self) -> dict[str, str]:
-        """The header with which a client shows its key to a runtime."""
-        return (
-            {"authorization": f"Bearer {self.api_key.get_secret_value()}"} if self.api_key else {}
-        )
+    def key(self) -> str | None:
+        """The key that a client shows to the runtime at `url`."""
+        return self.api_key.get_secret_value() if self.api_key else None
 
     def make_data_folder(self) -> None:
         try:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from outlast.client import AsyncClient
 from outlast.core.contract import OLDEST, VERSION, Capability, Contract
 from outlast.core.errors import OutlastError
 from outlast.services.environment import Environment
@@ -68,3 +69,16 @@ class Handshake:
             )
             return OutlastError("capability_unavailable", problem)
         return None
+
+
+async def fetch_contract(runtime: AsyncClient) -> Contract:
+    try:
+        async with runtime.open("GET", "/api/contract", timeout=30) as response:
+            content = await response.aread()
+    except OutlastError as error:
+        raise OutlastError("contract_unreachable", error.message) from None
+    try:
+        return Contract.model_validate_json(content)
+    except ValueError:
+        problem = f"What {runtime.url}/api/contract answered is not a contract. Check OUTLAST_URL."
+        raise OutlastError("contract_malformed", problem) from None

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 from outlast.core.clock import Clock
+from outlast.documents.formats import parse
 from outlast.models.config import ModelConfig
 from outlast.models.registry import ModelRegistry
 from outlast.services.environment import Environment
@@ -31,7 +32,5 @@ def models_of(
 
 @functools.lru_cache(maxsize=8)  # Each turn of a conversation sends its files again.
 def _pdf_text(name: str, data: bytes) -> str:
-    from outlast.services.rag.formats import parse
-
     parsed = parse(name if name.lower().endswith(".pdf") else f"{name}.pdf", data, None)
     return "\n\n".join([parsed.text, *(f"[{warning}]" for warning in parsed.warnings)])

@@ -1,40 +1,52 @@
 """The connections behind a client: one set for a runtime, or for a script that has none."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from pydantic import BaseModel
 
+from outlast.client import AsyncClient
 from outlast.core.clock import Clock
 from outlast.core.contract import SERVED, Capability, Contract
-from outlast.core.errors import OutlastError, UsageError
-from outlast.core.signed_urls import Links
+from outlast.core.errors import OutlastError
+from outlast.core.signed_urls import UrlSigner
+from outlast.db import schema
+from outlast.db.database import Database
+from outlast.engine.run_hooks import Cleanup
 from outlast.models.registry import ModelRegistry
-from outlast.services import shared_objects
-from outlast.services.client import ClientConfig
 from outlast.services.conventions import config_model
 from outlast.services.environment import Environment
-from outlast.services.handshake import Handshake
-from outlast.services.keys import Keyring
+from outlast.services.handshake import Handshake, fetch_contract
+from outlast.services.keyring import Keyring
 from outlast.services.model_setup import models_of
-from outlast.services.remote import Remote
+from outlast.services.objects import consistency as shared_objects
 from outlast.services.workspace_file import WorkspaceFile
-from outlast.store import schema
-from outlast.store.database import Database
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
-    from outlast.connect.broker import Broker
     from outlast.engine.engine import Engine
-    from outlast.services.blobs import Blobs
-    from outlast.services.browser.chromium import Chromium
+    from outlast.services.objects.blobs import Blobs
 
 ABANDONED_AFTER = timedelta(hours=1)
 """An upload of which nothing has been written for so long."""
+
+
+R = TypeVar("R", bound="Resource")
+
+
+class Resource:
+    """What a feature keeps in memory for as long as a platform is open, such as a browser."""
+
+    def __init__(self, platform: "Platform") -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
 
 
 class Platform:
@@ -53,19 +65,19 @@ class Platform:
             environment.database, patience=max(environment.lease / 2, 2), pool=environment.pool_size
         )
         self.keys = Keyring(environment)
-        self.links = Links(environment.url, self.keys.all)
+        self.links = UrlSigner(environment.url, self.keys.all)
         self.models = self._new_models()
-        self.remote = Remote(environment)
+        self.remote = AsyncClient(environment.url, environment.key)
         self.handshake = Handshake(environment, self._fetch_contract)
+        self._resources: dict[type[Resource], Resource] = {}
         self._is_migrated = self._has_objects = False
         self._loop: asyncio.AbstractEventLoop | None = None
 
     @classmethod
-    def standalone(cls, config: ClientConfig) -> "Platform":
+    def standalone(cls, config: Mapping[str, object]) -> "Platform":
+        """For a script that has no runtime. `config` is what `create_client` was given."""
         fields = {name: field.alias or name for name, field in Environment.model_fields.items()}
-        if unknown := config.keys() - ClientConfig.__annotations__.keys():
-            raise UsageError(f"create_client has no field {min(unknown)!r}.")
-        root = Path(config.get("workspace", ".")).expanduser().resolve()
+        root = Path(str(config.get("workspace", "."))).expanduser().resolve()
         overrides = {fields[name]: str(value) for name, value in config.items() if name in fields}
         return cls(root, Environment.of(root, **overrides), WorkspaceFile.read(root), Clock())
 
@@ -110,38 +122,39 @@ class Platform:
     def verify_link(self, permission: list[str], expires: int, signature: str) -> None:
         self.links.verify(permission, expires, signature, self.clock.now())
 
-    def nudge(self) -> None:
+    def wake_workers(self) -> None:
         if self.engine:
             self.engine.context.announce()
 
     @cached_property
     def blobs(self) -> "Blobs":
-        from outlast.services.blobs import Blobs
+        from outlast.services.objects.blobs import Blobs
 
         return Blobs(self.environment)
 
-    @cached_property
-    def broker(self) -> "Broker":
-        from outlast.connect.broker import Broker
+    def resource(self, kind: type[R]) -> R:
+        """This platform's one instance of a class. It is made on first use."""
+        if kind not in self._resources:
+            self._resources[kind] = kind(self)
+        return cast(R, self._resources[kind])
 
-        return Broker(self.store, self.links, self.clock)
+    def discarding(self, blob_ids: Sequence[str]) -> Cleanup:
+        """For a delete hook: what removes the bytes of the objects whose rows it has deleted."""
 
-    @cached_property
-    def chromium(self) -> "Chromium":
-        from outlast.services.browser.chromium import Chromium
+        async def discard() -> None:
+            for blob_id in blob_ids:
+                await self.blobs.discard(blob_id)
 
-        return Chromium(self.environment)
+        return discard
 
     @cached_property
     def config_model(self) -> type[BaseModel] | None:
         return config_model(self.root)
 
     async def close(self) -> None:
+        for resource in reversed([*self._resources.values()]):
+            await resource.close()
         await self.models.close()
-        if "broker" in vars(self):
-            await self.broker.wire.close()
-        if "chromium" in vars(self):
-            await self.chromium.close()
         if self.app_engine:
             await self.app_engine.dispose()
         await self.store.close()
@@ -150,7 +163,7 @@ class Platform:
         return models_of(lambda: (self.environment, self.toml), self.clock)
 
     async def _fetch_contract(self) -> Contract:
-        return self.contract() if self.engine else await self.remote.contract()
+        return self.contract() if self.engine else await fetch_contract(self.remote)
 
     def _follow_loop(self) -> None:
         """A script may call `asyncio.run` twice, and connections die with their loop."""

@@ -47,7 +47,7 @@ def checked_timeout(timeout: Duration, most: float) -> float:
     raise OutlastError("request_invalid", f"timeout must be above 0, and {most:g} seconds at most.")
 
 
-class _Output(asyncio.SubprocessProtocol):
+class _OutputCollector(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self.streams = {1: bytearray(), 2: bytearray()}
         self.is_truncated = False
@@ -76,7 +76,7 @@ async def run(
 ) -> CommandResult:
     """Whatever the program has started ends with it. Raises OSError if it cannot be started."""
     process, output = await asyncio.get_running_loop().subprocess_exec(
-        _Output,
+        _OutputCollector,
         *command,
         cwd=cwd,
         env=env,

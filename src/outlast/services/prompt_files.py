@@ -6,27 +6,27 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from outlast.core.errors import OutlastError
-from outlast.store import versions
-from outlast.store.database import Tx
-from outlast.store.versions import Address, Version
+from outlast.db.database import Tx
+from outlast.services import versions
+from outlast.services.versions import Version, VersionKey
 
 FILE = "(file)"
 """The author of a version that came from the workspace's `prompts` folder."""
 
 
-def overriding_edit(tx: Tx, address: Address) -> Version | None:
+def overriding_edit(tx: Tx, address: VersionKey) -> Version | None:
     """The published edit that has taken over from the file. A draft does not."""
     edits = (v for v in versions.history(tx, address) if v.author != FILE and v.published_at)
     return next(edits, None)
 
 
-def takes_file(tx: Tx, address: Address, text: str) -> bool:
+def takes_file(tx: Tx, address: VersionKey, text: str) -> bool:
     """Whether a file has news for the catalogue."""
     last = next((v.value for v in versions.history(tx, address) if v.author == FILE), None)
     return text != last and not overriding_edit(tx, address)
 
 
-def require_not_emptied(tx: Tx, address: Address, text: str) -> None:
+def require_not_emptied(tx: Tx, address: VersionKey, text: str) -> None:
     if not text and (present := versions.get(tx, address)) and present.value.strip():
         raise OutlastError(
             "prompt_would_empty",
@@ -41,14 +41,14 @@ def seed(
 ) -> None:
     """Take in an agent's prompt files, and note the variables that each instruction may use."""
     for name, text in files.items():
-        versions.guard(tx, address := Address("prompts", agent, name))
+        versions.guard(tx, address := VersionKey("prompts", agent, name))
         if takes_file(tx, address, text):
             require_not_emptied(tx, address, text)
             versions.add(tx, address, text, FILE, now, publish=True, even_if_same=True)
     for other in versions.current(tx, "declared", [agent]).keys() - declared.keys():
-        versions.withdraw(tx, Address("declared", agent, other))
+        versions.withdraw(tx, VersionKey("declared", agent, other))
     for key, variables in declared.items():
-        versions.add(tx, Address("declared", agent, key), variables, None, now, publish=True)
+        versions.add(tx, VersionKey("declared", agent, key), variables, None, now, publish=True)
 
 
 def misnamed_file(folder: Path, key: str, keys: Collection[str], *, takes_any: bool) -> Path | None:

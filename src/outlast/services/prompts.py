@@ -9,10 +9,10 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label
 from outlast.core.secrets import refuse_revealed
 from outlast.core.templates import placeholders, render
-from outlast.services.member import Member, operation, write_operation
-from outlast.store import versions
-from outlast.store.database import Tx
-from outlast.store.versions import Address, Version
+from outlast.db.database import Tx
+from outlast.services import versions
+from outlast.services.service import Service, operation, write_operation
+from outlast.services.versions import Version, VersionKey
 
 MAX_PROMPT_CHARACTERS = 2**20
 
@@ -36,7 +36,7 @@ class Prompt(Record):
         )
 
 
-class Prompts(Member):
+class Prompts(Service):
     capability = "prompts.basic"
 
     @operation
@@ -65,7 +65,7 @@ class Prompts(Member):
 
         def shown(tx: Tx) -> builtins.list[Version]:
             found = [
-                Address("prompts", owner, key) for key in versions.keys_of(tx, "prompts", owner)
+                VersionKey("prompts", owner, key) for key in versions.keys_of(tx, "prompts", owner)
             ]
             return [versions.get(tx, a) or versions.history(tx, a, limit=1)[0] for a in found]
 
@@ -105,6 +105,19 @@ class Prompts(Member):
         return await self._add(key, text, by, is_new=False, publish=publish, force=force)
 
     @write_operation
+    async def save(
+        self,
+        key: str,
+        text: str,
+        *,
+        publish: bool = False,
+        force: bool = False,
+        by: str | None = None,
+    ) -> Prompt:
+        """Add a version, which is the first if the prompt is new."""
+        return await self._add(key, text, by, is_new=None, publish=publish, force=force)
+
+    @write_operation
     async def publish(self, key: str, version: int | None = None, *, force: bool = False) -> Prompt:
         """Publish a version, by default the latest. `force` even if its text is empty."""
         address, now = self._address(key), self._now
@@ -129,12 +142,19 @@ class Prompts(Member):
 
         return Prompt.of(await self._store.write(roll_back))
 
-    def _address(self, key: str) -> Address:
+    def _address(self, key: str) -> VersionKey:
         label = checked_label("A prompt's key", key, "request_invalid")
-        return Address("prompts", self._scope.owner, label)
+        return VersionKey("prompts", self._scope.owner, label)
 
     async def _add(
-        self, key: str, text: str, by: str | None, *, is_new: bool, publish: bool, force: bool
+        self,
+        key: str,
+        text: str,
+        by: str | None,
+        *,
+        is_new: bool | None,
+        publish: bool,
+        force: bool,
     ) -> Prompt:
         address, now, author = self._address(key), self._now, by or self._author
         if not isinstance(text, str) or len(text) > MAX_PROMPT_CHARACTERS:
@@ -149,7 +169,7 @@ class Prompts(Member):
                 raise OutlastError(
                     "prompt_exists", f"The prompt {key!r} exists. Update it instead."
                 )
-            if not is_new and not earlier:
+            if is_new is False and not earlier:
                 raise _not_found(address, "There is no prompt")
             added = versions.add(tx, address, text, author, now, publish=False)
             return _publish(tx, address, added, now, force) if publish else added
@@ -157,15 +177,15 @@ class Prompts(Member):
         return Prompt.of(await self._store.write(add))
 
 
-def _get(tx: Tx, address: Address, version: int | None) -> Version:
+def _get(tx: Tx, address: VersionKey, version: int | None) -> Version:
     if found := versions.get(tx, address, version):
         return found
     which = "published version" if version is None else f"version {version}"
     raise _not_found(address, f"There is no {which} of the prompt")
 
 
-def _publish(tx: Tx, address: Address, version: Version, now: datetime, force: bool) -> Version:
-    declared = versions.get(tx, Address("declared", address.owner, address.key))
+def _publish(tx: Tx, address: VersionKey, version: Version, now: datetime, force: bool) -> Version:
+    declared = versions.get(tx, VersionKey("declared", address.owner, address.key))
     if declared and (
         problem := undeclared(address.owner, address.key, version.value, declared.value)
     ):
@@ -180,7 +200,7 @@ def _publish(tx: Tx, address: Address, version: Version, now: datetime, force: b
     return versions.make_current(tx, address, version, now)
 
 
-def _not_found(address: Address, opening: str) -> OutlastError:
+def _not_found(address: VersionKey, opening: str) -> OutlastError:
     owner = f"the agent '{address.owner}'" if address.owner else "the workspace"
     return OutlastError(
         "prompt_not_found", f"{opening} {address.key!r} in the catalogue of {owner}."

@@ -7,11 +7,11 @@ from pydantic import AfterValidator, Field
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import zone_named
+from outlast.services import versions
 from outlast.services.config import assigned
-from outlast.services.member import Member, operation
 from outlast.services.platform import Platform
-from outlast.store import versions
-from outlast.store.versions import WORKSPACE, Address
+from outlast.services.service import Service, operation
+from outlast.services.versions import WORKSPACE, VersionKey
 
 
 def _zone(name: str) -> str:
@@ -39,7 +39,7 @@ class WorkspaceSettings(Record):
     image_model: Name | None = Field(default=None, description=_FALLBACK)
 
 
-class Settings(Member):
+class Settings(Service):
     capability = "config.read_write"
 
     @operation
@@ -64,7 +64,7 @@ async def read_settings(platform: Platform) -> WorkspaceSettings:
 async def change_setting(platform: Platform, key: str, value: Json, by: str | None) -> None:
     await platform.enter(Settings.capability)
     checked = assigned(WorkspaceSettings, (await read_settings(platform)).model_dump(), key, value)
-    address = Address("settings", WORKSPACE, key)
+    address = VersionKey("settings", WORKSPACE, key)
     await platform.store.write(
         versions.add, address, checked, by, platform.clock.now(), publish=True
     )

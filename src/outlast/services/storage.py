@@ -16,13 +16,13 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import new_id
 from outlast.core.pages import Page
 from outlast.core.secrets import refuse_revealed
-from outlast.services.blobs import CHUNK
-from outlast.services.client import Scope
-from outlast.services.member import Member, operation, write_operation
-from outlast.store import objects
-from outlast.store.objects import BucketKey, StoredObject
-from outlast.store.paging import PAGE
-from outlast.store.versions import WORKSPACE
+from outlast.db.paging import PAGE
+from outlast.services.objects import store as objects
+from outlast.services.objects.blobs import CHUNK
+from outlast.services.objects.store import BucketKey, StoredObject
+from outlast.services.scope import Scope
+from outlast.services.service import Service, operation, write_operation
+from outlast.services.versions import WORKSPACE
 
 MAX_WHOLE_BYTES = 256 * 2**20
 MAX_KEY_BYTES = 1_024
@@ -46,7 +46,7 @@ class Download:
         return self._chunks
 
 
-class Storage(Member):
+class Storage(Service):
     capability = "storage.objects"
 
     def bucket(self, name: str, *, shared: bool = False) -> "Bucket":
@@ -59,7 +59,7 @@ class Storage(Member):
         return await self._store.read(objects.buckets, self._scope.owner)
 
 
-class Bucket(Member):
+class Bucket(Service):
     capability = "storage.objects"
 
     def __init__(self, scope: Scope, name: str, shared: bool) -> None:

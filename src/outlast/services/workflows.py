@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from outlast.client import AsyncClient
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError
 from outlast.core.events import ChildStarted
@@ -16,10 +17,9 @@ from outlast.core.runs import Run
 from outlast.core.schedules import Schedule
 from outlast.core.secrets import refuse_revealed
 from outlast.durable.children import RunHandle, through_runner
-from outlast.durable.scope import current_body
-from outlast.engine.scheduling import Schedules
-from outlast.services.member import Member, as_result
-from outlast.services.remote import Remote
+from outlast.durable.instance import current_workflow
+from outlast.engine.schedule_operations import Schedules
+from outlast.services.service import Service, as_result
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ Input = Mapping[str, object] | None
 _INPUT = Codec[Json](Json, "A workflow's input")
 
 
-class Workflows(Member):
+class Workflows(Service):
     capability = "queues.jobs"
 
     async def start(self, name: str, input: Input = None, *, id: str | None = None) -> Result[str]:
@@ -41,7 +41,7 @@ class Workflows(Member):
 
         async def start_and_wait() -> Json:
             run_id = await self._start(name, input, id)
-            if current_body():
+            if current_workflow():
                 return await RunHandle(run_id, name, lambda output: output.json).result()
             engine, remote = self._platform.engine, self._platform.remote
             return (await (engine.join(run_id) if engine else _poll(remote, run_id))).result()
@@ -66,7 +66,7 @@ class Workflows(Member):
                 return await Schedules(engine).set(
                     label, workflow=name, input=input, cron=cron, timezone=timezone
                 )
-            return await self._platform.remote.call("PUT", _schedule_path(label), new)
+            return await self._platform.remote.call("PUT", _schedule_path(label), body=new)
 
         asked = {"name": name, "input": input, "cron": cron, "timezone": timezone, "id": id}
         return await as_result(
@@ -110,11 +110,13 @@ class Workflows(Member):
             if engine := self._platform.engine:
                 return (await engine.start("workflow", name, dict(input or {}), id=id)).id
             path = f"/api/workflows/{quote(name, safe='')}/start"
-            return (await self._platform.remote.call("POST", path, arguments, **chosen))["run_id"]
+            return (await self._platform.remote.call("POST", path, body=arguments, params=chosen))[
+                "run_id"
+            ]
 
         run_id = await self._do(f"start {name}", {"input": input or {}, **chosen}, start, str)
-        if body := current_body():
-            body.emit(ChildStarted(run_id=run_id, kind="workflow", name=name))
+        if instance := current_workflow():
+            instance.emit(ChildStarted(run_id=run_id, kind="workflow", name=name))
         return run_id
 
     async def _do(
@@ -135,7 +137,7 @@ class Workflows(Member):
 
 def _encoded(input: Input) -> Json:
     encoded = _INPUT.show({} if input is None else input)
-    if current_body() is None:  # What has been revealed differs between replays.
+    if current_workflow() is None:  # What has been revealed differs between replays.
         refuse_revealed(encoded, "A workflow's input")
     return encoded
 
@@ -144,7 +146,7 @@ def _schedule_path(name: str) -> str:
     return f"/api/schedules/{quote(name, safe='')}"
 
 
-async def _poll(remote: Remote, run_id: str) -> Run:
+async def _poll(remote: AsyncClient, run_id: str) -> Run:
     delay = 0.02
     while not (run := Run(**await remote.call("GET", f"/api/runs/{run_id}"))).finished:  # noqa: ASYNC110
         await asyncio.sleep(delay := min(delay * 1.5, 2))

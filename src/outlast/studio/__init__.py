@@ -7,6 +7,7 @@ from starlette.staticfiles import StaticFiles
 
 from outlast.runtime.runtime import Runtime as Runtime
 from outlast.studio import (
+    administration,
     agents,
     analytics,
     blueprints,
@@ -14,7 +15,6 @@ from outlast.studio import (
     connections,
     documents,
     inbox,
-    oversight,
     overview,
     playground,
     prompts,
@@ -28,7 +28,7 @@ from outlast.studio import (
 
 _SECTIONS = (
     signing_in,
-    oversight,
+    administration,
     overview,
     runs,
     inbox,

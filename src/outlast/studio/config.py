@@ -7,7 +7,7 @@ from fastapi import Response
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.services.settings import WorkspaceSettings, change_setting
-from outlast.store.versions import Version
+from outlast.services.versions import Version
 from outlast.studio import forms
 from outlast.studio.forms import Field
 from outlast.studio.request_context import RequestContext, Visiting, section

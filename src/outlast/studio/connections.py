@@ -6,7 +6,7 @@ from fastapi.responses import RedirectResponse
 from outlast.connect.errors import failure
 from outlast.connect.oauth import CALLBACK
 from outlast.core.connections import Auth, python_name
-from outlast.store import sandboxes
+from outlast.sandboxes import store as sandboxes
 from outlast.studio.request_context import Visiting, section
 
 routes = section()

@@ -93,12 +93,12 @@ def _beside(
 ) -> tuple[float, list[Edge]]:
     """How far out they reach, and the routes. Each has its own lane, and its label at its start."""
     rim = BOX if side > 0 else 0
-    lane = rim + side * LETTER * max(map(len, routes.values()), default=0)
+    concurrency_key = rim + side * LETTER * max(map(len, routes.values()), default=0)
     edges, used = [], Counter[int]()
     for source, target in sorted(routes, key=lambda rows: abs(rows[0] - rows[1])):
-        lane, used[source] = lane + side * LANE, used[source] + 1
+        concurrency_key, used[source] = concurrency_key + side * LANE, used[source] + 1
         start = nodes[source].y + nodes[source].height - 4 - LINE * (used[source] - 1)
-        path = f"M{rim} {start} H{lane} V{nodes[target].y + 6} H{rim + side * 3}"
+        path = f"M{rim} {start} H{concurrency_key} V{nodes[target].y + 6} H{rim + side * 3}"
         anchor = "start" if side > 0 else "end"
         edges.append(Edge(path, routes[source, target], rim + side * 6, start - 4, anchor))
-    return lane + side * LANE, edges
+    return concurrency_key + side * LANE, edges

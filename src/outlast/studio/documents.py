@@ -2,7 +2,6 @@
 
 from fastapi import Response
 
-from outlast.core.documents import UPLOADS
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RAG_INGEST, Run
 from outlast.studio.request_context import RequestContext, Visiting, section
@@ -30,7 +29,6 @@ async def browse(
         found=await rag.retrieve(q, collection=name, top_k=HITS) if is_asked else None,
         ingest=ingest,
         progress=progress,
-        uploads=UPLOADS,
     )
 
 

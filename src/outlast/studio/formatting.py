@@ -15,7 +15,7 @@ _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
 @dataclass(frozen=True)
-class Clockface:
+class TimeFormat:
     zone: tzinfo
     now: datetime
 

@@ -24,7 +24,7 @@ async def overview(visit: Visiting) -> Response:
         failed=await runtime.runs.list(
             status="failed", since=since, children=False, internal=False, limit=SHOWN
         ),
-        has_worker=await runtime.insight.has_worker(),
-        days=[] if visit.is_refresh else await runtime.insight.activity(DAYS, when.zone),
+        has_worker=await runtime.monitor.has_worker(),
+        days=[] if visit.is_refresh else await runtime.daily_usage(DAYS, when.zone),
         base=str(visit.request.base_url.replace(path=visit.url())),
     )

@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import Query, Response
 from fastapi.responses import RedirectResponse
 
-from outlast.agents.toolsets.planning import KEY as TODOS
+from outlast.agents.built_in.planning import KEY as TODOS
 from outlast.core import key_prefixes
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, new_id
 from outlast.core.messages import Message
 from outlast.core.runs import FOR_PEOPLE
-from outlast.runtime.sessions import Conversation
+from outlast.sessions.operations import SessionDetail
 from outlast.studio.inbox import cards
 from outlast.studio.request_context import RequestContext, Visiting, section
 from outlast.studio.transcript import transcript
@@ -36,7 +36,7 @@ async def chat(
         return RedirectResponse(visit.url("playground", "agents", agent, session=new_id("chat")))
     checked_label("A session's name", session, "request_invalid")
     # The run before its messages, so that a run which is shown as ended has all of them.
-    unfinished = await runtime.insight.unfinished(agent, session)
+    unfinished = await runtime.chat.unfinished(agent, session)
     latest = (
         unfinished
         or (
@@ -45,9 +45,9 @@ async def chat(
             )
         ).data
     )
-    standing = await runtime.insight.standing(latest[0].id) if latest else None
-    run = standing.run if standing else None
-    draft = await runtime.insight.draft(run.id) if run and run.status == "running" else None
+    diagnosis = await runtime.monitor.diagnose(latest[0].id) if latest else None
+    run = diagnosis.run if diagnosis else None
+    draft = await runtime.chat.draft(run.id) if run and run.status == "running" else None
     stored = await _conversation(visit, agent, session)
     messages = list(stored.messages) if stored else []
     messages += [draft] if draft and all(draft.id != message.id for message in messages) else []
@@ -55,7 +55,7 @@ async def chat(
     messages += [Message(**last) for each in queued for last in each.input["messages"][-1:]]
     state = dict(stored.state) if stored else {}
     todos = state.pop(TODOS) if _is_plan(state.get(TODOS)) else []
-    waits = [wait for wait in standing.waits if wait.kind in FOR_PEOPLE] if standing else []
+    waits = [wait for wait in diagnosis.waits if wait.kind in FOR_PEOPLE] if diagnosis else []
     entries, prefix = transcript(messages), f"{key_prefixes.of_session(session)}/"
     return await visit.page(
         "chat.html",
@@ -75,7 +75,7 @@ async def chat(
     )
 
 
-async def _conversation(visit: RequestContext, agent: str, session: str) -> Conversation | None:
+async def _conversation(visit: RequestContext, agent: str, session: str) -> SessionDetail | None:
     try:
         return await visit.runtime.sessions.get(agent, session)
     except OutlastError as error:

@@ -111,10 +111,11 @@ async def preview(visit: Visiting, key: str, agent: str = "") -> Response:
 @routes.post("/prompts/save")
 async def save(visit: Visiting, key: str, agent: str = "") -> Response:
     form, catalogue = await visit.form(), visit.owner(agent).prompts
-    add = catalogue.update if (await catalogue.history(key)).data else catalogue.create
     publish = form.get("intent") == "publish"
     saved = (
-        await add(key, form.get("text", ""), publish=publish, force="force" in form, by=visit.user)
+        await catalogue.save(
+            key, form.get("text", ""), publish=publish, force="force" in form, by=visit.user
+        )
     ).unwrap()
     return _told(visit, agent, saved)
 

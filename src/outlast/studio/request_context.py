@@ -17,13 +17,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
+from outlast.ambient_client.client import AmbientClient
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError
 from outlast.core.files import File
 from outlast.runtime.runtime import Runtime
-from outlast.services.client import Client
 from outlast.services.settings import WorkspaceSettings, read_settings
-from outlast.studio.formatting import Clockface
+from outlast.studio.formatting import TimeFormat
 from outlast.studio.rendering import rendered
 
 MAX_FIELDS = 1_000
@@ -55,8 +55,8 @@ class RequestContext:
         return bool(self.request.app.state.has_keys())
 
     @property
-    def when(self) -> Clockface:
-        return Clockface(ZoneInfo(self.settings.timezone), self.runtime.platform.clock.now())
+    def when(self) -> TimeFormat:
+        return TimeFormat(ZoneInfo(self.settings.timezone), self.runtime.platform.clock.now())
 
     @property
     def is_refresh(self) -> bool:
@@ -76,7 +76,7 @@ class RequestContext:
             raise OutlastError("agent_not_found", f"The workspace has no agent {name!r:.200}.")
         return name
 
-    def owner(self, agent: str) -> Client:
+    def owner(self, agent: str) -> AmbientClient:
         """The data plane of an agent, or for "" that of the workspace."""
         client = self.runtime.client
         return client.for_agent(self.require_agent(agent)) if agent else client
@@ -117,7 +117,7 @@ class RequestContext:
         }, files
 
     async def page(self, template: str, **context: object) -> Response:
-        inbox_size = await self.runtime.insight.inbox_size(MAX_COUNTED)
+        inbox_size = await self.runtime.monitor.inbox_size(MAX_COUNTED)
         return self.fragment(template, inbox_size=inbox_size, **context)
 
     def fragment(self, template: str, **context: object) -> Response:

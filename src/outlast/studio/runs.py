@@ -19,7 +19,7 @@ from outlast.studio import waterfall
 from outlast.studio.blueprints import drawings
 from outlast.studio.inbox import cards
 from outlast.studio.request_context import RequestContext, Visiting, section
-from outlast.studio.status_text import why
+from outlast.studio.status_text import status_text
 from outlast.studio.transcript import transcript
 
 ROWS = 200
@@ -74,8 +74,8 @@ async def _run_page(
     visit: RequestContext, run_id: str, page: int, position: int | None
 ) -> Response:
     runtime = visit.runtime
-    standing = await runtime.insight.standing(run_id)
-    run, rows = standing.run, await runtime.runs.steps(run_id)
+    diagnosis = await runtime.monitor.diagnose(run_id)
+    run, rows = diagnosis.run, await runtime.runs.steps(run_id)
     events = [event async for event in runtime.runs.events(run_id, follow=False)]
     journalled = len(rows)
     rows = waterfall.with_running(rows, events if run.status == "running" else ())
@@ -86,9 +86,9 @@ async def _run_page(
     return await visit.page(
         "run.html",
         run=run,
-        why=why(standing, rows, visit.when),
-        waits=cards([w for w in standing.waits if w.kind in (*FOR_PEOPLE, "hook")][:MAX_WAITS]),
-        is_asleep=any(w.kind == "timer" and w.run_id == run_id for w in standing.waits),
+        why=status_text(diagnosis, rows, visit.when),
+        waits=cards([w for w in diagnosis.waits if w.kind in (*FOR_PEOPLE, "hook")][:MAX_WAITS]),
+        is_asleep=any(w.kind == "timer" and w.run_id == run_id for w in diagnosis.waits),
         lines=await _lines(visit, run, rows, page),
         page=page,
         pages=range(1, (len(rows) - 1) // ROWS + 2),
@@ -98,7 +98,7 @@ async def _run_page(
         step_wait=step and await _wait_of(visit, run, step),
         can_fork=position is not None and position <= journalled,
         logs=logs[-MAX_LOGS:],
-        entries=transcript(await runtime.insight.messages(run)),
+        entries=transcript(await runtime.chat.messages_of(run)),
         area=_area(run),
         holds_children=any(
             child.held_by == run.id for child in await _blocked_children(visit, run)

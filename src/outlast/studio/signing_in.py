@@ -5,9 +5,9 @@ import re
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
+from outlast.auth.authenticator import COOKIE, SIGNED_IN_FOR
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError
-from outlast.runtime.authenticator import COOKIE, SIGNED_IN_FOR
 from outlast.studio.request_context import RequestContext, Visiting
 
 routes = APIRouter()

@@ -6,9 +6,9 @@ from fastapi import Response
 
 from outlast.core.key_prefixes import FILES
 from outlast.core.pages import Page
+from outlast.db.paging import PAGE
+from outlast.services.objects.store import StoredObject
 from outlast.services.storage import Bucket
-from outlast.store.objects import StoredObject
-from outlast.store.paging import PAGE
 from outlast.studio.request_context import Visiting, section
 
 routes = section()

@@ -4,10 +4,10 @@ import asyncio
 import os
 from pathlib import Path
 
+from outlast.checks.deploy import DeployCheck
 from outlast.core.codec import loads
 from outlast.core.errors import OutlastError
 from outlast.core.journal import History
-from outlast.runtime.check import Rehearsal
 
 
 async def replay(
@@ -20,7 +20,7 @@ async def replay(
     """
     if not isinstance(history, History):
         history = await asyncio.to_thread(_read, Path(history))
-    rehearsal = Rehearsal(await asyncio.to_thread(Path(workspace).resolve))
+    rehearsal = DeployCheck(await asyncio.to_thread(Path(workspace).resolve))
     try:
         return await rehearsal.replay(history)
     finally:

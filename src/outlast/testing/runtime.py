@@ -12,14 +12,14 @@ from urllib.parse import quote
 from outlast.core.codec import Json
 from outlast.core.durations import Duration, later, seconds
 from outlast.core.runs import Run
-from outlast.engine.context import Options
+from outlast.engine.context import EngineOptions
 from outlast.engine.engine import Engine
+from outlast.engine.store import stop_conditions
+from outlast.engine.store.stop_conditions import Until
 from outlast.models.bound import BoundModel
 from outlast.models.interface import Model, ModelChoice
 from outlast.runtime.runtime import Runtime
 from outlast.services.platform import Platform
-from outlast.store import stop_conditions
-from outlast.store.stop_conditions import Until
 from outlast.testing.scripted import ScriptedModel
 
 
@@ -108,10 +108,14 @@ class TestRuntime(Runtime):
         while True:
             for executor in worker.executors.values():
                 if (due := executor.next_at) and due <= self.now():
-                    executor.notify()
+                    executor.wakeups.signal()
             busy = worker.active
             next_at = await worker.sweep()
-            busy = busy or worker.active or not all(d.is_calm for d in worker.executors.values())
+            busy = (
+                busy
+                or worker.active
+                or not all(each.wakeups.is_quiet for each in worker.executors.values())
+            )
             calm = 0 if busy else calm + 1
             if calm == 2 and not await self._joins_are_due():
                 times = [next_at, *(executor.next_at for executor in worker.executors.values())]
@@ -136,5 +140,5 @@ class TestRuntime(Runtime):
         platform.models.substitute = self._scripted
         super()._offer_operations(engine, platform)
 
-    def _options(self) -> Options:
+    def _options(self) -> EngineOptions:
         return dataclasses.replace(super()._options(), linger=0, grace=0.1)

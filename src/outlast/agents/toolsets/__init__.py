@@ -1,1 +1,1 @@
-"""The tools that come with Outlast, and those that come from other libraries."""
+"""The tools that come with Outlast, and that an agent lists to have them."""

@@ -9,10 +9,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from outlast.agents.agent import Subagent
-from outlast.agents.output_schema import Shape
-from outlast.agents.tool_context import current_model, require_home
+from outlast.agents.output_schema import OutputSchema
+from outlast.agents.roles import Subagent
+from outlast.agents.tool_context import current_model, require_areas
 from outlast.agents.tools import AnyTool, Tool
+from outlast.ambient_client.client import ambient
+from outlast.browser.chromium import Chromium
 from outlast.core.errors import FatalError, UsageError
 from outlast.core.files import File
 from outlast.core.ids import digest
@@ -24,10 +26,10 @@ from outlast.core.secrets import masked
 from outlast.core.url_policy import CONFIG_KEY, Rules
 from outlast.durable.scope import require_step
 from outlast.models.interface import ModelRequest
-from outlast.services.client import ambient, platforms
+from outlast.services.scope import step_platform
 
 if TYPE_CHECKING:
-    from outlast.services.browser.chromium import Window
+    from outlast.browser.chromium import Window
     from outlast.services.environment import Environment
     from outlast.services.workspace_file import WorkspaceFile
 
@@ -94,7 +96,7 @@ def browser_subagent(
 
 class _BrowserTool(Tool[..., Any]):
     def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
-        from outlast.services.browser.chromium import find_chromium
+        from outlast.browser.chromium import find_chromium
 
         find_chromium(environment)
 
@@ -155,7 +157,7 @@ class _Browser:
         text = "\n\n".join(filter(None, texts))
         if schema is None:
             return _part(text, offset)
-        shape = Shape(checked_schema("The schema", schema))
+        shape = OutputSchema(checked_schema("The schema", schema))
         page = Message(
             role="user", content=masked(text[offset : offset + MAX_EXTRACTED]) or "(empty)"
         )
@@ -170,7 +172,9 @@ class _Browser:
         async with self._window() as (window, _):
             picture = await window.page.screenshot()
         step = require_step()
-        key = f"{require_home('A browser').files}/screenshots/{step.step.idempotency_key[-12:]}.png"
+        key = (
+            f"{require_areas('A browser').files}/screenshots/{step.step.idempotency_key[-12:]}.png"
+        )
         (await ambient.storage.bucket(FILES).upload(key, picture)).unwrap()
         return {
             "screenshot": key,
@@ -183,11 +187,11 @@ class _Browser:
         """The conversation's window, and whether it had another before."""
         from playwright.async_api import Error
 
-        step, area = require_step(), require_home("A browser").state
-        await (platform := platforms[step.runner]).enter("browser.provider")
+        step, area = require_step(), require_areas("A browser").state
+        await (platform := step_platform()).enter("browser.provider")
         allowed = (await ambient.config.get_all()).unwrap().get(CONFIG_KEY, self._allowed)
         rules = Rules.of(allowed, urlsplit(platform.environment.url).port)
-        async with platform.chromium.window(
+        async with platform.resource(Chromium).window(
             (step.origin.name, area, self._allowed), rules
         ) as window:
             was_reset = await _follows_another(window, f"{area}/{digest(self._allowed)[:12]}")

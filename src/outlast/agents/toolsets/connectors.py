@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from outlast.agents.tools import AnyTool
+from outlast.connect.broker import Broker
 from outlast.connect.client import call_connector
 from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.connections import Connector, Operation, python_name
@@ -10,8 +11,7 @@ from outlast.core.errors import OutcomeUnknown, OutlastError, RetryableError
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
 from outlast.core.messages import ToolSpec
-from outlast.durable.scope import require_step
-from outlast.services.client import platforms
+from outlast.services.scope import step_platform
 
 _RESULT = Codec[Json](Json, "The operation's result")
 
@@ -46,7 +46,7 @@ class _Declared(AnyTool):
     async def described(self) -> AnyTool:
         from outlast.connect.requests import operation_named
 
-        _, connector = await platforms[require_step().runner].broker.open(self.connection)
+        _, connector = await step_platform().resource(Broker).open(self.connection)
         return _Described(
             self, connector, operation_named(connector, self.connection, self.operation)
         )

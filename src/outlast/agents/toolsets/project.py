@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from outlast.agents.records import Hosting
-from outlast.agents.tool_context import require_home
+from outlast.agents.tool_context import require_areas
 from outlast.agents.tools import Tool, tool
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import Checkpointed
 from outlast.durable.scope import require_step
+from outlast.services.scope import step_platform
 
 if TYPE_CHECKING:
-    from outlast.services.folders import ProjectFolder
+    from outlast.projects.folder import ProjectFolder
 
 MAX_MATCHES = 200
 MAX_LINES = 2_000
@@ -113,14 +114,14 @@ async def run_command(
 
 
 def _reads_a_secret(hosting: Hosting, arguments: Json) -> bool:
-    from outlast.services.folders import ProjectFolder
+    from outlast.projects.folder import ProjectFolder
 
     folder = ProjectFolder(Path(hosting.folder))
     return _is_secret(folder.root, arguments["path"], folder.ignored())
 
 
 def _is_secret(root: Path, path: str, ignored: set[str]) -> bool:
-    from outlast.services.folders import is_private, is_within
+    from outlast.projects.folder import is_private, is_within
 
     with contextlib.suppress(OSError, ValueError, RuntimeError):  # Then it cannot be read either.
         file = (root / path).resolve()
@@ -147,14 +148,14 @@ run_command.access = "command"
 
 
 def _hosting() -> Hosting:
-    if (hosting := require_home("A project tool").hosting) is None:
+    if (hosting := require_areas("A project tool").hosting) is None:
         raise UsageError("A project tool works only in a run that a host has started.")
     return hosting
 
 
 def _folder(path: str = ".") -> "ProjectFolder":
     """An edit of a git hook would be a command that nobody approved, and `.env` has the keys."""
-    from outlast.services.folders import ProjectFolder, is_private
+    from outlast.projects.folder import ProjectFolder, is_private
 
     folder = ProjectFolder(Path(_hosting().folder))
     file = (folder.root / path).resolve()
@@ -165,7 +166,7 @@ def _folder(path: str = ".") -> "ProjectFolder":
 
 
 async def _matching(glob: str) -> list[str]:
-    from outlast.services.folders import MAX_HOSTED_FILES
+    from outlast.projects.folder import MAX_HOSTED_FILES
 
     paths = (file.path for file in await asyncio.to_thread(_folder().files, MAX_HOSTED_FILES))
     return [path for path in paths if fnmatch.fnmatch(path, glob.replace("**/", "*"))]
@@ -173,7 +174,7 @@ async def _matching(glob: str) -> list[str]:
 
 @contextlib.asynccontextmanager
 async def _changing(path: str, by: str) -> AsyncIterator["ProjectFolder"]:
-    from outlast.services.folders import is_within
+    from outlast.projects.folder import is_within
 
     folder = _folder(path)
     file = (folder.root / path).resolve()
@@ -187,11 +188,10 @@ async def _changing(path: str, by: str) -> AsyncIterator["ProjectFolder"]:
 
 
 async def _checkpoint(by: str) -> None:
-    from outlast.services.checkpoints import Checkpoints
-    from outlast.services.client import platforms
+    from outlast.projects.checkpoints import Checkpoints
 
     step, hosting = require_step(), _hosting()
-    saved = Checkpoints(platforms[step.runner].environment.data_dir, Path(hosting.folder))
+    saved = Checkpoints(step_platform().environment.data_dir, Path(hosting.folder))
     if await asyncio.to_thread(
         saved.create, f"Before {by} in {hosting.session}", hosting.checkpoint
     ):

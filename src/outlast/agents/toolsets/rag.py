@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from outlast.agents.tools import Tool
+from outlast.ambient_client.client import ambient
 from outlast.core.codec import Json
 from outlast.core.errors import RetryableError
-from outlast.services.client import ambient
 
 NOTHING = "No passage fits. Try other words, or say that the documents do not cover it."
 

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from outlast.agents.tool_context import require_home
+from outlast.agents.tool_context import require_areas
 from outlast.agents.tools import AnyTool, Tool
+from outlast.ambient_client.client import ambient
 from outlast.core import key_prefixes
 from outlast.core.errors import FatalError
 from outlast.core.journal import Effect
 from outlast.durable.scope import require_step
-from outlast.services.client import ambient
 
 if TYPE_CHECKING:
+    from outlast.sandboxes.sandbox import Sandbox
     from outlast.services.environment import Environment
-    from outlast.services.sandboxes.sandbox import Sandbox
     from outlast.services.workspace_file import WorkspaceFile
 
 MAX_SHOWN = 20_000
@@ -52,7 +52,7 @@ class _SandboxTool(Tool[..., Any]):
         self._pool = pool
 
     def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
-        from outlast.services.sandboxes.isolation import find_bubblewrap
+        from outlast.sandboxes.isolation import find_bubblewrap
 
         if toml.pool(self._pool).kind == "bubblewrap":
             find_bubblewrap()
@@ -87,7 +87,7 @@ class _Box:
         return f"{_clipped(done.output)}\n[{end}{', output cut short' * done.truncated}]".lstrip()
 
     async def _sandbox(self) -> "Sandbox":
-        agent, area = require_step().origin.name, require_home("A sandbox").state
+        agent, area = require_step().origin.name, require_areas("A sandbox").state
         pool = ambient.sandboxes(self._pool)
         sandbox = (
             await pool.create_sandbox(agent, key_prefixes.name_of(area), setup=self._setup)

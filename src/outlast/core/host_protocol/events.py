@@ -170,28 +170,6 @@ class SlashCommandResult(AgentEvent):
     ok: bool
 
 
-class HookEvent(AgentEvent):
-    type: Literal["hook_started", "hook_progress", "hook_response"]
-    schema_version: Literal[1]
-    hook_event: str
-
-
-class CompactionDegraded(AgentEvent):
-    type: Literal["compaction-degraded"]
-    reason: str
-
-
-class RecoveryDegraded(AgentEvent):
-    type: Literal["recovery_degraded"]
-    component: str
-    error: str
-
-
-class RemoteControl(AgentEvent):
-    type: Literal["remote_control"]
-    subtype: str
-
-
 class Note(AgentEvent):
     """The types that require no member."""
 

@@ -1,9 +1,9 @@
 """Telling what a JSON value is to the host protocol."""
 
 import contextlib
-from typing import Any, TypeGuard, get_args
+from typing import Any, Literal, TypeGuard, get_args
 
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 from pydantic.json_schema import models_json_schema
 
 from outlast.core.errors import OutlastError, explain
@@ -14,6 +14,20 @@ MODELS = {
     for model in AgentEvent.__subclasses__()
     for name in get_args(model.__annotations__["type"])
 }
+
+_HOOK: dict[str, Any] = {"schema_version": Literal[1], "hook_event": str}
+_NEVER_SENT: dict[str, dict[str, Any]] = {
+    "hook_started": _HOOK,
+    "hook_progress": _HOOK,
+    "hook_response": _HOOK,
+    "compaction-degraded": {"reason": str},
+    "recovery_degraded": {"component": str, "error": str},
+    "remote_control": {"subtype": str},
+}
+"""With their required fields. `validate_event` knows the whole protocol, and not only our part."""
+for _name, _fields in _NEVER_SENT.items():
+    _fields = {**_fields, "type": Literal[_name]}
+    MODELS[_name] = create_model(_name, __base__=AgentEvent, **_fields)
 
 
 def is_agent_event(value: object) -> TypeGuard[dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Protocol
 from outlast.core import events as ours
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol import events as host_events
 from outlast.core.host_protocol.asking import Interview, approval_request, grant_for
 from outlast.core.host_protocol.commands import Answer, ApprovalDecision, Approve
 from outlast.core.host_protocol.translation import Translation, call_id, note, subagent
@@ -37,7 +37,7 @@ class Relay:
     def __init__(
         self,
         session: RelayedSession,
-        emit: Callable[[wire.AgentEvent], None],
+        emit: Callable[[host_events.AgentEvent], None],
         *,
         approves: bool = True,
         answers: bool = True,
@@ -53,7 +53,7 @@ class Relay:
         self._floor = asyncio.Lock()
         """So that a wait is reported as resolved once, and before whatever follows from that."""
 
-    async def follow(self, run_id: str) -> wire.Result:
+    async def follow(self, run_id: str) -> host_events.Result:
         """Pass on all of a run but its result, which is given."""
         self._run_id, self._granted, translation = run_id, set(), Translation(run_id)
         end = await self._follow(run_id, None, translation)
@@ -63,7 +63,7 @@ class Relay:
                 self._resolve(wait, False, "interrupted")
         for event in notes:
             self._emit(event)
-        assert isinstance(result, wire.Result)
+        assert isinstance(result, host_events.Result)
         return result.model_copy(update={"trace_id": run_id})
 
     async def decide(self, given: Approve) -> None:
@@ -92,7 +92,9 @@ class Relay:
                     raise OutlastError("answer_invalid", "binding_mismatch")
                 await self._take(interview, given.id, given.answer, "user-answer")
             except OutlastError as error:
-                self._emit(wire.QuestionResponseRejected(id=given.id, reason=error.message[:256]))
+                self._emit(
+                    host_events.QuestionResponseRejected(id=given.id, reason=error.message[:256])
+                )
 
     async def abandon(self, via: str) -> None:
         """The host is gone, so whatever is asked from now on is denied."""
@@ -193,7 +195,7 @@ class Relay:
             await self._decline(interview, via)
         elif len(interview.open) > 1:
             del interview.open[id]
-            self._emit(wire.QuestionResolved.model_validate({"id": id, "via": via}))
+            self._emit(host_events.QuestionResolved.model_validate({"id": id, "via": via}))
         else:
             await self._session.answer(interview.wait, answer, f"host ({via})")
             self._resolve(interview.wait, False, via)
@@ -208,7 +210,7 @@ class Relay:
             if interview.is_elicitation:
                 mode, text = interview.elicitation["mode"], wait.title[:4_096]
                 self._emit(
-                    wire.ElicitationDeferred(
+                    host_events.ElicitationDeferred(
                         mode=mode, message=text, reason=via, wire_action="decline"
                     )
                 )
@@ -219,14 +221,14 @@ class Relay:
 
     def _resolve(self, wait: Wait, approved: bool, via: str) -> None:
         if self._approvals.pop(wait.id, None):
-            self._emit(wire.ApprovalResolved(id=wait.id, approved=approved, via=via))
+            self._emit(host_events.ApprovalResolved(id=wait.id, approved=approved, via=via))
         if interview := self._interviews.pop(wait.id, None):
             for id in interview.open:
-                self._emit(wire.QuestionResolved.model_validate({"id": id, "via": via}))
+                self._emit(host_events.QuestionResolved.model_validate({"id": id, "via": via}))
             if interview.is_elicitation:
-                self._emit(wire.ElicitationComplete(elicitation_id=wait.id))
+                self._emit(host_events.ElicitationComplete(elicitation_id=wait.id))
 
-    def _emit(self, event: wire.AgentEvent) -> None:
+    def _emit(self, event: host_events.AgentEvent) -> None:
         self._send(event.model_copy(update={"trace_id": self._run_id or None}))
 
 

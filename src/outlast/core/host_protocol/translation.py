@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from outlast.core import events as ours
 from outlast.core.codec import Json, dumps, loads
-from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol import events as host_events
 from outlast.core.ids import digest
 from outlast.core.messages import Message, Tokens
 from outlast.core.runs import RunError
 
-Events = Iterator[wire.AgentEvent]
+Events = Iterator[host_events.AgentEvent]
 
 MAX_ID = 160
 
@@ -37,22 +37,22 @@ class Translation:
                 if said.text and said.id not in self._streamed:
                     yield _delta("text", said.text, said.id)
             case ours.ToolCalled(call=call):
-                yield wire.ToolUse(
+                yield host_events.ToolUse(
                     id=call_id(call.id), tool=_name(call.name), args=_args(call.arguments)
                 )
             case ours.ToolReturned(message=told):
                 outcome: Json = {"error" if told.is_error else "result": told.content}
                 id = call_id(told.tool_call_id or "")
-                yield wire.ToolResult(
+                yield host_events.ToolResult(
                     id=id, tool=_name(event.name), is_error=told.is_error, **outcome
                 )
             case ours.Checkpointed():
-                yield wire.CheckpointTaken(id=event.id, tool=event.tool)
+                yield host_events.CheckpointTaken(id=event.id, tool=event.tool)
             case ours.StateChanged(key="todos", value=list(todos)):
                 yield note("plan_update", items=todos)
             case ours.Usage(cost=cost):
                 self._tokens, self._turns = self._tokens + cost.tokens, self._turns + 1
-                yield wire.TokenUsage(usage=_usage(cost.tokens))
+                yield host_events.TokenUsage(usage=_usage(cost.tokens))
             case ours.Notice(level="error"):
                 self._trouble = event.message
 
@@ -75,9 +75,11 @@ class Translation:
         if end and end.status == "completed":
             text = end.output if isinstance(end.output, str) else dumps(end.output)
             text = "" if end.output is None else text
-            yield wire.Result(subtype="success", is_error=False, result=text, **spent)
+            yield host_events.Result(subtype="success", is_error=False, result=text, **spent)
         elif end and end.status == "cancelled":
-            yield wire.Result(subtype="interrupted", is_error=False, interrupted=True, **spent)
+            yield host_events.Result(
+                subtype="interrupted", is_error=False, interrupted=True, **spent
+            )
         else:
             error = (end and end.error) or RunError(code="run_blocked", message=self._trouble)
             subtype = "error"
@@ -94,26 +96,28 @@ class Translation:
             yield failure(error.code, error.summary, subtype, **spent)
 
 
-def failure(code: str, message: str, subtype: str = "error", **more: Json) -> wire.Result:
-    return wire.Result(subtype=subtype, is_error=True, error=message[:4_096], code=code, **more)
+def failure(code: str, message: str, subtype: str = "error", **more: Json) -> host_events.Result:
+    return host_events.Result(
+        subtype=subtype, is_error=True, error=message[:4_096], code=code, **more
+    )
 
 
-def note(type: Json, **members: Json) -> wire.Note:
-    return wire.Note(type=type, **members)
+def note(type: Json, **members: Json) -> host_events.Note:
+    return host_events.Note(type=type, **members)
 
 
-def subagent(phase: str, id: str, parent_id: str, **members: Json) -> wire.SubagentEvent:
+def subagent(phase: str, id: str, parent_id: str, **members: Json) -> host_events.SubagentEvent:
     given = {"type": f"subagent_{phase}", "subagent_id": id, "parent_id": parent_id}
-    return wire.SubagentEvent.model_validate({"schema_version": 1, **given, **members})
+    return host_events.SubagentEvent.model_validate({"schema_version": 1, **given, **members})
 
 
 def call_id(id: str) -> str:
     return id if 0 < len(id) <= MAX_ID else digest(id)
 
 
-def _delta(kind: str, text: str, message_id: str) -> wire.StreamEvent:
+def _delta(kind: str, text: str, message_id: str) -> host_events.StreamEvent:
     delta = {"type": f"{kind}_delta", kind: text}
-    return wire.StreamEvent(
+    return host_events.StreamEvent(
         event={"type": "content_block_delta", "delta": delta, "message_id": message_id}
     )
 

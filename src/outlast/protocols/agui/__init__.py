@@ -2,12 +2,12 @@
 
 from fastapi import APIRouter, Request, Response
 
+from outlast.chat.session_view import SessionView
 from outlast.core.errors import OutlastError
 from outlast.protocols.chat import RUN_HEADER, chat_body, require_agent
 from outlast.protocols.http import caller_of, event_stream
 from outlast.protocols.http import parsed_body as parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.runtime.threads import Thread
 
 PREFIX = "/agui/v1"
 
@@ -19,12 +19,12 @@ def router(runtime: Runtime) -> APIRouter:
     async def run_agent(name: str, request: Request) -> Response:
         # On first use, because the protocol's models are slow to build.
         from outlast.protocols.agui import interrupts, response
-        from outlast.protocols.agui.request import Input, chat_request
+        from outlast.protocols.agui.request import RunInput, chat_request
 
         require_agent(runtime, request, name)
-        given = await chat_body(request, Input)
+        given = await chat_body(request, RunInput)
         caller = caller_of(request)
-        thread = Thread(runtime.engine, name, caller.prefix + given.thread_id, caller)
+        thread = SessionView(runtime.engine, name, caller.prefix + given.thread_id, caller)
         chat = chat_request(thread, given)
         await interrupts.resume(thread, given.resume or [])
         try:

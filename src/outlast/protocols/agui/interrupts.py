@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from ag_ui import core as ag
 
+from outlast.chat.session_view import SessionView
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Wait
-from outlast.runtime.threads import Thread
 
 _REASONS = {"question": "input_required"}
 _TEXT = {"type": "string"}
@@ -48,7 +48,7 @@ def _schema(wait: Wait) -> dict[str, Json]:
     return {"type": "object", "properties": fields, "required": required}
 
 
-async def resume(thread: Thread, entries: Sequence[ag.ResumeEntry]) -> None:
+async def resume(thread: SessionView, entries: Sequence[ag.ResumeEntry]) -> None:
     """An entry counts only for a wait of this thread that is still open."""
     still_open = {wait.id: wait for wait in await thread.waits()} if entries else {}
     for named in still_open.keys() & {entry.interrupt_id for entry in entries}:

@@ -8,16 +8,16 @@ from ag_ui import core as ag
 from pydantic import model_validator
 
 from outlast.agents.records import MAX_CLIENT_TOOLS, ChatOptions
+from outlast.chat.admission import ChatRequest
+from outlast.chat.session_view import SessionView
 from outlast.core.errors import OutlastError
 from outlast.core.files import File
 from outlast.core.ids import checked_label, digest
 from outlast.core.messages import Message, ToolCall
 from outlast.protocols.chat import Content, checked_tool_name, client_tool, with_images_shown
-from outlast.runtime.chat import ChatRequest
-from outlast.runtime.threads import Thread
 
 
-class Input(ag.RunAgentInput):
+class RunInput(ag.RunAgentInput):
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
         if len(self.tools or []) > MAX_CLIENT_TOOLS:
@@ -30,7 +30,7 @@ class Input(ag.RunAgentInput):
         return self
 
 
-def chat_request(thread: Thread, given: Input) -> ChatRequest:
+def chat_request(thread: SessionView, given: RunInput) -> ChatRequest:
     system = [m.content for m in given.messages if m.role == "system" or m.role == "developer"]
     context = [f"{item.description}:\n{item.value}" for item in given.context or []]
     tools = [
@@ -51,7 +51,7 @@ def chat_request(thread: Thread, given: Input) -> ChatRequest:
     return dataclasses.replace(request, idempotency_key=digest(given.run_id, request.digest))
 
 
-def _conversation(given: Input) -> Iterator[Message]:
+def _conversation(given: RunInput) -> Iterator[Message]:
     for m in given.messages:
         if isinstance(m, ag.UserMessage):
             yield _content(m.content).message("user", client_id=m.id)

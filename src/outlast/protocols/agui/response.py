@@ -5,20 +5,20 @@ from collections.abc import AsyncGenerator, Sequence
 
 from ag_ui import core as ag
 
+from outlast.chat.admission import AcceptedRun
+from outlast.chat.replies import RunFollower, require_success
+from outlast.chat.session_view import SessionView
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
+from outlast.engine.store import stop_conditions
 from outlast.protocols.agui.interrupts import interrupt
 from outlast.protocols.agui.translation import Translation
 from outlast.protocols.http import frame
-from outlast.runtime.chat import AcceptedRun
-from outlast.runtime.replies import Follower, require_success
-from outlast.runtime.threads import Thread
-from outlast.store import stop_conditions
 
 
 async def frames(
-    thread: Thread, given: ag.RunAgentInput, accepted: AcceptedRun
-) -> AsyncGenerator[str]:
+    thread: SessionView, given: ag.RunAgentInput, accepted: AcceptedRun
+) -> AsyncGenerator[bytes]:
     translation = Translation(given.messages, accepted, thread.caller)
     yield _frame(ag.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id))
     try:
@@ -33,7 +33,7 @@ async def frames(
             yield _frame(event)
 
 
-async def only_snapshots(thread: Thread, given: ag.RunAgentInput) -> AsyncGenerator[str]:
+async def only_snapshots(thread: SessionView, given: ag.RunAgentInput) -> AsyncGenerator[bytes]:
     """For a frontend that opens a thread which has no run: a new one, or a fork."""
     yield _frame(ag.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id))
     for snapshot in await _snapshots(thread, given):
@@ -41,7 +41,7 @@ async def only_snapshots(thread: Thread, given: ag.RunAgentInput) -> AsyncGenera
     yield _frame(ag.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id))
 
 
-async def _snapshots(thread: Thread, given: ag.RunAgentInput) -> list[ag.BaseEvent]:
+async def _snapshots(thread: SessionView, given: ag.RunAgentInput) -> list[ag.BaseEvent]:
     messages = _for_client(await thread.messages(), given.messages)
     return [
         ag.StateSnapshotEvent(snapshot=await thread.state()),
@@ -50,10 +50,10 @@ async def _snapshots(thread: Thread, given: ag.RunAgentInput) -> list[ag.BaseEve
 
 
 async def _events(
-    thread: Thread, given: ag.RunAgentInput, accepted: AcceptedRun, translation: Translation
+    thread: SessionView, given: ag.RunAgentInput, accepted: AcceptedRun, translation: Translation
 ) -> AsyncGenerator[ag.BaseEvent]:
     yield ag.StateSnapshotEvent(snapshot=await thread.state())
-    follower = Follower(thread.engine, accepted.run)
+    follower = RunFollower(thread.engine, accepted.run)
     while True:
         async with contextlib.aclosing(follower.until(stop_conditions.needs_person)) as events:
             async for event in events:
@@ -112,6 +112,6 @@ def _spelled(message: Message) -> ag.Message:
     return ag.AssistantMessage(id=id, content=text or None, tool_calls=calls or None)
 
 
-def _frame(event: ag.BaseEvent) -> str:
+def _frame(event: ag.BaseEvent) -> bytes:
     # Not the package's encoder, which cannot spell every string that a tool may return.
     return frame(event.model_dump(by_alias=True))

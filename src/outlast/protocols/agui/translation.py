@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from ag_ui import core as ag
 
+from outlast.chat.admission import AcceptedRun
+from outlast.chat.replies import restarted
 from outlast.core import events as ours
-from outlast.core.callers import Caller
+from outlast.core.callers import Credential
 from outlast.core.messages import Message
-from outlast.runtime.chat import AcceptedRun
-from outlast.runtime.replies import restarted
 
 Events = Iterator[ag.BaseEvent]
 
 
 class Translation:
     def __init__(
-        self, history: Sequence[ag.Message], accepted: AcceptedRun, caller: Caller
+        self, history: Sequence[ag.Message], accepted: AcceptedRun, caller: Credential
     ) -> None:
         self._accepted, self._caller = accepted, caller
         self._known = {message.id for message in history}

@@ -4,8 +4,9 @@ import functools
 
 from fastapi import APIRouter, Request, Response
 
+from outlast.chat import side_requests
 from outlast.core.codec import Json
-from outlast.protocols.anthropic.request import Body
+from outlast.protocols.anthropic.request import MessagesRequest
 from outlast.protocols.anthropic.response import error_response, events, message
 from outlast.protocols.chat import (
     Exchange,
@@ -15,7 +16,6 @@ from outlast.protocols.chat import (
     require_agent,
 )
 from outlast.protocols.http import JsonResponse
-from outlast.runtime import side_requests
 from outlast.runtime.runtime import Runtime
 
 __all__ = ["PREFIX", "error_response", "router"]
@@ -38,7 +38,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/messages")
     async def create_message(request: Request) -> Response:
-        body = await chat_body(request, Body)
+        body = await chat_body(request, MessagesRequest)
         chat = chat_request(request, body.model, body.conversation(), body.asks())
         exchange = await Exchange.begin(runtime, request, chat, body.bounds, live=bool(body.stream))
         if body.stream:
@@ -48,7 +48,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/messages/count_tokens")
     async def count_tokens(request: Request) -> Response:
-        body = await chat_body(request, Body)
+        body = await chat_body(request, MessagesRequest)
         program = runtime.chat.program(require_agent(runtime, request, body.model))
         chat = chat_request(request, body.model, body.conversation(), body.asks())
         return JsonResponse({"input_tokens": await side_requests.count_tokens(program, chat)})

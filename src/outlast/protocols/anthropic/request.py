@@ -99,7 +99,7 @@ class _Thinking(BaseModel):
     type: str
 
 
-class Body(BaseModel):
+class MessagesRequest(BaseModel):
     model: str
     messages: list[_Message] = Field(min_length=1)
     system: Blocks = []

@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator, Iterator
 from starlette.responses import Response
 
 from outlast.agents.transcript import arguments_of, as_json
+from outlast.chat.replies import ReplyEnd, TextDelta
 from outlast.core.codec import Json
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Tokens, ToolCall
 from outlast.protocols.chat import Exchange, refusal
 from outlast.protocols.http import frame
-from outlast.runtime.replies import ReplyEnd, TextDelta
 
 _STOP = {"length": "max_tokens", "filtered": "refusal"}
 _ERRORS = {
@@ -39,15 +39,15 @@ def message(
     return _envelope(exchange, ending.tokens) | _stop(ending) | {"content": blocks}
 
 
-async def events(exchange: Exchange, *, thinking: bool) -> AsyncGenerator[str]:
+async def events(exchange: Exchange, *, thinking: bool) -> AsyncGenerator[bytes]:
     yield _event("message_start", message=_envelope(exchange, Tokens()))
     blocks = _Blocks()
     try:
         async for part in exchange.reply:
             if isinstance(part, ReplyEnd):
-                yield "".join(blocks.finish(part))
+                yield b"".join(blocks.finish(part))
             elif thinking or not part.is_reasoning:
-                yield "".join(blocks.write(part))
+                yield b"".join(blocks.write(part))
     except OutlastError as error:
         yield frame(_error(error), event="error")
 
@@ -57,13 +57,13 @@ class _Blocks:
         self._index = -1
         self._open: str | None = None
 
-    def write(self, piece: TextDelta) -> Iterator[str]:
+    def write(self, piece: TextDelta) -> Iterator[bytes]:
         kind = "thinking" if piece.is_reasoning else "text"
         if kind != self._open:
             yield from self._start(_block(kind, ""))
         yield self._delta({"type": f"{kind}_delta", kind: piece.text})
 
-    def finish(self, ending: ReplyEnd) -> Iterator[str]:
+    def finish(self, ending: ReplyEnd) -> Iterator[bytes]:
         for call in ending.calls:
             yield from self._start(_tool_use(call, {}))
             yield self._delta(
@@ -73,15 +73,15 @@ class _Blocks:
         yield _event("message_delta", delta=_stop(ending), usage=_usage(ending.tokens))
         yield _event("message_stop")
 
-    def _start(self, block: Json) -> Iterator[str]:
+    def _start(self, block: Json) -> Iterator[bytes]:
         yield from self._close()
         self._index, self._open = self._index + 1, block["type"]
         yield _event("content_block_start", index=self._index, content_block=block)
 
-    def _delta(self, delta: Json) -> str:
+    def _delta(self, delta: Json) -> bytes:
         return _event("content_block_delta", index=self._index, delta=delta)
 
-    def _close(self) -> Iterator[str]:
+    def _close(self) -> Iterator[bytes]:
         if self._open:
             yield _event("content_block_stop", index=self._index)
 
@@ -97,7 +97,7 @@ def _error(error: OutlastError) -> Json:
     return {"type": "error", "error": detail, "request_id": None}
 
 
-def _event(type: str, **members: Json) -> str:
+def _event(type: str, **members: Json) -> bytes:
     return frame({"type": type, **members}, event=type)
 
 

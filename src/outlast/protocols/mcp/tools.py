@@ -10,13 +10,13 @@ from typing import Any
 
 from outlast.blueprints.client_step import TOPIC
 from outlast.blueprints.storage import StorageReader
-from outlast.core.callers import Caller
+from outlast.chat.admission import ChatRequest
+from outlast.core.callers import Credential
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.messages import Input
+from outlast.core.messages import MessageInput
 from outlast.core.runs import FOR_PEOPLE
 from outlast.core.signatures import Signature
-from outlast.runtime.chat import ChatRequest
 from outlast.runtime.runtime import Runtime
 
 PATIENCE = 45
@@ -42,7 +42,7 @@ class Offered:
 
 
 class Offer:
-    def __init__(self, runtime: Runtime, caller: Caller) -> None:
+    def __init__(self, runtime: Runtime, caller: Credential) -> None:
         self._runtime, self._caller, self._tasks = runtime, caller, runtime.tasks
         self._may_answer = caller.may_approve and caller.key_id is not None
 
@@ -173,7 +173,7 @@ class Offer:
             """Send this agent a message. Those with the same session are one conversation."""
             request = ChatRequest(
                 agent=name,
-                messages=[Input(text=message).message],
+                messages=[MessageInput(text=message).message],
                 caller=self._caller,
                 session=session and self._caller.prefix + session,
                 may_answer=self._may_answer,

@@ -11,7 +11,7 @@ from outlast.protocols.chat import (
     require_agent,
 )
 from outlast.protocols.http import JsonResponse
-from outlast.protocols.openai.request import Body
+from outlast.protocols.openai.request import CompletionRequest
 from outlast.protocols.openai.response import chunks, completion, error_response
 from outlast.runtime.runtime import Runtime
 
@@ -35,7 +35,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/chat/completions")
     async def complete(request: Request) -> Response:
-        body = await chat_body(request, Body)
+        body = await chat_body(request, CompletionRequest)
         chat = chat_request(request, body.model, body.conversation(), body.asks())
         exchange = await Exchange.begin(runtime, request, chat, body.bounds, live=bool(body.stream))
         if body.stream:

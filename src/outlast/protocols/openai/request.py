@@ -83,7 +83,7 @@ class _StreamOptions(BaseModel):
     include_usage: StrictBool | None = None
 
 
-class Body(BaseModel):
+class CompletionRequest(BaseModel):
     model: str
     messages: list[_Message] = Field(min_length=1)
     tools: list[_Tool] | None = Field(default=None, max_length=MAX_CLIENT_TOOLS)

@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator
 
 from starlette.responses import Response
 
+from outlast.chat.replies import ReplyEnd, TextDelta
 from outlast.core.codec import Json
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Tokens, ToolCall
 from outlast.protocols.chat import Exchange, refusal
 from outlast.protocols.http import frame
-from outlast.runtime.replies import ReplyEnd, TextDelta
 
 _FINISH = {"length": "length", "filtered": "content_filter"}
 
@@ -25,8 +25,8 @@ def completion(exchange: Exchange, reasoning: str, text: str, ending: ReplyEnd) 
     return _envelope(exchange, "chat.completion", [choice]) | _usage(ending.tokens)
 
 
-async def chunks(exchange: Exchange, *, with_usage: bool) -> AsyncGenerator[str]:
-    def chunk(delta: Json, finish_reason: str | None = None) -> str:
+async def chunks(exchange: Exchange, *, with_usage: bool) -> AsyncGenerator[bytes]:
+    def chunk(delta: Json, finish_reason: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
         return frame(_envelope(exchange, "chat.completion.chunk", [choice]))
 

@@ -11,14 +11,15 @@ from pydantic.alias_generators import to_camel
 from outlast.core.codec import Json, dumps
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
+from outlast.core.host_protocol import rpc
 from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.host_protocol.rpc import RpcError
 from outlast.core.messages import Message
 from outlast.core.runs import Run
-from outlast.protocols.stdio import rpc
-from outlast.protocols.stdio.rpc import Peer, RpcError
+from outlast.editor.sessions import EditorSessions, HostedSession
+from outlast.editor.store import EditorSession
+from outlast.protocols.stdio.rpc import RpcServer
 from outlast.protocols.stdio.turns import EditorTurn, pieces, turn_of
-from outlast.runtime.hosting import Desks, HostedSession
-from outlast.store.editor_sessions import Desk
 
 VERSION = 1
 FEATURES = ("thread_turn_item", "structured_approval", "bounded_transport")
@@ -47,8 +48,8 @@ class Params(BaseModel):
 
 
 class AppServer:
-    def __init__(self, desks: Desks, peer: Peer) -> None:
-        self._desks, self._peer, self._is_initialized = desks, peer, False
+    def __init__(self, sessions: EditorSessions, peer: RpcServer) -> None:
+        self._sessions, self._peer, self._is_initialized = sessions, peer, False
         self._turns: dict[str, tuple[EditorTurn, HostedSession]] = {}
         self._tasks = asyncio.TaskGroup()
         self._results: dict[tuple[str, str], tuple[Params, Json]] = {}
@@ -100,15 +101,15 @@ class AppServer:
         }
 
     async def _start(self, params: Params) -> Json:
-        session = await self._desks.start(params.thread_id, params.title)
+        session = await self._sessions.start(params.thread_id, params.title)
         session.open(params.permission_mode)
-        return await self._updated(await session.desk())
+        return await self._updated(await session.record())
 
     async def _fork(self, params: Params) -> Json:
         source = await self._session(params)
-        session = await self._desks.start(params.new_thread_id, params.title, source)
+        session = await self._sessions.start(params.new_thread_id, params.title, source)
         session.open(params.permission_mode)
-        return await self._updated(await session.desk())
+        return await self._updated(await session.record())
 
     async def _archive(self, params: Params) -> Json:
         if await (session := await self._session(params)).unfinished():
@@ -119,7 +120,7 @@ class AppServer:
         session = await self._session(params)
         after, every = params.after_event_seq, [*_events(await session.messages())]
         page = _page(every[after : after + params.limit])
-        thread = await self._thread(await session.desk())
+        thread = await self._thread(await session.record())
         return {"thread": thread, "events": page, "hasMore": after + len(page) < len(every)}
 
     async def _resume(self, params: Params) -> Json:
@@ -129,12 +130,12 @@ class AppServer:
         return await self._read(params)
 
     async def _list(self, params: Params) -> Json:
-        found = await self._desks.recent(params.include_archived, min(params.limit, 500))
-        return {"threads": _page([await self._thread(desk) for desk in found])}
+        found = await self._sessions.recent(params.include_archived, min(params.limit, 500))
+        return {"threads": _page([await self._thread(record) for record in found])}
 
     async def _start_turn(self, params: Params) -> Json:
         session = await self._session(params)
-        if (await session.desk()).is_archived:
+        if (await session.record()).is_archived:
             raise RpcError(rpc.CONFLICT, "The thread is archived. Resume it first.")
         run = await session.send(*_said(params.input), key=params.idempotency_key, alone=True)
         if not run.finished:
@@ -142,7 +143,7 @@ class AppServer:
         return {"turn": turn_of(run)}
 
     async def _interrupt(self, params: Params) -> Json:
-        session, runs = await self._session(params), self._desks.runtime.runs
+        session, runs = await self._session(params), self._sessions.runtime.runs
         if (run := await runs.get(params.turn_id or "")).session_id != session.id:
             raise RpcError(rpc.NOT_FOUND, "The thread has no such turn.")
         if not run.finished:
@@ -154,7 +155,7 @@ class AppServer:
             result = await turn.follow()
             await session.mirror()
             del self._turns[run.id]
-            if (ended := await self._desks.runtime.runs.get(run.id)).status != "waiting":
+            if (ended := await self._sessions.runtime.runs.get(run.id)).status != "waiting":
                 turn.conclude(ended, result)
                 await self._updated(await session.change())
 
@@ -165,22 +166,22 @@ class AppServer:
     async def _session(self, params: Params) -> HostedSession:
         if params.thread_id is None:
             raise RpcError(rpc.PARAMS, "threadId is missing.")
-        return await self._desks.get(params.thread_id)
+        return await self._sessions.get(params.thread_id)
 
-    async def _updated(self, desk: Desk) -> Json:
-        self._peer.notify("thread/updated", told := {"thread": await self._thread(desk)})
+    async def _updated(self, record: EditorSession) -> Json:
+        self._peer.notify("thread/updated", told := {"thread": await self._thread(record)})
         return told
 
-    async def _thread(self, desk: Desk) -> Json:
-        is_active = await HostedSession(self._desks, desk.session).unfinished()
+    async def _thread(self, record: EditorSession) -> Json:
+        is_active = await HostedSession(self._sessions, record.session).unfinished()
         thread = {
-            "id": desk.session,
-            "status": "archived" if desk.is_archived else "active" if is_active else "idle",
-            "title": desk.title,
-            "parentThreadId": desk.forked_from,
-            "createdAt": desk.created_at,
-            "updatedAt": desk.updated_at,
-            "revision": desk.revision,
+            "id": record.session,
+            "status": "archived" if record.is_archived else "active" if is_active else "idle",
+            "title": record.title,
+            "parentThreadId": record.forked_from,
+            "createdAt": record.created_at,
+            "updatedAt": record.updated_at,
+            "revision": record.revision,
         }
         return {name: value for name, value in thread.items() if value is not None}
 

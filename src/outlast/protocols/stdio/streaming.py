@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.host_protocol import commands
-from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol import events as host_events
 from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.host_protocol.relay import Relay
 from outlast.core.host_protocol.translation import failure, note
 from outlast.core.ids import digest
 from outlast.core.runs import Run
+from outlast.editor.sessions import EditorSessions, HostedSession
 from outlast.protocols.stdio.pipes import Pipes
-from outlast.runtime.hosting import Desks, HostedSession
 
 VERSION = 1
 FEATURES = ("event_seq", "tool_use_id", "trace_id")
@@ -30,22 +30,27 @@ class StreamOptions:
 
 class Stream:
     def __init__(
-        self, desks: Desks, session: HostedSession, pipes: Pipes, wishes: StreamOptions
+        self, sessions: EditorSessions, session: HostedSession, pipes: Pipes, options: StreamOptions
     ) -> None:
-        self._desks, self._session, self._pipes, self._wishes = desks, session, pipes, wishes
-        self._relay = Relay(session, self._emit, approves=wishes.approves, answers=wishes.answers)
-        self._runs: asyncio.Queue[Run | wire.Result | None] = asyncio.Queue()
+        self._sessions, self._session, self._pipes, self._options = (
+            sessions,
+            session,
+            pipes,
+            options,
+        )
+        self._relay = Relay(session, self._emit, approves=options.approves, answers=options.answers)
+        self._runs: asyncio.Queue[Run | host_events.Result | None] = asyncio.Queue()
         self._seq = itertools.count(1)
 
     async def serve(self) -> None:
-        unfinished = await self._session.resume(self._wishes.mode)
-        agent = self._desks.program.agent
+        unfinished = await self._session.resume(self._options.mode)
+        agent = self._sessions.program.agent
         self._system(
             "init",
             agent=agent.name,
-            model=self._desks.model,
-            provider=self._desks.provider,
-            permission_mode=self._wishes.mode,
+            model=self._sessions.model,
+            provider=self._sessions.provider,
+            permission_mode=self._options.mode,
             tools=[*{**agent.built_in(agent), **agent.tools}],
             slash_commands=["compact"],
             resumed_messages=len(await self._session.messages()),
@@ -106,12 +111,12 @@ class Stream:
         """Give each run's events in its turn, and say how many messages were handled."""
         turns = 0
         while run := await self._runs.get():
-            if isinstance(run, wire.Result):
+            if isinstance(run, host_events.Result):
                 self._emit(run)
                 continue
             result = await self._relay.follow(run.id)
             await self._session.mirror()
-            run = await self._desks.runtime.runs.get(run.id)
+            run = await self._sessions.runtime.runs.get(run.id)
             if not run.finished and run.status != "blocked":
                 break  # It sleeps, and goes on when the session is resumed.
             if not run.input.get("only_compact"):
@@ -127,10 +132,12 @@ class Stream:
                 )
         return turns
 
-    def _conclude(self, run: Run, result: wire.Result) -> None:
-        if run.status == "completed" and (shape := self._desks.program.agent.output):
+    def _conclude(self, run: Run, result: host_events.Result) -> None:
+        if run.status == "completed" and (shape := self._sessions.program.agent.output):
             schema = f"sha256:{digest(dumps(shape.model_json_schema()))}"
-            self._emit(wire.StructuredResult(schema_digest=schema, valid=True, value=run.output))
+            self._emit(
+                host_events.StructuredResult(schema_digest=schema, valid=True, value=run.output)
+            )
         self._emit(result)
 
     def _greet(self, hello: commands.Hello) -> None:
@@ -145,7 +152,7 @@ class Stream:
 
     async def _plan(self, action: str) -> None:
         """To approve a plan is to leave plan mode. All else stays in it, or enters it."""
-        usual = "default" if self._wishes.mode == "plan" else self._wishes.mode
+        usual = "default" if self._options.mode == "plan" else self._options.mode
         self._session.open(usual if action == "approve" else "plan")
         state = {"approve": "approved", "reject": "rejected"}.get(action, "analyzing")
         self._emit(note("plan_update", active=action != "approve", state=state))
@@ -159,12 +166,12 @@ class Stream:
                 "ok": False,
                 "error": {"code": "unknown_command", "message": "There is only /compact."},
             }
-        self._emit(wire.SlashCommandResult(**reply))
+        self._emit(host_events.SlashCommandResult(**reply))
 
     def _system(self, subtype: str, **members: Json) -> None:
-        self._emit(wire.System(subtype=subtype, **members))
+        self._emit(host_events.System(subtype=subtype, **members))
 
-    def _emit(self, event: wire.AgentEvent) -> None:
-        if self._wishes.deltas or not isinstance(event, wire.StreamEvent):
+    def _emit(self, event: host_events.AgentEvent) -> None:
+        if self._options.deltas or not isinstance(event, host_events.StreamEvent):
             given = {name: value for name, value in event.to_json().items() if value is not None}
             self._pipes.write({**given, "session_id": self._session.id, "seq": next(self._seq)})

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 from pydantic import ValidationError
 
 from outlast.core.codec import Json, dumps
-from outlast.core.host_protocol import events as wire
+from outlast.core.host_protocol import events as host_events
 from outlast.core.host_protocol.commands import Answer, ApprovalDecision, Approve
 from outlast.core.host_protocol.relay import Relay
 from outlast.core.ids import digest
 from outlast.core.runs import Run
-from outlast.protocols.stdio.rpc import Peer
-from outlast.runtime.hosting import HostedSession
+from outlast.editor.sessions import HostedSession
+from outlast.protocols.stdio.rpc import RpcServer
 
 PIECE = 3_000
 """Characters, each of which may take 12 bytes when it is escaped."""
@@ -41,14 +41,14 @@ def clipped(value: Json) -> Json:
 
 
 class EditorTurn:
-    def __init__(self, peer: Peer, session: HostedSession, run: Run) -> None:
+    def __init__(self, peer: RpcServer, session: HostedSession, run: Run) -> None:
         self._peer, self._session, self.run = peer, session, run
         self.relay = Relay(session, self._tell)
         self._where = {"threadId": session.id, "turnId": run.id}
         self._items: dict[str, Json] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}
 
-    async def follow(self) -> wire.Result:
+    async def follow(self) -> host_events.Result:
         self._notify("turn/started", turn=turn_of(self.run))
         try:
             return await self.relay.follow(self.run.id)
@@ -56,58 +56,58 @@ class EditorTurn:
             self._complete(*self._items, status="cancelled", only=("tool",))
             self._complete(*self._items)
 
-    def conclude(self, run: Run, result: wire.Result) -> None:
+    def conclude(self, run: Run, result: host_events.Result) -> None:
         told = {"result": clipped(result.result), "error": result.error, "usage": result.usage}
         self._notify(
             "turn/completed", turn=turn_of(run), **{k: v for k, v in told.items() if v is not None}
         )
 
-    def _tell(self, event: wire.AgentEvent) -> None:
+    def _tell(self, event: host_events.AgentEvent) -> None:
         match event:
-            case wire.StreamEvent():
+            case host_events.StreamEvent():
                 kind = "assistant_message" if event.text else "reasoning"
                 self._write(
                     f"{event.event['message_id']}:{kind}", kind, event.text or event.thinking
                 )
-            case wire.Note(type="stream_retry"):
+            case host_events.Note(type="stream_retry"):
                 self._complete(
                     *self._items, status="cancelled", only=("assistant_message", "reasoning")
                 )
-            case wire.ToolUse():
+            case host_events.ToolUse():
                 self._complete(*self._items, only=("assistant_message", "reasoning"))
                 self._write(_item_id(event.id), "tool", dumps(event.args))
                 self._tool("tool/requested", event, args=clipped(event.args))
-            case wire.ToolResult():
+            case host_events.ToolResult():
                 text = str(event.error if event.is_error else event.result)
                 self._write(_item_id(event.id), "tool", text, part="result")
                 self._tool("tool/result", event, isError=event.is_error, result=clipped(text))
                 self._complete(
                     _item_id(event.id), status="failed" if event.is_error else "completed"
                 )
-            case wire.ApprovalRequest():
+            case host_events.ApprovalRequest():
                 self._ask(event.id, self._approve(event, self._announce_approval(event)))
-            case wire.QuestionRequest():
+            case host_events.QuestionRequest():
                 asked = {"id": event.id, "question": event.question[:PIECE], **self._where}
                 more = {"options": event.options, "metadata": event.metadata}
                 asked |= {name: clipped(value) for name, value in more.items() if value}
                 self._notify("question/requested", request=asked)
                 self._ask(event.id, self._question(asked))
-            case wire.ApprovalResolved():
+            case host_events.ApprovalResolved():
                 self._resolved("approval", event.id, approved=event.approved, via=event.via)
-            case wire.QuestionResolved():
+            case host_events.QuestionResolved():
                 self._resolved("question", event.id)
-            case wire.QuestionResponseRejected() if self._asking.pop(event.id, None):
+            case host_events.QuestionResponseRejected() if self._asking.pop(event.id, None):
                 # A request has one reply, so no better one will follow.
                 self._ask(f"{event.id} again", self.relay.answer(Answer(id=event.id)))
-            case wire.SubagentEvent() if event.type != "subagent_progress":
+            case host_events.SubagentEvent() if event.type != "subagent_progress":
                 about = {"id": event.subagent_id, "parentId": event.parent_id, "role": event.role}
                 about |= {"status": event.status or "running"}
                 self._notify(event.type.replace("_", "/"), subagent=about)
-            case wire.CheckpointTaken():
+            case host_events.CheckpointTaken():
                 self._write(event.id, "artifact", dumps({"checkpoint": event.id}))
                 self._complete(event.id)
 
-    def _announce_approval(self, event: wire.ApprovalRequest) -> Json:
+    def _announce_approval(self, event: host_events.ApprovalRequest) -> Json:
         binding = {
             **self._where,
             "itemId": _item_id(event.tool_use_id or event.id),
@@ -122,7 +122,7 @@ class EditorTurn:
         self._notify("approval/requested", request=request)
         return request
 
-    async def _approve(self, event: wire.ApprovalRequest, request: Json) -> None:
+    async def _approve(self, event: host_events.ApprovalRequest, request: Json) -> None:
         try:
             decision = ApprovalDecision.of(
                 await self._peer.ask("approval/decide", {"request": request})
@@ -145,7 +145,9 @@ class EditorTurn:
             task.cancel()
         self._notify(f"{what}/resolved", id=id, **more)
 
-    def _tool(self, method: str, event: wire.ToolUse | wire.ToolResult, **more: Json) -> None:
+    def _tool(
+        self, method: str, event: host_events.ToolUse | host_events.ToolResult, **more: Json
+    ) -> None:
         self._notify(
             method, itemId=_item_id(event.id), toolCallId=event.id, tool=event.tool, **more
         )

@@ -140,7 +140,7 @@
   async function upload(form) {
     form.inert = true;
     try {
-      await (form.dataset.ingests ? ingest : store)(form.elements, form.dataset);
+      await ("ingests" in form.dataset ? ingest : store)(form.elements, form.dataset);
     } catch (error) {
       tell("");
       form.querySelector(".problem").textContent = error.message;
@@ -163,17 +163,15 @@
     leave("Uploaded.", `${location.pathname}?${new URLSearchParams({ agent, bucket: bucket.value, folder: prefix })}`);
   }
 
-  async function ingest({ collection, encoding, files }, { uploads, ingests, bucket }) {
-    const folder = crypto.getRandomValues(new Uint32Array(3)).join("-");
-    const stored = [];
+  async function ingest({ collection, encoding, files }, { uploads }) {
+    const body = new FormData();
     for (const file of files.files) {
-      const key = `${folder}/${file.name}`;
-      tell(`Uploading ${file.name}…`);
-      await call(`${uploads}/${encodeURIComponent(key)}`, { method: "PUT", body: file });
-      stored.push({ id: file.name, storage_key: `${bucket}/${key}`, encoding: encoding.value.trim() || null });
+      body.append("id", file.name);
+      body.append("file", file);
     }
-    const body = JSON.stringify({ files: stored });
-    const { run_id: run } = await call(`${ingests}/${encodeURIComponent(collection.value)}/ingests`, { method: "POST", body });
+    const query = new URLSearchParams(encoding.value.trim() ? { encoding: encoding.value.trim() } : {});
+    tell("Uploading…");
+    const { run_id: run } = await call(`${uploads}/${encodeURIComponent(collection.value)}/files?${query}`, { method: "POST", body });
     leave("Uploaded.", `${location.pathname}?${new URLSearchParams({ collection: collection.value, run })}`);
   }
 

@@ -1,0 +1,1 @@
+"""Tools that are something else underneath: a child run, or a LangChain or MCP tool."""

@@ -1,1 +1,0 @@
-"""Matching what a chat client sends with what its session has."""

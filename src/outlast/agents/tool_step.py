@@ -1,0 +1,37 @@
+"""A tool call as a step. An agent's loop and a blueprint's steps both run their tools with this."""
+
+from collections.abc import Awaitable, Callable
+
+from outlast.agents import attachments, tool_context
+from outlast.agents.records import RunAreas, ToolCallPlan
+from outlast.agents.tools import AnyTool
+from outlast.core.codec import Encoded, Json
+from outlast.durable.commands import RunStep
+
+
+def tool_step(
+    name: str,
+    arguments: Encoded,
+    perform: Callable[[], Awaitable[Json]],
+    policy: AnyTool | ToolCallPlan,
+    *,
+    fingerprint: str = "",
+) -> RunStep:
+    """Only a `RetryableError` is retried, because any other error is for the model to read."""
+    return RunStep(
+        kind="tool",
+        name=name,
+        fingerprint=fingerprint,
+        input=arguments.json,
+        perform=perform,
+        effect=policy.effect,
+        retries=policy.retries,
+        retry_any_error=False,
+        timeout=policy.timeout,
+    )
+
+
+async def perform_tool(tool: AnyTool, arguments: Encoded, home: RunAreas) -> Json:
+    """Inside that step: call the tool, and store the files that it returns."""
+    tool_context.current.set(home)  # Each attempt has a context of its own.
+    return await attachments.store_files(await tool.perform(arguments), home)

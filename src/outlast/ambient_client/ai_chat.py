@@ -1,0 +1,143 @@
+"""One call of `ambient.ai.chat.completions.create`, to whichever protocol its binding speaks."""
+
+import asyncio
+import importlib
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.models.bound import BoundModel, plain_errors
+from outlast.models.chat_completions import ChatCompletions
+from outlast.models.completions_format import STATE, Completion, request_from
+from outlast.models.endpoint import Endpoint
+from outlast.models.interface import ModelReply, discard
+from outlast.models.openai_calls import charge_for
+from outlast.models.prices import cost_in
+from outlast.models.route import Route
+
+if TYPE_CHECKING:
+    from openai import AsyncStream
+    from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+_NOT_IN_RESPONSES = {
+    *("n", "stop", "seed", "logit_bias", "frequency_penalty", "presence_penalty", "audio"),
+    *("modalities", "prediction", "functions", "function_call", "web_search_options"),
+}
+"""A request with one of these stays on chat completions, where its provider has both."""
+
+Chunks = AsyncIterator["ChatCompletionChunk"]
+
+
+async def complete(model: BoundModel, request: dict[str, Any]) -> "ChatCompletion | Chunks":
+    async def attempt(route: Route) -> "ChatCompletion | Chunks":
+        target = await route.model()
+        if isinstance(target, ChatCompletions) or (
+            _is_chat_only(request) and getattr(target, "endpoint", None)
+        ):
+            return await _passed_on(route, request)
+        return await (_translated_stream if request.get("stream") else _translated)(
+            model, route, request
+        )
+
+    return await model.call(attempt)
+
+
+def _is_chat_only(request: dict[str, Any]) -> bool:
+    """With tools it never is, because OpenAI's newer models call none on chat completions."""
+    given = {name for name, value in request.items() if value and (name, value) != ("n", 1)}
+    return bool(given & _NOT_IN_RESPONSES) and "tools" not in given
+
+
+async def import_openai() -> None:
+    await asyncio.to_thread(importlib.import_module, "openai.lib._parsing")  # It takes a second.
+
+
+async def _passed_on(route: Route, request: dict[str, Any]) -> "ChatCompletion | Chunks":
+    endpoint = await route.endpoint()
+    defaults = {name: v for name, v in route.binding.options.items() if name not in request}
+    sent: dict[str, Any] = request | {
+        "messages": [{k: v for k, v in m.items() if k != STATE} for m in request["messages"]],
+        "extra_body": defaults | (request.get("extra_body") or {}),
+    }
+    if request.get("stream"):
+        sent["stream_options"] = {"include_usage": True, **(request.get("stream_options") or {})}
+    client = await endpoint.client()
+    with endpoint.failures():
+        reply: Any = await client.chat.completions.create(model=route.binding.model, **sent)
+    if request.get("stream"):
+        return _chunks(route, endpoint, reply)
+    await charge_for(route, endpoint, reply, "choices")
+    _require_whole(reply.choices[0].finish_reason or "stop")
+    whole: ChatCompletion = reply
+    return whole
+
+
+async def _chunks(
+    route: Route, endpoint: Endpoint, stream: "AsyncStream[ChatCompletionChunk]"
+) -> Chunks:
+    usage = finish_reason = None
+    try:
+        with plain_errors(), endpoint.failures():
+            async with stream:
+                async for chunk in stream:
+                    usage = chunk.usage or usage
+                    for choice in chunk.choices or ():
+                        finish_reason = choice.finish_reason or finish_reason
+                    yield chunk
+    finally:
+        await route.charge(cost_in(usage.model_dump(warnings=False) if usage else {}))
+    _require_whole(finish_reason)
+
+
+async def _translated(model: BoundModel, route: Route, request: dict[str, Any]) -> "ChatCompletion":
+    from openai.types.chat import ChatCompletion
+
+    whole = Completion().whole(await model.reply_from(route, request_from(request), discard))
+    _require_whole(whole["choices"][0]["finish_reason"])
+    return ChatCompletion.construct(**whole)
+
+
+async def _translated_stream(model: BoundModel, route: Route, request: dict[str, Any]) -> Chunks:
+    """It returns with the first piece, so that a refusal is an error of the call itself."""
+    from openai.types.chat import ChatCompletionChunk
+
+    completion, pieces = Completion(), asyncio.Queue[Json]()
+
+    def stream(kind: str, text: str) -> None:
+        pieces.put_nowait(completion.chunk(route.binding.model, kind, text))
+
+    def end(done: "asyncio.Task[ModelReply]") -> None:
+        pieces.put_nowait(None)
+        if not done.cancelled():
+            done.exception()  # The caller may never read that far.
+
+    async def chunks(piece: Json) -> Chunks:
+        try:
+            while piece:
+                yield ChatCompletionChunk.construct(**piece)
+                piece = await pieces.get()
+            with plain_errors():
+                ending, usage = completion.last_chunks(replying.result())
+            yield ChatCompletionChunk.construct(**ending)
+            yield ChatCompletionChunk.construct(**usage)
+            _require_whole(ending["choices"][0]["finish_reason"])
+        finally:
+            replying.cancel()
+
+    replying = asyncio.create_task(model.reply_from(route, request_from(request), stream))
+    replying.add_done_callback(end)
+    try:
+        if (first := await pieces.get()) is None:
+            replying.result()
+    except BaseException:
+        replying.cancel()
+        raise
+    return chunks(first)
+
+
+def _require_whole(finish_reason: str | None) -> None:
+    if finish_reason == "content_filter":
+        raise OutlastError("model_moderated", "The provider's filter cut the reply off.")
+    if finish_reason in (None, "error"):
+        raise OutlastError("model_unavailable", "The model's reply broke off before its end.")

@@ -1,0 +1,198 @@
+"""One Chromium for a runtime, started when it is first needed, and its contexts."""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import shutil
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from outlast.browser.egress_proxy import EgressProxy
+from outlast.core.errors import OutlastError
+from outlast.core.extras import require_extra
+from outlast.core.ids import new_id
+from outlast.core.url_policy import Rules
+from outlast.services.environment import Environment
+from outlast.services.platform import Platform, Resource
+
+if TYPE_CHECKING:
+    from playwright.async_api import Browser, BrowserContext, Dialog, Page, Playwright, Response
+
+MAX_PAGES = 5
+"""In one context, with those that pages open."""
+
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+_FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync --webrtc-ip-handling-policy=disable_non_proxied_udp
+    --force-webrtc-ip-handling-policy=disable_non_proxied_udp --autofill-server-url=none"""
+
+
+def find_chromium(environment: Environment) -> str | None:
+    """Its path, or None if it is reached over CDP. Raises if there is neither."""
+    require_extra("browser", "playwright", "A browser")
+    if environment.browser_cdp_url:
+        return None
+    names = [environment.chromium] if environment.chromium else _PROGRAMS
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    raise OutlastError(
+        "browser_unavailable",
+        f"Chromium was not found as {names[0]}. Install it, or set OUTLAST_CHROMIUM to its path or "
+        "OUTLAST_BROWSER_CDP_URL to a running one.",
+    )
+
+
+@dataclass(eq=False)
+class Window:
+    """One context: its cookies, its pages and its gate."""
+
+    context: "BrowserContext"
+    gate: EgressProxy
+    id: str = field(default_factory=lambda: new_id("window"))
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    users: int = 0
+    is_broken: bool = False
+    observed: "Page | None" = None
+    """The page whose refs the model has."""
+    notices: deque[str] = field(default_factory=lambda: deque(maxlen=10))
+    """Dialogs and error statuses, which no snapshot shows. The reader empties it."""
+    closer: asyncio.TimerHandle | None = None
+
+    @property
+    def page(self) -> "Page":
+        """The newest, as a person would be looking at it."""
+        return self.context.pages[-1]
+
+    async def watch(self, page: "Page") -> None:
+        page.on("crash", lambda _: setattr(self, "is_broken", True))
+        if len(self.context.pages) > MAX_PAGES:
+            await self.context.pages[0].close()
+
+    async def dismiss(self, dialog: "Dialog") -> None:
+        self.notices.append(f"A dialog was dismissed: {dialog.message[:500]}")
+        with contextlib.suppress(Exception):
+            await (dialog.accept() if dialog.type == "beforeunload" else dialog.dismiss())
+
+    def note(self, response: "Response") -> None:
+        if response.status >= 400 and response.request.is_navigation_request():
+            self.notices.append(f"Status {response.status} for {response.url[:200]}")
+
+    async def close(self) -> None:
+        with contextlib.suppress(Exception):  # The browser may be gone.
+            await asyncio.wait_for(self.context.close(), 10)
+        await self.gate.close()
+
+
+class Chromium(Resource):
+    def __init__(self, platform: Platform) -> None:
+        self._environment = platform.environment
+        self._playwright: Playwright | None = None
+        self._browser: Browser | None = None
+        self._windows: dict[object, Window] = {}
+        """The least recently used first."""
+        self._opening = asyncio.Lock()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @contextlib.asynccontextmanager
+    async def window(self, key: object, rules: Rules) -> AsyncIterator[Window]:
+        """A key's window, for one caller at a time. It is a new one if the old one was lost."""
+        # In a task of its own: what it starts outlives the step, and must not be cut off halfway.
+        taking = asyncio.create_task(self._take(key, rules), context=contextvars.Context())
+        try:
+            window = await asyncio.shield(taking)
+            async with window.turn:
+                yield window
+        finally:
+            taking.add_done_callback(lambda _: self._release(key, taking))
+
+    async def close(self) -> None:
+        async with self._opening:
+            for key in list(self._windows):
+                self._discard(key)
+            await asyncio.gather(*self._closing)
+            if self._browser:
+                await self._browser.close()
+            if self._playwright:
+                await self._playwright.stop()
+
+    async def _take(self, key: object, rules: Rules) -> Window:
+        async with self._opening:
+            browser = await self._running()
+            old = self._windows.get(key)
+            is_whole = old and old.context.browser is browser and old.context.pages
+            if old and (not is_whole or old.is_broken or old.gate.rules != rules):
+                self._discard(key)
+            if key not in self._windows:
+                self._make_room()
+            window = self._windows.pop(key, None) or await self._open(browser, rules)
+            self._windows[key] = window
+            window.users += 1
+            if window.closer:
+                window.closer.cancel()
+            return window
+
+    def _release(self, key: object, taking: "asyncio.Task[Window]") -> None:
+        if taking.cancelled() or taking.exception():
+            return
+        (window := taking.result()).users -= 1
+        if not window.users and self._windows.get(key) is window:
+            idle = self._environment.browser_idle
+            window.closer = asyncio.get_running_loop().call_later(idle, self._discard, key)
+
+    def _make_room(self) -> None:
+        if len(self._windows) >= self._environment.browser_contexts:
+            if not (idle := [key for key, window in self._windows.items() if not window.users]):
+                raise OutlastError("browser_unavailable", "Every browser context is in use.")
+            self._discard(idle[0])
+
+    def _discard(self, key: object) -> None:
+        window = self._windows.pop(key)
+        if window.closer:
+            window.closer.cancel()
+        self._closing.add(task := asyncio.create_task(window.close()))
+        task.add_done_callback(self._closing.discard)
+
+    async def _open(self, browser: "Browser", rules: Rules) -> Window:
+        url = await (gate := EgressProxy(rules)).open(self._environment.browser_proxy_host)
+        try:
+            context = await browser.new_context(
+                proxy={"server": url, "bypass": "<-loopback>"}, accept_downloads=False
+            )
+            window = Window(context, gate)
+            context.on("page", window.watch)
+            context.on("dialog", window.dismiss)
+            context.on("response", window.note)
+            await context.new_page()
+        except BaseException:
+            await gate.close()
+            raise
+        return window
+
+    async def _running(self) -> "Browser":
+        if self._browser and self._browser.is_connected():
+            return self._browser
+        program, remote = find_chromium(self._environment), self._environment.browser_cdp_url
+        from playwright.async_api import Error, async_playwright
+
+        self._playwright = self._playwright or await async_playwright().start()
+        chromium = self._playwright.chromium
+        try:
+            self._browser = await (
+                chromium.connect_over_cdp(remote.get_secret_value())
+                if remote
+                else chromium.launch(
+                    executable_path=program,
+                    args=_FLAGS.split(),
+                    env={name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
+                    chromium_sandbox=getattr(os, "geteuid", lambda: 1)() != 0,  # Root has none.
+                )
+            )
+        except Error as error:
+            cause = (
+                "nothing answers at OUTLAST_BROWSER_CDP_URL" if remote else error.message[:1_000]
+            )
+            raise OutlastError("browser_unavailable", f"Chromium cannot be used: {cause}") from None
+        return self._browser

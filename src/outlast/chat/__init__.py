@@ -1,0 +1,1 @@
+"""What every chat protocol shares: admitting a request, and turning a run into a reply."""

@@ -1,0 +1,246 @@
+"""Chat as every protocol needs it: a request starts a run, or finds the one that it belongs to."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from outlast.agents.notices import named_question, sole_question
+from outlast.agents.program import AgentProgram
+from outlast.agents.records import AgentInput, ChatOptions
+from outlast.chat import answers, reconcile
+from outlast.chat.branches import Place
+from outlast.core.callers import CODE, Credential
+from outlast.core.codec import Json
+from outlast.core.error_codes import ErrorCode
+from outlast.core.errors import OutlastError
+from outlast.core.events import StepStarted, Text, TurnRestarted
+from outlast.core.ids import checked_label, derived_id, digest, new_id
+from outlast.core.messages import Message
+from outlast.core.runs import Run, Wait
+from outlast.db import markers
+from outlast.db.database import Tx, lock
+from outlast.engine.engine import Engine
+from outlast.engine.store import concurrency, journal, runs, stop_conditions
+from outlast.engine.store.runs import NewRun
+from outlast.services.platform import Platform
+from outlast.sessions import message_history
+from outlast.sessions.files import Upload
+from outlast.sessions.session import SessionData
+
+RETRY_WINDOW = timedelta(hours=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatRequest:
+    agent: str
+    messages: Sequence[Message]
+    asks: ChatOptions = field(default_factory=ChatOptions)
+    caller: Credential = CODE
+    session: str | None = None
+    """As it is stored, with the caller's prefix."""
+    state: Mapping[str, Json] = field(default_factory=dict)
+    """Keys that the agent does not list as editable are ignored."""
+    idempotency_key: str | None = None
+    is_retry: bool = False
+    """Whether the client says that it has sent this request before."""
+    has_ids: bool = False
+    """Whether the client keeps every message, with its id. It may then bring nothing new."""
+    is_resume: bool = False
+    may_answer: bool = True
+    """Whether its message may be taken as the answer to a question."""
+    sees_only_replies: bool = False
+    """Whether its sender knows of a question only if a reply has shown it."""
+
+    @property
+    def digest(self) -> str:
+        said = [part.model_dump(exclude_defaults=True) for part in (self.asks, *self.messages)]
+        return digest(self.caller.key_id, self.agent, self.session, said, self.state)
+
+
+@dataclass(frozen=True)
+class AcceptedRun:
+    run: Run
+    after: int = 0
+    """The run's events up to this `seq` had happened before the request."""
+
+    @property
+    def marker(self) -> str:
+        return f"reply delivered {self.run.id} {self.after}"
+
+
+class ChatService:
+    def __init__(self, engine: Engine, platform: Platform) -> None:
+        self._engine, self._platform = engine, platform
+        self._admitting = asyncio.Lock()
+        """So that messages queue in the order in which they arrived."""
+
+    def program(self, agent: str) -> AgentProgram:
+        program = self._engine.find("agent", agent)
+        assert isinstance(program, AgentProgram)
+        return program
+
+    async def send(self, request: ChatRequest) -> AcceptedRun:
+        context = self._engine.context
+        admission = _Admission(
+            self.program(request.agent), request, self._engine.context.options.max_backlog
+        )
+        files = [file for message in request.messages for file in message.files]
+        uploading = admission.data.files.uploading(self._platform, files)
+        try:
+            async with uploading as upload, self._admitting:
+                accepted = await context.database.write(
+                    admission.receive, upload, context.clock.now()
+                )
+        except answers.Unseen as unseen:
+            await self.note_shown([unseen.wait])
+            raise
+        context.announce()
+        return accepted
+
+    async def note_delivered(self, accepted: AcceptedRun) -> None:
+        context = self._engine.context
+        await context.database.write(
+            markers.put, accepted.marker, True, context.clock.now() + RETRY_WINDOW
+        )
+
+    async def note_shown(self, waits: Sequence[Wait]) -> None:
+        """From now on a message can answer the question among these."""
+        if sole_question(waits):
+            await self._engine.context.database.write(answers.note_shown, waits[0])
+
+    async def messages_of(self, run: Run) -> list[Message]:
+        return await self._platform.store.read(message_history.of_run, run)
+
+    async def unfinished(self, agent: str, session: str) -> list[Run]:
+        """A session's unfinished runs, in the order of their turns."""
+        key = concurrency.session_key(agent, session)
+        return await self._platform.store.read(runs.unfinished_with_key, key)
+
+    async def draft(self, run_id: str) -> Message | None:
+        """The text of the model's current turn, as far as it has been written."""
+        after = await self._platform.store.read(journal.before_last, run_id, "step_started")
+        pieces: list[Text] = []
+        async for event in self._engine.follow(run_id, after, stop_conditions.exists):
+            if isinstance(event, Text):
+                pieces.append(event)
+            elif isinstance(event, StepStarted | TurnRestarted):
+                pieces.clear()
+        text = "".join(piece.delta for piece in pieces)
+        return Message(role="assistant", id=pieces[0].message_id, content=text) if pieces else None
+
+
+class _Admission:
+    def __init__(self, program: AgentProgram, request: ChatRequest, backlog: int | None) -> None:
+        self._backlog = backlog
+        self._program, self._request, self._asked = program, request, request.digest
+        self._sent = reconcile.tidied(request.messages)
+        key, session = request.idempotency_key, request.session
+        self._run_id = (
+            new_id("run") if key is None else derived_id("run", "chat", request.caller.key_id, key)
+        )
+        self._token = f"chat:{digest(self._asked, key)}"
+        self._concurrency_key = None
+        if session is not None:
+            checked_label("A session's name", session, "request_invalid")
+            self._concurrency_key = concurrency.session_key(request.agent, session)
+        self.data = SessionData.of_run(request.agent, self._run_id, session)
+
+    def receive(self, tx: Tx, upload: Upload, now: datetime) -> AcceptedRun:
+        # Another server may have the same session or request.
+        lock(tx, [self._concurrency_key or self._token])
+        if earlier := self._repeated(tx, now):
+            return earlier
+        request, agent = self._request, self._request.agent
+        if request.has_ids and request.session:
+            again = not request.is_resume
+            after, new = reconcile.by_id(tx, agent, request.session, self._sent, again=again)
+            found = self._answer(tx, new, now) if new else self._reattach(tx)
+        else:
+            sent = reconcile.vouched(tx, agent, request.caller, self._sent)
+            if (found := self._answer(tx, sent, now)) is None:
+                after, new = reconcile.by_text(tx, agent, request.session, sent)
+        accepted = found or self._start(tx, after, new, now)
+        if not found:
+            upload.keep(tx, [file for message in new for file in message.files])
+        editable = self._program.agent.editable_state & request.state.keys()
+        if edits := {key: request.state[key] for key in editable}:
+            data = SessionData.of_run(agent, accepted.run.id, request.session)
+            data.state.change(tx, lambda _: edits)
+        return accepted
+
+    def _repeated(self, tx: Tx, now: datetime) -> AcceptedRun | None:
+        """What became of an earlier copy of the request."""
+        is_keyed, since = self._request.idempotency_key is not None, now - RETRY_WINDOW
+        if not is_keyed and not self._request.is_retry:
+            return None
+        if is_keyed:
+            run = runs.repeated(tx, self._run_id, self._asked)
+        elif run := runs.latest_for(tx, self._asked, since):
+            since = run.created_at
+        wait = answers.given_with(tx, self._token)
+        wait = wait if wait and (is_keyed or (wait.closed_at or now) >= since) else None
+        earlier = _following(tx, wait) if wait else AcceptedRun(run) if run else None
+        if earlier is None or is_keyed:
+            return earlier
+        # Whoever has got that reply does not retry. But an answer that is sent again must not
+        # answer a question that its sender may not have seen.
+        was_delivered = wait is None and markers.get(tx, earlier.marker)
+        return None if was_delivered or self._is_followed(tx, earlier.run, wait) else earlier
+
+    def _is_followed(self, tx: Tx, run: Run, answered: Wait | None) -> bool:
+        """Whether the conversation has gone on since, so that this is a new message."""
+        last = runs.last_with_key(tx, self._concurrency_key) if self._concurrency_key else run
+        return last is None or last.id != run.id or answers.last_given(tx, run) != answered
+
+    def _answer(self, tx: Tx, sent: Sequence[Message], now: datetime) -> AcceptedRun | None:
+        """Give the message to a run that has asked for it. One that waits otherwise refuses it."""
+        before = sent[-2] if len(sent) > 1 and not self._request.has_ids else None
+        if before and named_question(before) and (wait := answers.given_after(tx, *sent[-2:])):
+            repeated = _following(tx, wait)  # It is only asked for the same reply again.
+            if self._request.caller.owns(repeated.run.key_id):
+                return repeated
+        holder = concurrency.holder(tx, self._concurrency_key) if self._concurrency_key else None
+        run = runs.get(tx, holder) if holder else before and reconcile.named(tx, before)
+        if not isinstance(run, Run) or not sent:
+            return None
+        may_answer = self._request.may_answer and not sent[-1].is_structured
+        is_meant = may_answer and answers.is_meant_for(tx, run, sent)
+        if is_meant and self._request.sees_only_replies and not (before and named_question(before)):
+            answers.require_seen(tx, run, self._request.caller)
+        if is_meant and (
+            wait := answers.answer(tx, run, sent[-1], self._request.caller, self._token, now)
+        ):
+            return _following(tx, wait)
+        if not sent[-1].is_structured:  # That comes from a system, and queues.
+            reconcile.refuse_if_stuck(tx, run)
+        return None
+
+    def _reattach(self, tx: Tx) -> AcceptedRun:
+        concurrency_key = self._concurrency_key or ""
+        if run := next(
+            iter(runs.unfinished_with_key(tx, concurrency_key)), None
+        ) or runs.last_with_key(tx, concurrency_key):
+            return AcceptedRun(run, journal.last_seq(tx, run.id))
+        code: ErrorCode = "request_invalid" if self._sent else "run_not_found"
+        raise OutlastError(code, "There is no new message of the user's to answer.")
+
+    def _start(self, tx: Tx, after: Place, messages: list[Message], now: datetime) -> AcceptedRun:
+        asks = dict(self._request.asks)
+        new = NewRun(
+            id=self._run_id,
+            kind="agent",
+            name=self._request.agent,
+            input=self._program.validate(
+                AgentInput.model_construct(messages=messages, after=after, **asks)
+            ).json,
+            request=self._asked,
+            session_id=self._request.session,
+            key_id=self._request.caller.key_id,
+            concurrency_key=self._concurrency_key,
+        )
+        return AcceptedRun(runs.admit(tx, new, now, self._backlog))
+
+
+def _following(tx: Tx, answered: Wait) -> AcceptedRun:
+    return AcceptedRun(runs.get(tx, answered.answer["run_id"]), answered.answer["seq"])

@@ -1,0 +1,173 @@
+"""Turning the history that a chat client sends into what its session does not have yet."""
+
+from collections.abc import Iterator, Sequence
+
+from outlast.agents.notices import named_run, without_notice
+from outlast.agents.records import HEAD
+from outlast.chat.answers import given_after
+from outlast.chat.branches import Place, Tree, says_the_same
+from outlast.core import key_prefixes
+from outlast.core.callers import ANONYMOUS, Credential
+from outlast.core.errors import OutlastError
+from outlast.core.ids import derived_id
+from outlast.core.messages import Message
+from outlast.core.runs import Run
+from outlast.db.database import Tx
+from outlast.engine.store import concurrency, runs, waits
+from outlast.sessions import message_history
+from outlast.sessions.session import SessionData
+
+_REFUSALS = ("model_request_refused", "model_moderated", "model_context_exceeded")
+
+
+def tidied(sent: Sequence[Message]) -> list[Message]:
+    """A client's messages, marked as its own and without what a provider would refuse."""
+    kept: list[Message] = []
+    taken, renamed = {""}, dict[str | None, str]()
+    for position, message in enumerate(sent, 1):
+        calls = []
+        for call in message.tool_calls:
+            renamed[call.id] = derived_id("call", len(taken)) if call.id in taken else call.id
+            taken.add(renamed[call.id])
+            calls.append(call.model_copy(update={"id": renamed[call.id], "for_client": True}))
+        changes: dict[str, object] = {"tool_calls": calls}
+        if message.role == "tool":
+            id = renamed.get(message.tool_call_id, message.tool_call_id)
+            changes = {
+                "source": "client",
+                "tool_call_id": id,
+                "content": message.content or "(no output)",
+            }
+        if not (message := message.model_copy(update=changes)).is_empty or position == len(sent):
+            kept.append(message)
+    return kept
+
+
+def by_text(
+    tx: Tx, agent: str, session_id: str | None, sent: Sequence[Message]
+) -> tuple[Place, list[Message]]:
+    """For a client that shows only the text of a reply."""
+    if session_id is not None and len(sent) == 1 and sent[0].role == "user":
+        return _past_refusal(tx, concurrency.session_key(agent, session_id)), list(sent)
+    stored = SessionData.named(agent, session_id).messages.every(tx) if session_id else []
+    unfinished = (
+        runs.unfinished_with_key(tx, concurrency.session_key(agent, session_id))
+        if session_id
+        else []
+    )
+    sent, begun = folded(tx, sent), {item.run_id for item in stored}
+    for run in unfinished:
+        sent = sent if run.id in begun else _without_queued(run, sent)
+    tree = Tree(stored, {run.id for run in unfinished})
+    after, rest = tree.locate_by_text(sent) if sent else (HEAD, [])
+    new = list(unfolded(tx, rest))
+    owed = tree.owed(after) | {c.id for m in new for c in m.tool_calls if c.for_client}
+    if new and new[-1].role == "tool" and new[-1].tool_call_id not in owed:
+        problem = (
+            f"No call of the client's tools awaits a result for {new[-1].tool_call_id!r:.200}."
+        )
+        raise OutlastError("request_invalid", problem)
+    return after, new
+
+
+def _without_queued(run: Run, sent: Sequence[Message]) -> list[Message]:
+    """A queued run's messages are not in the ledger yet, and are no news either."""
+    earlier = [message for message in sent[:-1] if named_run(message) != run.id]
+    for queued in run.input["messages"]:
+        copies = [n for n, m in enumerate(earlier) if says_the_same(Message(**queued), m)]
+        earlier = [message for n, message in enumerate(earlier) if n not in copies[-1:]]
+    return [*earlier, *sent[-1:]]
+
+
+def _past_refusal(tx: Tx, concurrency_key: str) -> Place:
+    """Input that the provider will not take would fail every later message too."""
+    last = runs.last_with_key(tx, concurrency_key)
+    if last and last.error and last.error.code in _REFUSALS:
+        own = message_history.of_run(tx, last)
+        is_to_blame = last.error.code == "model_moderated" or any(m.images or m.files for m in own)
+        if own and len(own) == len(last.input["messages"]) and is_to_blame:
+            return own[0].parent_id
+    return HEAD
+
+
+def by_id(
+    tx: Tx, agent: str, session_id: str, sent: Sequence[Message], *, again: bool
+) -> tuple[Place, list[Message]]:
+    """For a client that keeps every message with its id. There may be nothing new."""
+    waiting = runs.unfinished_with_key(tx, concurrency.session_key(agent, session_id))
+    stored = SessionData.named(agent, session_id).messages.every(tx)
+    queued = {m.get("client_id") for run in waiting for m in run.input["messages"]}
+    queued -= {item.message.shown_id for item in stored}
+    sent = [message for message in sent if message.client_id not in queued]
+    after, new = Tree(stored).locate_by_id(sent, again=again and not waiting)
+    return after, new if any(message.is_input for message in new) else []
+
+
+def vouched(tx: Tx, agent: str, caller: Credential, sent: Sequence[Message]) -> list[Message]:
+    """A history in which a reply stands for a run only if that is this agent's and the caller's."""
+
+    def checked(message: Message) -> Message:
+        run = named(tx, message)
+        if run and (run.kind, run.name) == ("agent", agent) and caller.owns(run.key_id):
+            return message
+        return next(plain([message]), Message(role="assistant"))
+
+    return [m for m in map(checked, sent) if m.is_input or not m.is_empty]
+
+
+def named(tx: Tx, message: Message) -> Run | None:
+    """The run that a reply stands for."""
+    return runs.find(tx, run_id) if (run_id := named_run(message)) else None
+
+
+def folded(tx: Tx, sent: Sequence[Message]) -> list[Message]:
+    """Without the answers to a run's questions and the replies to those, which are of that run."""
+    inner = set()
+    for position in range(1, len(sent) - 1):
+        if given_after(tx, sent[position - 1], sent[position]):
+            inner |= {position} if sent[position + 1].is_input else {position, position + 1}
+    return [message for position, message in enumerate(sent) if position not in inner]
+
+
+def unfolded(tx: Tx, sent: Sequence[Message]) -> Iterator[Message]:
+    """As the model should see them: a reply that names its run gives way to the real messages."""
+    told = set()
+    for message in sent:
+        if (run := named(tx, message)) is None:
+            yield message
+        elif run.id not in told:
+            told.add(run.id)
+            _require_finished(tx, run)
+            for real in message_history.of_run(tx, run)[len(run.input["messages"]) :]:
+                if real.source != "summary":
+                    area = key_prefixes.of(run.id, run.session_id)
+                    files = [f.model_copy(update={"area": f.area or area}) for f in real.files]
+                    yield real.model_copy(update={"id": "", "parent_id": None, "files": files})
+
+
+def plain(sent: Sequence[Message]) -> Iterator[Message]:
+    """Without our notices, and standing for no run."""
+    for message in sent:
+        if named_run(message):
+            text = without_notice(message.content)
+            message = message.model_copy(update={"content": text, "source": "foreign"})
+        if message.is_input or not message.is_empty:
+            yield message
+
+
+def refuse_if_stuck(tx: Tx, run: Run) -> None:
+    if run.status == "blocked":
+        run.result()
+    if pending := [*map(ANONYMOUS.view_of, waits.stopping(tx, run))]:
+        raise OutlastError(
+            "approval_pending",
+            f"The run {run.id} waits for a person ({pending[0].title}, {pending[0].id}). Send "
+            "this message again once they have answered.",
+        )
+
+
+def _require_finished(tx: Tx, run: Run) -> None:
+    if not run.finished:
+        refuse_if_stuck(tx, run)
+        problem = f"The run {run.id} is still at work. Send this message again when it has ended."
+        raise OutlastError("busy", problem)

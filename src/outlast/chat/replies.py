@@ -1,0 +1,178 @@
+"""A run's events as one reply, for a client that shows text and can call tools of its own."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from outlast.agents.notices import notice
+from outlast.chat.admission import AcceptedRun
+from outlast.core.callers import Credential
+from outlast.core.errors import OutlastError
+from outlast.core.events import Event, MessageAdded, Reasoning, RunEnded, Text, TurnRestarted
+from outlast.core.messages import Completion, Message, Tokens, ToolCall
+from outlast.core.runs import Run, Wait
+from outlast.db.database import Tx
+from outlast.engine.engine import Engine
+from outlast.engine.store import runs, stop_conditions
+from outlast.engine.store.stop_conditions import Until
+from outlast.models import usage
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    text: str
+    is_reasoning: bool = False
+    is_notice: bool = False
+
+
+@dataclass(frozen=True)
+class ReplyEnd:
+    completion: Completion
+    tokens: Tokens
+    calls: Sequence[ToolCall] = ()
+    """Of the client's own tools."""
+    stop_sequence: str | None = None
+    waits: Sequence[Wait] = ()
+    """Those of which the reply has told."""
+
+
+ReplyParts = AsyncGenerator[TextDelta | ReplyEnd]
+
+
+class RunFollower:
+    """The events of a run that concern its client. Each `until` goes on where the last ended."""
+
+    def __init__(self, engine: Engine, run: Run) -> None:
+        self._engine, self._run_id = engine, run.id
+        self._inputs = len(run.input["messages"])
+        self._seq = 0
+        self._has_ended = False
+
+    async def until(self, condition: Until) -> AsyncGenerator[Event]:
+        past = [
+            e async for e in self._engine.follow(self._run_id, self._seq, stop_conditions.exists)
+        ]
+        restarts = {e.message_id: e.seq for e in past if isinstance(e, TurnRestarted)}
+        for event in past:
+            # Text that is already void is spared to a client that has not seen any of it.
+            is_void = isinstance(event, Text | Reasoning) and event.seq < restarts.get(
+                event.message_id, 0
+            )
+            if self._concerns(event) and not is_void:
+                yield event
+        async with contextlib.aclosing(
+            self._engine.follow(self._run_id, self._seq, condition)
+        ) as live:
+            async for event in live:
+                if self._concerns(event):
+                    yield event
+
+    async def stopped(self) -> Run | None:
+        """The run, if it has stopped and its last event has been given."""
+        run = await self._engine.context.database.read(runs.get, self._run_id)
+        return run if run.status == "blocked" or (run.finished and self._has_ended) else None
+
+    def _concerns(self, event: Event) -> bool:
+        self._seq, self._has_ended = event.seq, isinstance(event, RunEnded)
+        if not isinstance(event, MessageAdded):
+            return True
+        self._inputs -= 1
+        return self._inputs < 0 and not event.message.is_internal
+
+
+async def reply(
+    engine: Engine, accepted: AcceptedRun, caller: Credential, *, live: bool, hold: float = 0
+) -> ReplyParts:
+    """Up to the run's end, or until it has waited for `hold` seconds and will wait on.
+
+    A `live` reply comes token by token, and cannot survive a model call that starts again.
+    """
+    run, context, release_at = accepted.run, engine.context, time.monotonic() + hold
+
+    def over(tx: Tx, run_id: str, now: datetime) -> bool:
+        is_patient = time.monotonic() < release_at
+        return (stop_conditions.stopped if is_patient else stop_conditions.held_long)(
+            tx, run_id, now
+        )
+
+    follower, writer = RunFollower(engine, run), _Writer(run.id, live)
+    last, shown = Message(role="assistant"), list[Wait]()
+    while True:
+        async with contextlib.aclosing(follower.until(over)) as events:
+            async for event in events:
+                last = event.message if isinstance(event, MessageAdded) else last
+                for piece in writer.read(event) if event.seq > accepted.after else ():
+                    yield piece
+        if ended := await follower.stopped():
+            if not ended.error or ended.error.code != "model_reply_incomplete":
+                require_success(ended)  # That one is told by the finish reason.
+            break
+        if pending := await context.database.read(
+            stop_conditions.long_waits, run.id, context.clock.now()
+        ):
+            told = writer.paragraph(
+                "notice", notice(run.id, shown := [*map(caller.view_of, pending)])
+            )
+            yield TextDelta(told.text, is_notice=True)
+            last = Message(role="assistant")
+            break
+    if ended and ended.error and last.completion in (None, "complete", "tool_calls"):
+        require_success(ended)  # It was another agent's reply that was cut off.
+    tokens = (await context.database.read(usage.of_family, run.id)).tokens
+    yield ReplyEnd(
+        last.completion or "complete",
+        tokens,
+        [c for c in last.tool_calls if c.for_client],
+        waits=shown,
+    )
+
+
+class _Writer:
+    """Joins the text of a run's turns."""
+
+    def __init__(self, run_id: str, live: bool) -> None:
+        self._run_id = run_id
+        self._live = live
+        self._writing: str | None = None
+        self._thinking: str | None = None
+
+    def read(self, event: Event) -> list[TextDelta]:
+        match event:
+            case Text() if self._live:
+                return [self.paragraph(event.message_id, event.delta)]
+            case Reasoning() if self._live:
+                self._thinking = event.message_id
+                return [TextDelta(event.delta, is_reasoning=True)]
+            case TurnRestarted() if event.message_id == self._writing:
+                raise restarted(self._run_id)
+            case MessageAdded(message=message):
+                pieces = []
+                if message.reasoning_content and message.id != self._thinking:
+                    pieces.append(TextDelta(message.reasoning_content, is_reasoning=True))
+                if message.text and message.id != self._writing:
+                    pieces.append(self.paragraph(message.id, message.text))
+                return pieces
+        return []
+
+    def paragraph(self, id: str, text: str) -> TextDelta:
+        gap = "" if self._writing in (None, id) else "\n\n"
+        self._writing = id
+        return TextDelta(gap + text)
+
+
+def restarted(run_id: str) -> OutlastError:
+    return OutlastError(
+        "turn_restarted",
+        f"The model's reply broke off and is being written again. The run {run_id} goes on, and "
+        f"/api/runs/{run_id} will have its answer.",
+    )
+
+
+def require_success(run: Run) -> None:
+    if run.status == "failed" and run.error:
+        raise OutlastError(
+            run.error.code, f"The run {run.id} failed: {run.error.for_client.message}"
+        )
+    run.result()

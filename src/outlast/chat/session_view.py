@@ -1,0 +1,81 @@
+"""A session as a frontend keeps it: with all its messages, its state and its open waits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from outlast.agents.notices import sole_question
+from outlast.chat import answers
+from outlast.core.callers import Credential
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.messages import Message, Tokens
+from outlast.core.runs import Wait
+from outlast.db import audit
+from outlast.db.database import Tx
+from outlast.engine import wait_resolver
+from outlast.engine.engine import Engine
+from outlast.engine.store import concurrency, runs, waits
+from outlast.models import usage
+from outlast.sessions.session import SessionData
+
+
+@dataclass(frozen=True)
+class SessionView:
+    engine: Engine
+    agent: str
+    session: str
+    caller: Credential
+
+    @property
+    def _data(self) -> SessionData:
+        return SessionData.named(self.agent, self.session)
+
+    async def messages(self) -> list[Message]:
+        branch = await self.engine.context.database.read(self._data.messages.current_branch)
+        return [self.caller.reading(message) for message in branch if not message.is_internal]
+
+    async def state(self) -> dict[str, Json]:
+        return await self.engine.context.database.read(self._data.state.get)
+
+    async def tokens(self, run_id: str) -> Tokens:
+        return (await self.engine.context.database.read(usage.of_family, run_id)).tokens
+
+    async def waits(self) -> list[Wait]:
+        """What people must answer for the session to go on."""
+
+        def read(tx: Tx) -> list[Wait]:
+            holder = concurrency.holder(tx, concurrency.session_key(self.agent, self.session))
+            return waits.holding_up(tx, holder) if holder else []
+
+        return await self.engine.context.database.read(read)
+
+    async def note_shown(self, shown: Sequence[Wait]) -> None:
+        if sole_question(shown):
+            await self.engine.context.database.write(answers.note_shown, shown[0])
+
+    async def require_may_answer(self, wait: Wait) -> None:
+        self.caller.require_may_answer(wait)
+        root = (await self.engine.context.database.read(runs.lineage, wait.run_id))[-1]
+        if not self.caller.owns(root.key_id):
+            raise OutlastError("forbidden", "That wait is of a run that another key has started.")
+
+    async def answer(self, wait: Wait, answer: Json) -> None:
+        """If somebody was quicker, their answer stands."""
+        try:
+            await wait_resolver.answer(self.engine.context, wait, answer, self.caller.name)
+        except OutlastError as error:
+            if error.code != "wait_closed":
+                raise
+
+    async def dismiss(self, wait: Wait) -> None:
+        context, why = (
+            self.engine.context,
+            OutlastError("wait_closed", "The user chose not to answer."),
+        )
+
+        def dismiss(tx: Tx) -> None:
+            waits.refuse(tx, wait, why, context.clock.now())
+            audit.record(tx, "wait.dismissed", wait.title, wait.run_id)
+
+        await context.database.write(dismiss)
+        context.announce()

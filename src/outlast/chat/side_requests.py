@@ -1,0 +1,36 @@
+"""What a chat client asks beside the conversation. None of it makes a run or changes a session."""
+
+from outlast.agents.program import AgentProgram
+from outlast.agents.transcript import for_model
+from outlast.chat.admission import ChatRequest
+from outlast.chat.reconcile import plain, tidied
+from outlast.chat.replies import ReplyEnd, ReplyParts, TextDelta
+from outlast.core.errors import OutlastError
+from outlast.models.interface import ModelRequest
+from outlast.services import versions
+from outlast.services.versions import VersionKey
+
+MAX_TOKENS = 1_024
+
+
+async def side_reply(program: AgentProgram, request: ChatRequest) -> ReplyParts:
+    """A title, tags or the like, from the agent's bare model."""
+    asks, messages = request.asks, for_model(list(plain(tidied(request.messages))))
+    if not messages:
+        raise OutlastError("request_invalid", "The request has no message to answer.")
+    prompt = ModelRequest(
+        asks.system, messages, answer_schema=asks.answer_schema, max_tokens=MAX_TOKENS
+    )
+    reply = await program.dependencies.models(program.agent.model).reply(prompt)
+    yield TextDelta(reply.message.text)
+    yield ReplyEnd(reply.message.completion or "complete", reply.cost.tokens)
+
+
+async def count_tokens(program: AgentProgram, request: ChatRequest) -> int:
+    """An estimate for the request, with the agent's instruction and the tools in its code."""
+    agent, asks = program.agent, request.asks
+    address = VersionKey("prompts", agent.name, agent.prompt_key)
+    instruction = await program.dependencies.database.read(versions.get, address)
+    tools = [tool.spec for tool in (agent.built_in(agent) | agent.tools).values()]
+    system = (instruction.value if instruction else "") + asks.system
+    return ModelRequest(system, request.messages, [*tools, *asks.tools]).tokens

@@ -1,0 +1,1 @@
+"""`outlast check` and `outlast doctor`. They read a workspace, and change nothing."""

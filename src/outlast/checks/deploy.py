@@ -1,0 +1,151 @@
+"""Asking, before a deploy, what the code on disk would do to the runs that are under way."""
+
+import contextlib
+from datetime import UTC, datetime
+from pathlib import Path
+
+from outlast.agents.adapters.mcp_pool import McpPool
+from outlast.checks.advice import shared_files_advice, upgrade_advice
+from outlast.connect import store as connections
+from outlast.core.clock import Clock
+from outlast.core.codec import Record
+from outlast.core.errors import OutlastError
+from outlast.core.journal import History
+from outlast.core.runs import RunKind
+from outlast.db import schema
+from outlast.db.database import Database, Tx
+from outlast.durable.nondeterminism import NondeterminismError
+from outlast.durable.replay import replay
+from outlast.engine import logs
+from outlast.engine.store import journal, runs, schedules
+from outlast.releases import agent_versions
+from outlast.runtime import loading
+from outlast.runtime.programs import programs_of
+from outlast.services import versions
+from outlast.services.app_database.migrations import tables_advice
+from outlast.services.environment import Environment
+from outlast.services.model_setup import models_of
+from outlast.services.prompt_files import require_not_emptied, takes_file
+from outlast.services.prompts import undeclared
+from outlast.services.versions import VersionKey
+
+
+class BlockedRun(Record):
+    run_id: str
+    kind: RunKind
+    name: str
+    message: str
+
+
+class Report(Record):
+    replayed: int
+    blocked: list[BlockedRun]
+    warnings: list[str]
+
+
+async def report_on(root: Path) -> Report:
+    async with contextlib.aclosing(DeployCheck(root)) as rehearsal:
+        return await rehearsal.check()
+
+
+class DeployCheck:
+    """A workspace's code with no worker behind it. Nothing is executed and nothing is written."""
+
+    def __init__(self, root: Path) -> None:
+        logs.install()
+        self._environment = Environment.of(root)
+        self._workspace = loading.load(root)
+        self._database = Database(self._environment.database)
+        self._models = models_of(lambda: (self._environment, self._workspace.toml), Clock())
+        self._programs = programs_of(
+            self._workspace, self._models.bind, self._database, Clock(), McpPool(root)
+        )
+
+    async def replay(self, history: History) -> list[str]:
+        """The names of the steps and waits that would come next. Raises Diverged."""
+        kind, name = history.origin.kind, history.origin.name
+        if (program := self._programs.get((kind, name))) is None:
+            raise NondeterminismError.program_removed(kind, name)
+        return [command.name for command in await replay(program, history)]
+
+    async def check(self) -> Report:
+        read, environment = self._database.read, self._environment
+        has_file = environment.database_url or environment.database_file.exists()
+        revision = await read(schema.version) if has_file else None
+        warnings = await self._unbound_models() + [*upgrade_advice(self._workspace)]
+        if (revision or "") >= "0002":
+            warnings += await read(self._about_prompts)
+            warnings += await read(shared_files_advice, self._workspace)
+        if advice := await tables_advice(self._workspace.root, environment):
+            warnings.append(advice)
+        if revision is None:
+            self._require_connections(set())
+            return Report(replayed=0, blocked=[], warnings=warnings)
+        await read(self._require_bound, revision)
+        blocked, run_ids = [], await read(runs.unfinished_ids)
+        for run_id in run_ids:
+            history = await read(
+                journal.history, run_id, datetime.now(UTC), has_exact=revision >= "0012"
+            )
+            try:
+                await self.replay(history)
+            except NondeterminismError as divergence:
+                which = history.origin.model_dump(include={"run_id", "kind", "name"})
+                blocked.append(BlockedRun(**which, message=divergence.message))
+        warnings += [
+            f"The schedule '{s.name}' starts '{s.workflow}', which the workspace does not have."
+            for s in await read(schedules.dynamic)
+            if s.workflow not in self._workspace.workflows
+        ]
+        return Report(replayed=len(run_ids), blocked=blocked, warnings=warnings)
+
+    async def aclose(self) -> None:
+        await self._models.close()
+        await self._database.close()
+
+    def _require_bound(self, tx: Tx, revision: str) -> None:
+        if revision >= "0008":
+            agent_versions.require_unchanged(tx, self._workspace.agent_versions)
+        installed = {each.id for each in connections.every(tx)} if revision >= "0007" else set()
+        self._require_connections(installed)
+
+    def _require_connections(self, installed: set[str]) -> None:
+        if problems := " ".join(self._workspace.missing_connections(installed)):
+            raise OutlastError("binding_invalid", problems)
+
+    def _about_prompts(self, tx: Tx) -> list[str]:
+        """Raises if an instruction that is published in the catalogue would fail its runs."""
+        warnings = []
+        for name, agent in self._workspace.agents.items():
+            files = self._workspace.prompt_files(name)
+            for key, text in files.items():
+                address = VersionKey("prompts", name, key)
+                published = versions.get(tx, address)
+                if takes_file(tx, address, text):
+                    require_not_emptied(tx, address, text)
+                elif published and published.value != text:
+                    warnings.append(
+                        f"The file prompts/{key}.md of the agent '{name}' is ignored, because "
+                        f"version {published.version} has been published in its place."
+                    )
+            for role in agent.roles:
+                address = VersionKey("prompts", name, key := role.prompt_key)
+                if key in files and takes_file(tx, address, files[key]):
+                    continue
+                if (published := versions.get(tx, address)) is None:
+                    warnings += [
+                        f"The {role.label} has no instruction: add prompts/{key}.md."
+                    ] * role.needs_instruction
+                elif problem := undeclared(name, key, published.value, role.prompt_variables):
+                    raise OutlastError("prompt_invalid", problem)
+        return warnings
+
+    async def _unbound_models(self) -> list[str]:
+        warnings = []
+        for agent in self._workspace.agents.values():
+            try:
+                for binding in (agent.model, *(sub.model for sub in agent.subagents.values())):
+                    await self._models.bind(binding or agent.model).load()
+            except OutlastError as error:
+                warnings.append(f"The agent '{agent.name}' has no model. {error.message}")
+        return warnings

@@ -1,0 +1,5 @@
+"""The client of a runtime's HTTP API. It imports only `core`, so any program can afford it."""
+
+from outlast.client.api import AsyncClient, Client, path_segment
+
+__all__ = ["AsyncClient", "Client", "path_segment"]

@@ -1,0 +1,94 @@
+"""Installed connections, and the lease under which one worker refreshes a token."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from outlast.connect.tables import connections
+from outlast.core.codec import Json
+from outlast.core.connections import ConnectionSettings, Connector
+from outlast.core.errors import OutlastError
+from outlast.db import audit, rows
+from outlast.db.database import Tx, database_time, lock
+from outlast.services.tables import secrets
+
+_LIGHT = sa.select(*connections.c["id", "installation", "settings", "created_at"])
+
+
+@dataclass(frozen=True)
+class InstalledConnection:
+    id: str
+    installation: str
+    """New each time that it is installed."""
+    settings: ConnectionSettings
+    created_at: datetime
+
+    @property
+    def owner(self) -> str:
+        """Of its secrets."""
+        return f"connection:{self.id}"
+
+
+def _installed(row: Json) -> InstalledConnection:
+    return InstalledConnection(
+        **{**row, "settings": ConnectionSettings.model_validate(row["settings"])}
+    )
+
+
+def every(tx: Tx) -> list[InstalledConnection]:
+    return [_installed(row) for row in tx.execute(_LIGHT.order_by(connections.c.id)).mappings()]
+
+
+def get(tx: Tx, id: str) -> InstalledConnection:
+    if row := tx.execute(_LIGHT.where(connections.c.id == id)).mappings().first():
+        return _installed(row)
+    raise OutlastError(
+        "connection_not_found",
+        f"There is no connection {id!r:.100}. Install it in the Studio, or with "
+        f"`outlast connections add`. There are: {', '.join(c.id for c in every(tx)) or 'none'}.",
+    )
+
+
+def connector(tx: Tx, id: str) -> tuple[str, Connector]:
+    """With the installation that it is of."""
+    get(tx, id)
+    rows = sa.select(*connections.c["installation", "connector"]).where(connections.c.id == id)
+    installation, stored = tx.execute(rows).one()
+    return installation, Connector.model_validate(stored)
+
+
+def put(tx: Tx, installed: InstalledConnection, connector: Connector) -> None:
+    lock(tx, [installed.owner])
+    row = vars(installed) | {"connector": connector.model_dump(exclude_defaults=True)}
+    rows.put(tx, connections, row)
+
+
+def lock_current(tx: Tx, installed: InstalledConnection) -> bool:
+    """Keep others from changing it, and say whether it is still this installation."""
+    lock(tx, [installed.owner])
+    this = sa.select(connections.c.installation).where(connections.c.id == installed.id)
+    return bool(tx.scalar(this) == installed.installation)
+
+
+def forget(tx: Tx, installed: InstalledConnection, name: str | None = None) -> None:
+    """One of its secrets, or all."""
+    these = secrets.delete().filter_by(owner=installed.owner)
+    tx.execute(these if name is None else these.filter_by(name=name))
+
+
+def remove(tx: Tx, id: str) -> None:
+    lock_current(tx, installed := get(tx, id))
+    forget(tx, installed)
+    tx.execute(connections.delete().filter_by(id=id))
+    audit.record(tx, "connection.removed", id)
+
+
+def claim_refresh(tx: Tx, id: str, seconds: float) -> bool:
+    now, until = database_time(tx), connections.c.refreshing_until
+    free = connections.update().filter_by(id=id).where(until.is_(None) | (until < now))
+    return tx.execute(free.values(refreshing_until=now + timedelta(seconds=seconds))).rowcount > 0
+
+
+def end_refresh(tx: Tx, id: str) -> None:
+    tx.execute(connections.update().filter_by(id=id).values(refreshing_until=None))

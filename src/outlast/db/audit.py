@@ -1,0 +1,35 @@
+"""Who did what. An entry is written in the transaction of the change, so neither is ever alone."""
+
+from datetime import datetime
+
+from outlast.core.codec import Record
+from outlast.core.pages import Page
+from outlast.db.database import Tx, database_time
+from outlast.db.paging import matching, page
+from outlast.db.tables import audit
+
+MAX_SUBJECT = 500
+
+
+class AuditEntry(Record):
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    run_id: str | None
+
+
+def record(tx: Tx, action: str, subject: str, run_id: str | None = None) -> None:
+    entry = {"action": action, "subject": subject[:MAX_SUBJECT], "run_id": run_id}
+    tx.execute(audit.insert(), {"at": database_time(tx), "actor": tx.info["actor"], **entry})
+
+
+def owned(owner: str, name: str) -> str:
+    return f"{name} of {owner}" if owner else name
+
+
+def search(
+    tx: Tx, actor: str | None, action: str | None, cursor: str | None, limit: int
+) -> Page[AuditEntry]:
+    rows = matching(audit, {"actor": actor, "action": action})
+    return page(tx, rows, AuditEntry.model_validate, cursor, limit)

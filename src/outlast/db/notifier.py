@@ -1,0 +1,68 @@
+"""Telling the other processes on a Postgres database that there is news. They also poll for it."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Callable
+from typing import NoReturn
+
+import sqlalchemy as sa
+
+from outlast.core.errors import OutlastError
+from outlast.core.ids import new_id
+from outlast.db.database import CONNECTING, Database, Tx
+
+CHANNEL = "outlast"
+SPACING = 0.05
+"""NOTIFY makes commits take turns, so it is sent apart from them, and at most this often."""
+PER_MESSAGE = 35
+"""Run ids, at their longest, that fit its 8,000 bytes."""
+
+
+class PostgresNotifier:
+    def __init__(self, database: Database, on_notification: Callable[[str], None]) -> None:
+        self._database, self._on_notification = database, on_notification
+        self._sender = new_id("process")
+        self._unsent: dict[str, None] = {}
+        self._has_unsent = asyncio.Event()
+
+    def send(self, subject: str) -> None:
+        self._unsent[subject] = None
+        self._has_unsent.set()
+
+    async def run(self) -> None:
+        await asyncio.gather(self._send_batches(), self._listen())
+
+    async def _send_batches(self) -> NoReturn:
+        while True:
+            await self._has_unsent.wait()
+            self._has_unsent.clear()
+            subjects, self._unsent = list(self._unsent), {}
+            with contextlib.suppress(OutlastError):
+                await self._database.write(self._notify, subjects)
+            await asyncio.sleep(SPACING)
+
+    def _notify(self, tx: Tx, subjects: list[str]) -> None:
+        rest = iter(subjects)
+        while some := list(itertools.islice(rest, PER_MESSAGE)):
+            tx.execute(sa.select(sa.func.pg_notify(CHANNEL, " ".join([self._sender, *some]))))
+
+    async def _listen(self) -> NoReturn:
+        import psycopg
+
+        engine = self._database.engine
+        given = dict(engine.dialect.create_connect_args(engine.url)[1])
+        while True:
+            with contextlib.suppress(psycopg.Error):
+                connection = await psycopg.AsyncConnection.connect(
+                    autocommit=True, **given | CONNECTING
+                )
+                try:
+                    await connection.execute(f"LISTEN {CHANNEL}")
+                    async for message in connection.notifies():
+                        sender, *subjects = message.payload.split(" ")
+                        for subject in subjects if sender != self._sender else ():
+                            self._on_notification(subject)
+                finally:
+                    await connection.close()
+            await asyncio.sleep(1)

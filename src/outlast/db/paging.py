@@ -1,0 +1,39 @@
+"""Newest-first pages, whose cursors stay valid while rows are added."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from outlast.core.errors import OutlastError
+from outlast.core.pages import Page
+from outlast.db.database import Tx
+
+T = TypeVar("T")
+
+PAGE = 50
+MAX_PAGE = 1_000
+
+
+def page(
+    tx: Tx, rows: sa.Select[Any], make: Callable[[Any], T], cursor: str | None, limit: int
+) -> Page[T]:
+    number = rows.selected_columns.number
+    check_limit(limit)
+    if cursor is not None:
+        if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+            raise OutlastError("request_invalid", "cursor must be the next_cursor of a page.")
+        rows = rows.where(number < int(cursor))
+    found = tx.execute(rows.order_by(number.desc()).limit(limit + 1)).mappings().all()
+    more = str(found[limit - 1]["number"]) if len(found) > limit else None
+    return Page(data=[make(row) for row in found[:limit]], next_cursor=more)
+
+
+def check_limit(limit: int) -> None:
+    if not 1 <= limit <= MAX_PAGE:
+        raise OutlastError("request_invalid", f"limit must be from 1 to {MAX_PAGE}, not {limit}.")
+
+
+def matching(table: sa.Table, filters: Mapping[str, object]) -> sa.Select[Any]:
+    """The rows whose columns equal the filters that are given."""
+    return table.select().filter_by(**{k: v for k, v in filters.items() if v is not None})

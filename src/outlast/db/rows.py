@@ -1,0 +1,52 @@
+"""Reading one row, and adding one that may be there already, on either database."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from sqlalchemy.dialects import postgresql, sqlite
+
+from outlast.db.database import Tx
+
+M = TypeVar("M", bound=BaseModel)
+
+Row = Mapping[str, object]
+
+
+def add_new(tx: Tx, table: sa.Table, rows: Row | Sequence[Row]) -> None:
+    """Pass over those that are there."""
+    tx.execute(unless_there(tx.dialect.name, table), rows)
+
+
+def put(
+    tx: Tx, table: sa.Table, row: Row, *, by: Sequence[str] = (), keep: Sequence[str] = ()
+) -> None:
+    """Add a row, or overwrite all but `keep` in the one with its primary key, or with its `by`."""
+    key = tuple(by or table.primary_key.columns.keys())
+    changed = tuple(name for name in row if name not in key and name not in keep)
+    tx.execute(_overwriting(tx.dialect.name, table, key, changed), row)
+
+
+@functools.cache
+def unless_there(dialect: str, table: sa.Table) -> sa.Insert:
+    return _insert(dialect, table).on_conflict_do_nothing()
+
+
+@functools.cache
+def _overwriting(
+    dialect: str, table: sa.Table, key: tuple[str, ...], changed: tuple[str, ...]
+) -> sa.Insert:
+    insert = _insert(dialect, table)
+    values = {name: insert.excluded[name] for name in changed}
+    return insert.on_conflict_do_update(index_elements=key, set_=values)
+
+
+def _insert(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+def first(tx: Tx, model: type[M], query: sa.Select[Any], values: Row | None = None) -> M | None:
+    row = tx.execute(query, values).mappings().first()
+    return None if row is None else model.model_validate(row)

@@ -1,0 +1,37 @@
+"""Bringing a database to the schema that this release uses."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from outlast.core.errors import OutlastError
+from outlast.db.database import Tx, lock
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+VERSION_TABLE = "outlast_schema"
+HEAD = max(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+
+
+def version(tx: Tx) -> str | None:
+    """The database's revision, or None if it is empty. Refuses one from a later release."""
+    if not sa.inspect(tx).has_table(VERSION_TABLE):
+        return None
+    found: str | None = tx.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if found and found > HEAD:
+        raise OutlastError(
+            "schema_too_new",
+            f"The database has schema {found}, and this release of Outlast knows only up to "
+            f"{HEAD}. Upgrade Outlast. Nothing was changed.",
+        )
+    return found
+
+
+def migrate(tx: Tx) -> None:
+    """Apply the missing migrations, all or none, and once however many workers start together."""
+    lock(tx, ["schema"])
+    if version(tx) != HEAD:
+        from alembic import command, config  # Slow to import, and seldom needed.
+
+        settings = config.Config(attributes={"connection": tx})
+        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        command.upgrade(settings, HEAD)

@@ -1,0 +1,29 @@
+"""The schema. Each package adds its own tables to `metadata`, and a change needs a migration."""
+
+from sqlalchemy import Column, MetaData, Table
+
+from outlast.db.columns import JsonText, Label, Moment, Prose, Serial
+
+metadata = MetaData()
+
+
+markers = Table(
+    "outlast_markers",
+    metadata,
+    Column("key", Label, primary_key=True),
+    Column("value", JsonText),
+    Column("expires_at", Moment),
+)
+
+
+# It outlives the runs that it names, so `run_id` is no foreign key.
+audit = Table(
+    "outlast_audit",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("actor", Prose, nullable=False),
+    Column("action", Label, nullable=False),
+    Column("subject", Prose, nullable=False),
+    Column("run_id", Label),
+)

@@ -1,0 +1,103 @@
+"""One round of the executor's cycle: what has happened goes in, and a batch to commit comes out.
+
+Nothing here does I/O, and no step starts before the batch is committed.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from outlast.core.events import StepEnded
+from outlast.core.journal import Cancelled, Completed, Dropped, Failed, Started
+from outlast.durable.commands import OpenWait, RunStep, Timer
+from outlast.engine.active_run import ActiveRun
+from outlast.engine.step_executor import failed, outcome_unknown
+from outlast.engine.store.commit import CommitBatch, Signals
+from outlast.engine.wait_tracker import Arrival
+
+
+@dataclass(frozen=True)
+class Activation:
+    run: ActiveRun
+    batch: CommitBatch
+    now: datetime
+
+    def arrivals(self, signals: Signals | None) -> list[Arrival]:
+        """What has happened since the last round, in the order in which it happened."""
+        steps = self.run.steps
+        found = [*self._signalled(signals)] if signals else []
+        found += [Arrival(marker.at, marker) for marker in steps.take_markers()]
+        found += [Arrival(outcome.at, outcome) for outcome in steps.take_outcomes()]
+        return sorted(found, key=lambda arrival: arrival.happened_at)
+
+    def deliver(self, arrivals: list[Arrival]) -> None:
+        """One at a time, because each may make the code abandon what a later one answers."""
+        instance, batch, waiting = self.run.instance, self.batch, deque(arrivals)
+        try:
+            while waiting or (waiting := self._kept_outcomes()):
+                arrival = waiting.popleft()
+                entry = arrival.entry
+                if entry.at < instance.now:  # The code's clock must never go back.
+                    entry = entry.model_copy(update={"at": instance.now})
+                batch.entries.append(entry)
+                instance.events += arrival.events
+                instance.apply(entry)
+        finally:  # If the code has diverged, the results that it did not take are still stored.
+            batch.entries += [arrival.entry for arrival in waiting]
+        batch.entries += instance.patches
+        batch.events += instance.events
+        instance.patches, instance.events = [], []
+
+    def drop_abandoned(self) -> None:
+        """Stop the steps and close the waits that the code no longer awaits."""
+        instance, batch = self.run.instance, self.batch
+        unwanted = [*instance.dropped, *(instance.pending.values() if instance.finished else ())]
+        instance.dropped = []
+        answered = {e.call.id for e in batch.entries if isinstance(e, Completed | Failed)}
+        for command in unwanted:
+            self.run.waits.withdraw(command, batch, self.now)
+            was_running = self.run.steps.drop(command.id)
+            retrying = isinstance(command, RunStep) and command.attempt > 1
+            if (was_running or retrying or command.started) and command.id not in answered:
+                batch.entries.append(Dropped(at=self.now, call=command.call))
+                if isinstance(command, RunStep):
+                    batch.events.append(_dropped(command))
+
+    def begin_commands(self) -> list[RunStep]:
+        """Open the new waits, and give the steps to launch. A `once` step gets its marker."""
+        run, room, ready = self.run, self.run.room, list[RunStep]()
+        for id, command in () if run.instance.finished else run.instance.pending.items():
+            if isinstance(command, OpenWait) and not command.started:
+                run.waits.open(command, self.batch, self.now)
+            elif isinstance(command, RunStep) and id not in run.steps.running:
+                if len(ready) >= room or (command.not_before or self.now) > self.now:
+                    continue
+                ready.append(command)
+                if command.effect == "once":
+                    command.started = True
+                    self.batch.entries.append(Started(at=self.now, call=command.call))
+        return ready
+
+    def _signalled(self, signals: Signals) -> Iterator[Arrival]:
+        """A cancel, closed waits, due timers, and steps that were cut off with their worker."""
+        run, now = self.run, self.now
+        if signals.cancelled_at and not run.instance.cancelled:
+            yield Arrival(signals.cancelled_at, Cancelled(at=now))
+        yield from run.waits.arrivals(signals, self.batch, now)
+        for id, command in run.instance.pending.items():
+            if isinstance(command, Timer) and not command.started and command.due <= now:
+                yield Arrival(command.due, Completed(at=now, call=command.call))
+            elif isinstance(command, RunStep) and command.started and id not in run.steps.running:
+                error = outcome_unknown(command, "was cut off when its worker stopped")
+                yield Arrival(now, failed(command, error, now, None))
+
+    def _kept_outcomes(self) -> deque[Arrival]:
+        """Outcomes from before a retry of the run, for calls that the code has now made again."""
+        instance = self.run.instance
+        asked = [] if instance.finished else [id for id in instance.kept if id in instance.pending]
+        return deque(Arrival(outcome.at, outcome) for outcome in map(instance.kept.pop, asked))
+
+
+def _dropped(step: RunStep) -> StepEnded:
+    return StepEnded(step_id=step.id, name=step.name, attempt=step.attempt, status="dropped")

@@ -1,0 +1,88 @@
+"""Starting workflows by the clock."""
+
+import builtins
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from outlast.core.codec import Encoded
+from outlast.core.errors import OutlastError
+from outlast.core.ids import checked_label, new_id
+from outlast.core.runs import Run
+from outlast.core.schedules import Schedule, next_tick
+from outlast.durable.workflows import Workflow
+from outlast.engine.engine import Engine
+from outlast.engine.store import schedules
+
+DECLARED = "cron:"
+"""How a declared schedule's name begins, so that no dynamic one can collide with it."""
+
+
+class Schedules:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._database = engine.context.database
+
+    async def list(self) -> builtins.list[Schedule]:
+        return await self._database.read(schedules.every)
+
+    async def set(
+        self,
+        name: str,
+        *,
+        workflow: str,
+        cron: str,
+        timezone: str = "UTC",
+        input: Mapping[str, object] | None = None,
+    ) -> Schedule:
+        """Add a schedule, or replace the one of that name. A deploy leaves it alone."""
+        if checked_label("A schedule's name", name, "schedule_invalid").startswith(DECLARED):
+            problem = f"Names that begin with {DECLARED!r} belong to @workflow(cron=)."
+            raise OutlastError("schedule_invalid", problem)
+        schedule = _schedule(self._engine, name, workflow, dict(input or {}), cron, timezone)
+        return await self._database.write(schedules.put, schedule)
+
+    async def pause(self, name: str) -> Schedule:
+        """Skip its ticks until it is resumed. A deploy leaves it paused."""
+        now = self._engine.context.clock.now()
+        return await self._database.write(schedules.set_paused, name, True, now)
+
+    async def resume(self, name: str) -> Schedule:
+        now = self._engine.context.clock.now()
+        return await self._database.write(schedules.set_paused, name, False, now)
+
+    async def run(self, name: str) -> Run:
+        """Start its run now. That is no tick, and moves none."""
+        schedule = await self._database.read(schedules.get, name)
+        if schedule.follow_up:
+            return await self._engine.admit(schedules.run_for(schedule, new_id("run"), None))
+        input = Encoded(schedule.input, schedule.exact_input)
+        return await self._engine.start("workflow", schedule.workflow, input, id=None)
+
+    async def remove(self, name: str) -> Schedule:
+        return await self._database.write(schedules.remove, name)
+
+
+async def declare(engine: Engine, workflows: Iterable[Workflow[..., Any]]) -> None:
+    """Bring the declared schedules in line with the code."""
+    declared = [
+        _schedule(engine, DECLARED + flow.name, flow.name, {}, flow.cron, flow.timezone)
+        for flow in workflows
+        if flow.cron
+    ]
+    await engine.context.database.write(schedules.reconcile, declared)
+
+
+def _schedule(
+    engine: Engine, name: str, workflow: str, input: object, cron: str, timezone: str
+) -> Schedule:
+    stored = engine.find("workflow", workflow).validate(input)
+    return Schedule(
+        name=name,
+        workflow=workflow,
+        input=stored.json,
+        exact_input=stored.exact,
+        cron=cron,
+        timezone=timezone,
+        declared=name.startswith(DECLARED),
+        next_at=next_tick(cron, timezone, engine.context.clock.now()),
+    )

@@ -1,0 +1,198 @@
+"""The executor's two transactions: fetching a run's signals, and committing its progress.
+
+Journal entries, events, waits, the run's status and what the commit hooks write change together or
+not at all, so a crash at any moment leaves a run that can be replayed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from secrets import token_hex
+from typing import Self
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Encoded, Json
+from outlast.core.events import Event, Notice, RunEnded
+from outlast.core.journal import Entry, Origin
+from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Run, RunError, RunStatus, Wait
+from outlast.db.database import Tx, lock
+from outlast.engine import tables
+from outlast.engine.run_hooks import Commit, CommitHook
+from outlast.engine.store import concurrency, holds, hooks, journal, runs, waits
+from outlast.engine.tables import leases
+
+_PASS_FENCE = leases.update().where(
+    leases.c.run_id == runs.RUN, leases.c.fence == sa.bindparam("known")
+)
+_TAKE_SIGNALS = (
+    tables.runs.update()
+    .where(tables.runs.c.id == runs.RUN)
+    .values(wake_at=None)
+    .returning(tables.runs.c.cancelled_at, tables.runs.c.held_by)
+)
+_LET_GO = leases.update().where(leases.c.run_id == runs.RUN).values(worker_id=None)
+
+
+class LeaseLost(Exception):
+    """Another worker has the run now."""
+
+
+@dataclass(frozen=True)
+class Transition:
+    """How a run leaves its worker: suspended, blocked, handed over or ended."""
+
+    status: RunStatus
+    wake_at: datetime | None = None
+    output: Json = None
+    exact: Json = None
+    error: RunError | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+@dataclass
+class CommitBatch:
+    entries: list[Entry] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    opened: list[tuple[Wait, Callable[[Encoded], Encoded]]] = field(default_factory=list)
+    """New waits, each with the check for values that arrived early."""
+    settled: list[str] = field(default_factory=list)
+    """Waits that the body no longer awaits."""
+    abandoned_hooks: list[str] = field(default_factory=list)
+    """Hooks that the body gave up on. A value that reached one too late is for its next wait."""
+    passed_over: list[str] = field(default_factory=list)
+    """Filled by the commit, with why each early value did not fit its hook."""
+    columns: dict[str, object] = field(default_factory=dict)
+    """Those of the run's row that change."""
+    transition: Transition | None = None
+    fence: str = field(default_factory=lambda: token_hex(8))
+
+    def ending_in(self, transition: Transition | None) -> Self:
+        """Have the run leave its worker with this commit, and add the event that says so."""
+        self.transition = transition
+        if transition and transition.final:
+            status, output, error = transition.status, transition.output, transition.error
+            self.events.append(RunEnded(status=status, output=output, error=error))
+        elif transition and (error := transition.error):
+            self.events.append(Notice(level="error", message=error.message, code=error.code))
+        return self
+
+    @property
+    def suspends(self) -> bool:
+        return self.transition is not None and self.transition.status == "waiting"
+
+    @property
+    def empty(self) -> bool:
+        changes = (
+            self.entries,
+            self.events,
+            self.opened,
+            self.settled,
+            self.columns,
+            self.transition,
+        )
+        return not any(changes)
+
+
+@dataclass(frozen=True)
+class Lease:
+    origin: Origin
+    concurrency_key: str | None
+    fence: str
+    position: int
+    seq: int
+
+
+@dataclass(frozen=True)
+class Signals:
+    waits: list[Wait]
+    children: dict[str, Run]
+    cancelled_at: datetime | None
+    held_by: str | None
+
+
+def fetch_signals(tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False) -> Signals:
+    """Expire overdue waits, and give those that have closed since the body last heard."""
+    run_id, table = lease.origin.run_id, tables.waits
+    if not _pass_fence(tx, lease, lease.fence):
+        raise LeaseLost
+    run = tx.execute(_TAKE_SIGNALS, {"run": run_id}).one()
+    awaited = (table.c.run_id == run_id) & table.c.awaited
+    waits.close(tx, awaited & (table.c.expires_at <= now), "expired", table.c.expires_at)
+    if open_too:  # The steps that held waits open went with their worker.
+        held = (table.c.run_id == run_id) & ~table.c.awaited & table.c.kind.in_(FOR_PEOPLE)
+        waits.close(tx, held, "cancelled", now)
+    found = waits.where(tx, awaited if open_too else awaited & ~waits.pending)
+    ended = [w.token for w in found if w.kind == "child" and w.token and w.status == "answered"]
+    return Signals(
+        found, {child: runs.get(tx, child) for child in ended}, run.cancelled_at, run.held_by
+    )
+
+
+def commit(
+    tx: Tx, lease: Lease, batch: CommitBatch, on_commit: Sequence[CommitHook], now: datetime
+) -> bool:
+    """Store progress, and say whether the worker still holds the run. Safe to repeat."""
+    run_id, transition = lease.origin.run_id, batch.transition
+    keys = [wait.token for wait, _ in batch.opened if wait.token]
+    lock(
+        tx,
+        [*keys, run_id, lease.concurrency_key or run_id]
+        if transition and transition.final
+        else keys,
+    )
+    if not _pass_fence(tx, lease, batch.fence):
+        row = tx.execute(leases.select().where(leases.c.run_id == run_id)).first()
+        if row is None or row.fence != batch.fence:
+            raise LeaseLost
+        return row.worker_id is not None  # It was stored before, and only the reply was lost.
+    if batch.columns:
+        runs.update(tx, run_id, **batch.columns)
+    journal.append(tx, run_id, lease.position, batch.entries)
+    journal.append_events(tx, run_id, batch.events)
+    for hook in on_commit:
+        hook(tx, Commit(lease.origin, lease.concurrency_key, batch.events, now))
+    waits.settle(tx, batch.settled, now)
+    for wait_id in batch.abandoned_hooks:
+        hooks.give_back(tx, wait_id, now)
+    for wait, check in batch.opened:
+        waits.add(tx, wait)
+        if wait.kind == "hook":
+            batch.passed_over += hooks.listen(tx, wait, check, now)
+    return transition is None or not _leave(tx, lease, transition, now)
+
+
+def _pass_fence(tx: Tx, lease: Lease, fence: str) -> bool:
+    values = {"run": lease.origin.run_id, "known": lease.fence, "fence": fence, "seq": lease.seq}
+    return tx.execute(_PASS_FENCE, values).rowcount == 1
+
+
+def _leave(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
+    run_id = lease.origin.run_id
+    signalled_at = runs.row_of(tx, run_id, for_update=True, only=["wake_at"])["wake_at"]
+    if transition.status == "waiting" and signalled_at:
+        return False  # Suspending now would only be followed by a replay.
+    tx.execute(_LET_GO, {"run": run_id})
+    result = {
+        "status": transition.status,
+        "output": transition.output,
+        "error": transition.error,
+        "crashes": 0,
+    }
+    if not transition.final:
+        runs.update(tx, run_id, wake_at=signalled_at or transition.wake_at, **result)
+        return True
+    runs.update(tx, run_id, wake_at=None, ended_at=now, exact_output=transition.exact, **result)
+    waits.cancel_all(tx, run_id, now)
+    waits.close_on_child(tx, run_id, transition.status, now)
+    hooks.release(tx, run_id)
+    if transition.status == "cancelled":
+        runs.cancel_family(tx, run_id, now)
+    elif transition.status == "failed":
+        holds.hold_children(tx, run_id, now)
+    if lease.concurrency_key:
+        concurrency.pass_on(tx, lease.concurrency_key, now)
+    return True

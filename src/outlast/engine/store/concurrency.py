@@ -1,0 +1,74 @@
+"""Which runs may be active together.
+
+Root runs that share a lane (a session, or a serial workflow) take turns in the order of their
+arrival. The exclusive lane has no queue: it refuses. Callers hold the locks that `locks_for` names.
+"""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.errors import OutlastError
+from outlast.core.runs import SYSTEM, UNFINISHED, Concurrency, RunKind
+from outlast.db.database import Tx
+from outlast.engine.tables import runs
+
+EXCLUSIVE = "exclusive"
+
+_WITHIN = (runs.c.concurrency_key == sa.bindparam("concurrency_key")) & runs.c.ended_at.is_(None)
+_HOLDER = sa.select(runs.c.id).where(_WITHIN, ~runs.c.behind).limit(1)
+_FIRST = sa.select(sa.func.min(runs.c.number)).where(_WITHIN)
+_ACTIVE = sa.select(runs.c.id, runs.c.name).limit(1)
+_EXCLUSIVE_RUN = _ACTIVE.where(runs.c.concurrency_key == EXCLUSIVE, runs.c.ended_at.is_(None))
+_ANY_WORKFLOW = _ACTIVE.where(
+    runs.c.kind == "workflow",
+    runs.c.parent_id.is_(None),
+    runs.c.name.not_in(SYSTEM),
+    runs.c.status.in_(UNFINISHED),
+)
+
+
+def key_for(name: str, concurrency: Concurrency, session_id: str | None) -> str | None:
+    if session_id is not None:
+        return session_key(name, session_id)
+    return {"concurrent": None, "serial": f"serial:{name}", "exclusive": EXCLUSIVE}[concurrency]
+
+
+def session_key(agent: str, session_id: str) -> str:
+    return f"session:{agent}:{session_id}"
+
+
+def locks_for(kind: RunKind, parent_id: str | None, concurrency_key: str | None) -> list[str]:
+    rivals = [EXCLUSIVE] if kind == "workflow" and parent_id is None else []
+    return [*rivals, concurrency_key] if concurrency_key else rivals
+
+
+def enter(
+    tx: Tx, kind: RunKind, name: str, parent_id: str | None, concurrency_key: str | None
+) -> bool:
+    """Whether a run must queue behind another. Raises `busy` if it may not even do that."""
+    rivals = _ANY_WORKFLOW if concurrency_key == EXCLUSIVE else _EXCLUSIVE_RUN
+    is_root = kind == "workflow" and parent_id is None and name not in SYSTEM
+    if is_root and (rival := tx.execute(rivals).first()):
+        raise OutlastError(
+            "busy",
+            f"The workflow '{name}' cannot start while the run {rival.id} of '{rival.name}' "
+            f"is active, because '{name if concurrency_key == EXCLUSIVE else rival.name}' is "
+            "exclusive. "
+            "Wait for that run, or cancel it.",
+        )
+    return concurrency_key is not None and holder(tx, concurrency_key) is not None
+
+
+def holder(tx: Tx, concurrency_key: str) -> str | None:
+    """The run whose turn it is."""
+    found: str | None = tx.scalar(_HOLDER, {"concurrency_key": concurrency_key})
+    return found
+
+
+def pass_on(tx: Tx, concurrency_key: str, now: datetime) -> None:
+    """After a run has ended, give the turn to the next in line."""
+    if (first := tx.scalar(_FIRST, {"concurrency_key": concurrency_key})) and holder(
+        tx, concurrency_key
+    ) is None:
+        tx.execute(runs.update().where(runs.c.number == first).values(behind=False, wake_at=now))

@@ -1,0 +1,73 @@
+"""Working out why a run is or is not moving."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from outlast.core.reasons import Reason
+from outlast.core.runs import FOR_PEOPLE, RESTORE, Run, Wait
+from outlast.db.database import Tx, database_time
+from outlast.engine import tables
+from outlast.engine.store import concurrency, runs, stop_conditions, waits
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    run: Run
+    reason: Reason
+    waits: list[Wait]
+    """The open ones, with those of its descendants."""
+
+
+def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
+    row = runs.row_of(tx, run_id)
+    run = Run.model_validate(row)
+    pending = waits.where(tx, waits.pending, tables.waits.c.run_id.in_(runs.family(run_id)))
+    is_due = run.status != "waiting" or (run.wake_at is not None and run.wake_at <= now)
+    if run.finished:
+        reason = Reason(kind="ended")
+    elif run.status == "blocked" and run.held_by:
+        reason = Reason(kind="held", run_id=None if run.held_by == RESTORE else run.held_by)
+    elif run.status == "blocked":
+        reason = Reason(kind="code_changed", step=run.error.changed_step if run.error else None)
+    elif is_due and not has_worker(tx, lease):
+        reason = Reason(kind="no_worker")
+    elif row["cancelled_at"]:
+        reason = Reason(kind="stopping")
+    elif row["behind"]:
+        reason = Reason(kind="behind", run_id=concurrency.holder(tx, row["concurrency_key"]))
+    else:
+        reason = _from_waits(tx, run, pending)
+    is_resting = stop_conditions.resting(tx, run_id, now)
+    return Diagnosis(run, reason.model_copy(update={"is_resting": is_resting}), pending)
+
+
+def has_worker(tx: Tx, lease: timedelta) -> bool:
+    last_seen = tx.scalar(sa.select(sa.func.max(tables.workers.c.seen_at)))
+    return last_seen is not None and database_time(tx) - last_seen < lease
+
+
+def _from_waits(tx: Tx, run: Run, pending: list[Wait]) -> Reason:
+    own = [wait for wait in pending if wait.run_id == run.id]
+    needs_child = any(wait.kind == "child" for wait in own)
+    for wait in pending if needs_child else own:
+        if wait.kind in FOR_PEOPLE:
+            return Reason(kind="needs_person", wait_id=wait.id)
+    if needs_child and (blocked := _blocked_descendant(tx, run.id)):
+        return Reason(kind="child_blocked", run_id=blocked)
+    if run.status == "queued":
+        return Reason(kind="queued")
+    if not own:
+        return Reason(kind="working")
+    wait = min(own, key=lambda w: (w.kind == "timer", w.expires_at or w.created_at))
+    if wait.kind == "child":
+        return Reason(kind="child", run_id=wait.token, wait_id=wait.id)
+    return Reason(kind="sleeping" if wait.kind == "timer" else "hook", wait_id=wait.id)
+
+
+def _blocked_descendant(tx: Tx, run_id: str) -> str | None:
+    table = tables.runs
+    blocked = sa.select(table.c.id).where(table.c.id.in_(runs.family(run_id)))
+    found: str | None = tx.scalar(blocked.where(table.c.status == "blocked").limit(1))
+    return found

@@ -1,0 +1,191 @@
+"""Hook tokens: which run listens on each, and the values that arrived before it did."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Encoded, Json
+from outlast.core.errors import OutlastError
+from outlast.core.fingerprints import fingerprint
+from outlast.core.ids import digest
+from outlast.core.runs import Wait
+from outlast.db import markers
+from outlast.db.database import Tx, lock
+from outlast.db.rows import add_new
+from outlast.engine.store import runs, waits
+from outlast.engine.tables import hook_owners, hook_values
+from outlast.engine.tables import waits as table
+
+KEPT_FOR = timedelta(days=7)
+MAX_KEPT = 1_000
+
+_DISOWN = (
+    hook_owners.delete().where(hook_owners.c.run_id == runs.RUN).returning(hook_owners.c.token)
+)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    token: str
+    value: Json
+    exact: Json
+    by: str | None
+    key: str | None
+    """The sender's idempotency key. With one, only that says whether this is a repeat."""
+
+
+class Duplicate(Exception):
+    """The delivery repeats an earlier one, and is dropped."""
+
+
+def offer(tx: Tx, delivery: Delivery, now: datetime) -> Wait | None:
+    """The open wait that a value is for. If there is none, the value is kept for the next."""
+    _require_new(tx, delivery, now)
+    if (wait := _listening(tx, delivery.token, now)) is None:
+        _keep(tx, delivery, now)
+    return wait
+
+
+def between_waits(tx: Tx, token: str, now: datetime) -> str | None:
+    """The run that has waited on a token, if it does not wait on it now."""
+    return None if _listening(tx, token, now) else owner_of(tx, token)
+
+
+def _listening(tx: Tx, token: str, now: datetime) -> Wait | None:
+    its = (table.c.kind == "hook") & (table.c.token == token)
+    return next(iter(waits.where(tx, its, waits.open_at(now))), None)
+
+
+def consume(tx: Tx, delivery: Delivery, run_id: str, now: datetime) -> None:
+    """In the transaction that gives the value to a run."""
+    _require_new(tx, delivery, now)
+    _note_key(tx, delivery, now)
+    _note_consumer(tx, delivery.token, delivery.value, run_id, now)
+
+
+def keep_for(tx: Tx, wait: Wait, delivery: Delivery, now: datetime) -> None:
+    """Keep a value that cannot be checked here, and have its run's own code look at it."""
+    _require_new(tx, delivery, now)
+    _keep(tx, delivery, now)
+    runs.signal(tx, wait.run_id, now)
+
+
+def _keep(tx: Tx, delivery: Delivery, now: datetime) -> None:
+    token = delivery.token
+    kept = sa.select(sa.func.count()).where(_kept(token, now))
+    if tx.execute(kept).scalar_one() >= MAX_KEPT:
+        problem = f"{MAX_KEPT:,} values already wait on the hook {token!r}, and no run reads them."
+        raise OutlastError("hook_backlog_full", problem)
+    row = {"token": token, "value": delivery.value, "exact": delivery.exact, "sent_by": delivery.by}
+    tx.execute(hook_values.insert(), row | {"expires_at": now + KEPT_FOR})
+    _note_key(tx, delivery, now)
+
+
+def _require_new(tx: Tx, delivery: Delivery, now: datetime) -> None:
+    """A run that lives may get one value many times. The next run must not get it again."""
+    lock(tx, [delivery.token])
+    if delivery.key is not None:
+        if earlier := markers.get(tx, _key_marker(delivery), now):
+            if earlier != fingerprint(delivery.value):
+                problem = "That key has already brought this hook another value. Use a new one."
+                raise OutlastError("idempotency_conflict", problem)
+            raise Duplicate
+        return
+    consumer = markers.get(tx, _value_marker(delivery.token, delivery.value), now)
+    if consumer and consumer != owner_of(tx, delivery.token):
+        raise Duplicate
+
+
+def _note_key(tx: Tx, delivery: Delivery, now: datetime) -> None:
+    if delivery.key is not None:
+        markers.put(tx, _key_marker(delivery), fingerprint(delivery.value), now + KEPT_FOR)
+
+
+def _note_consumer(tx: Tx, token: str, value: Json, run_id: str, now: datetime) -> None:
+    markers.put(tx, _value_marker(token, value), run_id, now + KEPT_FOR)
+
+
+def _key_marker(delivery: Delivery) -> str:
+    return f"hook key {digest(delivery.token, delivery.key)}"
+
+
+def _value_marker(token: str, value: Json) -> str:
+    return f"hook value {digest(token, fingerprint(value))}"
+
+
+def give_back(tx: Tx, wait_id: str, now: datetime) -> None:
+    for wait in waits.where(tx, table.c.id == wait_id, table.c.status == "answered"):
+        # Ahead of those that came after it, under a number that nothing else can take.
+        number = tx.execute(sa.select(table.c.number).where(table.c.id == wait_id)).scalar_one()
+        row = {
+            "token": wait.token,
+            "value": wait.answer,
+            "exact": wait.exact,
+            "sent_by": wait.answered_by,
+        }
+        tx.execute(hook_values.insert(), {**row, "number": -number, "expires_at": now + KEPT_FOR})
+
+
+def listen(tx: Tx, wait: Wait, check: Callable[[Encoded], Encoded], now: datetime) -> list[str]:
+    """Give an open wait its token, and the oldest kept value that fits it.
+
+    The caller has locked the token. A value that does not fit is left to expire, and the result
+    says why.
+    """
+    token = wait.token or ""
+    claim = {"token": token, "run_id": wait.run_id}
+    add_new(tx, hook_owners, claim)
+    if (owner := owner_of(tx, token)) != wait.run_id:
+        reason = f"The run {owner} already listens on the hook {token!r}. Use a token of your own."
+        waits.refuse(tx, wait, OutlastError("hook_taken", reason))
+        return []
+    problems = []
+    oldest_first = hook_values.select().where(_kept(token, now)).order_by(hook_values.c.number)
+    for kept in tx.execute(oldest_first).all():
+        try:
+            value = check(Encoded(kept.value, kept.exact))
+        except OutlastError as error:
+            if kept.passed_by != wait.id:
+                this = hook_values.c.number == kept.number
+                tx.execute(hook_values.update().where(this).values(passed_by=wait.id))
+                problems.append(f"An early value is passed over. {error.message}")
+                runs.signal(tx, wait.run_id, now)  # It stays with its worker, to say so.
+            continue
+        if waits.close(
+            tx,
+            table.c.id == wait.id,
+            "answered",
+            now,
+            answer=value.json,
+            exact=value.exact,
+            answered_by=kept.sent_by,
+        ):
+            tx.execute(hook_values.delete().where(hook_values.c.number == kept.number))
+            _note_consumer(tx, token, kept.value, wait.run_id, now)
+        runs.signal(tx, wait.run_id, now)
+        break
+    return problems
+
+
+def owner_of(tx: Tx, token: str) -> str | None:
+    """The unfinished run that has waited on a token."""
+    owner: str | None = tx.scalar(
+        sa.select(hook_owners.c.run_id).where(hook_owners.c.token == token)
+    )
+    return owner
+
+
+def release(tx: Tx, run_id: str) -> None:
+    """Free the tokens of a run that has ended. Values that it never read end with it."""
+    for token in tx.scalars(_DISOWN, {"run": run_id}).all():
+        tx.execute(hook_values.delete().where(hook_values.c.token == token))
+
+
+def expire(tx: Tx, now: datetime) -> None:
+    tx.execute(hook_values.delete().where(hook_values.c.expires_at <= now))
+
+
+def _kept(token: str, now: datetime) -> sa.ColumnElement[bool]:
+    return (hook_values.c.token == token) & (hook_values.c.expires_at > now)

@@ -1,0 +1,117 @@
+"""What an operator can do to runs that have stopped: revive, fork and prune them."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.errors import OutlastError
+from outlast.core.ids import wait_id
+from outlast.core.journal import Entry
+from outlast.core.runs import FOR_PEOPLE, Run
+from outlast.db import audit
+from outlast.db.database import Tx, lock
+from outlast.engine import tables
+from outlast.engine.run_hooks import Cleanup, DeleteHook
+from outlast.engine.store import concurrency, holds, journal, runs
+
+PRUNE_BATCH = 200
+
+
+def require_latest(tx: Tx, run: Run) -> None:
+    """Going on with an earlier message would hide from the model what the session did since."""
+    if run.session_id is not None and run.parent_id is None:
+        equal = {"name": run.name, "session_id": run.session_id}
+        if runs.search(tx, equal, [runs.top_level], None, 1).data[0].id != run.id:
+            problem = (
+                f"The session of the run {run.id} has moved on. Send it a new message instead."
+            )
+            raise OutlastError("run_state_conflict", problem)
+
+
+def failed_children(tx: Tx, run_id: str, call_ids: Collection[str]) -> list[str]:
+    """The failed runs for which these calls waited, in the body or inside a step."""
+    waits, table = tables.waits, tables.runs
+    joins = sa.select(waits.c.id, waits.c.token).where(
+        waits.c.run_id == run_id, waits.c.token == table.c.id, table.c.status == "failed"
+    )
+    found = (
+        child
+        for id, child in tx.execute(joins.where(waits.c.kind == "child"))
+        if any(id in (wait_id(run_id, call), wait_id(run_id, call + child)) for call in call_ids)
+    )
+    return list(dict.fromkeys(found))
+
+
+def revive(
+    tx: Tx, failed: Run, entries: Sequence[Entry], void_waits: Collection[str], now: datetime
+) -> Run:
+    """Queue a failed run again, on a journal from which its failure has been taken."""
+    concurrency_key = runs.row_of(tx, failed.id)["concurrency_key"]
+    lock(tx, [failed.id, *concurrency.locks_for(failed.kind, failed.parent_id, concurrency_key)])
+    present = runs.get(tx, failed.id, for_update=True)
+    if (present.status, present.ended_at) != (failed.status, failed.ended_at):
+        raise OutlastError(
+            "run_state_conflict", f"The run {failed.id} was just retried or cancelled."
+        )
+    behind = concurrency.enter(tx, failed.kind, failed.name, failed.parent_id, concurrency_key)
+    journal.replace(tx, failed.id, entries)
+    waits = tables.waits
+    # An answer that the body never heard still stands. The other waits open again.
+    unheard = (waits.c.status == "answered") & waits.c.kind.in_(FOR_PEOPLE)
+    tx.execute(waits.delete().where(waits.c.id.in_(void_waits), ~unheard))
+    tx.execute(waits.update().where(waits.c.id.in_(void_waits)).values(awaited=True))
+    watching = (waits.c.kind == "child") & (waits.c.token == failed.id) & waits.c.awaited
+    reopen = waits.update().where(watching, waits.c.status == "answered")
+    tx.execute(reopen.values(status="pending", answer=None, closed_at=None))
+    queued = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
+    cleared = dict.fromkeys(("error", "ended_at", "held_by"))
+    tx.execute(tables.runs.update().where(tables.runs.c.id == failed.id).values(queued | cleared))
+    holds.release_children(tx, failed.id, now)
+    audit.record(tx, "run.retried", failed.name, failed.id)
+    return runs.get(tx, failed.id)
+
+
+def fork(tx: Tx, new: runs.NewRun, entries: Sequence[Entry], now: datetime) -> Run:
+    run = runs.admit(tx, new, now)
+    journal.append(tx, run.id, 0, entries)
+    audit.record(tx, "run.forked", run.name, run.id)
+    return run
+
+
+def prune(
+    tx: Tx, before: datetime, after: int, on_delete: Sequence[DeleteHook], dry_run: bool
+) -> tuple[int, list[Cleanup], int | None]:
+    """Delete some families whose runs all ended before a time.
+
+    Gives the number of runs, what is left to clean up, and the `after` for the next batch, if any.
+    """
+    table, waits = tables.runs, tables.waits
+    old_roots = sa.select(table.c.number, table.c.id).where(
+        table.c.parent_id.is_(None), table.c.ended_at < before, table.c.number > after
+    )
+    roots = tx.execute(old_roots.order_by(table.c.number).limit(PRUNE_BATCH)).all()
+    count, cleanups = 0, list[Cleanup]()
+    for root in roots:
+        family = sa.select(table.c.id, table.c.ended_at).where(table.c.id.in_(runs.family(root.id)))
+        members = tx.execute(family.with_for_update()).all()
+        needed = (
+            sa.select(waits.c.id)
+            .where(
+                waits.c.kind == "child", waits.c.awaited, waits.c.token.in_(runs.family(root.id))
+            )
+            .where(waits.c.run_id == table.c.id, runs.unfinished)
+        )
+        if any(m.ended_at is None or m.ended_at >= before for m in members) or tx.scalar(needed):
+            continue
+        count += len(members)
+        if not dry_run:
+            cleanups += erase_family(tx, root.id, on_delete)
+    return count, cleanups, roots[-1].number if len(roots) == PRUNE_BATCH else None
+
+
+def erase_family(tx: Tx, root_id: str, on_delete: Sequence[DeleteHook]) -> list[Cleanup]:
+    """Delete a run, its descendants, and whatever the features keep for them."""
+    cleanups = [hook(tx, root_id) for hook in on_delete]
+    tx.execute(tables.runs.delete().where(tables.runs.c.id.in_(runs.family(root_id))))
+    return cleanups

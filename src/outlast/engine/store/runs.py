@@ -1,0 +1,248 @@
+"""Runs: admitting one, finding them, and waking one for a signal."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Json, dumps
+from outlast.core.errors import OutlastError, UsageError
+from outlast.core.journal import new_seed
+from outlast.core.pages import Page
+from outlast.core.runs import UNFINISHED, Link, Run, RunKind
+from outlast.db import audit
+from outlast.db.columns import Prose
+from outlast.db.database import Tx, lock
+from outlast.db.paging import matching, page
+from outlast.db.rows import first
+from outlast.engine.store import concurrency
+from outlast.engine.tables import leases, runs
+
+MAX_SEARCH = 200
+
+Condition = sa.ColumnElement[bool]
+
+unfinished = runs.c.status.in_(UNFINISHED)
+# Spelled so that no planner prefers the parents' index, which would have to sort all the roots.
+top_level = sa.func.coalesce(runs.c.parent_id, "") == ""
+
+RUN = sa.bindparam("run", type_=Prose())
+_FIND = runs.select().where(runs.c.id == RUN)
+_QUEUED = sa.select(runs.c.number).where(runs.c.status == "queued")
+_NTH_QUEUED = _QUEUED.offset(sa.bindparam("skipped")).limit(1)
+_LAST_WITH_KEY = (
+    runs.select()
+    .where(runs.c.concurrency_key == sa.bindparam("concurrency_key"))
+    .order_by(runs.c.number.desc())
+    .limit(1)
+)
+_ADD, _ADD_LEASE = runs.insert(), leases.insert()
+_IN_LINEAGE = ("id", "kind", "name", "status", "parent_id", "key_id", "created_at", "started_at")
+_UPDATE = runs.update().where(runs.c.id == RUN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewRun:
+    id: str
+    kind: RunKind
+    name: str
+    input: Json
+    exact_input: Json = None
+    request: str
+    session_id: str | None = None
+    parent_id: str | None = None
+    forked_from: str | None = None
+    link: Link | None = None
+    key_id: str | None = None
+    concurrency_key: str | None = None
+    folder: str | None = None
+    pinned_to: str | None = None
+    seed: str = field(default_factory=new_seed)
+    epoch: datetime | None = None
+
+
+def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run:
+    """Queue a run. Asking again for the same id and request gives the run that is there."""
+    lock(tx, [new.id, *concurrency.locks_for(new.kind, new.parent_id, new.concurrency_key)])
+    if earlier := repeated(tx, new.id, new.request):
+        return earlier
+    if backlog and tx.scalar(_NTH_QUEUED, {"skipped": backlog - 1}):
+        problem = f"{backlog:,} runs are queued already. Try again soon, or add workers."
+        raise OutlastError("backlog_full", problem, retry_after=5)
+    parent = get(tx, new.parent_id, for_update=True) if new.parent_id else None
+    if parent and parent.finished:
+        raise OutlastError("run_state_conflict", f"The run {new.parent_id} has already ended.")
+    behind = concurrency.enter(tx, new.kind, new.name, new.parent_id, new.concurrency_key)
+    state = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
+    row = {**vars(new), **state, "created_at": now, "crashes": 0}
+    row["held_by"] = parent.held_by if parent and new.link == "attached" else None
+    if new.folder and new.parent_id:
+        row["pinned_to"] = row_of(tx, new.parent_id, only=["pinned_to"])["pinned_to"]
+    tx.execute(_ADD, row)
+    tx.execute(_ADD_LEASE, {"run_id": new.id, "fence": "", "seq": 0})
+    return Run.model_validate(row)
+
+
+def repeated(tx: Tx, run_id: str, request: str) -> Run | None:
+    """The run that an earlier copy of this request made."""
+    row = tx.execute(_FIND, {"run": run_id}).mappings().first()
+    if row and row["request"] != request:
+        raise OutlastError(
+            "idempotency_conflict",
+            f"That key or id already started the run {run_id} with another request. Use a new one.",
+        )
+    return None if row is None else Run.model_validate(row)
+
+
+def latest_for(tx: Tx, request: str, since: datetime) -> Run | None:
+    recent = runs.select().where(runs.c.request == request, runs.c.created_at >= since)
+    return first(tx, Run, recent.order_by(runs.c.number.desc()).limit(1))
+
+
+def unfinished_with_key(tx: Tx, concurrency_key: str) -> list[Run]:
+    """The unfinished ones, in the order of their turns."""
+    rows = runs.select().where(runs.c.concurrency_key == concurrency_key, runs.c.ended_at.is_(None))
+    return [Run.model_validate(row) for row in tx.execute(rows.order_by(runs.c.number)).mappings()]
+
+
+def last_with_key(tx: Tx, concurrency_key: str) -> Run | None:
+    return first(tx, Run, _LAST_WITH_KEY, {"concurrency_key": concurrency_key})
+
+
+def row_of(
+    tx: Tx, run_id: str, *, for_update: bool = False, only: Sequence[str] = ()
+) -> sa.RowMapping:
+    if not isinstance(run_id, str):
+        raise UsageError(f"This takes a run's id, not a {type(run_id).__name__}. Pass `run.id`.")
+    row = tx.execute(_reading(tuple(only), for_update), {"run": run_id}).first()
+    if row is None:
+        raise OutlastError("run_not_found", f"There is no run {run_id[:200]!r}.")
+    return row._mapping
+
+
+@functools.cache
+def _reading(columns: tuple[str, ...], for_update: bool) -> sa.Select[Any]:
+    query = sa.select(*([runs.c[name] for name in columns] or runs.c)).where(runs.c.id == RUN)
+    return query.with_for_update(key_share=True) if for_update else query
+
+
+def update(tx: Tx, run_id: str, **values: object) -> None:
+    tx.execute(_UPDATE, {"run": run_id, **values})
+
+
+def get(tx: Tx, run_id: str, *, for_update: bool = False) -> Run:
+    return Run.model_validate(row_of(tx, run_id, for_update=for_update))
+
+
+def find(tx: Tx, run_id: str) -> Run | None:
+    return first(tx, Run, _FIND, {"run": run_id})
+
+
+def search(
+    tx: Tx,
+    equal: Mapping[str, object],
+    conditions: Sequence[Condition],
+    cursor: str | None,
+    limit: int,
+) -> Page[Run]:
+    return page(tx, matching(runs, equal).where(*conditions), Run.model_validate, cursor, limit)
+
+
+def created(since: datetime | None, until: datetime | None) -> Condition:
+    bounds = [runs.c.created_at >= since] if since else []
+    return sa.and_(sa.true(), *bounds, *([runs.c.created_at < until] if until else []))
+
+
+def mentioning(words: str) -> Condition:
+    """Each word is somewhere in the id, name, session, input or error."""
+    if len(words) > MAX_SEARCH:
+        raise OutlastError("request_invalid", f"A search may have {MAX_SEARCH} characters.")
+
+    def has(word: str) -> Condition:
+        stored = (sa.type_coerce(column, sa.Text) for column in (runs.c.input, runs.c.error))
+        labels = (runs.c.id, runs.c.name, runs.c.session_id)
+        found = [column.icontains(dumps(word)[1:-1], autoescape=True) for column in stored]
+        return sa.or_(*found, *(column.icontains(word, autoescape=True) for column in labels))
+
+    return sa.and_(sa.true(), *map(has, words.split()))
+
+
+def other_than(programs: Collection[tuple[RunKind, str]]) -> Condition:
+    return (runs.c.kind + ":" + runs.c.name).not_in([f"{kind}:{name}" for kind, name in programs])
+
+
+def is_cancelled(tx: Tx, run_id: str) -> bool:
+    return row_of(tx, run_id, only=["cancelled_at"])["cancelled_at"] is not None
+
+
+def unfinished_ids(tx: Tx) -> Sequence[str]:
+    return tx.scalars(sa.select(runs.c.id).where(unfinished).order_by(runs.c.number)).all()
+
+
+def family(run_id: str | sa.BindParameter[str], *only: Condition) -> sa.Select[Any]:
+    """The ids of a run and of its descendants, as far down as each meets the conditions."""
+    tree = sa.select(runs.c.id).where(runs.c.id == run_id).cte(recursive=True, nesting=True)
+    tree = tree.union_all(sa.select(runs.c.id).where(runs.c.parent_id == tree.c.id, *only))
+    return sa.select(tree.c.id)
+
+
+def names_in_family(tx: Tx, root_id: str) -> Sequence[sa.Row[str, str]]:
+    """The id and the name of a run and of each of its descendants."""
+    return tx.execute(sa.select(runs.c.id, runs.c.name).where(runs.c.id.in_(family(root_id)))).all()
+
+
+def ids_with_key(tx: Tx, key: str) -> Sequence[str]:
+    """Of the root runs that have a concurrency key, finished or not."""
+    return tx.scalars(sa.select(runs.c.id).where(runs.c.concurrency_key == key)).all()
+
+
+def unfinished_in_family(tx: Tx, root_id: str) -> str | None:
+    """The id of any such run."""
+    found: str | None = tx.scalar(
+        sa.select(runs.c.id).where(runs.c.id.in_(family(root_id)), unfinished)
+    )
+    return found
+
+
+def wake(tx: Tx, which: sa.ColumnElement[bool], now: datetime, **values: object) -> None:
+    """Have a worker look at these runs, whether they are suspended or held."""
+    status = sa.case((runs.c.status == "waiting", "queued"), else_=runs.c.status)
+    tx.execute(runs.update().where(which, unfinished).values(wake_at=now, status=status, **values))
+
+
+def signal(tx: Tx, run_id: str, now: datetime) -> None:
+    """Wake a run for a signal, unless it has yet to get its turn."""
+    wake(tx, (runs.c.id == run_id) & ~runs.c.behind, now)
+
+
+def wake_blocked(tx: Tx, now: datetime) -> None:
+    wake(tx, runs.c.status == "blocked", now)
+
+
+def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
+    """Ask a run and its descendants to stop. Asking again does not interrupt their clean-up."""
+    run = get(tx, run_id, for_update=True)
+    if run.status in ("completed", "failed"):
+        raise OutlastError("run_state_conflict", f"The run {run_id} has already {run.status}.")
+    if row_of(tx, run_id)["cancelled_at"] is None:
+        cancel_family(tx, run_id, now)
+        audit.record(tx, "run.cancelled", run.name, run_id)
+    return get(tx, run_id)
+
+
+def cancel_family(tx: Tx, run_id: str, now: datetime) -> None:
+    following = family(run_id, runs.c.link.is_distinct_from("detached"))
+    wake(tx, runs.c.id.in_(following) & runs.c.cancelled_at.is_(None), now, cancelled_at=now)
+
+
+def lineage(tx: Tx, run_id: str) -> list[Run]:
+    """A run and its ancestors, the root last. Their inputs and outputs are left out."""
+    line = []
+    next_id: str | None = run_id
+    while next_id:
+        line.append(Run(input=None, **row_of(tx, next_id, only=_IN_LINEAGE)))
+        next_id = line[-1].parent_id
+    return line

@@ -1,0 +1,49 @@
+"""The workers, and the work that waits for them."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Record
+from outlast.db.database import Tx, database_time
+from outlast.engine import tables
+from outlast.engine.store import runs, waits
+
+
+class WorkerInfo(Record):
+    id: str
+    host: str = ""
+    pid: int = 0
+    version: str = ""
+    concurrency: int = 0
+    started_at: datetime | None = None
+    seen_at: datetime
+    is_silent: bool
+    """For over a lease, so that its runs go to any other worker."""
+    runs: int
+    programs: list[str]
+
+
+def workers(tx: Tx, lease: timedelta) -> list[WorkerInfo]:
+    table, now = tables.workers, database_time(tx)
+    held = sa.select(sa.func.count()).where(tables.leases.c.worker_id == table.c.id)
+    rows = tx.execute(sa.select(table, held.scalar_subquery().label("runs")).order_by(table.c.id))
+    return [
+        WorkerInfo(**row, **row["about"] or {}, is_silent=now - row["seen_at"] > lease)
+        for row in rows.mappings()
+    ]
+
+
+def unfinished_runs(tx: Tx) -> Counter[str]:
+    """By status."""
+    status = tables.runs.c.status
+    counts = sa.select(status, sa.func.count()).where(runs.unfinished).group_by(status)
+    return Counter({row[0]: row[1] for row in tx.execute(counts)})
+
+
+def open_waits(tx: Tx) -> Counter[str]:
+    """By kind."""
+    kind = tables.waits.c.kind
+    counts = sa.select(kind, sa.func.count()).where(waits.pending).group_by(kind)
+    return Counter({row[0]: row[1] for row in tx.execute(counts)})

@@ -1,0 +1,167 @@
+"""The one table of pauses. A wait closes once: by an answer, by its deadline, or with its run."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
+from outlast.core.pages import Page
+from outlast.core.runs import FOR_PEOPLE, Audience, Run, Wait, WaitKind, WaitStatus
+from outlast.db import audit
+from outlast.db.database import Tx, lock
+from outlast.db.paging import PAGE, matching, page
+from outlast.db.rows import add_new
+from outlast.engine.store import concurrency, runs
+from outlast.engine.tables import waits
+
+pending = waits.c.status == "pending"
+
+_CANCEL_ALL = waits.update().where(waits.c.run_id == runs.RUN, pending).values(status="cancelled")
+_WATCHERS = sa.select(waits.c.run_id).where(
+    waits.c.kind == "child", waits.c.token == runs.RUN, pending
+)
+
+
+def open_at(now: datetime) -> sa.ColumnElement[bool]:
+    return pending & (waits.c.expires_at.is_(None) | (waits.c.expires_at > now))
+
+
+def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
+    row = {**wait.model_dump(by_alias=True), "awaited": awaited}
+    add_new(tx, waits, row)
+    if wait.kind != "child" or wait.token is None:
+        return
+    try:
+        if (child := runs.get(tx, wait.token)).finished:
+            close_on_child(tx, child.id, child.status, wait.created_at)
+    except OutlastError as pruned:
+        refuse(tx, wait, pruned)
+
+
+def refuse(tx: Tx, wait: Wait, why: OutlastError, now: datetime | None = None) -> None:
+    """Close a wait that will never be answered. The body gets the error."""
+    now, values = now or wait.created_at, {"answer": {"code": why.code}, "reason": why.message}
+    runs.signal(tx, wait.run_id, now)
+    close(tx, waits.c.id == wait.id, "cancelled", now, **values)
+
+
+def hold(tx: Tx, wait: Wait) -> None:
+    """Open a wait that a step sits out in memory. Its next attempt finds the same row."""
+    lock(tx, [wait.token or wait.id])
+    tx.execute(waits.delete().where(waits.c.id == wait.id, waits.c.status == "cancelled"))
+    add(tx, wait, awaited=False)
+
+
+def get(tx: Tx, wait_id: str) -> Wait:
+    row = tx.execute(waits.select().where(waits.c.id == wait_id)).mappings().first()
+    if row is None:
+        raise OutlastError("wait_not_found", f"There is no wait {wait_id[:200]!r}.")
+    return Wait.model_validate(row)
+
+
+def where(tx: Tx, *conditions: sa.ColumnElement[bool]) -> list[Wait]:
+    rows = tx.execute(waits.select().where(*conditions).order_by(waits.c.number)).mappings()
+    return [Wait.model_validate(row) for row in rows]
+
+
+def search(
+    tx: Tx,
+    equal: Mapping[str, object],
+    *,
+    kinds: Collection[WaitKind] = (),
+    family: str | None = None,
+    only_closed: bool = False,
+    audience: Audience = "operator",
+    cursor: str | None = None,
+    limit: int = PAGE,
+) -> Page[Wait]:
+    rows = matching(waits, equal)
+    if only_closed:
+        rows = rows.where(~pending)
+    if audience == "caller":
+        rows = rows.where(waits.c.audience.is_distinct_from("operator"))
+    if kinds:
+        rows = rows.where(waits.c.kind.in_(kinds))
+    if family is not None:
+        rows = rows.where(waits.c.run_id.in_(runs.family(family)))
+    return page(tx, rows, Wait.model_validate, cursor, limit)
+
+
+def count_for_people(tx: Tx, at_most: int) -> int:
+    some = sa.select(waits.c.id).where(pending, waits.c.kind.in_(FOR_PEOPLE)).limit(at_most)
+    return tx.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
+
+
+def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) -> list[Wait]:
+    """What must close for a run to go on: its own waits, its children's or the run ahead's."""
+    run = runs.row_of(tx, run_id, only=("ended_at", "concurrency_key", "behind"))
+    if run["ended_at"]:
+        return []
+    first = concurrency.holder(tx, run["concurrency_key"]) if run["behind"] else None
+    family = runs.family(first or run_id)
+    return where(tx, pending, waits.c.kind.in_(kinds), waits.c.run_id.in_(family))
+
+
+def stopping(tx: Tx, run: Run) -> list[Wait]:
+    """What people must answer. A child that the run does not wait for holds nothing up."""
+    found = holding_up(tx, run.id)
+    own = holding_up(tx, run.id, (*FOR_PEOPLE, "child")) if found else []
+    return found if run.status == "waiting" or any(w.run_id == run.id for w in own) else []
+
+
+def require_open(wait: Wait, now: datetime) -> None:
+    if not wait.is_open(now):
+        how = "has expired" if wait.status in ("pending", "expired") else f"was {wait.status}"
+        who = f" by {wait.answered_by}" if wait.answered_by else ""
+        raise OutlastError("wait_closed", f"The wait {wait.id} {how}{who}, and that stands.")
+
+
+def answer(
+    tx: Tx,
+    wait: Wait,
+    value: Json,
+    by: str | None,
+    reason: str | None,
+    now: datetime,
+    token: str | None = None,
+    exact: Json = None,
+) -> Wait:
+    """Record the first answer. Raises `wait_closed` for any other."""
+    runs.signal(tx, wait.run_id, now)  # First, because the run's row orders all that concerns it.
+    require_open(get(tx, wait.id), now)
+    values = {"answer": value, "answered_by": by, "reason": reason, "token": token or wait.token}
+    if not close(tx, waits.c.id == wait.id, "answered", now, exact=exact, **values):
+        require_open(get(tx, wait.id), now)
+    closed = get(tx, wait.id)
+    if wait.kind != "hook":  # Those come from programs, and in any number.
+        audit.record(tx, f"wait.{closed.verdict}", wait.title, wait.run_id)
+    return closed
+
+
+def close(
+    tx: Tx, which: sa.ColumnElement[bool], status: WaitStatus, at: object, **values: object
+) -> int:
+    closing = waits.update().where(which, pending).values(status=status, closed_at=at, **values)
+    return tx.execute(closing).rowcount
+
+
+def cancel_all(tx: Tx, run_id: str, now: datetime) -> None:
+    tx.execute(_CANCEL_ALL, {"run": run_id, "closed_at": now})
+
+
+def close_on_child(tx: Tx, child_id: str, status: str, now: datetime) -> None:
+    """Answer everyone who waits for a run that has ended. The caller has locked its id."""
+    for run_id in set(tx.scalars(_WATCHERS, {"run": child_id})):
+        runs.signal(tx, run_id, now)
+        its = (waits.c.run_id == run_id) & (waits.c.kind == "child") & (waits.c.token == child_id)
+        close(tx, its, "answered", now, answer={"status": status})
+
+
+def settle(tx: Tx, wait_ids: list[str], now: datetime) -> None:
+    """The body has heard of these waits, or has lost interest, which cancels one still open."""
+    for start in range(0, len(wait_ids), 1_000):
+        these = waits.c.id.in_(wait_ids[start : start + 1_000])
+        close(tx, these, "cancelled", now)
+        tx.execute(waits.update().where(these).values(awaited=False))

@@ -1,0 +1,187 @@
+"""The tables of runs, and of all that drives them."""
+
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, false
+
+from outlast.db.columns import JsonText, Label, Moment, Serial
+from outlast.db.tables import metadata
+
+
+def _run_id(*, primary_key: bool = False) -> Column[str]:
+    reference = ForeignKey("outlast_runs.id", ondelete="CASCADE")
+    return Column("run_id", Label, reference, nullable=False, primary_key=primary_key)
+
+
+runs = Table(
+    "outlast_runs",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Label, nullable=False, unique=True),
+    Column("kind", Label, nullable=False),
+    Column("name", Label, nullable=False),
+    Column("status", Label, nullable=False),
+    Column("input", JsonText),
+    Column("output", JsonText),
+    Column("error", JsonText),
+    Column("session_id", Label),
+    Column("parent_id", Label),
+    Column("forked_from", Label),
+    Column("created_at", Moment, nullable=False),
+    Column("started_at", Moment),
+    Column("ended_at", Moment),
+    # A digest of what was asked, by which a repeated request is told from a different one.
+    Column("request", Label, nullable=False),
+    # Where the body's random numbers and clock begin. A fork inherits both.
+    Column("seed", Label, nullable=False),
+    Column("epoch", Moment),
+    # Runs of one lane take turns. All but one are behind.
+    Column("lane", Label, key="concurrency_key"),
+    Column("behind", Boolean, nullable=False),
+    # When a worker should look at the run: now if there is news, or at its next deadline.
+    Column("wake_at", Moment),
+    Column("cancelled_at", Moment),
+    Column("crashes", Integer, nullable=False),
+    Column("cost", JsonText),
+    # The model calls that an agent's run has claimed from its budget.
+    Column("turns", Integer),
+    Column("key_id", Label),
+    # Of an agent's code, when the run began.
+    Column("version", Label),
+    Column("digest", Label),
+    # If set, only a worker with this folder executes the run.
+    Column("folder", Label),
+    # If set, that worker must also have this among its `pinned_keys`. Children inherit it.
+    Column("desk", Label, key="pinned_to"),
+    # What its parent's fate means for it. See `core.runs.Link`.
+    Column("link", Label),
+    Column("held_by", Label),
+    Column("exact_input", JsonText),
+    Column("exact_output", JsonText),
+    Index("outlast_runs_by_wake", "wake_at"),
+    Index("outlast_runs_by_status", "status", "number"),
+    Index("outlast_runs_by_name", "name", "number"),
+    Index("outlast_runs_by_session", "session_id", "number"),
+    Index("outlast_runs_by_lane", "concurrency_key", "ended_at", "number"),
+    Index("outlast_runs_by_parent", "parent_id"),
+    Index("outlast_runs_by_request", "request"),
+    Index("outlast_runs_by_key", "key_id", "number"),
+    Index("outlast_runs_by_creation", "created_at"),
+)
+
+
+# Apart from the run, so that a step's commit rewrites a small row and not the run's input.
+leases = Table(
+    "outlast_leases",
+    metadata,
+    _run_id(primary_key=True),
+    Column("worker_id", Label),
+    Column("fence", Label, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Index("outlast_leases_by_worker", "worker_id"),
+)
+
+
+journal = Table(
+    "outlast_journal",
+    metadata,
+    _run_id(primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("entry", JsonText, nullable=False),
+)
+
+
+events = Table(
+    "outlast_events",
+    metadata,
+    _run_id(primary_key=True),
+    Column("last_seq", BigInteger, primary_key=True),
+    Column("batch", JsonText, nullable=False),
+)
+
+
+waits = Table(
+    "outlast_waits",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Label, nullable=False, unique=True),
+    _run_id(),
+    Column("kind", Label, nullable=False),
+    Column("status", Label, nullable=False),
+    Column("title", JsonText, nullable=False),
+    Column("topic", Label),
+    Column("token", Label),
+    Column("payload", JsonText),
+    Column("schema", JsonText),
+    Column("answer", JsonText),
+    Column("answered_by", JsonText),
+    Column("reason", JsonText),
+    Column("created_at", Moment, nullable=False),
+    Column("expires_at", Moment),
+    Column("closed_at", Moment),
+    # Whether the run's body has yet to hear how the wait closed.
+    Column("awaited", Boolean, nullable=False),
+    Column("editable", JsonText),
+    Column("audience", Label),
+    # Whether a reply has shown the question to its conversation.
+    Column("is_shown", Boolean),
+    Column("exact", JsonText),
+    Index("outlast_waits_by_run", "run_id", "awaited"),
+    Index("outlast_waits_by_status", "status", "number"),
+    Index("outlast_waits_by_token", "token", "status"),
+)
+
+
+hook_owners = Table(
+    "outlast_hook_owners",
+    metadata,
+    Column("token", Label, primary_key=True),
+    _run_id(),
+    Index("outlast_hook_owners_by_run", "run_id"),
+)
+
+
+hook_values = Table(
+    "outlast_hook_values",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("token", Label, nullable=False),
+    Column("value", JsonText),
+    Column("sent_by", JsonText),
+    Column("expires_at", Moment, nullable=False),
+    Column("exact", JsonText),
+    # The wait that it did not fit, and whose run has been told so.
+    Column("passed_by", Label),
+    Index("outlast_hook_values_by_token", "token", "number"),
+    sqlite_autoincrement=True,  # Or it would count on from the negative number of one given back.
+)
+
+
+schedules = Table(
+    "outlast_schedules",
+    metadata,
+    Column("name", Label, primary_key=True),
+    Column("workflow", Label, nullable=False),
+    Column("input", JsonText),
+    Column("cron", Label, nullable=False),
+    Column("timezone", Label, nullable=False),
+    Column("declared", Boolean, nullable=False),
+    Column("next_at", Moment, nullable=False),
+    Column("last_at", Moment),
+    Column("last_run_id", Label),
+    Column("last_error", JsonText),
+    Column("paused", Boolean, nullable=False, server_default=false()),
+    # A follow-up has no workflow and no cron expression, and has this instead.
+    Column("follow_up", JsonText),
+    Column("missed", JsonText),
+    Column("exact_input", JsonText),
+    Index("outlast_schedules_by_next", "next_at"),
+)
+
+
+workers = Table(
+    "outlast_workers",
+    metadata,
+    Column("id", Label, primary_key=True),
+    Column("programs", JsonText, nullable=False),
+    Column("seen_at", Moment, nullable=False),
+    Column("about", JsonText),
+)

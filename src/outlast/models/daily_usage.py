@@ -1,0 +1,53 @@
+"""How much ran, and what it cost, day by day."""
+
+from collections import Counter
+from collections.abc import Collection
+from datetime import date, datetime, time, timedelta, tzinfo
+
+import sqlalchemy as sa
+
+from outlast.core.codec import Record
+from outlast.core.runs import RunKind
+from outlast.db.database import Tx
+from outlast.engine import tables
+from outlast.engine.store import runs
+from outlast.engine.store.runs import Condition
+
+
+class Day(Record):
+    date: date
+    runs: dict[str, int]
+    """The root runs that began on it, by their present status."""
+    usd: float
+    """Of all runs that began on it, as far as their models' prices are known."""
+    tokens: int
+    unpriced: int
+    """The runs that called a model whose price is unknown, and so are not in `usd`."""
+
+
+def last_days(
+    tx: Tx, count: int, now: datetime, zone: tzinfo, internal: Collection[tuple[RunKind, str]]
+) -> list[Day]:
+    """Up to today. The runs of `internal` programs add to the cost, but are not counted."""
+    today = now.astimezone(zone).date()
+    dates = (today - timedelta(days=n) for n in reversed(range(count)))
+    return [_of_day(tx, day, zone, runs.other_than(internal)) for day in dates]
+
+
+def _of_day(tx: Tx, day: date, zone: tzinfo, counted: Condition) -> Day:
+    table = tables.runs
+    start, end = (datetime.combine(day + timedelta(days=n), time(), zone) for n in (0, 1))
+    cost = (sa.type_coerce if tx.dialect.name == "sqlite" else sa.cast)(table.c.cost, sa.JSON)
+    tokens = cost["tokens", "input"].as_float() + cost["tokens", "output"].as_float()
+    usd = cost["usd"].as_float()
+    unpriced = sa.case((tokens.is_not(None) & usd.is_(None), 1), else_=0)
+    sums = (sa.case((counted & runs.top_level, 1), else_=0), usd, tokens, unpriced)
+    totals = sa.select(table.c.status, *(sa.func.coalesce(sa.func.sum(s), 0) for s in sums))
+    rows = tx.execute(totals.where(runs.created(start, end)).group_by(table.c.status)).all()
+    return Day(
+        date=day,
+        runs=+Counter({row[0]: row[1] for row in rows}),
+        usd=sum(row[2] for row in rows),
+        tokens=int(sum(row[3] for row in rows)),
+        unpriced=sum(row[4] for row in rows),
+    )

@@ -1,0 +1,68 @@
+"""What a run and its descendants have used, for the limits that they share."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from outlast.core.events import Usage
+from outlast.core.messages import Cost, Tokens
+from outlast.core.runs import Run
+from outlast.db.database import Tx
+from outlast.engine import tables
+from outlast.engine.run_hooks import Commit
+from outlast.engine.store import runs
+
+_TURNS = tables.runs.c.turns
+# Parallel turns claim theirs in any order.
+_CLAIM_TURN = tables.runs.update().where(
+    tables.runs.c.id == runs.RUN, sa.func.coalesce(_TURNS, 0) < sa.bindparam("claimed")
+)
+_OF_FAMILY = sa.select(_TURNS, tables.runs.c.cost).where(
+    tables.runs.c.id.in_(runs.family(runs.RUN))
+)
+
+
+@dataclass(frozen=True)
+class Spent:
+    turns: int
+    tokens: Tokens
+    usd: float
+    """Of the runs whose price is known."""
+    is_priced: bool
+
+
+def claim_turn(tx: Tx, run_id: str, number: int) -> None:
+    tx.execute(_CLAIM_TURN, {"run": run_id, "claimed": number, "turns": number})
+
+
+def add_costs(tx: Tx, commit: Commit) -> None:
+    """The commit hook that adds the cost of each model call to its run."""
+    run_id = commit.origin.run_id
+    if not (costs := [event.cost for event in commit.events if isinstance(event, Usage)]):
+        return
+    so_far = runs.row_of(tx, run_id, only=["cost"])["cost"]
+    runs.update(tx, run_id, cost=sum(costs, Cost.model_validate(so_far or {"usd": 0})))
+
+
+def of_family(tx: Tx, run_id: str) -> Spent:
+    rows = tx.execute(_OF_FAMILY, {"run": run_id}).all()
+    costs = [Cost.model_validate(row.cost) for row in rows if row.cost]
+    return Spent(
+        turns=sum(row.turns or 0 for row in rows),
+        tokens=sum((cost.tokens for cost in costs), Tokens()),
+        usd=sum(cost.usd or 0 for cost in costs),
+        is_priced=all(cost.usd is not None for cost in costs),
+    )
+
+
+def working_time(tx: Tx, run: Run, now: datetime) -> float:
+    """The seconds since a run began in which none of its family waited for a person or slept."""
+    waits, since, worked = tables.waits, run.started_at or now, 0.0
+    pauses = sa.select(waits.c.created_at, waits.c.closed_at).where(
+        waits.c.run_id.in_(runs.family(run.id)), waits.c.kind != "child"
+    )
+    for opened, closed in [*tx.execute(pauses.order_by(waits.c.created_at)), (now, now)]:
+        worked += max((opened - since).total_seconds(), 0)
+        since = max(since, closed or now)
+    return worked

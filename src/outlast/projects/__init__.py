@@ -1,0 +1,1 @@
+"""A project folder that an agent may work in, and its checkpoints."""

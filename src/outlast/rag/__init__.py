@@ -1,0 +1,1 @@
+"""Collections of documents: chunking, embedding, indexing and searching."""

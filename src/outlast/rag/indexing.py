@@ -1,0 +1,172 @@
+"""Putting chunks into a collection. Their vectors go first, in batches, then they all at once."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from outlast.core.codec import Codec, Json, dumps
+from outlast.core.documents import Chunk, Ingested
+from outlast.core.errors import OutlastError
+from outlast.core.ids import digest
+from outlast.core.secrets import refuse_revealed
+from outlast.db.database import Tx
+from outlast.rag import terms
+from outlast.rag.embedding import Embedder
+from outlast.rag.store import collections, documents, vectors
+from outlast.rag.store.collections import CollectionRow
+from outlast.rag.store.documents import DocumentDraft, IndexedChunk
+from outlast.services.platform import Platform
+
+BATCH = 64
+MAX_METADATA_BYTES = 8 * 2**10
+
+_COLLECTION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_METADATA = Codec[dict[str, Json]](dict[str, Json], "A document's metadata")
+
+Progress = Callable[[int, int], None]
+"""Hears how many chunks have their vector, and of how many."""
+
+
+def checked_collection(name: str) -> str:
+    if not isinstance(name, str) or not _COLLECTION.fullmatch(name):
+        problem = f"{name!r:.100} cannot name a collection. Use up to 63 letters, digits and '_.-'."
+        raise OutlastError("request_invalid", problem)
+    return name
+
+
+def checked_metadata(metadata: Mapping[str, object] | None) -> dict[str, Json]:
+    encoded: dict[str, Json] = _METADATA.encode({} if metadata is None else metadata)
+    if len(dumps(encoded)) > MAX_METADATA_BYTES:
+        raise OutlastError("value_too_large", "A document's metadata may have 8 KiB at most.")
+    return encoded
+
+
+def draft_of(id: str, chunks: Sequence[Chunk], metadata: dict[str, Json]) -> DocumentDraft:
+    texts = [_in_context(chunk) for chunk in chunks]
+    refuse_revealed([id, texts, metadata], "The document")
+    entries = [
+        IndexedChunk(chunk, _hash(text), terms.indexed(text))
+        for chunk, text in zip(chunks, texts, strict=True)
+    ]
+    whole = digest(dumps(metadata), *((entry.hash, entry.chunk.page) for entry in entries))
+    return DocumentDraft(id, metadata, entries, whole)
+
+
+def _in_context(chunk: Chunk) -> str:
+    """What is indexed: a chunk is also found by its sheet and the headings above it."""
+    return "\n".join(filter(None, (chunk.sheet, chunk.heading, chunk.content)))
+
+
+def _hash(text: str) -> str:
+    return digest(text)[:32]
+
+
+@dataclass(frozen=True)
+class Index:
+    """A collection, as the configured model would fill it."""
+
+    platform: Platform
+    name: str
+    embedder: Embedder | None
+
+    @classmethod
+    async def of(cls, platform: Platform, name: str) -> "Index":
+        return cls(platform, checked_collection(name), await Embedder.configured(platform))
+
+    async def unembedded(self, draft: DocumentDraft) -> list[Chunk]:
+        return await self.platform.store.read(self._unembedded, draft)
+
+    async def put(
+        self, draft: DocumentDraft, progress: Progress = lambda done, of: None
+    ) -> Ingested:
+        """It goes round again if a deletion has meanwhile taken a vector that it counted on."""
+        embedded, count = 0, len(draft.entries)
+        while True:
+            lacking = await self.unembedded(draft)
+            for start in range(0, len(lacking), BATCH):
+                progress(count - len(lacking) + start, count)
+                embedded += await self._embed(lacking[start : start + BATCH])
+            if outcome := await self.platform.store.write(self._commit, draft, embedded):
+                return outcome
+
+    async def reembed(self, progress: Progress) -> None:
+        """Fill the configured model's space while the old one serves, and then change over."""
+        store, done, after = self.platform.store, 0, 0
+        if (embedder := self.embedder) is None:
+            problem = "There is no embedding model. Set OUTLAST_EMBEDDING_MODEL."
+            raise OutlastError("model_not_configured", problem)
+        corpus = await store.read(collections.get, self.name)
+        sizes = {each.name: each.chunks for each in await store.read(collections.every)}
+        while True:
+            batch = await store.read(vectors.unembedded, corpus, embedder.space, after, BATCH)
+            if batch:
+                progress(done, max(sizes.get(self.name, 0), done))
+                await self._embed([*batch.values()])
+            elif await store.write(self._change_over, embedder):
+                return
+            done, after = done + len(batch), max(batch, default=0)
+
+    async def _embed(self, chunks: Sequence[Chunk]) -> int:
+        assert self.embedder
+        texts, space = list(dict.fromkeys(map(_in_context, chunks))), self.embedder.space
+        embedded = dict(zip(map(_hash, texts), await self.embedder.embed(texts), strict=True))
+        await asyncio.shield(  # They are paid for.
+            self.platform.store.write(
+                lambda tx: vectors.put(tx, collections.take(tx, self.name), space, embedded)
+            )
+        )
+        return len(texts)
+
+    def _unembedded(self, tx: Tx, draft: DocumentDraft) -> list[Chunk]:
+        corpus, by_hash = collections.find(tx, self.name), {e.hash: e.chunk for e in draft.entries}
+        space = self.embedder and self.embedder.space
+        if corpus and corpus.space != space and not collections.is_empty(tx, corpus):
+            raise mismatch(corpus, self.embedder)
+        if not space or not corpus:
+            return [*by_hash.values()] if space else []
+        lacking = vectors.lacking(tx, corpus, space, by_hash)
+        return [chunk for hash, chunk in by_hash.items() if hash in lacking]
+
+    def _commit(self, tx: Tx, draft: DocumentDraft, embedded: int) -> Ingested | None:
+        corpus = collections.take(tx, self.name)
+        if self._unembedded(tx, draft):
+            return None
+        earlier = documents.digest_of(tx, corpus, draft.id)
+        if earlier != draft.digest:
+            documents.put(tx, corpus, draft, self.platform.clock.now())
+        if corpus.binding != (model := self._model())["binding"]:
+            collections.revise(tx, corpus, **model)
+        return Ingested(
+            id=draft.id,
+            status="unchanged" if earlier == draft.digest else "replaced" if earlier else "added",
+            chunks=len(draft.entries),
+            embedded=embedded,
+        )
+
+    def _change_over(self, tx: Tx, embedder: Embedder) -> bool:
+        corpus = collections.take(tx, self.name)
+        if vectors.unembedded(tx, corpus, embedder.space, 0, 1):
+            return False
+        collections.revise(tx, corpus, **self._model())
+        vectors.keep_only(tx, corpus, embedder.space)
+        return True
+
+    def _model(self) -> dict[str, Json]:
+        if self.embedder is None:
+            return {"binding": None, "space": None}
+        binding = self.embedder.binding.model_dump(exclude_defaults=True)
+        return {"binding": binding, "space": self.embedder.space}
+
+
+def mismatch(corpus: CollectionRow, configured: Embedder | None, cause: str = "") -> OutlastError:
+    now = configured.binding.model if configured else "none"
+    now += ", with other options" if now == corpus.model else ""
+    onward = (
+        f"Run `outlast rag reembed --collection {corpus.name}`, or set" if configured else "Set"
+    )
+    return OutlastError(
+        "embedding_model_mismatch",
+        f"The embedding model of the collection '{corpus.name}' is {corpus.model or 'none'}, and "
+        f"the configured one is {now}. {onward} OUTLAST_EMBEDDING_MODEL back. {cause}".strip(),
+    )

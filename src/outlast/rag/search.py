@@ -1,0 +1,99 @@
+"""Finding chunks: by keyword and by vector, fused by their ranks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from outlast.core.documents import Hit, Hits, Mode
+from outlast.core.errors import OutlastError
+from outlast.core.extras import needing
+from outlast.db.database import Tx
+from outlast.models.config import ModelBinding
+from outlast.rag import terms
+from outlast.rag.embedding import Embedder
+from outlast.rag.indexing import mismatch
+from outlast.rag.store import collections, documents, filters, hnsw, keywords, vectors
+from outlast.rag.store.collections import CollectionRow
+from outlast.rag.store.filters import Condition, Filter
+from outlast.rag.tables import chunks
+from outlast.services.platform import Platform
+
+MAX_TOP_K = 100
+MAX_QUERY = 10_000
+CANDIDATES = 100
+"""From each way of searching."""
+DAMPING = 60
+"""The k of reciprocal rank fusion."""
+
+
+@dataclass(frozen=True)
+class Query:
+    collection: str
+    text: str | None
+    vector: Sequence[float] | None
+    top_k: int
+    filter: Filter | None
+
+
+async def search(platform: Platform, query: Query) -> Hits:
+    """It goes round again if a re-embedding ends between the query's vector and its use."""
+    passing = filters.passing(chunks.c.document, query.filter)
+    while True:
+        asked, corpus = query, await platform.store.read(collections.get, query.collection)
+        if query.text and query.vector is None and corpus.space:
+            asked = replace(query, vector=await _embedded(platform, corpus, query.text))
+        if (hits := await platform.store.read(_find, asked, passing, corpus.space)) is not None:
+            return hits
+
+
+async def _embedded(platform: Platform, corpus: CollectionRow, text: str) -> list[float]:
+    """By the collection's own model, also when another is configured now."""
+    configured = await Embedder.configured(platform)
+    if configured and configured.space == corpus.space:
+        return (await configured.embed([text], as_query=True))[0]
+    try:
+        remembered = Embedder(platform, ModelBinding(**corpus.binding))
+        return (await remembered.embed([text], as_query=True))[0]
+    except OutlastError as error:
+        raise error if error.transient else mismatch(corpus, configured, error.message) from None
+
+
+def _find(tx: Tx, query: Query, passing: Sequence[Condition], space: str | None) -> Hits | None:
+    if tx.dialect.name == "postgresql":  # All of it sees one version of each document.
+        tx.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    if (corpus := collections.get(tx, query.collection)).space != space:
+        return None
+    rankings: list[Sequence[int]] = []
+    cosines: dict[int, float] = {}
+    if query.text:
+        rankings.append(keywords.best(tx, corpus, terms.sought(query.text), passing, CANDIDATES))
+    if query.vector:
+        rankings.append([*(cosines := _nearest(tx, corpus, query.vector, passing))])
+    scores = _fused(rankings).most_common(query.top_k)
+    found = documents.passages(tx, [number for number, _ in scores])
+    mode: Mode = "keyword" if not query.vector else "hybrid" if query.text else "vector"
+    return Hits((Hit(**found[n], score=s, similarity=cosines.get(n)) for n, s in scores), mode)
+
+
+def _nearest(
+    tx: Tx, corpus: CollectionRow, vector: Sequence[float], passing: Sequence[Condition]
+) -> dict[int, float]:
+    if (size := vectors.dimensions(tx, corpus, corpus.space)) != len(vector):
+        has = f"{size}, from {corpus.model}" if size else "no embeddings"
+        raise OutlastError(
+            "embedding_model_mismatch",
+            f"The query has {len(vector)} dimensions. The collection '{corpus.name}' has {has}.",
+        )
+    if tx.dialect.name == "postgresql":
+        return hnsw.nearest(tx, corpus, vector, passing, CANDIDATES)
+    with needing("rag", "Searching vectors"):
+        from outlast.rag.store import scan
+    return scan.nearest(tx, corpus, vector, passing, CANDIDATES)
+
+
+def _fused(rankings: Sequence[Sequence[int]]) -> Counter[int]:
+    scores: Counter[int] = Counter()
+    for ranking in rankings:
+        share = (DAMPING + 1) / len(rankings)
+        scores.update({n: share / (DAMPING + rank) for rank, n in enumerate(ranking, 1)})
+    return scores

@@ -1,0 +1,85 @@
+"""The tables of collections, documents, chunks and their indexes."""
+
+import sqlalchemy as sa
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, Table
+
+from outlast.db.columns import Bytewise, Embedding, JsonText, Label, Moment, Prose, Serial
+from outlast.db.tables import metadata
+
+SPAN = 2**40
+"""A chunk's number is its collection's times this, plus a count. So a collection is one range of
+the keyword index, and no number is used twice."""
+
+
+def _of(table: str, *, primary_key: bool = False) -> Column[int]:
+    reference = ForeignKey(f"outlast_{table}s.number", ondelete="CASCADE")
+    return Column(table, BigInteger, reference, nullable=False, primary_key=primary_key)
+
+
+collections = Table(
+    "outlast_collections",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("name", Bytewise, nullable=False, unique=True),
+    Column("binding", JsonText),
+    Column("space", Label),
+    # It rises by the chunks that are added, and with every other change.
+    Column("revision", BigInteger, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+documents = Table(
+    "outlast_documents",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    _of("collection"),
+    Column("id", Bytewise, nullable=False),
+    Column("metadata", JsonText, nullable=False),
+    Column("digest", Label, nullable=False),
+    Column("chunks", Integer, nullable=False),
+    Column("words", Integer, nullable=False),
+    Column("updated_at", Moment, nullable=False),
+    Index("outlast_documents_by_id", "collection", "id", unique=True),
+)
+
+# A document's metadata again, a value to a row, for filters.
+facets = Table(
+    "outlast_facets",
+    metadata,
+    _of("document"),
+    Column("key", Label, nullable=False),
+    Column("text", Bytewise),
+    Column("amount", Double),
+    Index("outlast_facets_by_document", "document"),
+    Index("outlast_facets_by_value", "key", "text", "amount"),
+)
+
+chunks = Table(
+    "outlast_chunks",
+    metadata,
+    Column("number", Serial, primary_key=True, autoincrement=False),
+    _of("document"),
+    Column("collection", BigInteger, nullable=False),
+    Column("hash", Label, nullable=False),
+    Column("words", Integer, nullable=False),
+    Column("page", Integer),
+    Column("sheet", Prose),
+    Column("heading", Prose),
+    Column("content", Prose, nullable=False),
+    Index("outlast_chunks_by_document", "document"),
+    Index("outlast_chunks_by_hash", "collection", "hash"),
+)
+
+# By the hash of the text, and stored before their chunks are. So nothing is embedded twice, a
+# crash loses one batch at most, and a second model's space fills while the first one serves.
+vectors = Table(
+    "outlast_vectors",
+    metadata,
+    _of("collection", primary_key=True),
+    Column("hash", Label, primary_key=True),
+    Column("space", Label, primary_key=True),
+    Column("embedding", Embedding, nullable=False),
+)
+
+# An FTS5 table on SQLite, and a tsvector on Postgres. The migration says how each is made.
+terms = sa.table("outlast_terms", sa.column("rowid", BigInteger), sa.column("terms"))

@@ -1,0 +1,55 @@
+"""Which features take part when a run commits, and when a run or a session is deleted."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from outlast.browser import notes as browser_notes
+from outlast.core.clock import Clock
+from outlast.db import schema
+from outlast.editor import store as editor_sessions
+from outlast.engine.run_hooks import RunHooks
+from outlast.models import usage
+from outlast.sandboxes import sandbox
+from outlast.services.environment import Environment
+from outlast.services.platform import Platform
+from outlast.services.workspace_file import WorkspaceFile, require_workspace
+from outlast.sessions import message_history, session
+from outlast.sessions.operations import Sessions
+from outlast.sessions.session_hooks import SessionHooks
+
+
+def run_hooks(platform: Platform) -> RunHooks:
+    return RunHooks(
+        on_commit=[message_history.store_messages, usage.add_costs],
+        on_delete=[partial(session.erase_runs, platform)],
+        hourly=[platform.remove_partial_uploads],
+    )
+
+
+def session_hooks(platform: Platform) -> SessionHooks:
+    return SessionHooks(
+        on_delete=[
+            partial(browser_notes.erase_session, platform),
+            partial(sandbox.erase_session, platform),
+            editor_sessions.erase,
+        ],
+        on_delete_run=run_hooks(platform).on_delete,
+        on_import=[editor_sessions.touch],
+        finders=[editor_sessions.find],
+    )
+
+
+@contextlib.asynccontextmanager
+async def stored_sessions(root: Path, env: Mapping[str, str]) -> AsyncIterator[Sessions]:
+    """Without a runtime, which would load the author's code and deploy it."""
+    require_workspace(root)
+    environment = Environment.of(root, **env)
+    environment.make_data_folder()
+    platform = Platform(root, environment, WorkspaceFile.read(root), Clock())
+    try:
+        await platform.store.write(schema.migrate)
+        yield Sessions(platform, session_hooks(platform))
+    finally:
+        await platform.close()

@@ -1,0 +1,167 @@
+"""One sandbox. Files are read and written from inside it, so that no link can lead out."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from outlast.core import key_prefixes
+from outlast.core.durations import Duration
+from outlast.core.errors import OutlastError
+from outlast.core.secrets import masked
+from outlast.db.database import Tx
+from outlast.engine.run_hooks import Cleanup
+from outlast.sandboxes import store as sandboxes
+from outlast.sandboxes.isolation import HOME, confined, unavailable
+from outlast.services import processes
+from outlast.services.platform import Platform
+from outlast.services.processes import CommandResult
+from outlast.services.scope import Scope
+from outlast.services.service import Service, operation, write_operation
+from outlast.services.workspace_file import PoolBinding
+
+MAX_SECONDS = 3_600
+MAX_FILE_BYTES = 32 * 2**20
+
+_WRITE = 'mkdir -p -- "$(dirname -- "$1")" && cat > "$1"'
+
+
+def folder_of(platform: Platform, name: str) -> Path:
+    return platform.environment.data_dir / "sandboxes" / name
+
+
+async def discard(platform: Platform, folders: Iterable[str]) -> None:
+    for name in folders:
+        await asyncio.to_thread(_remove, folder_of(platform, name))
+
+
+def erase_session(platform: Platform, tx: Tx, agent: str, session_id: str) -> Cleanup:
+    """The delete hook for a session."""
+    session = key_prefixes.name_of(key_prefixes.of_session(session_id))
+    return functools.partial(discard, platform, sandboxes.remove(tx, agent=agent, session=session))
+
+
+def _remove(folder: Path) -> None:
+    for parent, inner, _ in os.walk(folder):  # A program may have locked its own folders.
+        for path in (Path(parent, name) for name in inner):
+            with contextlib.suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Sandbox(Service):
+    capability = "sandbox.pools"
+
+    def __init__(
+        self, scope: Scope, pool: PoolBinding, id: str, *, was_reset: bool = False
+    ) -> None:
+        super().__init__(scope)
+        self._pool = pool
+        self.id = id
+        self.was_reset = was_reset
+        """Whether its files were on another machine, so that it was made again from its image."""
+
+    @write_operation
+    async def exec(
+        self,
+        command: Sequence[str],
+        *,
+        timeout: Duration = 60,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes = b"",
+    ) -> CommandResult:
+        """Run a program in /workspace. An exit code other than 0 is a result, and no error."""
+        command = processes.checked_command(command)
+        limit = processes.checked_timeout(timeout, MAX_SECONDS)
+        with _holding(stdin) as given:
+            done = await self._run(command, limit, env=env, stdin=given)
+        return CommandResult(**masked(dict(done) | {"command": command}))
+
+    @operation
+    async def read_file(self, path: str) -> bytes:
+        with tempfile.TemporaryFile() as content:
+            read = ["head", "-c", str(MAX_FILE_BYTES + 1), "--", _relative(path)]
+            await self._require(f"Reading {path}", read, 60, stdout=content)
+            content.seek(0)
+            return _limited(await asyncio.to_thread(content.read))
+
+    @write_operation
+    async def write_file(self, path: str, content: str | bytes) -> None:
+        """Make or replace a file, and the folders above it."""
+        with _holding(content) as given:
+            write = ["sh", "-c", _WRITE, "sh", _relative(path)]
+            await self._require(f"Writing {path}", write, 60, stdin=given)
+
+    @write_operation
+    async def delete(self) -> None:
+        """With its files. Its images stay."""
+        await self._store.write(sandboxes.remove, folder=self.id)
+        await discard(self._platform, [self.id])
+
+    @property
+    def _is_here(self) -> bool:
+        return folder_of(self._platform, self.id).is_dir()
+
+    async def _require(
+        self, what: str, command: Sequence[str], timeout: float, **streams: IO[bytes]
+    ) -> None:
+        """Run a command that has to succeed."""
+        if (done := await self._run(command, timeout, env=None, **streams)).exit_code:
+            cause = "it took too long" if done.timed_out else done.output.strip()[-2_000:]
+            raise OutlastError("sandbox_failed", f"{what:.300} failed ({done.exit_code}): {cause}")
+
+    async def _run(
+        self,
+        command: Sequence[str],
+        timeout: float,
+        *,
+        env: Mapping[str, str] | None,
+        stdin: IO[bytes] | None = None,
+        stdout: IO[bytes] | None = None,
+    ) -> CommandResult:
+        folder = folder_of(self._platform, self.id)
+        if not folder.is_dir():
+            raise OutlastError("sandbox_not_found", f"The sandbox {self.id} has been deleted.")
+        line = confined(command, env or {}, folder, self._pool)
+        try:
+            return await processes.run(
+                line, cwd=folder, env={}, timeout=timeout, stdin=stdin, stdout=stdout
+            )
+        except (OSError, UnicodeError) as error:
+            raise OutlastError(
+                "sandbox_failed", f"The command cannot be started: {error}"
+            ) from None
+
+    async def _require_working(self) -> None:
+        """Many containers have bubblewrap, and forbid what it needs."""
+        if (done := await self._run(["true"], 30, env=None)).exit_code:
+            raise unavailable(f"it does not work here ({done.stderr.strip()[:500]})")
+
+
+def _relative(path: str) -> str:
+    given = PurePosixPath(path)
+    inside = given.relative_to(HOME) if given.is_relative_to(HOME) else given
+    if inside.is_absolute() or ".." in inside.parts or "\0" in path:
+        raise OutlastError("request_invalid", f"{path!r:.200} is not a path within {HOME}.")
+    return f"./{inside}"
+
+
+def _limited(content: bytes) -> bytes:
+    if len(content) > MAX_FILE_BYTES:
+        raise OutlastError("value_too_large", f"A file may have {MAX_FILE_BYTES // 2**20} MiB.")
+    return content
+
+
+def _holding(content: str | bytes) -> IO[bytes]:
+    data = _limited(content.encode(errors="replace") if isinstance(content, str) else content)
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file

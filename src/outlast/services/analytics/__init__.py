@@ -1,0 +1,1 @@
+"""`ambient.analytics`: events that an author's code records."""

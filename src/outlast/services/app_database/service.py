@@ -1,0 +1,68 @@
+"""`ambient.database`: plain async SQLAlchemy on the author's own tables, which raises."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, create_async_engine
+from sqlalchemy.util import await_
+
+from outlast.db.database import parsed_url, tune_sqlite
+from outlast.services.environment import Environment
+from outlast.services.service import Service, refuse_in_workflow
+
+SCHEMA = "app"
+"""Where the author's tables lie when they share a Postgres database with ours."""
+
+
+class AuthorDatabase(Service):
+    capability = "database.direct"
+
+    @property
+    def engine(self) -> AsyncEngine:
+        """One engine, and so one pool, for the process."""
+        refuse_in_workflow("database")
+        platform = self._platform
+        if platform.app_engine is None:
+            platform.app_engine = create_app_engine(platform.environment)
+
+            @sa.event.listens_for(platform.app_engine.sync_engine, "engine_connect")
+            def gate(connection: sa.Connection) -> None:
+                try:
+                    await_(platform.enter(self.capability))
+                except BaseException:
+                    connection.close()
+                    raise
+
+        return platform.app_engine
+
+    def session(self) -> AsyncSession:
+        """A new session: `async with ambient.database.session() as session, session.begin():`."""
+        return AsyncSession(self.engine, expire_on_commit=False)
+
+
+def create_app_engine(environment: Environment) -> AsyncEngine:
+    own = environment.app_database_url
+    url = parsed_url(own.get_secret_value() if own else environment.database)
+    if url.drivername == "sqlite":
+        file = url.database if own else str(environment.data_dir / "app.db")
+        url = url.set(drivername="sqlite+aiosqlite", database=file)
+        engine = create_async_engine(url, connect_args={"timeout": 30})
+        tune_sqlite(engine.sync_engine)
+        return engine
+    engine = create_async_engine(
+        url.set(drivername="postgresql+psycopg"),
+        pool_pre_ping=True,
+        pool_size=environment.pool_size,
+        max_overflow=0,
+    )
+    if not own:
+        sa.event.listen(engine.sync_engine, "connect", _enter_schema, insert=True)
+    return engine
+
+
+def _enter_schema(connection: Any, _: object) -> None:
+    cursor = connection.cursor()
+    cursor.execute("SELECT pg_advisory_xact_lock(hashtext('outlast app schema'))")
+    cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
+    cursor.execute(f"SET search_path TO {SCHEMA}")
+    connection.commit()

@@ -1,0 +1,1 @@
+"""`ambient.approval`: approvals that block no run."""

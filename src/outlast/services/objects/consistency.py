@@ -1,0 +1,55 @@
+"""Making sure that every process has the same objects."""
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from outlast.core.errors import OutlastError
+from outlast.core.ids import new_id
+from outlast.db import markers
+from outlast.db.database import Tx, lock
+from outlast.services.objects import store as objects
+
+if TYPE_CHECKING:
+    from outlast.db.database import Database
+    from outlast.services.objects.blobs import Blobs
+
+_MARKER = "object store"
+"""It has the id of a blob that only the deployment's own object store holds."""
+
+
+async def require_same_objects(database: "Database", blobs: "Blobs") -> None:
+    """Machines that share Postgres, and not their objects, would each lack the others' files."""
+
+    def first_marker(tx: Tx, offered: str) -> str:
+        lock(tx, [_MARKER])
+        markers.put(tx, _MARKER, chosen := markers.get(tx, _MARKER) or offered)
+        return chosen
+
+    if (blob_id := await database.read(markers.get, _MARKER)) is None:
+        if sample := await database.read(objects.latest_blob):
+            await _require_blob(blobs, sample)
+        blob_id = await database.write(first_marker, await _new_blob(blobs))
+    await _require_blob(blobs, blob_id)
+
+
+async def adopt(database: "Database", blobs: "Blobs") -> None:
+    """Make this process's object store the deployment's."""
+    await database.write(markers.put, _MARKER, await _new_blob(blobs))
+
+
+async def _new_blob(blobs: "Blobs") -> str:
+    async def chunks() -> AsyncIterator[bytes]:
+        yield b"By this file Outlast knows its object store. Keep it with the others.\n"
+
+    await blobs.write(blob_id := new_id("blob"), chunks())
+    return blob_id
+
+
+async def _require_blob(blobs: "Blobs", blob_id: str) -> None:
+    if not await blobs.exists(blob_id):
+        raise OutlastError(
+            "configuration_invalid",
+            "This process cannot see the objects of its database. Give every process the same "
+            "OUTLAST_STORAGE_URL, and copy the objects there. If they are lost for good, run "
+            "`outlast storage adopt` with the URL that is to be used from now on.",
+        )

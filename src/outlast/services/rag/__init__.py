@@ -1,1 +1,0 @@
-"""Documents: parsed, chunked, embedded and searched, in the workspace's own database."""

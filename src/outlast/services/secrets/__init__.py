@@ -1,0 +1,1 @@
+"""`ambient.secrets`: values that are encrypted at rest."""

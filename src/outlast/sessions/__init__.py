@@ -1,0 +1,1 @@
+"""A conversation's messages, state, facts and files. Begin with `session.py`."""

@@ -1,0 +1,118 @@
+"""A conversation's files, attachments among them: objects in its agent's bucket `fs`."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from outlast.core.files import FOLDER, Attachment
+from outlast.core.ids import new_id
+from outlast.core.key_prefixes import FILES
+from outlast.db.database import Tx
+from outlast.services.objects import store as objects
+from outlast.services.objects.store import BucketKey, StoredObject
+from outlast.services.platform import Platform
+from outlast.services.scope import PlatformSource, Scope
+from outlast.services.storage import Bucket
+
+
+@dataclass
+class Upload:
+    """Bytes that are in the object store, and belong to nobody until `keep` names them."""
+
+    bucket_key: BucketKey
+    staged: dict[str, tuple[StoredObject, str]] = field(default_factory=dict)
+    """Each object with the id of its bytes, by its file's path."""
+
+    def keep(self, tx: Tx, files: Iterable[Attachment]) -> None:
+        for path in {file.path for file in files} & self.staged.keys():
+            if not _is_stored(tx, self.bucket_key, self.staged[path][0]):
+                objects.put(tx, self.bucket_key, *self.staged[path])
+
+    def unused(self, tx: Tx) -> list[str]:
+        named = (
+            objects.find(tx, self.bucket_key, stored.key) for stored, _ in self.staged.values()
+        )
+        return [
+            *{blob for _, blob in self.staged.values()} - {found[1] for found in named if found}
+        ]
+
+
+@dataclass(frozen=True)
+class SessionFiles:
+    agent: str
+    area: str
+
+    @property
+    def bucket(self) -> BucketKey:
+        return BucketKey(self.agent, FILES)
+
+    def every(self, tx: Tx) -> list[StoredObject]:
+        return objects.in_folder(tx, self.bucket, self.area)
+
+    def created_after(self, tx: Tx, moment: datetime) -> set[str]:
+        return objects.created_after(tx, self.bucket, self.area, moment)
+
+    def erase(self, tx: Tx, *, only_attachments: bool = False) -> list[str]:
+        """Gives the ids of their bytes, which the caller discards after the commit."""
+        folder = f"{self.area}/{FOLDER}" if only_attachments else self.area
+        return objects.remove_folder(tx, self.bucket, folder)
+
+    async def copy_to(
+        self, platform: Platform, target: "SessionFiles", files: Iterable[StoredObject]
+    ) -> None:
+        bucket = Bucket(Scope(PlatformSource({}, platform), self.agent), FILES, shared=False)
+        for file in files:
+            content = (await bucket.download_stream(file.key)).unwrap()
+            key = target.area + file.key.removeprefix(self.area)
+            kept = file.model_dump(include={"content_type", "metadata"})
+            (await bucket.upload_stream(key, content, **kept)).unwrap()
+
+    @contextlib.asynccontextmanager
+    async def uploading(
+        self, platform: Platform, files: Iterable[Attachment]
+    ) -> AsyncIterator[Upload]:
+        """So that a message and its files are stored by one transaction, or not at all."""
+        upload = Upload(self.bucket)
+        try:
+            for file in {file.path: file for file in files if file.data is not None}.values():
+                stored = self._described(file, platform.clock.now())
+                if not await platform.store.read(_is_stored, upload.bucket_key, stored):
+                    upload.staged[file.path] = stored, (blob_id := new_id("blob"))
+                    await platform.blobs.write(blob_id, _as_chunks(file.data or b""))
+            yield upload
+        finally:
+            for blob_id in await platform.store.read(upload.unused) if upload.staged else ():
+                await platform.blobs.discard(blob_id)
+
+    async def save(self, platform: Platform, files: list[Attachment]) -> None:
+        async with self.uploading(platform, files) as upload:
+            await platform.store.write(upload.keep, files)
+
+    async def loaded(self, platform: Platform, file: Attachment) -> Attachment:
+        """With its bytes, unless they have been deleted or overwritten."""
+        key = (file.area or self.area) + file.path
+        found = await platform.store.read(objects.find, self.bucket, key)
+        if not found or found[0].sha256 != file.sha256:
+            return file
+        chunks = await platform.blobs.open(found[1])
+        return file.model_copy(update={"data": chunks and b"".join([c async for c in chunks])})
+
+    def _described(self, file: Attachment, now: datetime) -> StoredObject:
+        return StoredObject(
+            key=self.area + file.path,
+            size=file.size,
+            content_type=file.media_type,
+            metadata={},
+            sha256=file.sha256,
+            updated_at=now,
+        )
+
+
+def _is_stored(tx: Tx, bucket_key: BucketKey, wanted: StoredObject) -> bool:
+    found = objects.find(tx, bucket_key, wanted.key)
+    return found is not None and found[0].sha256 == wanted.sha256
+
+
+async def _as_chunks(data: bytes) -> AsyncIterator[bytes]:
+    yield data

@@ -1,0 +1,133 @@
+"""The messages of agent runs. They are only ever added, each pointing to the one before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from outlast.core.codec import Json, loads
+from outlast.core.events import MessageAdded, ToolReturned
+from outlast.core.messages import Message
+from outlast.core.runs import Run
+from outlast.db.database import Tx
+from outlast.db.rows import add_new, put
+from outlast.engine.run_hooks import Commit
+from outlast.engine.store import runs
+from outlast.sessions.tables import messages, sessions
+
+_HEAD = sa.select(sessions.c.head_id).where(
+    sessions.c.agent == sa.bindparam("agent"), sessions.c.id == sa.bindparam("session")
+)
+_LINK = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
+_TIP = _LINK.where(messages.c.id == sa.bindparam("tip")).cte(recursive=True)
+_CHAIN = _TIP.union_all(_LINK.where(messages.c.id == _TIP.c.parent_id))
+_BRANCH = sa.select(sa.type_coerce(_CHAIN.c.message, sa.Text)).order_by(_CHAIN.c.number)
+_MESSAGES = TypeAdapter(list[Message])
+
+
+@dataclass(frozen=True)
+class StoredMessage:
+    run_id: str
+    message: Message
+
+
+@dataclass(frozen=True)
+class MessageHistory:
+    """A session's messages, which form a tree. A run outside any session has the id None."""
+
+    agent: str
+    session_id: str | None
+
+    def append(self, tx: Tx, added: Sequence[StoredMessage], now: datetime) -> None:
+        if not added:
+            return
+        shared = {**vars(self), "created_at": now}
+        rows = [
+            {**shared, **vars(item), "id": item.message.id, "parent_id": item.message.parent_id}
+            for item in added
+        ]
+        add_new(tx, messages, rows)
+        if self.session_id is not None:
+            moved = {"head_id": added[-1].message.id, "updated_at": now}
+            put(tx, sessions, {"agent": self.agent, "id": self.session_id, **moved})
+
+    def head(self, tx: Tx) -> str | None:
+        """The id of the latest message, which is the tip of the current branch."""
+        found: str | None = tx.scalar(_HEAD, {"agent": self.agent, "session": self.session_id})
+        return found
+
+    def current_branch(self, tx: Tx) -> list[Message]:
+        return branch(tx, self.head(tx))
+
+    def every(self, tx: Tx) -> list[StoredMessage]:
+        """The messages of all branches, the oldest first."""
+        return _stored(tx, self._rows) if self.session_id else []
+
+    def stored_at(self, tx: Tx, message_id: str | None) -> datetime | None:
+        this = sa.select(messages.c.created_at).where(self._rows, messages.c.id == message_id)
+        moment: datetime | None = tx.scalar(this)
+        return moment
+
+    def erase(self, tx: Tx) -> None:
+        tx.execute(messages.delete().where(self._rows))
+        tx.execute(sessions.delete().filter_by(agent=self.agent, id=self.session_id))
+
+    @property
+    def _rows(self) -> sa.ColumnElement[bool]:
+        assert self.session_id is not None
+        return (messages.c.agent == self.agent) & (messages.c.session_id == self.session_id)
+
+
+def store_messages(tx: Tx, commit: Commit) -> None:
+    """The commit hook that stores the messages which a run has added."""
+    origin = commit.origin
+    added = [e.message for e in commit.events if isinstance(e, MessageAdded | ToolReturned)]
+    # A subtask has its parent's session id, but does not take a turn in that session.
+    history = MessageHistory(origin.name, origin.session_id if commit.concurrency_key else None)
+    history.append(tx, [StoredMessage(origin.run_id, message) for message in added], commit.now)
+
+
+def erase_outside_sessions(tx: Tx, root_id: str) -> None:
+    """The messages of a run and its descendants, except those that belong to a session."""
+    own = messages.c.run_id.in_(runs.family(root_id)) & messages.c.session_id.is_(None)
+    tx.execute(messages.delete().where(own))
+
+
+def rewrite_for_model(tx: Tx, message_id: str, members: dict[str, Json]) -> None:
+    """People and clients go on seeing the message as it was sent."""
+    this = messages.c.id == message_id
+    stored = tx.execute(sa.select(messages.c.message).where(this)).scalar_one()
+    if stored.get("rewritten") != members:
+        tx.execute(messages.update().where(this).values(message=stored | {"rewritten": members}))
+
+
+def branch(tx: Tx, tip: str | None) -> list[Message]:
+    """The conversation that ends in a message, oldest first."""
+    texts = tx.scalars(_BRANCH, {"tip": tip}).all()
+    return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))  # At once, in half the time.
+
+
+def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
+    """The end of a branch, oldest first."""
+    chain = _LINK.add_columns(sa.literal(1, sa.Integer).label("depth"))
+    start = chain.where(messages.c.id == tip).cte(recursive=True)
+    earlier = _LINK.add_columns(start.c.depth + 1).where(messages.c.id == start.c.parent_id)
+    whole = start.union_all(earlier.where(start.c.depth < limit))
+    rows = tx.scalars(sa.select(whole.c.message).order_by(whole.c.number))
+    return [Message.model_validate(row) for row in rows]
+
+
+def of_run(tx: Tx, run: Run) -> list[Message]:
+    """Without the copies that forks of its session have."""
+    session_id = None if run.parent_id else run.session_id
+    own = (messages.c.run_id == run.id) & (messages.c.session_id == session_id)
+    return [stored.message for stored in _stored(tx, own)]
+
+
+def _stored(tx: Tx, which: sa.ColumnElement[bool]) -> list[StoredMessage]:
+    rows = sa.select(messages.c.run_id, messages.c.message).where(which).order_by(messages.c.number)
+    return [
+        StoredMessage(row.run_id, Message.model_validate(row.message)) for row in tx.execute(rows)
+    ]

@@ -1,0 +1,119 @@
+"""`runtime.sessions`: listing, reading, forking and deleting conversations."""
+
+from outlast.core.codec import Json, Record
+from outlast.core.facts import Fact
+from outlast.core.ids import checked_label, checked_name, new_id
+from outlast.core.messages import Message
+from outlast.core.pages import Page
+from outlast.db.database import Tx
+from outlast.db.paging import PAGE, check_limit
+from outlast.services.platform import Platform
+from outlast.sessions import exports, forks
+from outlast.sessions import store as sessions
+from outlast.sessions.session_hooks import SessionHooks
+from outlast.sessions.store import Session
+
+
+class SessionDetail(Session):
+    messages: list[Message]
+    """One branch, oldest first."""
+    tips: list[str]
+    """The last message of every branch."""
+    state: dict[str, Json]
+    files_prefix: str
+
+
+class Imported(Record):
+    agent: str
+    id: str
+
+
+class Sessions:
+    def __init__(self, platform: Platform, hooks: SessionHooks) -> None:
+        self._store, self._clock = platform.store, platform.clock
+        self._platform, self._hooks = platform, hooks
+
+    async def list(
+        self,
+        *,
+        agent: str | None = None,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[Session]:
+        """The most recently active first."""
+        return await self._store.read(sessions.search, agent, prefix, cursor, limit)
+
+    async def get(self, agent: str, id: str, *, at: str | None = None) -> SessionDetail:
+        """With the current branch, or the one that ends in the message `at`."""
+
+        def read(tx: Tx) -> SessionDetail:
+            session = sessions.get(tx, agent, id)
+            every = [item.message for item in session.data.messages.every(tx)]
+            parents = {message.parent_id for message in every}
+            return SessionDetail(
+                **dict(session),
+                messages=[item.message for item in sessions.branch_up_to(tx, session, at)],
+                tips=[message.id for message in every if message.id not in parents],
+                state=session.data.state.get(tx),
+                files_prefix=f"{session.data.area}/",
+            )
+
+        return await self._store.read(read)
+
+    async def facts(self, agent: str, id: str, *, cursor: int = 0, limit: int = PAGE) -> Page[Fact]:
+        """The oldest first. The cursor is how many came before."""
+        check_limit(limit)
+        session = await self._store.read(sessions.get, agent, id)
+        found = await self._store.read(session.data.facts.after, cursor, limit + 1)
+        return Page(data=found[:limit], next_cursor=str(cursor + limit) if found[limit:] else None)
+
+    async def fork(
+        self,
+        agent: str,
+        id: str,
+        *,
+        at: str | None = None,
+        to: str | None = None,
+        skip_changed_files: bool = False,
+    ) -> Session:
+        """Copy the messages up to `at`, with the files and the state as they were then.
+
+        Args:
+            skip_changed_files: Leave out the files that have been overwritten since.
+                Otherwise such a fork is refused.
+        """
+        to = checked_label(
+            "A session's name", new_id("chat") if to is None else to, "request_invalid"
+        )
+        source = await self._store.read(sessions.get, agent, id)
+        files = await self._store.read(forks.files_at, source, at, skip_changed_files)
+        fork = await self._store.write(forks.copy_rows, source, at, to, self._clock.now())
+        await source.data.files.copy_to(self._platform, fork.data.files, files)
+        return fork
+
+    async def export(self, agent: str, id: str) -> bytes:
+        """Its messages, facts and state as JSON lines, without its files and its runs."""
+        return await self._store.read(exports.export, agent, id, self._hooks)
+
+    async def import_(
+        self, content: bytes, *, agent: str | None = None, to: str | None = None
+    ) -> Imported:
+        """Store an export as a new session, by default of the same agent and name."""
+        header = exports.header_of(content)
+        new = Imported(
+            agent=checked_name("an agent", agent or header.agent), id=to or header.session
+        )
+        await self._store.write(
+            exports.restore, content, new.agent, new.id, self._hooks, self._clock.now()
+        )
+        return new
+
+    async def delete(self, agent: str, id: str) -> Session:
+        """With its files, sandboxes, state and runs, none of which may be unfinished."""
+        session = await self._store.read(sessions.get, agent, id)
+        for cleanup in await self._store.write(
+            sessions.delete, self._platform, session, self._hooks
+        ):
+            await cleanup()
+        return session

@@ -1,4 +1,0 @@
-"""Tables, migrations and queries, for SQLite and Postgres.
-
-A query is a plain function whose first argument is a transaction. `Database` runs it.
-"""

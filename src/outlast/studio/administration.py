@@ -1,0 +1,51 @@
+"""Workers, keys and the audit log."""
+
+from fastapi import Response
+
+from outlast.auth.keys import KeyScope
+from outlast.studio.request_context import Visiting, section
+
+routes = section()
+
+
+@routes.get("/workers")
+async def list_workers(visit: Visiting) -> Response:
+    insight = visit.runtime.monitor
+    return await visit.page(
+        "workers.html", workers=await insight.workers(), backlog=await insight.backlog()
+    )
+
+
+@routes.get("/audit")
+async def audit(
+    visit: Visiting, actor: str | None = None, action: str | None = None, cursor: str | None = None
+) -> Response:
+    page = await visit.runtime.monitor.audit(actor=actor, action=action, cursor=cursor)
+    return await visit.page("audit.html", page=page, is_filtered=bool(actor or action))
+
+
+@routes.get("/keys")
+async def list_keys(visit: Visiting) -> Response:
+    return await visit.page("keys.html", keys=await visit.runtime.keys.list())
+
+
+@routes.post("/keys/create")
+async def create_key(visit: Visiting) -> Response:
+    form = await visit.form()
+    scope: KeyScope = "operator" if form.get("scope") == "operator" else "chat"
+    agents = [visit.require_agent(form["agent"])] if form.get("agent") else []
+    name = form.get("name", "").strip()
+    new = await visit.runtime.keys.create(
+        name, scope=scope, agents=agents, may_approve="may_approve" in form
+    )
+    return visit.fragment("new_key.html", new=new)
+
+
+@routes.post("/keys/revoke")
+async def revoke_key(visit: Visiting, id: str) -> Response:
+    return visit.done(f"Revoked {(await visit.runtime.keys.revoke(id)).name}.")
+
+
+@routes.post("/keys/release")
+async def release_key(visit: Visiting, id: str) -> Response:
+    return visit.done(f"Released {(await visit.runtime.keys.release(id)).name}.")
