@@ -101,7 +101,7 @@ def _options(
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # At the default, collecting takes a quarter of the time to start.
+    gc.set_threshold(20_000)  # With the default, the collector takes a quarter of startup time.
     try:
         app(prog_name="outlast")
     except OutlastError as error:

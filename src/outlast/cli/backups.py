@@ -20,7 +20,7 @@ def backup(
         bool, typer.Option("--with-key", help="Include the generated key to the secrets.")
     ] = False,
 ) -> None:
-    """Write the data folder to one archive, also while it is served."""
+    """Write the data folder to one archive. The server may keep running."""
     from outlast.backups import archive as backups
 
     backups.backup(environment := Environment.of(directory), file, with_key=with_key)

@@ -35,7 +35,7 @@ def chat(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Talk to an agent. Without a message, each line that you type is one."""
+    """Talk to an agent. Without MESSAGE, each line that you type is sent."""
     client, name = api_client(), checked_label("A session's name", session or new_id("chat"))
     files = [File.read(path) for path in file or ()]
     at_keyboard = message is None and sys.stdin.isatty() and not as_json
@@ -108,7 +108,10 @@ def _send(
 
 
 def _decide_here(client: Client, run_id: str) -> None:
-    """A question is left open: the next line answers it."""
+    """Prompt for each pending approval or confirmation.
+
+    A question stays open, because the user's next message answers it.
+    """
     while pending := [w for w in waits.pending(client, run_id) if w["kind"] in _YES_OR_NO]:
         for wait in pending:
             say(f"{wait['title']} {compact(wait['payload'])}")

@@ -46,7 +46,7 @@ def restore(
     workspace: Workspace = Path(),
     as_json: AsJson = False,
 ) -> None:
-    """Put the files back as they were, after saving them as they are."""
+    """Save the current files, then restore the files of a checkpoint."""
     _tell(_here(workspace).restore(id, dry_run=dry_run), as_json)
 
 

@@ -44,7 +44,7 @@ def set_config(
 
 @app.command()
 def unset(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
-    """Withdraw a value. Its history stays."""
+    """Remove a value. Its history is kept."""
     api_client().call("DELETE", _path(key), params={"agent": agent})
     report({"key": key}, as_json, f"Unset {key}.")
 
@@ -61,7 +61,7 @@ def history(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
 def rollback(
     key: str, version: int | None = None, agent: Owner = None, as_json: AsJson = False
 ) -> None:
-    """Go back to a version, by default the one before."""
+    """Go back to a version, by default the previous one."""
     options: RequestOptions = {"body": {"version": version}, "params": {"agent": agent}}
     _changed(api_client().call("POST", f"{_path(key)}/rollback", **options), as_json)
 

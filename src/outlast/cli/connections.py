@@ -54,7 +54,7 @@ def list_connections(
     id: Annotated[str | None, typer.Argument(help="List this one's operations.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the connections, or one's operations."""
+    """List the connections, or the operations of one connection."""
     if id is None:
         columns = headed("id", "title", "base_url", "operations", "status")
         listing(api_client().get("/api/connections"), as_json, columns, "No connections.")
@@ -67,7 +67,7 @@ def list_connections(
 
 @app.command()
 def test(id: str, as_json: AsJson = False) -> None:
-    """Make a request that changes nothing, with the credential."""
+    """Test a connection and its credential with a request that changes nothing."""
     done = api_client().post(_path(id, "test"), {})
     report(done, as_json, done["message"])
 

@@ -1,4 +1,4 @@
-"""For commands that open the database themselves, because no server or no key may be there."""
+"""Direct database access, for commands that must work without a server or an API key."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -114,7 +114,7 @@ def _host(
     from outlast.runtime.host_runtime import HostRuntime
 
     async def run() -> None:
-        """A signal leaves the runs as they are, for a resume."""
+        """Serve until the host leaves or a stop signal comes. Unfinished runs can be resumed."""
         keeping = StorageOptions(mirrored=store == "jsonl", directory=directory, path=path)
         stopping = serving.stop_signal(Environment.of(workspace).grace)
         async with HostRuntime(workspace, Path.cwd(), keeping) as runtime:
@@ -126,5 +126,5 @@ def _host(
 
     serving.log_as("text")
     logging.getLogger().setLevel(logging.WARNING)
-    with contextlib.closing(Pipes()) as pipes:  # Before the author's code, which may print.
+    with contextlib.closing(Pipes()) as pipes:  # Open first: workspace code may print.
         asyncio.run(run())

@@ -1,4 +1,4 @@
-"""`outlast keys`. These commands open the database themselves, so the first key needs none."""
+"""`outlast keys`. These commands open the database directly, so they need no API key."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -25,7 +25,7 @@ def create(
     workspace: Workspace = Path(),
     as_json: AsJson = False,
 ) -> None:
-    """Make a key, and print it this once."""
+    """Create a key and print it. It is never shown again."""
     new = _with(
         workspace,
         lambda keys: keys.create(name, scope=scope, agents=agent or (), may_approve=may_approve),
@@ -48,7 +48,7 @@ def list_keys(workspace: Workspace = Path(), as_json: AsJson = False) -> None:
 
 @app.command()
 def revoke(name: str, workspace: Workspace = Path(), as_json: AsJson = False) -> None:
-    """Lock a key out, at once and for good."""
+    """Revoke a key, immediately and permanently."""
     report(_with(workspace, lambda keys: keys.revoke(name)), as_json, f"Revoked {name}.")
 
 

@@ -1,4 +1,4 @@
-"""Printing for people and for scripts. What users and models wrote stays plain text."""
+"""Printing for people and for scripts. Text from users and models is printed as plain text."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _COLOURS = {
 
 
 def plain(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """Escape control characters, so that the text cannot send commands to a terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -48,7 +48,7 @@ def print_json(data: Json) -> None:
 
 
 def report(data: Json, as_json: bool, text: str) -> None:
-    """What a command did: the response for a script, or a sentence for a person."""
+    """Print a command's result: `data` as JSON for a script, or `text` for a person."""
     if as_json:
         print_json(data)
     else:
@@ -56,7 +56,7 @@ def report(data: Json, as_json: bool, text: str) -> None:
 
 
 def listing(page: Json, as_json: bool, columns: Mapping[str, str], empty: str) -> None:
-    """A page, with a column for each heading and the member that it shows."""
+    """Print a page of results. `columns` maps each heading to the field that it shows."""
     if as_json:
         print_json(page)
         return
@@ -87,7 +87,7 @@ def local_time(moment: str | None) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
-    """The first column is never wrapped, so that an id can be copied."""
+    """Print a table. The first column is never wrapped, so that an id can be copied."""
     grid = Table(box=None, pad_edge=False, show_header=any(headers), header_style="bold")
     for position, header in enumerate(headers):
         grid.add_column(header, no_wrap=position == 0, overflow="fold")
@@ -116,7 +116,7 @@ def parse_json(text: str, option: str) -> Json:
 
 
 def read_text(file: Path | None) -> str:
-    """A file's text, or that of stdin."""
+    """Read the text of a file, or of stdin if `file` is None."""
     try:
         return (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -37,7 +37,7 @@ def serve(
     app_server_queue_cap: Annotated[int, typer.Option(min=1, help="Requests that may wait.")] = 256,
     name: hosting.Name = None,
 ) -> None:
-    """Serve a workspace to those who have a key."""
+    """Serve a workspace. Callers need an API key."""
     if app_server:
         state = (app_server_store, app_server_state_dir, app_server_state_path)
         hosting.app_server(directory, name, *state, app_server_queue_cap)
@@ -48,7 +48,7 @@ def serve(
 
 
 def worker(directory: Directory = Path(), log_format: LogFormat = "json") -> None:
-    """Drive runs, and serve nothing."""
+    """Execute runs without serving HTTP."""
     serving.log_as(log_format)
     with _fatal_logged():
         asyncio.run(_run(directory, None, True))

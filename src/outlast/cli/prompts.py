@@ -21,14 +21,14 @@ _COLUMNS = headed("key", "version", "published", "author", "text")
 
 @app.command("list")
 def list_prompts(agent: Owner = None, as_json: AsJson = False) -> None:
-    """List a catalogue."""
+    """List the prompts of the workspace or of an agent."""
     empty = "No prompts." if agent else "The workspace has no prompts of its own. Try --agent NAME."
     listing(api_client().get("/api/prompts", agent=agent), as_json, _COLUMNS, empty)
 
 
 @app.command()
 def get(key: str, version: int | None = None, agent: Owner = None, as_json: AsJson = False) -> None:
-    """Print the published text, or that of a version."""
+    """Print a prompt's published text, or the text of one version."""
     prompt = api_client().get(_path(key), version=version, agent=agent)
     report(prompt, as_json, prompt["text"])
 

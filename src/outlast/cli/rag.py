@@ -70,7 +70,7 @@ def ingest(
 
 
 def _files(path: Path) -> Iterator[Path]:
-    """Within a folder, hidden files and Office's lock files are passed over."""
+    """Yield the file, or a folder's files except hidden files and Office's lock files."""
     if not path.is_dir():
         yield path
     for folder, folders, names in os.walk(path):
@@ -81,14 +81,17 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _id_of(file: Path) -> str:
-    """From the current folder if it lies within it, so that every spelling gives the same id."""
+    """Return a file's document id, which is the same however the path was written.
+
+    The id is relative to the current folder if the file is inside that folder.
+    """
     whole, here = file.parent.resolve() / file.name, Path.cwd()
     short = whole.relative_to(here) if whole.is_relative_to(here) else whole
     return plain(short.as_posix()).replace("\n", " ").replace("\t", " ")
 
 
 def _refusal(id: str, file: Path) -> Skipped | None:
-    """Why a file is not worth uploading, if it is not."""
+    """Return the reason to skip a file, or None if the file can be uploaded."""
     try:
         formats.admit(checked_document_id(id), file.stat().st_size)
         file.open("rb").close()
@@ -101,7 +104,7 @@ def _refusal(id: str, file: Path) -> Skipped | None:
 
 
 class _LazyFile:
-    """It is open only while it is sent, because a process cannot have thousands open."""
+    """A file that is opened only while it is sent. A process cannot keep thousands open."""
 
     def __init__(self, path: Path, on_sent: Callable[[], None]) -> None:
         self._path, self._on_sent, self._is_sent = path, on_sent, False
@@ -119,7 +122,7 @@ def _bars() -> Progress:
 
 
 def _follow(client: Client, started: Json, bars: Progress) -> Json:
-    """The run's output. Ctrl-C cancels it."""
+    """Show the run's progress and return its output. Ctrl-C cancels the run."""
     run_id, path = started["run_id"], f"/api/runs/{started['run_id']}"
     tasks = {key: bars.add_task(key.title(), visible=False) for key in ("documents", "chunks")}
     try:
@@ -176,7 +179,7 @@ def list_documents(
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the collections, or one's documents."""
+    """List the collections, or the documents of one collection."""
     if collection is None:
         columns = headed("name", "documents", "chunks", "model")
         listing(api_client().get("/api/rag"), as_json, columns, "No collections.")
@@ -193,7 +196,7 @@ def delete(
     everything: Annotated[bool, typer.Option("--all", help="The whole collection.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete a document, those that pass a filter, or all."""
+    """Delete one document, the documents that match a filter, or all of them."""
     if sum(map(bool, (id, filter, everything))) != 1:
         raise OutlastError("request_invalid", "Give one of a document's id, --filter and --all.")
     if filter:
@@ -207,7 +210,7 @@ def delete(
 
 @app.command()
 def reembed(collection: CollectionName = "default") -> None:
-    """Move a collection to the configured embedding model. The old one serves meanwhile."""
+    """Embed a collection again with the configured model. Searches use the old model until then."""
     client = api_client()
     with _bars() as bars:
         _follow(client, client.post(_path(collection, "reembed")), bars)

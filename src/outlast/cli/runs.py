@@ -56,7 +56,7 @@ def run(
 
 
 def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
-    """The run, once it has ended, is blocked, or may stay as it is for days."""
+    """Poll the run and return it when it has ended, is blocked, or may wait for a long time."""
     delay = 0.02
     while True:
         found = client.get(_path(run_id))
@@ -197,7 +197,7 @@ def logs(
 
 @app.command()
 def cancel(run_id: str, as_json: AsJson = False) -> None:
-    """Cancel a run and its children. Their bodies may first clean up."""
+    """Cancel a run and its children. Their workflow code may clean up first."""
     _acknowledge(api_client().post(_path(run_id, "cancel")), "Cancelling", as_json)
 
 
@@ -209,9 +209,9 @@ def retry(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Go on from where a run failed, is blocked or is held.
+    """Continue a run that has failed, is blocked or is held.
 
-    If that could repeat a `once` step, it asks at a terminal, and is refused elsewhere.
+    If this could repeat a `once` step, the command asks first. Without a terminal, it refuses.
     """
     client, path = api_client(), _path(run_id, "retry")
     try:

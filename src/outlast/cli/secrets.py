@@ -22,7 +22,7 @@ def list_secrets(agent: Owner = None, as_json: AsJson = False) -> None:
 
 @app.command("set")
 def set_secret(name: str, agent: Owner = None, as_json: AsJson = False) -> None:
-    """Add or replace a secret. Its value is read from stdin, without the line's end."""
+    """Add or replace a secret. Its value is read from stdin, without the final newline."""
     value = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else read_text(None).rstrip("\r\n")
     stored = api_client().call("PUT", _path(name), body={"value": value}, params={"agent": agent})
     caveat = " It is too short to be masked in logs." if len(value) < MIN_MASKED else ""

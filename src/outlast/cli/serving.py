@@ -1,4 +1,4 @@
-"""What the commands that run a runtime share: logging, listening, and stopping in good order."""
+"""Logging, listening and graceful shutdown, for the commands that run a runtime."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 OVERTIME = 15
-"""Seconds after the grace period at which a process ends in any case."""
+"""Seconds after the grace period at which the process is forced to exit."""
 
 Directory = Annotated[Path, typer.Argument(help="The workspace.")]
 Host = Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every one.")]
@@ -49,7 +49,7 @@ def listening(host: str, port: int) -> socket.socket:
     except OSError as error:
         problem = f"{host}:{port} cannot be used ({error.strerror}). Choose another with --port."
         raise OutlastError("configuration_invalid", problem) from None
-    # asyncio omits this for such a socket, and each reply's body would then wait 40 ms for an ACK.
+    # asyncio does not set this on such a socket. Without it, each response waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -61,7 +61,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def defaults(directory: Path, listener: socket.socket | None) -> dict[str, str]:
-    """What a command assumes, unless the environment says otherwise."""
+    """Return the command's defaults for the variables that the environment does not set."""
     given = Environment.of(directory).model_fields_set
     assumed = {"grace": "30s", **({"url": url_of(listener)} if listener else {})}
     return {
@@ -70,12 +70,12 @@ def defaults(directory: Path, listener: socket.socket | None) -> dict[str, str]:
 
 
 def stop_signal(grace: float) -> asyncio.Event:
-    """Set by the first SIGTERM or Ctrl-C. Another Ctrl-C does not wait for steps."""
+    """Return an event that the first SIGTERM or Ctrl-C sets. A second Ctrl-C exits at once."""
     stopping = asyncio.Event()
 
     def give_up() -> None:
         logging.getLogger("outlast").error("Stopping took too long. Does the database answer?")
-        os._exit(1)  # A thread that waits on a silent database would hold up any gentler exit.
+        os._exit(1)  # A normal exit would wait for threads that are stuck on the database.
 
     def stop() -> None:
         last_resort = threading.Timer(grace + OVERTIME, give_up)
@@ -96,18 +96,24 @@ async def serve_until(
     *,
     is_patient: bool = False,
 ) -> None:
-    """Replies that are open get until the worker has stopped or, if patient, the grace period."""
-    import uvicorn  # With the next it takes a second to import, which other commands are spared.
+    """Serve HTTP until `stopping` is set.
+
+    Open requests may continue until the worker has stopped. With `is_patient`, they also get the
+    grace period to finish.
+    """
+    import uvicorn  # These two imports take a second, so other commands do not load them.
 
     from outlast.server import create_app
 
     class Server(uvicorn.Server):
+        """A uvicorn server that leaves SIGINT and SIGTERM to `stop_signal`."""
+
         @contextlib.contextmanager
         def capture_signals(self) -> Iterator[None]:
             yield
 
     app = create_app(runtime)
-    gc.freeze()  # What has been imported stays, so the collector need not go through it again.
+    gc.freeze()  # Imported objects are never freed, so the collector can skip them.
     server = Server(
         uvicorn.Config(app, log_level="warning", log_config=None, timeout_graceful_shutdown=2)
     )

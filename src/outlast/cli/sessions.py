@@ -106,7 +106,7 @@ def fork(
 
 @app.command()
 def delete(agent: str, session: str, as_json: AsJson = False) -> None:
-    """Delete a session for good, with its files, its state and its runs."""
+    """Delete a session permanently, with its files, its state and its runs."""
     report(api_client().call("DELETE", _path(agent, session)), as_json, f"Deleted {session}.")
 
 
@@ -156,7 +156,10 @@ def _either(
     *,
     may_create: bool = False,
 ) -> Json:
-    """A host needs no server, so neither does whoever looks at its sessions."""
+    """Ask the server, or open the database directly.
+
+    A host runs without a server, so its sessions must be readable without a server too.
+    """
     if database and not database.exists() and not may_create:
         raise OutlastError("configuration_invalid", f"There is no database {database}.")
     if not (workspace or database):

@@ -70,7 +70,7 @@ def download(
     ] = None,
     agent: Owner = None,
 ) -> None:
-    """Write an object's bytes."""
+    """Download an object to a file or to stdout."""
     with api_client().open("GET", _path(bucket, key), params={"agent": agent}) as response:
         if output is None:
             sys.stdout.buffer.writelines(response.iter_bytes())
@@ -115,7 +115,7 @@ def _path(*parts: str) -> str:
 
 @app.command()
 def adopt(workspace: Workspace = Path()) -> None:
-    """Make the configured object store that of a Postgres database whose own has been lost."""
+    """Link a Postgres database to the configured object store, after its old store was lost."""
     from outlast.services.objects import consistency as shared_objects
     from outlast.services.objects.blobs import Blobs
 

@@ -136,7 +136,7 @@ def pending(client: Client, run_id: str) -> list[Json]:
 
 
 def describe(waits: Sequence[Json]) -> None:
-    """Each wait, with the command that ends it."""
+    """Print each wait, with the command that resolves it."""
     for wait in waits:
         if wait["kind"] == "question":
             for question in wait["payload"]["questions"]:

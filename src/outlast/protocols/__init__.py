@@ -1,1 +1,4 @@
-"""The protocols. Each turns requests into operations and events into frames, and knows no other."""
+"""The client protocols.
+
+Each protocol turns requests into operations and events into frames. None imports another.
+"""

@@ -1,4 +1,4 @@
-"""What the chat protocols share: their headers, their content and the course of an exchange."""
+"""What the chat protocols share: headers, message content, and the request and reply cycle."""
 
 import contextlib
 import re
@@ -49,6 +49,8 @@ Stops = Annotated[list[Stop], Field(max_length=MAX_STOPS)]
 
 
 class Content(NamedTuple):
+    """The text, images and files of one message."""
+
     text: str = ""
     images: Sequence[str] = ()
     files: Sequence[File] = ()
@@ -67,7 +69,10 @@ class Content(NamedTuple):
 
 
 def with_images_shown(messages: Iterable[Message]) -> list[Message]:
-    """Providers take images only from the user, so those of results follow in a user's message."""
+    """Move the images of tool results into user messages that follow the results.
+
+    Providers accept images only from the user.
+    """
     shown: list[Message] = []
     carried: list[Message] = []
     for message in messages:
@@ -89,7 +94,7 @@ def client_tool(name: str, description: str | None, parameters: Json) -> ToolSpe
 
 
 def forced(tools: Sequence[ToolSpec], name: str | None) -> list[str]:
-    """The tools among which the first turn must choose: the named one, or any of the client's."""
+    """Return the tools that the first turn must choose from: `name`, or all the client's tools."""
     names = [tool.name for tool in tools]
     if name is not None and name not in names:
         raise OutlastError(
@@ -137,6 +142,8 @@ def chat_request(
 
 @dataclass(frozen=True)
 class Exchange:
+    """One chat request's reply, which a protocol sends whole or as a stream."""
+
     id: str
     agent: str
     began_at: datetime
@@ -169,7 +176,7 @@ class Exchange:
             whole = reply(engine, accepted, chat.caller, live=live, hold=hold)
             async with contextlib.aclosing(bounds.applied(whole)) as bounded:
                 async for part in bounded:
-                    # A stream whose client has gone is cancelled, and does not get this far.
+                    # A stream needs no check: it is cancelled when its client disconnects.
                     if isinstance(part, ReplyEnd) and (live or not await request.is_disconnected()):
                         await runtime.chat.note_shown(part.waits)
                         if chat.idempotency_key is None:
@@ -187,12 +194,12 @@ class Exchange:
         spelled: Callable[["Exchange", str, str, ReplyEnd], Json],
         failed: Callable[[OutlastError], Response],
     ) -> Response:
-        """`spelled` gets the reasoning and the text."""
+        """Wait for the whole reply. `spelled` formats it from the reasoning and the text."""
         try:
             *pieces, ending = [part async for part in self.reply]
         except OutlastError as error:
             response = failed(error)
-            if self.headers:  # Sent again, the request would only join the run that has failed.
+            if self.headers:  # A retry of the request would only join the run that has failed.
                 response.headers.update({**self.headers, "x-should-retry": "false"})
             return response
         assert isinstance(ending, ReplyEnd)

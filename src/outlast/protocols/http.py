@@ -85,7 +85,7 @@ def parsed(body: Json, model: type[M]) -> M:
 
 
 def frame(data: object, *, event: str | None = None, id: int | None = None) -> bytes:
-    """One server-sent event. Data that is no text is sent as JSON."""
+    """Encode one server-sent event. Data that is not a string is sent as JSON."""
     text = data if isinstance(data, str) else dumps_strict(data)
     return format_sse_event(data_str=text, event=event, id=None if id is None else str(id))
 
@@ -116,7 +116,7 @@ async def _kept_alive(frames: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
                 if pumping.done():
                     pumping.result()
                 batch = [KEEPALIVE_COMMENT]
-            batch += [queue.get_nowait() for _ in range(queue.qsize())]  # One write for them all.
+            batch += [queue.get_nowait() for _ in range(queue.qsize())]  # Send all in one write.
             yield b"".join(filter(None, batch))
             if batch[-1] is None:
                 return

@@ -11,6 +11,8 @@ from outlast.runtime.runtime import Runtime
 
 
 class Asked(Record):
+    """A request: a state, and the questions to answer about it."""
+
     model_config = ConfigDict(extra="forbid")
 
     model: str = ""
@@ -22,7 +24,10 @@ def router(runtime: Runtime) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["evaluation"])
 
     def bindings() -> list[str]:
-        """The first is for any name that is no binding: a caller never picks a provider's model."""
+        """List the bindings. The first one is used when a request names an unknown binding.
+
+        A caller can never choose a provider's model directly.
+        """
         named = sorted(runtime.workspace.toml.models.keys() - {"embedding"} | {"default"})
         return sorted(named, key=lambda name: (name != "judge", name != "default"))
 

@@ -1,6 +1,6 @@
 """`max_tokens` and `stop`, which bound the text that a client sees.
 
-The run is not stopped, and tool calls are never cut. Nor is the notice that names a waiting run.
+They do not stop the run. Tool calls and the notice that names a waiting run are never cut.
 """
 
 import contextlib
@@ -16,6 +16,8 @@ MAX_STOP_LENGTH = 1_000
 
 @dataclass(frozen=True)
 class TextBounds:
+    """A request's token limit and stop sequences."""
+
     max_tokens: int | None = None
     stops: Sequence[str] = ()
 
@@ -38,11 +40,13 @@ class TextBounds:
 
 
 class _Cutter:
+    """Cuts streamed text at the first stop sequence or at the token limit."""
+
     def __init__(self, bounds: TextBounds) -> None:
         self._stops = [stop for stop in bounds.stops if stop]
         self._room = None if bounds.max_tokens is None else bounds.max_tokens * BYTES_PER_TOKEN
         self._held = ""
-        """The end of the text so far, which may prove to be the beginning of a stop."""
+        """The end of the text so far, held back because a stop sequence may begin in it."""
         self._stop: str | None = None
         self._is_full = False
 

@@ -1,4 +1,4 @@
-"""Finding out who calls. A route that is not listed here is for operators alone."""
+"""Authenticating each request. A route that is not listed here needs an operator key."""
 
 import asyncio
 import re
@@ -28,12 +28,14 @@ _FOR_CHAT = re.compile(
     | (GET|POST|DELETE)\ /api/sessions(/[^/]+/.+)?""",
     re.VERBOSE,
 )
-"""Each of these routes keeps a chat key to what is its own."""
+"""The routes that accept a chat key. Each route limits the key to its own data."""
 _WITHOUT_BASE = re.compile(r"\w+ (/openai|/v1)?/(chat/completions|messages|models|responses)")
 _FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*|/mcp")
 
 
 class AccessCheck:
+    """ASGI middleware that identifies the caller and checks that the caller may use the route."""
+
     def __init__(self, app: ASGIApp, runtime: Runtime, has_keys: Callable[[], bool]) -> None:
         self._app, self._runtime, self._has_keys = app, runtime, has_keys
 
@@ -91,14 +93,14 @@ class AccessCheck:
         scheme, _, bearer = header("authorization", "").partition(" ")
         secret = bearer.strip() if scheme.lower() == "bearer" else header("x-api-key")
         if route(request.scope).startswith(f"{PROXY}/") and bearer.startswith(GRANT_PREFIX):
-            return ANONYMOUS  # Its route checks the token.
+            return ANONYMOUS  # The proxy route checks the token.
         is_own_page = (
             request.method == "GET" or header("sec-fetch-site", "same-origin") == "same-origin"
         )
         caller = await self._runtime.authenticator.admit(
             secret, request.cookies.get(COOKIE) if is_own_page else None
         )
-        # To call this forbidden would tempt people to use an operator's key.
+        # The base URL is wrong. Answer 404, because 403 would tempt people to use an operator key.
         if _WITHOUT_BASE.fullmatch(line):
             raise no_route(request.scope)
         if not caller.is_operator and not _FOR_CHAT.fullmatch(line):

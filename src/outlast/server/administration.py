@@ -29,7 +29,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/keys", status_code=201, response_model=NewKey, openapi_extra=takes(KeyRequest))
     async def create_key(request: Request) -> Response:
-        """The reply is the only place where the key is ever shown."""
+        """Create a key. This response is the only place where the key is shown."""
         return JsonResponse(
             await runtime.keys.create(**dict(await parsed_body(request, KeyRequest))), 201
         )
@@ -40,7 +40,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/keys/{name:path}/release", response_model=Key)
     async def release_key(name: str) -> Response:
-        """Let a key work again that a restore has held."""
+        """Enable a key that was put on hold by a restore."""
         return JsonResponse(await runtime.keys.release(name))
 
     @routes.get("/audit", response_model=Page[AuditEntry])

@@ -17,7 +17,7 @@ from outlast.server.runs import Accepted, accepted
 class NewFile(Strict):
     name: str
     data: str
-    """In base64."""
+    """The file's content, in base64."""
 
 
 class NewMessage(Strict):

@@ -12,6 +12,8 @@ from outlast.services.analytics.store import AnalyticsRow, EventKind, Interval
 
 
 class TallyQuery(Strict):
+    """The query parameters that filter, group and sum analytics events."""
+
     by: str | None = None
     sum: str | None = None
     interval: Interval | None = None

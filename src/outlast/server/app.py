@@ -1,4 +1,4 @@
-"""Putting the routes and guards together."""
+"""Building the ASGI app from its routes and middleware."""
 
 from fastapi import FastAPI, Response
 
@@ -31,10 +31,28 @@ from outlast.server.guards import BodyLimit, HostAndOriginCheck
 
 
 def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI:
-    """The Studio, the chat protocols and the operator API. Open the runtime before any request.
+    """Build the ASGI app that serves the Studio, the chat protocols, MCP and the operator API.
 
-    It needs keys, unless the runtime is `dev` and its database has never been behind any. Without
-    keys it answers only its own machine.
+    Args:
+        runtime: The runtime to serve. The app does not open it, so open it before any request.
+        require_keys: Whether callers need an API key. By default they do, unless the runtime is
+            `dev` and its database has no keys and was never used by `outlast serve`. Without keys,
+            a request's `Host` header must be a loopback name or in `OUTLAST_ALLOWED_HOSTS`.
+
+    Example:
+        ```python
+        runtime = Runtime("path/to/workspace")
+
+
+        @contextlib.asynccontextmanager
+        async def lifespan(app: FastAPI):
+            async with runtime:
+                yield
+
+
+        app = FastAPI(lifespan=lifespan)
+        app.mount("/outlast", create_app(runtime))
+        ```
     """
 
     def has_keys() -> bool:
@@ -59,7 +77,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
     @app.head("/ready", include_in_schema=False)
     @app.get("/ready")
     async def ready() -> dict[str, str]:
-        """503 while the server is stopping, or its database does not answer."""
+        """Answer 503 while the server is stopping or its database does not respond."""
         await runtime.require_ready()
         return {"status": "ready"}
 

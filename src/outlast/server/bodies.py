@@ -1,4 +1,4 @@
-"""What the operator API's routes share in reading a request."""
+"""Request parsing and responses that the operator API's routes share."""
 
 from typing import Annotated
 
@@ -22,11 +22,11 @@ def _user(caller: Calling) -> str:
 
 
 User = Annotated[str, Depends(_user)]
-"""The name of the caller's key or, where there are none, who they say that they are."""
+"""The name of the caller's key. If the server needs no keys, the name that the caller gives."""
 
 
 def owner_of(runtime: Runtime, agent: str | None) -> AmbientClient:
-    """The data plane as an agent has it, or as the workspace does."""
+    """Return the agent's ambient client, or the workspace's client if no agent is given."""
     if agent and agent not in runtime.workspace.agents:
         raise OutlastError("agent_not_found", f"The workspace has no agent {agent!r:.200}.")
     return runtime.client.for_agent(agent) if agent else runtime.client
@@ -40,13 +40,13 @@ def served(result: Result[object], status: int = 200) -> Response:
 
 
 class Strict(BaseModel, extra="forbid"):
-    """A body in which a misspelt member is an error."""
+    """A request body that rejects unknown fields."""
 
 
 def takes(model: type[BaseModel] | None = None) -> dict[str, Json]:
-    """The OpenAPI description of a body that a route reads itself, under our own limits."""
+    """Describe for OpenAPI a request body that the route parses itself, to apply our limits."""
     schema = model.model_json_schema() if model else {}
-    definitions = schema.pop("$defs", {})  # The document has no place for them.
+    definitions = schema.pop("$defs", {})  # They are inlined: this schema cannot add components.
     schema = loads(dumps(schema), object_hook=lambda node: _spelled_out(node, definitions))
     return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
 

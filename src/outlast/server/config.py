@@ -1,4 +1,4 @@
-"""The operator API: config, settings and secrets. `agent` chooses whose."""
+"""The operator API: config, settings and secrets. The `agent` parameter selects the owner."""
 
 from fastapi import APIRouter, Request, Response
 from pydantic import StrictInt
@@ -14,6 +14,8 @@ from outlast.services.versions import Version
 
 
 class Value(Strict):
+    """The new value of a config key, a setting or a secret."""
+
     value: Json
 
 
@@ -78,7 +80,7 @@ def _add_settings(routes: APIRouter, runtime: Runtime) -> None:
 def _add_secrets(routes: APIRouter, runtime: Runtime) -> None:
     @routes.get("/secrets", response_model=Page[SecretInfo])
     async def list_secrets(agent: str | None = None) -> Response:
-        """Their names. No route gives a value."""
+        """List the names of the secrets. No route returns a secret's value."""
         return served(await owner_of(runtime, agent).secrets.list())
 
     @routes.post("/secrets/rotate")

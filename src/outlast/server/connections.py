@@ -36,7 +36,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/api/connections/{id}/call", openapi_extra=takes(OperationCall))
     async def call(id: str, request: Request) -> Response:
-        """The `result` is the provider's JSON or text, or its bytes if `is_base64`."""
+        """Call an operation. `result` is the provider's JSON or text, or base64 if `is_base64`."""
         asked = await parsed_body(request, OperationCall)
         result = await (await broker()).call(
             id, asked.operation, asked.arguments, asked.idempotency_key

@@ -1,4 +1,4 @@
-"""Every failure as a response with a code from the catalogue, in the shape of its protocol."""
+"""Turns every failure into a response with an error code, in the format of its protocol."""
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError

@@ -26,13 +26,19 @@ def request_line(scope: Scope) -> str:
 
 
 def is_signed(scope: Scope) -> bool:
-    """A signed URL is for outsiders, who may come through a tunnel. Its route checks it."""
+    """Return whether the request uses a signed URL. The route itself verifies the signature.
+
+    Signed URLs are for outside callers, who may arrive through a tunnel with another host name.
+    """
     is_signable = _SIGNED.fullmatch(request_line(scope))
     return bool(is_signable and QueryParams(scope["query_string"]).get("signature"))
 
 
 class HostAndOriginCheck:
-    """Any web page that an operator visits could otherwise act through their browser."""
+    """ASGI middleware that refuses unknown `Host` and `Origin` headers.
+
+    Without it, any web page that an operator visits could send requests through their browser.
+    """
 
     def __init__(
         self, app: ASGIApp, environment: Callable[[], Environment], has_keys: Callable[[], bool]
@@ -40,7 +46,7 @@ class HostAndOriginCheck:
         self._app, self._environment, self._has_keys = app, environment, has_keys
         self._shared = CORSMiddleware(
             app,
-            allow_origin_regex=".*",  # Only those that are listed get this far.
+            allow_origin_regex=".*",  # `_app_for` has already checked the origin.
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             expose_headers=[RUN_HEADER, "x-should-retry", "retry-after"],
@@ -71,7 +77,10 @@ class HostAndOriginCheck:
 
 
 class BodyLimit:
-    """A body that announces too much is not read at all, and any other only up to the limit."""
+    """ASGI middleware that limits the size of a request body.
+
+    A body whose `Content-Length` is too large is not read. Any other is read only up to the limit.
+    """
 
     def __init__(self, app: ASGIApp, environment: Callable[[], Environment]) -> None:
         self._app, self._environment = app, environment

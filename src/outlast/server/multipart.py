@@ -1,6 +1,6 @@
 """Reading a multipart form one part at a time.
 
-Starlette's own reader keeps every file open until the end, which thousands of files do not allow.
+Starlette's own reader keeps every file open until the end, which fails with thousands of files.
 """
 
 from collections import deque
@@ -27,7 +27,7 @@ class FormPart:
 
 
 async def form_parts(request: Request) -> AsyncGenerator[FormPart]:
-    """Each part can be read until the next is asked for."""
+    """Yield the parts of a form. Each part is closed when the next part is requested."""
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind != b"multipart/form-data" or b"boundary" not in options:
         raise OutlastError("request_invalid", "The body must be multipart/form-data.")
@@ -49,6 +49,8 @@ async def form_parts(request: Request) -> AsyncGenerator[FormPart]:
 
 
 class _Reader:
+    """Collects complete form parts from the callbacks of the multipart parser."""
+
     def __init__(self, boundary: bytes) -> None:
         self.current, self.complete, self.has_ended = FormPart(), deque[FormPart](), False
         self._name, self._value = bytearray(), bytearray()

@@ -23,6 +23,8 @@ METADATA = "x-outlast-meta-"
 
 
 class Signed(BaseModel):
+    """The query parameters of a signed URL."""
+
     agent: str
     bucket: str
     key: str
@@ -92,7 +94,7 @@ def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
     async def upload_object(
         bucket: str, key: str, request: Request, agent: str | None = None
     ) -> Response:
-        """The body is the bytes. Headers that begin with `x-outlast-meta-` are its metadata."""
+        """Store the request body as an object. `x-outlast-meta-*` headers become its metadata."""
         return await _upload(opened(bucket, agent), key, request)
 
     @routes.delete(one)
@@ -116,7 +118,7 @@ def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
 async def _download(bucket: Bucket, key: str) -> Response:
     download = (await bucket.download_stream(key)).unwrap()
     stored, filename = download.object, quote(key.rpartition("/")[2], safe="")
-    # Anyone may have uploaded it, so a browser must never take it for one of this server's pages.
+    # Anyone may have uploaded the object, so a browser must never render it as one of our pages.
     headers = {
         "content-type": stored.content_type,
         "content-length": str(stored.size),

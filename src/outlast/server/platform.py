@@ -39,7 +39,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.get("/ai/models")
     async def provider_models() -> Response:
-        """What the configured provider offers."""
+        """List the configured provider's models."""
         return served(await runtime.client.ai.models.list())
 
     @routes.get("/database", response_model=MigrationStatus)
@@ -60,7 +60,7 @@ def _add_approvals(routes: APIRouter, runtime: Runtime) -> None:
     async def request_approval(
         request: Request, idempotency_key: Annotated[str | None, Header()] = None
     ) -> Response:
-        """Put a request in the inbox. It is answered as any wait is."""
+        """Put an approval request in the inbox. Answer it like any other wait."""
         new = dict(await parsed_body(request, NewApproval))
         return served(
             await runtime.client.approval.request(**new, idempotency_key=idempotency_key), 201

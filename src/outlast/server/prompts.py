@@ -1,4 +1,4 @@
-"""The operator API: prompt catalogues. `agent` chooses whose."""
+"""The operator API: prompts. The `agent` parameter selects the owner."""
 
 from fastapi import APIRouter, Request, Response
 from pydantic import StrictBool, StrictInt
@@ -11,11 +11,15 @@ from outlast.services.prompts import Prompt
 
 
 class Forceable(Strict):
+    """A change to a prompt that `force` can push through."""
+
     force: StrictBool = False
-    """Go ahead although the agent's instruction would be empty."""
+    """Make the change even if the agent's instruction would be empty."""
 
 
 class Draft(Forceable):
+    """A new version of a prompt."""
+
     text: str
     publish: StrictBool = False
 
@@ -55,7 +59,7 @@ def router(runtime: Runtime) -> APIRouter:
     async def put_prompt(
         key: str, request: Request, user: User, agent: str | None = None
     ) -> Response:
-        """Add a version, which is the first if the prompt is new."""
+        """Add a version of a prompt. The prompt is created if it does not exist."""
         prompts, draft = owner_of(runtime, agent).prompts, await parsed_body(request, Draft)
         return served(await prompts.save(key, **dict(draft), by=user))
 

@@ -21,6 +21,8 @@ from outlast.server.multipart import form_parts
 
 
 class Sized(Strict):
+    """The size and overlap of chunks."""
+
     size: StrictInt = SIZE
     overlap: StrictInt | None = None
 
@@ -57,6 +59,8 @@ class Deletion(Strict):
 
 
 class Found(Page[Hit]):
+    """The hits of a search, with the search mode that was used."""
+
     mode: Mode
     note: str | None
 
@@ -105,7 +109,10 @@ def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
 
     @routes.post("/{collection}/ingests", status_code=202, openapi_extra=takes(NewIngest))
     async def start_ingest(collection: str, request: Request) -> dict[str, str]:
-        """Each file has `id` and `storage_key`, and perhaps `metadata` and `encoding`."""
+        """Start an ingest. Each file has `id` and `storage_key`.
+
+        A file may also have `metadata` and `encoding`.
+        """
         asked = dict(await parsed_body(request, NewIngest))
         started = await runtime.client.rag.start_ingest(collection=collection, **asked)
         return {"run_id": started.unwrap()}
@@ -114,7 +121,7 @@ def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
     async def upload_files(
         collection: str, request: Request, options: Annotated[UploadOptions, Query()]
     ) -> dict[str, str]:
-        """Ingest the files of a form. A field `id` gives the next file another name."""
+        """Ingest the files of a form. An `id` field sets the document id of the next file."""
         rag, storage = runtime.client.rag, runtime.client.storage
         async with contextlib.aclosing(_files_in(request)) as files:
             run_id = await ingest_uploads(

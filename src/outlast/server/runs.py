@@ -43,11 +43,15 @@ Seq = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Accepted(Record):
+    """The response to a request that starts a run."""
+
     run_id: str
     status: RunStatus
 
 
 class RunWithReason(Run):
+    """A run, with the reason why it is or is not making progress."""
+
     reason: Reason
 
 
@@ -69,12 +73,12 @@ class RunFilters(BaseModel):
 
 class Retry(Strict):
     may_repeat: StrictBool = False
-    """Even if that repeats a `once` step whose outcome is unknown."""
+    """Retry even if that repeats a `once` step whose outcome is unknown."""
 
 
 class Fork(Strict):
     step: StrictInt
-    """The position of the first step to do afresh."""
+    """The position of the first step to execute again."""
 
 
 class Prune(Strict):
@@ -100,7 +104,7 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         """Runs, the newest first."""
         given = dict(filters)
         if not caller.is_operator:
-            if filters.search:  # It would look into errors that the key is not shown.
+            if filters.search:  # A search would match error text that the key may not see.
                 raise OutlastError("forbidden", "Only an operator's key may search runs.")
             if filters.parent_id:
                 await runtime.authenticator.require_own(caller, filters.parent_id)
@@ -137,13 +141,13 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         follow: bool = True,
         last_event_id: Annotated[Seq, Header()] = 0,
     ) -> Response:
-        """Server-sent events, up to the run's end or, without `follow`, up to now."""
+        """Stream the run's events until it ends. With `follow=false`, send only past events."""
         await runtime.authenticator.require_own(caller, run_id)
         await runtime.runs.get(run_id)
 
         async def frames() -> AsyncGenerator[bytes]:
             events = runtime.runs.events(run_id, after=last_event_id or after, follow=follow)
-            # The stream then just ends, and its client reattaches, perhaps at another server.
+            # On an error the stream ends, and the client reconnects, perhaps to another server.
             with contextlib.suppress(OutlastError):
                 async for event in events:
                     if shown := event if caller.is_operator else _censored(caller, event):
@@ -154,7 +158,7 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
     @routes.get("/runs/{run_id}/export", response_model=History)
     async def export_run(run_id: str) -> Response:
         """A history that `outlast.testing.replay` reads."""
-        # NaN stays NaN here, because a replay must get the very values that the run got.
+        # NaN stays NaN here, because a replay must get exactly the values that the run got.
         return Response(
             dumps((await runtime.runs.export(run_id)).shown()), media_type="application/json"
         )
@@ -170,7 +174,7 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         idempotency_key: Annotated[str | None, Header()] = None,
         id: str | None = None,
     ) -> Response:
-        """The body is the workflow's arguments by name. `id` chooses the run's id."""
+        """Start a workflow. The request body has its arguments by name. `id` sets the run's id."""
         run_id = derived_id("run", "start", name, idempotency_key) if idempotency_key else id
         try:
             input = await json_body(request, if_empty={})
@@ -183,16 +187,16 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
 
     @routes.post("/runs/{run_id}/cancel", response_model=Run)
     async def cancel_run(run_id: str, caller: Calling) -> Response:
-        """Ask the run and its children to stop. Their bodies may first clean up."""
+        """Ask the run and its children to stop. Their workflow code may clean up first."""
         await runtime.authenticator.require_own(caller, run_id)
         if not caller.is_operator and (await runtime.runs.get(run_id)).parent_id:
-            # Or a customer could drop a review, and have the agent go on without it.
+            # Otherwise a customer could cancel a review, and the agent would continue without it.
             raise OutlastError("forbidden", "A chat key may cancel only a whole run, not a child.")
         return JsonResponse(_for(caller, await runtime.runs.cancel(run_id)))
 
     @routes.post("/runs/{run_id}/retry", response_model=Run, openapi_extra=takes(Retry))
     async def retry_run(run_id: str, request: Request) -> Response:
-        """Go on from where a run failed or is blocked."""
+        """Continue a run that has failed or is blocked."""
         return JsonResponse(
             await runtime.runs.retry(run_id, **dict(await parsed_body(request, Retry)))
         )
@@ -229,7 +233,7 @@ def _for(caller: Credential, run: Run) -> Run:
 
 
 def _censored(caller: Credential, event: Event) -> Event | None:
-    """Log lines and the author's exceptions are for operators."""
+    """Return the event as a chat key may see it. Only operators see logs and exceptions."""
     if isinstance(event, RunEnded) and event.error:
         return event.model_copy(update={"error": event.error.for_client})
     if isinstance(event, WaitOpened | WaitClosed) and not caller.sees(event.wait):

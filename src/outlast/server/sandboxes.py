@@ -14,7 +14,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.get("", response_model=Page[LiveSandbox])
     async def list_sandboxes(pool: str | None = None) -> Response:
-        """The newest 1,000."""
+        """List the newest 1,000 live sandboxes."""
         return JsonResponse(Page(data=await runtime.platform.store.read(sandboxes.latest, pool)))
 
     @routes.delete("")

@@ -41,7 +41,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/schedules/{name:path}/run", status_code=202, response_model=Accepted)
     async def run_schedule(name: str, request: Request) -> Response:
-        """Start its workflow now."""
+        """Start the schedule's workflow now."""
         await parsed_body(request, Strict)
         return accepted(await runtime.schedules.run(name))
 

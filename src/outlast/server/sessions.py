@@ -23,7 +23,7 @@ class SessionFork(Strict):
     to: str | None = None
     """The new session's name."""
     skip_changed_files: StrictBool = False
-    """Leave out the files that have been overwritten since `at`, and do not refuse."""
+    """Skip the files that were overwritten after `at`, instead of refusing the fork."""
 
 
 def router(runtime: Runtime) -> APIRouter:
@@ -41,7 +41,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.get("/sessions/{agent}/{id:path}", response_model=SessionDetail)
     async def get_session(caller: Calling, agent: str, id: str, at: str | None = None) -> Response:
-        """Its state and its current branch, or the branch that ends in the message `at`."""
+        """Return a session's state and current branch, or the branch that ends at message `at`."""
         found = await runtime.sessions.get(agent, caller.prefix + id, at=at)
         messages = [*map(caller.reading, found.messages)]
         return JsonResponse(_for(caller, found.model_copy(update={"messages": messages})))
@@ -67,10 +67,10 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.delete("/sessions/{agent}/{id:path}", response_model=Session)
     async def delete_session(caller: Calling, agent: str, id: str) -> Response:
-        """Delete it with its files, its state and its runs."""
+        """Delete a session with its files, its state and its runs."""
         return JsonResponse(_for(caller, await runtime.sessions.delete(agent, caller.prefix + id)))
 
-    # A session's name may end in anything, so these two take it in the query.
+    # A session's name may end in anything, so the next two routes take it in the query.
     @routes.get("/agents/{name}/facts", response_model=Page[Fact])
     async def list_facts(
         name: str,
@@ -91,7 +91,7 @@ def router(runtime: Runtime) -> APIRouter:
     async def import_session(
         request: Request, agent: str | None = None, to: str | None = None
     ) -> Response:
-        """The body is an export. By default it keeps its agent and its name."""
+        """Import the exported session in the request body. By default it keeps agent and name."""
         return JsonResponse(
             await runtime.sessions.import_(await request.body(), agent=agent, to=to), 201
         )

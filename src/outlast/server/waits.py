@@ -29,6 +29,8 @@ class WaitFilters(BaseModel):
 
 
 class HookReceipt(Record):
+    """What happened to a value that was sent to a hook."""
+
     status: HookStatus
 
 
@@ -79,7 +81,7 @@ def router(runtime: Runtime) -> APIRouter:
         signature: str | None = None,
         idempotency_key: Annotated[str | None, Header()] = None,
     ) -> Response:
-        """The body is the value. If no run waits for it yet, it is kept."""
+        """Send the request body to a hook. If no run is waiting yet, the value is kept."""
         if signature is not None or not caller.is_operator:
             runtime.platform.verify_link(["hook", token], expires, signature or "")
         sender = caller.name if signature is None else "signed URL"

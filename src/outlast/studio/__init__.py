@@ -1,4 +1,4 @@
-"""The Studio: pages that the server renders, from the operations that the API has too."""
+"""The Studio: server-rendered pages that use the same operations as the operator API."""
 
 from pathlib import Path
 

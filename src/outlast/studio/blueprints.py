@@ -1,4 +1,4 @@
-"""Blueprints: each one's diagram, artifacts and records."""
+"""The page with each blueprint's diagram, artifacts and records."""
 
 from fastapi import Response
 
@@ -10,7 +10,7 @@ routes = section()
 
 
 def drawings(visit: RequestContext, name: str) -> list[Drawing]:
-    """None at all for a workflow that is no blueprint."""
+    """Draw each stage of a blueprint. The list is empty for any other workflow."""
     flow = visit.runtime.workspace.workflows.get(name)
     return [draw(stage) for stage in flow.stages.values()] if isinstance(flow, Blueprint) else []
 

@@ -1,4 +1,4 @@
-"""Config and settings. Each key is a form of its own, because each has its own history."""
+"""Config and settings. Each key has its own form, because each key has its own history."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ routes = section()
 
 @dataclass(frozen=True)
 class Item:
+    """One config key, with its form fields and its versions."""
+
     key: str
     fields: list[Field]
     versions: list[Version]
@@ -32,7 +34,7 @@ def _by_key(schema: Json, values: Json) -> dict[str, list[Field]]:
 async def _config_fields(visit: RequestContext, agent: str) -> dict[str, list[Field]]:
     values = (await visit.owner(agent).config.get_all()).unwrap()
     if model := visit.runtime.platform.config_model:
-        # Keys are the names of its fields, while the members of a value go by their aliases.
+        # Config keys use the model's field names, but the fields inside a value use their aliases.
         names = {field.alias or name: name for name, field in model.model_fields.items()}
         schema = model.model_json_schema()
         keyed = {names.get(alias, alias): member for alias, member in schema["properties"].items()}

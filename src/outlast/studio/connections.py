@@ -1,4 +1,4 @@
-"""Connections: installing, authorizing and testing them. With them, the live sandboxes."""
+"""Installing, authorizing and testing connections. The page also lists the live sandboxes."""
 
 from fastapi import Response
 from fastapi.responses import RedirectResponse

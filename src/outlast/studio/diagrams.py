@@ -14,6 +14,8 @@ MAX_LABEL = 24
 
 @dataclass(frozen=True)
 class Node:
+    """A box in the diagram: a step, or an end of the stage."""
+
     name: str
     kind: str
     y: int
@@ -22,6 +24,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Edge:
+    """An arrow in the diagram, as an SVG path with a label."""
+
     path: str
     label: str
     x: float
@@ -31,6 +35,8 @@ class Edge:
 
 @dataclass(frozen=True)
 class Drawing:
+    """The layout of one stage's diagram."""
+
     stage: Stage[Any]
     nodes: list[Node]
     edges: list[Edge]
@@ -91,7 +97,10 @@ def _down(source: Node, label: str) -> Edge:
 def _beside(
     nodes: list[Node], routes: dict[tuple[int, int], str], side: int
 ) -> tuple[float, list[Edge]]:
-    """How far out they reach, and the routes. Each has its own lane, and its label at its start."""
+    """Lay out the routes on one side. Return their outermost x coordinate and their edges.
+
+    Each route has its own vertical line, and its label is at its start.
+    """
     rim = BOX if side > 0 else 0
     concurrency_key = rim + side * LETTER * max(map(len, routes.values()), default=0)
     edges, used = [], Counter[int]()

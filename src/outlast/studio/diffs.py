@@ -8,7 +8,7 @@ from typing import Literal
 Change = tuple[Literal["same", "del", "ins"], str]
 
 MAX_COMPARED = 2_000
-"""Lines, or words of the lines that differ. Comparing takes the square of that."""
+"""The most lines, or words of changed lines, to compare. Comparing takes quadratic time."""
 
 
 def changes(old: str, new: str) -> Iterator[Change]:

@@ -33,7 +33,7 @@ async def browse(
 
 
 async def _ingest(visit: RequestContext, run_id: str) -> tuple[Run, dict[str, object]]:
-    """The run, and the latest of each kind of its progress."""
+    """Return the ingest run, and the latest value of each of its progress counters."""
     runs = visit.runtime.runs
     if (run := await runs.get(run_id)).name != RAG_INGEST:
         raise OutlastError("run_not_found", f"The run {run.id} is no ingest.")

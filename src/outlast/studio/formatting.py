@@ -16,11 +16,13 @@ _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 @dataclass(frozen=True)
 class TimeFormat:
+    """Formats times in the workspace's time zone."""
+
     zone: tzinfo
     now: datetime
 
     def __call__(self, moment: datetime, *, seconds: bool = False) -> str:
-        """With only as much of the date as differs from today's."""
+        """Format a time. Omit the date if it is today, and the year if it is this year."""
         local, today = moment.astimezone(self.zone), self.now.astimezone(self.zone).date()
         time = f"{local:%H:%M:%S}" if seconds else f"{local:%H:%M}"
         year = "" if local.year == today.year else f" {local.year}"
@@ -57,7 +59,7 @@ def pretty(value: Json) -> str:
 
 
 def parsed(text: str) -> Json:
-    """A tool's arguments or result, which is often an object and need not be."""
+    """Parse a tool's arguments or result if it is a JSON object or array, or return the text."""
     try:
         return json.loads(text) if text.startswith(("{", "[")) and len(text) <= MAX_SHOWN else text
     except (ValueError, RecursionError):
@@ -78,7 +80,7 @@ def _asked(run: Run) -> Json:
 
 
 def gist(value: Json) -> str:
-    """One line on a value, or on what a run was asked."""
+    """Summarise a value, or a run's input, in one line."""
     if isinstance(value, Run):
         value = _asked(value)
     line = " ".join(_inline(value, depth=0).split())

@@ -1,4 +1,4 @@
-"""A form from a JSON Schema, and a value from the form. The operation behind it validates."""
+"""Builds a form from a JSON Schema and reads its value back. The called operation validates it."""
 
 import functools
 import json
@@ -14,7 +14,7 @@ from outlast.studio.formatting import label, pretty
 Kind = Literal["text", "number", "integer", "date", "moment", "choice", "lines", "json"]
 
 MAX_NESTING = 3
-"""Of objects whose members get fields of their own. Deeper ones are typed as JSON."""
+"""How many levels of nested objects get form fields. Deeper objects are entered as JSON."""
 MAX_MEMBERS = 30
 RAW = "$json"
 
@@ -28,6 +28,8 @@ _EXAMPLES = {
 
 @dataclass(frozen=True)
 class Field:
+    """One input of a form, for the value at `path`."""
+
     path: tuple[str, ...]
     kind: Kind
     help: str
@@ -42,7 +44,7 @@ class Field:
 
     @property
     def control(self) -> str:
-        """Its name in a form, where one such as `reset` would hide the form's own method."""
+        """The HTML name. The prefix stops a name such as `reset` from hiding the form's method."""
         return f":{self.name}"
 
     @property
@@ -65,7 +67,7 @@ class Field:
         return [(pretty(option), shown(option)) for option in self.options]
 
     def read(self, text: str) -> Json:
-        """Raises ValueError. What is left as it was shown keeps its value exactly."""
+        """Parse the entered text, or raise ValueError. Unchanged text keeps its exact value."""
         if text == self.text.replace("\r\n", "\n").replace("\r", "\n") and self.value is not _BLANK:
             return self.value
         if not text.strip():
@@ -95,7 +97,7 @@ class Field:
 
 
 def schema_like(value: Json) -> Json:
-    """For a value that has no schema. An object that no form could hold stays JSON."""
+    """Infer a schema from a value. An object that does not fit a form is entered as JSON."""
     if isinstance(value, dict) and 0 < len(value) <= MAX_MEMBERS and all(map(_is_name, value)):
         return {
             "properties": {k: schema_like(v) for k, v in value.items()},
@@ -140,7 +142,7 @@ def _members(
 
 
 def _resolved(root: Json, schema: Json) -> tuple[Json, bool]:
-    """Without a reference or an alternative of null, and whether it had the latter."""
+    """Return the schema with `$ref` resolved and null removed, and whether null was allowed."""
     if not isinstance(schema, dict):
         return {}, False
     others = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
@@ -158,7 +160,7 @@ def _kind(schema: Json, value: Json) -> Kind:
         case {"type": "string", "format": "date-time"}:
             return "moment"
         case {"type": "string"} | {"anyOf": [{"type": "number"}, {"type": "string"}, *_]}:
-            return "text"  # A Decimal too, whose digits a float would change.
+            return "text"  # This includes Decimal, because a float would change its digits.
         case {"type": "number"}:
             return "number"
         case {"type": "integer"}:
@@ -171,7 +173,7 @@ def _kind(schema: Json, value: Json) -> Kind:
 
 
 def value_of(fields: Sequence[Field], form: Mapping[str, str]) -> Json:
-    """What was typed as raw JSON, or else into the fields."""
+    """Return the form's value: the raw JSON if it was sent, or else the values of the fields."""
     if RAW in form:
         try:
             return _json(form[RAW])
@@ -189,7 +191,7 @@ def value_of(fields: Sequence[Field], form: Mapping[str, str]) -> Json:
 
 
 def sample(fields: Sequence[Field]) -> Json:
-    """A start for typing raw JSON."""
+    """Return the initial value for the raw JSON editor."""
     return _nested(
         {f.path: None if f.value is _BLANK and f.is_required else f.value for f in fields}
     )

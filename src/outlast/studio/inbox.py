@@ -1,4 +1,4 @@
-"""What waits for a person, answering it, and who decided what."""
+"""The inbox: listing and answering the waits that need a person, and the history of answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,11 +21,13 @@ routes = section()
 
 @dataclass(frozen=True)
 class Card:
+    """A wait as the inbox shows it."""
+
     wait: Wait
     fields: list[Field]
-    """For editing a tool's arguments, or for a hook's value."""
+    """The form fields for editing a tool's arguments, or for entering a hook's value."""
     is_whole: bool
-    """Whether all of its payload is shown."""
+    """Whether the whole payload is shown."""
     verdict: str
 
 

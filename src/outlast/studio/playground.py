@@ -35,7 +35,7 @@ async def chat(
     if not session:
         return RedirectResponse(visit.url("playground", "agents", agent, session=new_id("chat")))
     checked_label("A session's name", session, "request_invalid")
-    # The run before its messages, so that a run which is shown as ended has all of them.
+    # Read the run before its messages, so that a run shown as ended has all of its messages.
     unfinished = await runtime.chat.unfinished(agent, session)
     latest = (
         unfinished
@@ -85,7 +85,7 @@ async def _conversation(visit: RequestContext, agent: str, session: str) -> Sess
 
 
 def _is_plan(value: object) -> bool:
-    """The author's tools may keep something else under that key."""
+    """Return whether the value is a to-do list. A tool may store other data under the same key."""
     return isinstance(value, list) and all(
         isinstance(v, dict) and v.keys() == {"content", "status"} for v in value
     )

@@ -19,6 +19,8 @@ routes = section()
 
 
 class VersionForm(BaseModel):
+    """The query parameters that select a prompt, its version and a version to compare with."""
+
     prompt: str = ""
     version: int | None = None
     against: int | None = None
@@ -26,15 +28,19 @@ class VersionForm(BaseModel):
 
 @dataclass(frozen=True)
 class Preview:
+    """A prompt's text with its placeholders filled in."""
+
     values: dict[str, str]
     undeclared: list[str]
+    """Placeholders for which the agent has no value. They stop the text from being published."""
     is_empty: bool
-    """Placeholders that would leave an agent with no instruction."""
     text: str
 
 
 @dataclass(frozen=True)
 class Panel:
+    """Everything that the prompt editor shows."""
+
     owner: str
     keys: list[str]
     key: str
@@ -54,7 +60,7 @@ async def panel(visit: RequestContext, owner: str, choice: VersionForm) -> Panel
     numbered = {prompt.version: prompt for prompt in versions}
     published = next((prompt for prompt in versions if prompt.published), None)
     shown = numbered.get(choice.version or 0) or published or next(iter(versions), None)
-    # A draft is compared with what it would replace, and that with what it did replace.
+    # Compare a draft with the published version, and the published version with the previous one.
     usual = numbered.get(shown.version - 1) if shown and shown.published else published
     against = numbered.get(choice.against or 0) or usual
     diff = (
@@ -67,7 +73,7 @@ async def panel(visit: RequestContext, owner: str, choice: VersionForm) -> Panel
 
 
 def _declared(visit: RequestContext, owner: str) -> dict[str, Mapping[str, object]]:
-    """The variables of each prompt that is an instruction."""
+    """Return the declared variables of each prompt that is an agent's instruction."""
     roles = visit.runtime.workspace.agents[visit.require_agent(owner)].roles if owner else []
     return {role.prompt_key: role.prompt_variables for role in roles}
 

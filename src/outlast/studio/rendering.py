@@ -1,4 +1,4 @@
-"""Templates and Markdown. Nothing that a user or a model wrote becomes markup of its own."""
+"""Templates and Markdown. HTML in text from a user or a model is always escaped."""
 
 import functools
 from typing import TYPE_CHECKING, Any
@@ -49,12 +49,12 @@ def _as_html(text: str) -> Markup:
 
 @functools.cache
 def _parser() -> "MarkdownIt":
-    """Without HTML, and without images, by whose address a model could send data away."""
+    """Build the parser without HTML or images. A model could leak data through an image's URL."""
     from markdown_it import MarkdownIt
 
     def restrain(state: Any) -> None:
         for token in state.tokens:
-            token.attrs.pop("style", None)  # A table's alignment, which the page's policy refuses.
+            token.attrs.pop("style", None)  # The page's CSP forbids a table's inline alignment.
             for link in (child for child in token.children or () if child.type == "link_open"):
                 link.attrs |= {"target": "_blank", "rel": "noopener noreferrer"}
 

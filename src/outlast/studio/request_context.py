@@ -1,7 +1,7 @@
 """One request to the Studio: what every page needs, and what guards it.
 
-A form is posted by htmx and stays as it was typed. The reply either says that it is done, or is the
-problem to show in it.
+htmx posts each form, so the page keeps what the user typed. The response either reports success or
+contains the error to show in the form.
 """
 
 import json
@@ -42,6 +42,8 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class RequestContext:
+    """One Studio request, with methods to read its form and to render the response."""
+
     request: Request
     runtime: Runtime
     settings: WorkspaceSettings
@@ -60,7 +62,7 @@ class RequestContext:
 
     @property
     def is_refresh(self) -> bool:
-        """Whether only the page's live part will be used."""
+        """Whether htmx is refreshing the page, and will use only its live part."""
         return "hx-request" in self.request.headers
 
     @property
@@ -77,7 +79,7 @@ class RequestContext:
         return name
 
     def owner(self, agent: str) -> AmbientClient:
-        """The data plane of an agent, or for "" that of the workspace."""
+        """Return the agent's ambient client, or the workspace's client if `agent` is empty."""
         client = self.runtime.client
         return client.for_agent(self.require_agent(agent)) if agent else client
 
@@ -87,7 +89,7 @@ class RequestContext:
         return f"{self.request.scope.get('root_path', '')}/{path}{'?' if given else ''}{given}"
 
     def here(self, **changes: object) -> str:
-        """This page, with other parameters."""
+        """Return this page's URL with some query parameters changed."""
         query = {**self.request.query_params, **changes}
         return "?" + urlencode({k: v for k, v in query.items() if v not in (None, "")})
 
@@ -140,6 +142,8 @@ Visiting = Annotated[RequestContext, Depends(_visit)]
 
 
 class _Guarded(APIRoute):
+    """A route that refuses posts from other sites and renders errors as HTML."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
@@ -159,7 +163,7 @@ class _Guarded(APIRoute):
 
 
 def _require_own_page(request: Request) -> None:
-    """No other site can add this header without a permission that we never give."""
+    """Refuse cross-site posts. Another site cannot send `hx-request`, because CORS forbids it."""
     context = request.headers.get("sec-fetch-site", "same-origin")
     if "hx-request" not in request.headers or context != "same-origin":
         raise OutlastError("forbidden", "Only the Studio's own pages may post its forms.")
@@ -167,7 +171,7 @@ def _require_own_page(request: Request) -> None:
 
 async def _shown(visit: RequestContext, problem: OutlastError) -> Response:
     if visit.request.method == "POST":
-        return visit.fragment("problem.html", problem=problem)  # htmx shows only a success.
+        return visit.fragment("problem.html", problem=problem)  # htmx ignores error statuses.
     response = await visit.page("error.html", problem=problem)
     response.status_code = CATALOGUE[problem.code].status
     return response

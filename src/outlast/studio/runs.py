@@ -23,7 +23,7 @@ from outlast.studio.status_text import status_text
 from outlast.studio.transcript import transcript
 
 ROWS = 200
-"""Of the waterfall, on one page."""
+"""The number of waterfall rows on one page."""
 MAX_LOGS = 200
 MAX_WAITS = 20
 
@@ -112,7 +112,7 @@ async def _run_page(
 
 
 async def _wait_of(visit: RequestContext, run: Run, step: StepRow) -> Wait | None:
-    with contextlib.suppress(OutlastError):  # A step has none, nor has what a fork took over.
+    with contextlib.suppress(OutlastError):  # Steps, and waits copied by a fork, have no wait row.
         return await visit.runtime.waits.get(wait_id(run.id, step.id))
     return None
 
@@ -138,7 +138,7 @@ async def cancel(visit: Visiting, run_id: str) -> Response:
 
 @routes.post("/runs/{run_id}/retry")
 async def retry(visit: Visiting, run_id: str) -> Response:
-    """Its button has asked whether the step may happen twice."""
+    """Retry the run. The button has already asked the user whether a step may be repeated."""
     await visit.runtime.runs.retry(run_id, may_repeat=True)
     return visit.done("The run is being tried again.")
 
@@ -156,7 +156,7 @@ async def fork(visit: Visiting, run_id: str, position: int) -> Response:
 
 
 def _area(run: Run) -> str:
-    """Where the files of its messages are. A subagent's are its parent's."""
+    """Return the key prefix of the files in the run's messages. A subagent uses its parent's."""
     home = run.input.get("home") if run.kind == "agent" else None
     return home["state"] if home else key_prefixes.of(run.id, run.session_id)
 

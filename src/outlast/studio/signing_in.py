@@ -47,7 +47,7 @@ async def sign_in(visit: Visiting, back: str = "/") -> Response:
 
 
 def _is_secure(visit: RequestContext) -> bool:
-    """Behind a proxy, only the page's origin may tell that the browser speaks HTTPS."""
+    """Return whether the browser uses HTTPS. Behind a proxy, only `Origin` may show this."""
     url, origin = visit.request.url, visit.request.headers.get("origin", "")
     is_secure = url.scheme == "https" or origin.startswith("https://")
     if not is_secure and url.hostname not in _LOOPBACK:

@@ -28,7 +28,7 @@ async def show_form(visit: Visiting, name: str) -> Response:
 
 @routes.post("/playground/workflows/{name}")
 async def start(visit: Visiting, name: str, once: str) -> Response:
-    """A form that is sent twice starts one run."""
+    """Start the workflow. Submitting the same form twice starts only one run."""
     fields = forms.fields_of(_workflow(visit, name).signature.schema())
     input = forms.value_of(fields, await visit.form())
     if not isinstance(input, dict):

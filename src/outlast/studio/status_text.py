@@ -1,4 +1,4 @@
-"""One sentence on why a run is or is not moving."""
+"""One sentence that explains why a run is or is not making progress."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Browsing buckets. Bytes go up and down through the API, which never serves them as a page."""
+"""Browsing buckets. Uploads and downloads use the API, which never serves an object as a page."""
 
 import sys
 
@@ -28,14 +28,14 @@ async def browse(
 
 
 async def _folder(bucket: Bucket, folder: str, cursor: str | None) -> Page[StoredObject | str]:
-    """Its objects and the prefixes of its folders, whose contents are jumped over."""
+    """List a folder's objects and the prefixes of its subfolders, skipping their contents."""
     entries: list[StoredObject | str] = []
     while found := (await bucket.list(folder, cursor=cursor, limit=1)).unwrap().data:
         if len(entries) == PAGE:
             return Page(data=entries, next_cursor=cursor)
         name, slash, _ = found[0].key.removeprefix(folder).partition("/")
         entries.append(f"{folder}{name}/" if slash else found[0])
-        # Past every key in the folder, and past this one whatever it holds.
+        # Move past every key in the subfolder, and past this key whatever characters it has.
         cursor = max(found[0].key, f"{folder}{name}/{chr(sys.maxunicode)}" if slash else "")
     return Page(data=entries)
 
@@ -48,6 +48,6 @@ async def remove(visit: Visiting, bucket: str, key: str, agent: str = "") -> Res
 
 @routes.get("/storage/screenshot")
 async def screenshot(visit: Visiting, agent: str, key: str) -> Response:
-    """Whatever the object holds, a browser takes it for a picture and nothing else."""
+    """Serve an object as a PNG, so that a browser never treats its content as anything else."""
     picture = (await visit.owner(agent).storage.bucket(FILES).download(key)).unwrap()
     return Response(picture, media_type="image/png", headers={"x-content-type-options": "nosniff"})

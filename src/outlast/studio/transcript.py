@@ -9,6 +9,8 @@ from outlast.core.messages import Message, ToolCall
 
 @dataclass(frozen=True)
 class Entry:
+    """A message, with each of its tool calls and that call's result."""
+
     message: Message
     calls: list[tuple[ToolCall, Message | None]]
 

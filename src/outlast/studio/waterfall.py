@@ -11,24 +11,29 @@ from outlast.core.timeline import StepRow
 
 WORK = ("step", "turn", "tool")
 PAUSE = 0.2
-"""The most that one pause is drawn as, against all the work. A month would hide every step."""
+"""The widest that a pause is drawn, as a fraction of all working time.
+
+Without this limit, a pause of a month would make every step too narrow to see.
+"""
 
 Span = tuple[datetime, datetime, str]
-"""With the status that colours it."""
+"""A start, an end, and the status that sets the colour."""
 
 
 @dataclass(frozen=True)
 class WaterfallRow:
+    """One row of the chart: a step, a wait or a child run."""
+
     row: StepRow | None
     child: Run | None
     status: str
     took: timedelta | None
     bars: list[tuple[float, float, str]]
-    """Where each begins and how wide it is, in hundredths, and its status."""
+    """Each bar's start and width, as percentages, and its status."""
 
 
 def with_running(rows: list[StepRow], events: Iterable[Event]) -> list[StepRow]:
-    """Most steps reach the journal only when they end."""
+    """Add the steps that are running, from the events. Most are journalled only when they end."""
     running: dict[str, StepStarted] = {}
     for event in events:
         if isinstance(event, StepStarted):
@@ -55,14 +60,14 @@ def with_running(rows: list[StepRow], events: Iterable[Event]) -> list[StepRow]:
 
 
 def status_of(row: StepRow) -> str:
-    """As that of a run, so that the colours mean the same."""
+    """Translate a step's status to a run status, so that both use the same colours."""
     if row.status == "started":
         return "running" if row.kind in WORK else "waiting"
     return "cancelled" if row.status == "dropped" else row.status
 
 
 def lines(rows: Sequence[StepRow], children: Sequence[Run], end: datetime) -> list[WaterfallRow]:
-    """`end` is how far whatever is unfinished reaches."""
+    """Lay out the rows of the chart. Unfinished bars extend to `end`."""
     of_rows = [_spans(row, end) for row in rows]
     of_children = [[(c.created_at, c.ended_at or end, c.status)] for c in children]
     work = [

@@ -17,7 +17,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/agents/{name}")
     async def run_agent(name: str, request: Request) -> Response:
-        # On first use, because the protocol's models are slow to build.
+        # Import on first use, because the protocol's models are slow to build.
         from outlast.protocols.agui import interrupts, response
         from outlast.protocols.agui.request import RunInput, chat_request
 

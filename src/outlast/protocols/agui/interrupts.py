@@ -1,4 +1,4 @@
-"""Waits as interrupts, and a resume's entries as their answers."""
+"""Converts waits to AG-UI interrupts, and resume entries to answers."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ def _schema(wait: Wait) -> dict[str, Json]:
             for q in asked
         }
     elif wait.kind == "approval":
-        # Without the tool's schema: nested here, its references would lead nowhere.
+        # Leave out the tool's schema, because its `$ref`s would not resolve when nested here.
         required, fields = ["approved"], {"approved": _FLAG, "reason": _TEXT}
         fields |= {} if wait.editable is False else {"editedArgs": {}}
     else:
@@ -49,7 +49,7 @@ def _schema(wait: Wait) -> dict[str, Json]:
 
 
 async def resume(thread: SessionView, entries: Sequence[ag.ResumeEntry]) -> None:
-    """An entry counts only for a wait of this thread that is still open."""
+    """Apply the resume entries. Ignore any entry that names no open wait of this thread."""
     still_open = {wait.id: wait for wait in await thread.waits()} if entries else {}
     for named in still_open.keys() & {entry.interrupt_id for entry in entries}:
         await thread.require_may_answer(still_open[named])

@@ -1,4 +1,4 @@
-"""An AG-UI run's input as a chat request."""
+"""Converts an AG-UI run's input to a chat request."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ from outlast.protocols.chat import Content, checked_tool_name, client_tool, with
 
 
 class RunInput(ag.RunAgentInput):
+    """AG-UI's run input, checked against Outlast's limits."""
+
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
         if len(self.tools or []) > MAX_CLIENT_TOOLS:
@@ -47,7 +49,7 @@ def chat_request(thread: SessionView, given: RunInput) -> ChatRequest:
         has_ids=True,
         is_resume=bool(given.resume),
     )
-    # The body is part of the key, because a client that reconnects has more of the history.
+    # The key includes the request's digest, because a client that reconnects sends more history.
     return dataclasses.replace(request, idempotency_key=digest(given.run_id, request.digest))
 
 

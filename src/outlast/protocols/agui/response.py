@@ -1,4 +1,4 @@
-"""The stream of one AG-UI run, which ends when ours does or when a person is needed."""
+"""The stream of one AG-UI run. It ends when the Outlast run ends or needs a person."""
 
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
@@ -34,7 +34,7 @@ async def frames(
 
 
 async def only_snapshots(thread: SessionView, given: ag.RunAgentInput) -> AsyncGenerator[bytes]:
-    """For a frontend that opens a thread which has no run: a new one, or a fork."""
+    """Stream only snapshots, for a thread that has no run yet: a new thread or a fork."""
     yield _frame(ag.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id))
     for snapshot in await _snapshots(thread, given):
         yield _frame(snapshot)
@@ -87,7 +87,10 @@ async def _events(
 
 
 def _for_client(stored: Sequence[Message], sent: Sequence[ag.Message]) -> list[ag.Message]:
-    """The client drops what a snapshot lacks, so what only it keeps is given back to it."""
+    """Build the messages of a snapshot.
+
+    The client drops any message that a snapshot lacks, so include those that only the client has.
+    """
     theirs = {m.id: m for m in sent if m.role in ("system", "developer", "user")}
     shown = [theirs.pop(m.shown_id) if m.shown_id in theirs else _spelled(m) for m in stored]
     rest = theirs.values()
@@ -113,5 +116,5 @@ def _spelled(message: Message) -> ag.Message:
 
 
 def _frame(event: ag.BaseEvent) -> bytes:
-    # Not the package's encoder, which cannot spell every string that a tool may return.
+    # The AG-UI package's encoder cannot encode every string that a tool may return, so use ours.
     return frame(event.model_dump(by_alias=True))

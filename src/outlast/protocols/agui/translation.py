@@ -1,4 +1,7 @@
-"""Our events as AG-UI's. What the client already has is left out, so any run can be replayed."""
+"""Converts Outlast events to AG-UI events.
+
+Whatever the client already has is left out, so any run can be replayed.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +17,8 @@ Events = Iterator[ag.BaseEvent]
 
 
 class Translation:
+    """Translates one run's events, and tracks the open messages and subagents."""
+
     def __init__(
         self, history: Sequence[ag.Message], accepted: AcceptedRun, caller: Credential
     ) -> None:
@@ -23,7 +28,7 @@ class Translation:
         said = (m for m in history if isinstance(m, ag.AssistantMessage))
         self._calls = {call.id for message in said for call in message.tool_calls or []}
         self.owed: list[str] = []
-        """The calls of the frontend's tools in the latest turn that have no result."""
+        """The ids of the latest turn's calls to frontend tools that have no result yet."""
         self.subagents: list[str] = []
         self._text: str | None = None
         self._thought: str | None = None

@@ -1,4 +1,4 @@
-"""The members of a Messages request that we act on. Any others are ignored."""
+"""The fields of a Messages request that Outlast uses. Other fields are ignored."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -15,7 +15,7 @@ from outlast.protocols.chat import Content, Stops, ToolName, client_tool, forced
 from outlast.protocols.text_bounds import TextBounds
 
 Block = Content | ToolCall | Message
-"""Something to show, a call, or a call's result."""
+"""Content, a tool call, or a tool's result."""
 
 
 def _blocks(given: Json) -> list[Block]:
@@ -79,7 +79,7 @@ class _Tool(BaseModel):
     name: ToolName | None = None
     description: str | None = None
     input_schema: dict[str, Any] | None = None
-    """A tool without one is a provider's own."""
+    """A tool without a schema is a provider's built-in tool, and is ignored."""
 
 
 class _Choice(BaseModel):

@@ -1,4 +1,4 @@
-"""A reply as an Anthropic message, whole or in events. Strict readers want the nulls too."""
+"""Formats a reply as an Anthropic message or event stream. Strict clients need the null fields."""
 
 from collections.abc import AsyncGenerator, Iterator
 
@@ -53,6 +53,8 @@ async def events(exchange: Exchange, *, thinking: bool) -> AsyncGenerator[bytes]
 
 
 class _Blocks:
+    """Opens, fills and closes the content blocks of a streamed message."""
+
     def __init__(self) -> None:
         self._index = -1
         self._open: str | None = None

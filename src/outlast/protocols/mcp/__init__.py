@@ -31,6 +31,8 @@ def router(runtime: Runtime) -> APIRouter:
 
 
 class _Exchange(Response):
+    """A response that lets the MCP library handle one request."""
+
     def __init__(self, offer: Offer, max_body: int) -> None:
         super().__init__()
         self._offer, self._max_body = offer, max_body
@@ -41,7 +43,7 @@ class _Exchange(Response):
 
         handlers: Any = {"on_list_tools": self._list, "on_call_tool": self._call}
         server = Server("outlast", version=release(), **handlers)
-        # It checks no host or origin of its own, because the app's guards have.
+        # The manager does not check the host or origin, because the app's middleware already has.
         manager = StreamableHTTPSessionManager(
             server, json_response=True, stateless=True, max_request_body_size=self._max_body
         )
@@ -78,5 +80,5 @@ class _Exchange(Response):
 
 
 def _is_unicode(value: object) -> bool:
-    """The library cannot write a lone surrogate."""
+    """Return whether the value has no lone surrogate, which the MCP library cannot encode."""
     return not re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False))

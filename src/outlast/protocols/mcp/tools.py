@@ -1,4 +1,4 @@
-"""The tools that one caller is offered. Each is an operation that the API has too."""
+"""The MCP tools that a caller is offered. Each is also an operation of the operator API."""
 
 import asyncio
 import contextlib
@@ -20,11 +20,13 @@ from outlast.core.signatures import Signature
 from outlast.runtime.runtime import Runtime
 
 PATIENCE = 45
-"""Seconds for which a call follows its run. Many clients give up at a minute."""
+"""How many seconds a tool call waits for its run. Many clients time out after a minute."""
 
 
 @dataclass(frozen=True)
 class Offered:
+    """One MCP tool: its description, its input schema and the function that it calls."""
+
     description: str
     schema: Json
     call: Callable[[Json], Awaitable[Json]]
@@ -42,6 +44,8 @@ class Offered:
 
 
 class Offer:
+    """The MCP tools that one caller may use. Models read the docstrings of the tool methods."""
+
     def __init__(self, runtime: Runtime, caller: Credential) -> None:
         self._runtime, self._caller, self._tasks = runtime, caller, runtime.tasks
         self._may_answer = caller.may_approve and caller.key_id is not None
@@ -159,7 +163,7 @@ class Offer:
 
     @property
     def _workflows(self) -> list[str]:
-        """A chat key has only those that it lists."""
+        """The workflows that the caller may start. A chat key may start only those it lists."""
         listed = self._runtime.workspace.listed("workflow")
         return [name for name in listed if self._caller.is_operator or name in self._caller.agents]
 

@@ -1,4 +1,4 @@
-"""The members of a chat completion request that we act on. Any others are ignored."""
+"""The fields of a chat completion request that Outlast uses. Other fields are ignored."""
 
 from typing import Annotated, Any, Literal
 
@@ -43,6 +43,8 @@ def _one(n: int | None) -> int | None:
 
 
 class _Called(BaseModel):
+    """The function name and arguments of a tool call."""
+
     name: str
     arguments: str = ""
 
@@ -67,7 +69,7 @@ class _Function(BaseModel):
 
 class _Tool(BaseModel):
     function: _Function | None = None
-    """Other kinds of tool are a provider's own."""
+    """A tool without a function is a provider's built-in tool, and is ignored."""
 
 
 class _Schema(BaseModel):

@@ -1,4 +1,4 @@
-"""A reply as a chat completion, whole or in chunks."""
+"""Formats a reply as a chat completion, whole or in chunks."""
 
 from collections.abc import AsyncGenerator
 

@@ -30,6 +30,8 @@ Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:/-]*$", max_length=
 
 
 class Params(BaseModel):
+    """The parameters of all JSON-RPC methods. Each method reads only those that it needs."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
     protocol_version: int = VERSION
@@ -48,6 +50,8 @@ class Params(BaseModel):
 
 
 class AppServer:
+    """Handles the JSON-RPC methods for threads and turns."""
+
     def __init__(self, sessions: EditorSessions, peer: RpcServer) -> None:
         self._sessions, self._peer, self._is_initialized = sessions, peer, False
         self._turns: dict[str, tuple[EditorTurn, HostedSession]] = {}
@@ -202,7 +206,7 @@ def _said(input: str | list[dict[str, Json]]) -> tuple[str, list[str]]:
 
 
 def _events(messages: list[Message]) -> Iterator[Json]:
-    """A long message is several events with one `itemId`."""
+    """Convert messages to events. A long message becomes several events with the same `itemId`."""
     kinds = {"user": "user_message", "assistant": "assistant_message", "tool": "tool"}
     parts = ((message, piece) for message in messages for piece in pieces(message.text))
     for seq, (message, piece) in enumerate(parts, 1):

@@ -1,4 +1,4 @@
-"""The process's stdin and stdout, kept from whatever else would use them."""
+"""Reserves the process's stdin and stdout for the host protocol."""
 
 import asyncio
 import concurrent.futures
@@ -16,7 +16,7 @@ from outlast.core.host_protocol.lines import LineDecoder, encode_line
 
 
 class Pipes:
-    """From here on a tool that prints writes to stderr, and one that reads gets nothing."""
+    """Takes over stdin and stdout. Other code then prints to stderr and reads an empty stdin."""
 
     def __init__(self) -> None:
         self._in, self._out = os.dup(0), os.fdopen(os.dup(1), "wb")

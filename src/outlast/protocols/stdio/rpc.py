@@ -1,4 +1,4 @@
-"""Serving JSON-RPC on the pipes: requests are handled in order, and our errors get codes."""
+"""Serving JSON-RPC over stdio. Requests are handled in order, and errors get JSON-RPC codes."""
 
 import asyncio
 import contextlib
@@ -37,13 +37,13 @@ class RpcServer(RpcPeer):
         self._requests: asyncio.Queue[RpcCall | None] = asyncio.Queue()
 
     async def ask(self, method: str, params: Json) -> Json:
-        """The client's result, or None if it replies with an error."""
+        """Send a request. Return the client's result, or None if the client returns an error."""
         with contextlib.suppress(RpcError):
             return await self.request(method, params)
         return None
 
     async def serve(self, handle: Handler) -> None:
-        """Until stdin closes, and what it brought has been answered."""
+        """Serve until stdin is closed and every request has been answered."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._work(handle))
             async for message in self._pipes.read():

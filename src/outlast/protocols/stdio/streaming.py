@@ -22,6 +22,8 @@ FEATURES = ("event_seq", "tool_use_id", "trace_id")
 
 @dataclass(frozen=True, kw_only=True)
 class StreamOptions:
+    """The permission mode, and whether the host takes text deltas, approvals and questions."""
+
     mode: PermissionMode
     deltas: bool
     approves: bool
@@ -29,6 +31,8 @@ class StreamOptions:
 
 
 class Stream:
+    """Serves one session: reads commands from stdin and writes events to stdout."""
+
     def __init__(
         self, sessions: EditorSessions, session: HostedSession, pipes: Pipes, options: StreamOptions
     ) -> None:
@@ -108,7 +112,7 @@ class Stream:
                 )
 
     async def _follow(self) -> int:
-        """Give each run's events in its turn, and say how many messages were handled."""
+        """Emit the events of each run in order, and return how many messages were handled."""
         turns = 0
         while run := await self._runs.get():
             if isinstance(run, host_events.Result):
@@ -118,7 +122,7 @@ class Stream:
             await self._session.mirror()
             run = await self._sessions.runtime.runs.get(run.id)
             if not run.finished and run.status != "blocked":
-                break  # It sleeps, and goes on when the session is resumed.
+                break  # The run is suspended, and continues when the session is resumed.
             if not run.input.get("only_compact"):
                 turns += 1
                 self._conclude(run, result)
@@ -151,7 +155,7 @@ class Stream:
         )
 
     async def _plan(self, action: str) -> None:
-        """To approve a plan is to leave plan mode. All else stays in it, or enters it."""
+        """Approving a plan leaves plan mode. Any other action enters plan mode or stays in it."""
         usual = "default" if self._options.mode == "plan" else self._options.mode
         self._session.open(usual if action == "approve" else "plan")
         state = {"approve": "approved", "reject": "rejected"}.get(action, "analyzing")

@@ -1,4 +1,4 @@
-"""One run as the app server tells of it. No line may pass 64 KiB, so long values go in pieces."""
+"""One run as app server notifications. A line has at most 64 KiB, so long values are split."""
 
 import asyncio
 from collections.abc import Coroutine, Iterator
@@ -16,7 +16,7 @@ from outlast.editor.sessions import HostedSession
 from outlast.protocols.stdio.rpc import RpcServer
 
 PIECE = 3_000
-"""Characters, each of which may take 12 bytes when it is escaped."""
+"""The number of characters in one piece. An escaped character may take 12 bytes."""
 MAX_VALUE = 12_000
 NEVER = timedelta(days=3_650)
 
@@ -41,6 +41,8 @@ def clipped(value: Json) -> Json:
 
 
 class EditorTurn:
+    """Reports one run to the editor as a turn, and asks the editor for approvals and answers."""
+
     def __init__(self, peer: RpcServer, session: HostedSession, run: Run) -> None:
         self._peer, self._session, self.run = peer, session, run
         self.relay = Relay(session, self._tell)
@@ -97,7 +99,7 @@ class EditorTurn:
             case host_events.QuestionResolved():
                 self._resolved("question", event.id)
             case host_events.QuestionResponseRejected() if self._asking.pop(event.id, None):
-                # A request has one reply, so no better one will follow.
+                # A JSON-RPC request gets only one reply, so no valid answer will follow.
                 self._ask(f"{event.id} again", self.relay.answer(Answer(id=event.id)))
             case host_events.SubagentEvent() if event.type != "subagent_progress":
                 about = {"id": event.subagent_id, "parentId": event.parent_id, "role": event.role}
@@ -174,5 +176,5 @@ class EditorTurn:
 
 
 def _item_id(call_id: str | None) -> str:
-    """A provider's id may have characters that this protocol's may not."""
+    """Hash a tool call's id, because it may have characters that this protocol does not allow."""
     return f"tool_{digest(call_id)[:24]}"
