@@ -1,4 +1,4 @@
-"""Letting callers in: by a key, or by the cookie of an operator who has signed in."""
+"""Authenticates callers by an API key, or by the cookie of an operator who has signed in."""
 
 import asyncio
 import contextlib
@@ -19,9 +19,9 @@ from outlast.engine.store import runs
 COOKIE = "outlast_sign_in"
 SIGNED_IN_FOR = timedelta(hours=12)
 FAILED_SIGN_INS = 10
-"""From one address in a minute."""
+"""How many failed sign-ins one address may make in a minute."""
 RECHECK = 0.5
-"""Seconds between looks at whether the key of an open request still works."""
+"""Seconds between checks that the key of an open request is still valid."""
 
 
 class Authenticator:
@@ -49,19 +49,19 @@ class Authenticator:
         return key.caller
 
     async def until_revoked(self, key_id: str) -> None:
-        """However many requests a key has open, it is looked up once in each interval."""
+        """Return when the key stops working. Its open requests share one lookup per interval."""
         works = True
         while works:
             await asyncio.sleep(RECHECK)
             at, works = self._checked.get(key_id, (-math.inf, True))
             if time.monotonic() - at >= RECHECK:
                 self._checked[key_id] = time.monotonic(), works
-                with contextlib.suppress(OutlastError):  # The database is away.
+                with contextlib.suppress(OutlastError):  # The database is unavailable.
                     works = await self._store.read(keys.working, key_id)
                     self._checked[key_id] = time.monotonic(), works
 
     async def sign_in(self, secret: str, address: str) -> str:
-        """The value for the cookie."""
+        """Sign in with an operator's key, and return the value for the cookie."""
         self._failures.take(address)
         key, now = await self._find(keys.with_secret, secret), self._clock.now()
         if key is None or key.scope != "operator":
@@ -76,11 +76,11 @@ class Authenticator:
     async def _find(self, query: Callable[..., Key | None], *arguments: object) -> Key | None:
         try:
             return await self._store.read(query, *arguments)
-        except OutlastError as error:  # Its message says where the database is, to a stranger.
+        except OutlastError as error:  # Hide the database's address from an unauthenticated caller.
             raise OutlastError(error.code, "The database does not answer.") from None
 
     async def require_own(self, caller: Credential, run_id: str) -> None:
-        """Another's run is refused as if there were none."""
+        """Raise `run_not_found` unless the caller owns the run or is an operator."""
         if not caller.is_operator:
             root = (await self._store.read(runs.lineage, run_id))[-1]
             if not caller.owns(root.key_id):

@@ -48,7 +48,7 @@ class Key(Record):
 
 class NewKey(Key):
     key: str
-    """It is not stored, so this is the only time that anyone sees it."""
+    """The secret. Only its hash is stored, so it cannot be read again."""
 
 
 def create(tx: Tx, name: str, scope: KeyScope, agents: Sequence[str], may_approve: bool) -> NewKey:
@@ -107,7 +107,7 @@ def note_served(tx: Tx) -> None:
 
 
 def are_in_use(tx: Tx) -> bool:
-    """Whether this database is, or has been, behind keys."""
+    """Whether this database has ever had a key, or been used by a server that requires keys."""
     return bool(markers.get(tx, _SERVED) or tx.scalar(sa.select(keys.c.id).limit(1)))
 
 
@@ -116,7 +116,7 @@ def with_secret(tx: Tx, secret: str) -> Key | None:
 
 
 def sign_in(tx: Tx, key: Key, now: datetime, until: datetime) -> str:
-    """A token for a cookie, so that no browser keeps the key itself."""
+    """Create a token for a cookie, so that no browser stores the key itself."""
     token = token_urlsafe(32)
     tx.execute(sign_ins.delete().where(sign_ins.c.expires_at <= now))
     tx.execute(sign_ins.insert(), {"hash": digest(token), "key_id": key.id, "expires_at": until})

@@ -9,7 +9,7 @@ MAX_REMEMBERED = 10_000
 
 
 class RateLimiter:
-    """So many a minute for each name, in this process. Unused ones add up for a minute."""
+    """A token bucket for each name, in this process. It holds at most one minute's allowance."""
 
     def __init__(self, per_minute: int, what: str) -> None:
         self._limit, self._what = per_minute, what

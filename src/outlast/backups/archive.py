@@ -1,4 +1,4 @@
-"""The embedded set-up as one archive: both databases and the objects, as of one moment."""
+"""Backs up and restores a data folder as one consistent archive: both databases and the objects."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ from outlast.services.environment import Environment
 from outlast.services.objects.blobs import blob_path
 
 DATABASES = ("app.db", "outlast.db")
-"""In the order in which an author's transaction may come to hold both."""
+"""Listed in the order in which an author's transaction may lock them, to avoid a deadlock."""
 KEY = "secret.key"
 
 _MEMBER = re.compile(r"(app|outlast)\.db|secret\.key|objects/\w{2}/blob_\w+")
@@ -52,11 +52,14 @@ def backup(environment: Environment, target: Path, *, with_key: bool = False) ->
 
 
 def _snapshot(folder: Path, stage: Path) -> None:
-    """Writers are held off only while both reads begin and the newest objects are linked."""
+    """Copy the databases and link the objects into `stage`, as of one moment.
+
+    Writers are blocked only while both reads begin and the newest objects are linked.
+    """
     names = [name for name in DATABASES if (folder / name).exists()]
     with contextlib.ExitStack() as reading:
         readers = {name: reading.enter_context(_opened(folder / name)) for name in names}
-        with contextlib.suppress(FileNotFoundError):  # It was replaced just now.
+        with contextlib.suppress(FileNotFoundError):  # An object was replaced just now.
             _link_objects(readers["outlast.db"], folder, stage)
         with contextlib.ExitStack() as holding:
             for name in names:
@@ -69,12 +72,13 @@ def _snapshot(folder: Path, stage: Path) -> None:
             with _opened(stage / name) as copy:
                 reader.backup(copy)
     with _opened(stage / "outlast.db") as copy:
-        copy.execute("DELETE FROM outlast_workers")  # So that their runs need not wait out a lease.
+        # Forget the workers, so that their runs need not wait for a lease to expire.
+        copy.execute("DELETE FROM outlast_workers")
         copy.execute("DELETE FROM outlast_sign_ins")
 
 
 def _link_objects(database: sqlite3.Connection, folder: Path, stage: Path) -> None:
-    """An object's bytes never change, and are deleted only after its row."""
+    """Hard-link the objects. This is safe: a blob never changes, and is deleted after its row."""
     for (blob_id,) in database.execute("SELECT blob_id FROM outlast_objects").fetchall():
         if not (link := stage / "objects" / blob_path(blob_id)).exists():
             link.parent.mkdir(parents=True, exist_ok=True)
@@ -109,9 +113,10 @@ def restore(environment: Environment, source: Path) -> Held:
                 pass
         if not Path(stage, "outlast.db").exists():
             raise tarfile.TarError("it holds no database")
-        held = asyncio.run(_held(Path(stage, "outlast.db")))  # Before any worker can see it.
+        # Hold everything before a worker can see the database.
+        held = asyncio.run(_held(Path(stage, "outlast.db")))
         if (folder / KEY).exists() and (key := Path(stage, KEY)).exists():
-            key.write_text(key.read_text() + (folder / KEY).read_text())  # Neither is lost.
+            key.write_text(key.read_text() + (folder / KEY).read_text())  # Keep both keys.
         for part in sorted(Path(stage).iterdir(), key=lambda part: part.name == "outlast.db"):
             part.rename(folder / part.name)
         flush_to_disk(folder)

@@ -16,7 +16,7 @@ _PAUSED = "schedules paused by a restore"
 
 
 class Held(Record):
-    """By name or id."""
+    """The names of the keys and schedules, and the ids of the runs, that are on hold."""
 
     keys: list[str]
     runs: list[str]
@@ -24,7 +24,10 @@ class Held(Record):
 
 
 def hold_everything(tx: Tx, now: datetime) -> Held:
-    """A restored database does not know what has been revoked or done since its backup."""
+    """Put all keys, unfinished runs and schedules on hold.
+
+    A restored database does not know what has been revoked or done since its backup.
+    """
     run_holds.hold_all(tx, RESTORE, now)
     keys.hold_all(tx, now)
     active = [schedule.name for schedule in schedules.every(tx) if not schedule.paused]
@@ -47,7 +50,7 @@ def still_held(tx: Tx) -> Held:
 
 
 def release(tx: Tx, names: Sequence[str] | None, now: datetime) -> Held:
-    """Release what a restore has held, or with None all of it. Gives what is left."""
+    """Release the named items, or all items if `names` is None. Return what is still held."""
     held = still_held(tx)
     every = [*held.keys, *held.runs, *held.schedules]
     for name in every if names is None else names:

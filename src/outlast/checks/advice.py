@@ -1,6 +1,6 @@
 """Places in a workspace's code where a default may not be what the author wants.
 
-Each is named until its code states a choice.
+Each place is reported until the code sets the option explicitly.
 """
 
 import ast

@@ -49,7 +49,10 @@ async def report_on(root: Path) -> Report:
 
 
 class DeployCheck:
-    """A workspace's code with no worker behind it. Nothing is executed and nothing is written."""
+    """Loads a workspace's code without a worker, to replay runs.
+
+    No step runs, and nothing is saved.
+    """
 
     def __init__(self, root: Path) -> None:
         logs.install()
@@ -62,7 +65,10 @@ class DeployCheck:
         )
 
     async def replay(self, history: History) -> list[str]:
-        """The names of the steps and waits that would come next. Raises Diverged."""
+        """Return the names of the next steps and waits.
+
+        Raises NondeterminismError on a mismatch.
+        """
         kind, name = history.origin.kind, history.origin.name
         if (program := self._programs.get((kind, name))) is None:
             raise NondeterminismError.program_removed(kind, name)
@@ -114,7 +120,7 @@ class DeployCheck:
             raise OutlastError("binding_invalid", problems)
 
     def _about_prompts(self, tx: Tx) -> list[str]:
-        """Raises if an instruction that is published in the catalogue would fail its runs."""
+        """Return warnings about prompts. Raises if a published instruction would fail its runs."""
         warnings = []
         for name, agent in self._workspace.agents.items():
             files = self._workspace.prompt_files(name)

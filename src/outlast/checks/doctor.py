@@ -1,4 +1,4 @@
-"""What a workspace has configured, what it lacks, and how to mend that. Nothing is written."""
+"""What a workspace has configured, what it lacks, and how to fix that. Nothing is written."""
 
 import functools
 import importlib

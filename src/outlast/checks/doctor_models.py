@@ -19,7 +19,7 @@ Status = Literal["ok", "optional", "problem"]
 class Finding(Record):
     topic: str
     status: Status
-    """What is `optional` is missing, and nothing here is known to need it."""
+    """`optional` means that something is missing, but the workspace is not known to need it."""
     detail: str
 
 

@@ -1,4 +1,4 @@
-"""The client of a runtime's HTTP API. It imports only `core`, so any program can afford it."""
+"""The client of a runtime's HTTP API. It imports only `core`, so it loads quickly."""
 
 from outlast.client.api import AsyncClient, Client, path_segment
 

@@ -34,7 +34,7 @@ class RequestOptions(TypedDict, total=False):
     files: Sequence[tuple[str, Any]]
     """The parts of a multipart form, as httpx takes them."""
     params: Mapping[str, Json]
-    """The query. Those that are None are left out."""
+    """The query parameters. A parameter whose value is None is left out."""
     headers: Mapping[str, str]
     timeout: float
 
@@ -50,8 +50,8 @@ class _Api:
     ) -> None:
         """
         Args:
-            user: The name for the audit log, where the server has no keys.
-            read_error: Turns the body of a refusal into the exception to raise.
+            user: The name for the audit log, if the server has no keys.
+            read_error: Turns the body of an error response into the exception to raise.
         """
         self.url, self._read_error = url.rstrip("/"), read_error
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
@@ -86,6 +86,8 @@ class _Api:
 
 
 class Client(_Api):
+    """A blocking client of the HTTP API."""
+
     def get(self, path: str, **params: Json) -> Json:
         return self.call("GET", path, params=params)
 
@@ -122,7 +124,7 @@ class Client(_Api):
 
 
 class AsyncClient(_Api):
-    """It keeps no connection between calls, so it works on any event loop and needs no closing."""
+    """An async client. It keeps no connection, so it works on any loop and needs no closing."""
 
     async def call(self, method: str, path: str, **options: Unpack[RequestOptions]) -> Json:
         async with self.open(method, path, **options) as response:
@@ -152,10 +154,10 @@ class AsyncClient(_Api):
 
 @functools.cache
 def _tls() -> ssl.SSLContext:
-    """Loading the trusted certificates takes longer than a request."""
+    """Return a shared TLS context, because loading certificates takes longer than a request."""
     return httpx2.create_ssl_context()
 
 
 def path_segment(name: str) -> str:
-    """A name as one part of a path."""
+    """Escape a name for use as one segment of a URL's path."""
     return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"

@@ -1,4 +1,4 @@
-"""Who did what. An entry is written in the transaction of the change, so neither is ever alone."""
+"""The audit log. Each entry is written in the same transaction as the change that it records."""
 
 from datetime import datetime
 

@@ -13,7 +13,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TICK = timedelta(microseconds=1)
 
 Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-"""SQLite counts up only in a column that is spelled INTEGER."""
+"""An auto-incrementing key. SQLite increments only a column whose type is exactly INTEGER."""
 
 
 class JsonText(sa.TypeDecorator[Json]):
@@ -33,7 +33,10 @@ _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 class Prose(sa.TypeDecorator[str]):
-    """Text that is only read or looked up. What no database can hold is replaced."""
+    """Text for display or lookup.
+
+    NUL and lone surrogates cannot be stored, so they are replaced.
+    """
 
     impl = sa.Text
     cache_ok = True
@@ -47,7 +50,7 @@ class _Unstorable(OutlastError, sa.exc.DontWrapMixin):
 
 
 class Label(sa.TypeDecorator[str]):
-    """An id or a name. Text that no database can hold is refused, or in a lookup not found."""
+    """An id or a name. NUL and lone surrogates are refused in a write, and match no lookup."""
 
     impl = sa.Text
     cache_ok = True
@@ -65,7 +68,7 @@ class Label(sa.TypeDecorator[str]):
 
 
 Bytewise = Label().with_variant(Label(collation="C"), "postgresql")
-"""A label that is ordered by its bytes, as SQLite orders all."""
+"""A label that sorts by its bytes on Postgres too, as all text does on SQLite."""
 
 Embedding = sa.LargeBinary().with_variant(postgresql.ARRAY(sa.REAL), "postgresql")
 """An array on Postgres, so that only a database that searches vectors needs pgvector."""

@@ -1,6 +1,6 @@
 """Connections and transactions. Each query runs in a thread, as one transaction.
 
-Building a statement costs three times what running it does, so those that every run needs are
+Building a statement costs three times as much as running it, so the most common statements are
 built once, with named parameters.
 """
 
@@ -29,7 +29,7 @@ CONNECTING: dict[str, Any] = {
     "keepalives_idle": 10,
     "tcp_user_timeout": 30_000,
 }
-"""Without the last two, a server that vanishes would be waited on for many minutes."""
+"""Postgres connection options. Without the last two, a lost server takes minutes to detect."""
 
 _OUR_FAULTS = (sa.exc.IntegrityError, sa.exc.DataError)
 _DEADLOCK = "40P01"
@@ -42,8 +42,10 @@ _LOCK = sa.select(
 
 
 class Database:
+    """Runs query functions in transactions, on separate thread pools for reads and writes."""
+
     def __init__(self, url: str, *, patience: float = 30, pool: int = 10) -> None:
-        """`patience` is the seconds for which Postgres lets a silent transaction hold its locks."""
+        """`patience` is how many seconds Postgres lets an idle transaction hold its locks."""
         self.engine = create_engine(url, patience, pool)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         self._readers = ThreadPoolExecutor(pool // 2, "outlast-read")
@@ -63,7 +65,7 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._writers, work)
 
     def read_blocking(self, query: Callable[[Tx], T]) -> T:
-        """For a thread that has no event loop."""
+        """Run a read query from a thread that has no event loop."""
         return self._readers.submit(self._transact, query, None).result()
 
     async def close(self) -> None:
@@ -136,7 +138,7 @@ def parsed_url(url: str) -> sa.URL:
 
 
 def lock(tx: Tx, keys: Iterable[str]) -> None:
-    """Keep out other transactions that lock any of these keys. SQLite's writer is alone already."""
+    """Lock these keys until the transaction ends. SQLite has one writer, so it needs no lock."""
     if tx.dialect.name == "postgresql":
         for number in sorted({zlib.crc32(key.encode()) % _LOCKS for key in keys}):
             tx.execute(_LOCK, {"number": number})

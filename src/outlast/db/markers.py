@@ -25,7 +25,7 @@ def put(tx: Tx, key: str, value: Json = True, expires_at: datetime | None = None
 
 
 def claim(tx: Tx, key: str, expires_at: datetime) -> bool:
-    """Put a marker, and say whether this was the first to do so."""
+    """Create a marker unless it exists, and return whether this call created it."""
     lock(tx, [key])
     if is_first := get(tx, key) is None:
         put(tx, key, True, expires_at)

@@ -1,4 +1,4 @@
-"""Telling the other processes on a Postgres database that there is news. They also poll for it."""
+"""Notifies other processes of changes with Postgres `LISTEN` and `NOTIFY`. They also poll."""
 
 import asyncio
 import contextlib
@@ -14,9 +14,9 @@ from outlast.db.database import CONNECTING, Database, Tx
 
 CHANNEL = "outlast"
 SPACING = 0.05
-"""NOTIFY makes commits take turns, so it is sent apart from them, and at most this often."""
+"""The minimum seconds between sends. NOTIFY serialises commits, so it has its own transaction."""
 PER_MESSAGE = 35
-"""Run ids, at their longest, that fit its 8,000 bytes."""
+"""How many run ids of the maximum length fit in the 8,000 bytes of a NOTIFY payload."""
 
 
 class PostgresNotifier:

@@ -16,14 +16,17 @@ Row = Mapping[str, object]
 
 
 def add_new(tx: Tx, table: sa.Table, rows: Row | Sequence[Row]) -> None:
-    """Pass over those that are there."""
+    """Insert rows, and skip those that already exist."""
     tx.execute(unless_there(tx.dialect.name, table), rows)
 
 
 def put(
     tx: Tx, table: sa.Table, row: Row, *, by: Sequence[str] = (), keep: Sequence[str] = ()
 ) -> None:
-    """Add a row, or overwrite all but `keep` in the one with its primary key, or with its `by`."""
+    """Insert a row, or update the existing row except for the columns in `keep`.
+
+    The existing row is matched on the columns in `by`, or by default on the primary key.
+    """
     key = tuple(by or table.primary_key.columns.keys())
     changed = tuple(name for name in row if name not in key and name not in keep)
     tx.execute(_overwriting(tx.dialect.name, table, key, changed), row)

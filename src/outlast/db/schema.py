@@ -13,7 +13,7 @@ HEAD = max(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
 
 def version(tx: Tx) -> str | None:
-    """The database's revision, or None if it is empty. Refuses one from a later release."""
+    """Return the database's revision, or None if it is empty. Raises if the revision is too new."""
     if not sa.inspect(tx).has_table(VERSION_TABLE):
         return None
     found: str | None = tx.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
@@ -27,7 +27,7 @@ def version(tx: Tx) -> str | None:
 
 
 def migrate(tx: Tx) -> None:
-    """Apply the missing migrations, all or none, and once however many workers start together."""
+    """Apply the missing migrations atomically, and only once if several workers start together."""
     lock(tx, ["schema"])
     if version(tx) != HEAD:
         from alembic import command, config  # Slow to import, and seldom needed.

@@ -16,7 +16,7 @@ markers = Table(
 )
 
 
-# It outlives the runs that it names, so `run_id` is no foreign key.
+# Audit entries outlive their runs, so `run_id` is not a foreign key.
 audit = Table(
     "outlast_audit",
     metadata,

@@ -1,1 +1,1 @@
-"""What a body sees. It only issues commands, so nothing here needs a database."""
+"""The API for workflow code. It only issues commands, so nothing here needs a database."""

@@ -1,4 +1,4 @@
-"""Pausing a body until a person approves or rejects something."""
+"""Pauses a workflow until a person approves or rejects something."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -42,11 +42,11 @@ class ApprovalAnswer(Record):
 
 @dataclass(frozen=True)
 class Decision(Generic[T_co]):
-    """What the body gets."""
+    """The result of an approval. If `timed_out` is True, `status` comes from the fallback."""
 
     status: Status
     payload: T_co
-    """The payload as it was approved: the edited one, or else the one that was asked about."""
+    """The payload with the person's edits, or the original payload if there were none."""
     reason: str | None = None
     timed_out: bool = False
 
@@ -88,18 +88,27 @@ async def request_approval(
     timeout: Duration | None = None,
     fallback: Literal["approve", "reject"] = "reject",
 ) -> Decision[Any]:
-    """Wait for a person's decision, for as long as it takes or until the timeout.
+    """Wait for a person to approve or reject something. Call it in workflow code, not in a step.
 
     Args:
-        topic: The kind of decision, by which an inbox is filtered.
-        title: What the person reads first.
-        payload: What is being decided.
-        editable: The payload's keys that the person may change, or True for all of it. Then act
-            on `decision.payload`, and not on what you asked about.
-        schema: The payload's type. It checks an edit, and `decision.payload` has it.
-        token: A key of your own, by which the wait can be found.
-        timeout: How long to wait. Without one there is no deadline.
-        fallback: The decision when the time runs out.
+        topic: The kind of decision. The inbox can be filtered by it.
+        title: The heading that the person sees. By default, the topic.
+        payload: The data that the person decides on.
+        editable: The payload's keys that the person may change, or True for the whole payload. If
+            you allow edits, act on `decision.payload`, not on the original payload.
+        schema: The payload's type. It validates an edit, and is the type of `decision.payload`.
+        token: A key of your choice, by which `runtime.waits.list(token=...)` finds the wait.
+        timeout: How long to wait, such as `"24h"`. By default there is no deadline.
+        fallback: The decision that applies after a timeout.
+
+    Example:
+        ```python
+        decision = await request_approval(
+            title="Refund order A1?", payload={"amount": 59}, editable=["amount"], timeout="24h"
+        )
+        if decision.status == "approved":
+            await pay(decision.payload["amount"])
+        ```
     """
     instance = require_workflow("request_approval")
     if fallback not in ("approve", "reject"):

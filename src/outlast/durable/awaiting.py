@@ -1,4 +1,4 @@
-"""Catching a forgotten `await`, which would otherwise skip a step, or an approval, in silence."""
+"""Detects a forgotten `await`, which would otherwise silently skip a step or an approval."""
 
 import dis
 import functools
@@ -17,7 +17,7 @@ _CACHE = dis.opmap["CACHE"]
 
 
 class Unawaited(Coroutine[Any, Any, Any]):
-    """A coroutine that objects to being thrown away, tested or read."""
+    """A coroutine that raises if it is discarded, tested or read instead of being awaited."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], name: str, caller: FrameType) -> None:
         self._coroutine = coroutine

@@ -1,4 +1,4 @@
-"""Starting other runs and waiting for them: from a body, from a step or from a script."""
+"""Starts other runs and waits for them, from workflow code, a step or a script."""
 
 import copy
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -20,13 +20,18 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class RunHandle(Generic[R]):
+    """A reference to a run, as `Workflow.start` returns. Use it to await or cancel the run."""
+
     id: str
     _name: str
     _decode: Callable[[Encoded], R] = field(repr=False)
 
     @must_be_awaited
     async def result(self) -> R:
-        """The run's output. Raises OutlastError with `run_failed` or `run_cancelled`."""
+        """Wait for the run to finish, and return its output.
+
+        Raises OutlastError with the code `run_failed` or `run_cancelled` if it does not complete.
+        """
         if (instance := current_workflow()) is None:
             run = await current_runner().join(self.id)
             return self._decode(Encoded(run.result(), run.exact_output))
@@ -73,6 +78,8 @@ async def start_run(
 
 @dataclass(frozen=True)
 class AgentReply:
+    """The result of `call_agent`."""
+
     run_id: str
     text: str
     output: Any
@@ -81,11 +88,18 @@ class AgentReply:
 
 @must_be_awaited
 async def call_agent(name: str, input: str | Sequence[Mapping[str, Any]]) -> AgentReply:
-    """Have an agent handle one message, in no session, and wait for its reply.
+    """Run an agent on one message, outside any session, and wait for its reply.
 
     Args:
-        name: An agent of the workspace.
-        input: A non-empty string, or messages with `role` and `content` that end in the user's.
+        name: The name of an agent in the workspace.
+        input: A non-empty string, or a list of messages that each have `role` and `content`. The
+            last message must be from the user.
+
+    Example:
+        ```python
+        reply = await call_agent("support", "Where is order A1?")
+        await send_email(reply.text)
+        ```
     """
     run_id = await start_run("agent", name, input)
     output = await RunHandle[Json](run_id, name, lambda stored: stored.json).result()
@@ -95,7 +109,7 @@ async def call_agent(name: str, input: str | Sequence[Mapping[str, Any]]) -> Age
 async def through_runner(
     name: str, arguments: Mapping[str, object], perform: Callable[[], Awaitable[Json]]
 ) -> Json:
-    """Do something through the runner. In a body, that takes a step."""
+    """Call `perform`, which uses the runner. In workflow code, the call is made as a step."""
     if (instance := current_workflow()) is None:
         return await perform()
     try:

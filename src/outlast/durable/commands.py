@@ -1,4 +1,4 @@
-"""What a body can ask for. The executor carries a command out, and journals its outcome."""
+"""The commands that workflow code issues. The executor performs each and journals the outcome."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -24,19 +24,21 @@ def _as_is(value: T) -> T:
 
 @dataclass(kw_only=True, eq=False)
 class Command:
+    """A request from workflow code to the executor. The code awaits its `future`."""
+
     kind: CallKind
     name: str
     fingerprint: str = ""
     input: Json = None
     decode: Callable[[Json], Any] = _as_is
-    """Turns the journalled value into what the body gets, on the first run as on replay."""
+    """Converts the journalled value for the workflow code, on first execution and on replay."""
     restore: Callable[[Encoded], Any] | None = None
-    """In place of `decode`, for a value that has an exact form."""
+    """Used instead of `decode` when the value is stored with an exact form beside its JSON."""
 
     call: Call = field(init=False)
     future: "asyncio.Future[Any]" = field(init=False)
     started: bool = field(init=False, default=False)
-    """Whether the journal has a marker for it, and no outcome since."""
+    """Whether the journal has a `Started` marker for this command, and no outcome after it."""
 
     @property
     def id(self) -> str:
@@ -51,26 +53,29 @@ class RunStep(Command):
     perform: Callable[[], Awaitable[Json | Encoded]]
     effect: Effect = "idempotent"
     is_effect_stated: bool = True
-    """If not, it counts as `once` from the moment that it sends a write with no key."""
+    """Whether the author set `effect`. If not, a write with no idempotency key makes it `once`."""
     retries: int = 3
     retry_any_error: bool = True
-    """If false, only an error that says so is retried."""
+    """If false, only a `RetryableError` or a transient `OutlastError` is retried."""
     backoff: float | tuple[float, ...] = FIRST_BACKOFF
     """The first pause between attempts, which then doubles, or else each pause in turn."""
     timeout: float | None = None
     is_idle: bool = False
-    """If it only keeps the run on its worker. With nothing else running, the run is `waiting`."""
+    """True if the step only keeps the run on its worker.
+
+    With no other step, the run is `waiting`.
+    """
 
     context: Context = field(init=False)
-    """The context variables of the code that has asked for it."""
+    """The context variables of the code that called the step."""
     attempt: int = field(init=False, default=1)
     not_before: datetime | None = field(init=False, default=None)
     outage_attempts: int = field(init=False, default=0)
-    """How many of its attempts met an outage that is waited out."""
+    """How many attempts failed because of an outage. These do not count against `retries`."""
     outage_since: datetime | None = field(init=False, default=None)
 
     writes: int = field(init=False, default=0)
-    """How many writes with no key its present attempt has sent."""
+    """How many writes with no idempotency key the current attempt has sent."""
 
     @property
     def is_once(self) -> bool:
@@ -99,7 +104,7 @@ class OpenWait(Command):
     due: datetime | None = None
     """A fixed deadline, in place of a timeout."""
     check: Callable[[Encoded], Encoded] = _as_is
-    """Validates a value that someone offers, while the wait can still stay open."""
+    """Validates an answer before the wait closes, so that an invalid answer leaves it open."""
 
 
 @dataclass(kw_only=True, eq=False)

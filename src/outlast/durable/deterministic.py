@@ -1,4 +1,4 @@
-"""What a body may ask without a step, because every replay gets the same answer."""
+"""Functions that workflow code may call without a step, because they replay deterministically."""
 
 import asyncio
 import random as chance
@@ -13,29 +13,55 @@ from outlast.durable.instance import current_workflow
 
 @must_be_awaited
 async def sleep(duration: Duration) -> None:
-    """Pause. In a body this survives restarts, and a long sleep holds no memory."""
+    """Pause. In workflow code the pause survives restarts, and a long pause holds no memory.
+
+    Args:
+        duration: A number of seconds, a `timedelta`, or a string such as `"30s"` or `"3d"`.
+
+    Example:
+        ```python
+        await sleep("3d")
+        await send_reminder(email)
+        ```
+    """
     await asyncio.sleep(seconds(duration))
 
 
 def now() -> datetime:
-    """The time in UTC. In a body, the time at which its latest step or wait ended."""
+    """Return the current time in UTC.
+
+    In workflow code, this is the time at which the latest step or wait ended, so it is the same on
+    every replay.
+    """
     instance = current_workflow()
     return instance.now if instance else datetime.now(UTC)
 
 
 def uuid() -> UUID:
-    """A random UUID."""
+    """Return a random UUID. In workflow code it is the same on every replay."""
     instance = current_workflow()
     return UUID(instance.draw("uuid")[:32], version=4) if instance else uuid4()
 
 
 def random() -> float:
-    """A random number from 0 up to, but not including, 1."""
+    """Return a random number in [0, 1). In workflow code it is the same on every replay."""
     instance = current_workflow()
     return int(instance.draw("random")[:13], 16) / 16**13 if instance else chance.random()
 
 
 def patched(id: str) -> bool:
-    """Guard a change to a body. False only in runs that had gone past this point before it."""
+    """Guard a change to workflow code, so that unfinished runs can still be replayed.
+
+    Returns False only in runs that passed this point before the change was deployed.
+
+    Args:
+        id: A name for the change. It is stored in the journal, so do not rename it.
+
+    Example:
+        ```python
+        if patched("check-fraud"):
+            await check_fraud(order)
+        ```
+    """
     instance = current_workflow()
     return instance.guard(checked_label("A patch's id", id)) if instance else True

@@ -1,4 +1,4 @@
-"""Pausing a body until another system posts a value."""
+"""Pauses a workflow until another system posts a value."""
 
 from typing import Any, TypeVar, overload
 
@@ -23,9 +23,23 @@ async def wait_for_hook(token: str, type: type[T], *, timeout: Duration | None =
 async def wait_for_hook(token: str, type: Any = ..., *, timeout: Duration | None = None) -> Any: ...
 @must_be_awaited
 async def wait_for_hook(token: str, type: Any = Any, *, timeout: Duration | None = None) -> Any:
-    """The next value that is posted to `/api/hooks/{token}/resume`, even if it came early.
+    """Wait for the next value that is posted to `/api/hooks/{token}/resume`, and return it.
 
-    Raises TimeoutError when the time runs out.
+    A value that was posted before the wait began counts too. Call this in workflow code, not in a
+    step.
+
+    Args:
+        token: The hook's name. Only one unfinished run can use a token, so include an id in it.
+        type: The type that the value is validated against and converted to.
+        timeout: How long to wait, such as `"2h"`. By default there is no deadline.
+
+    Raises:
+        TimeoutError: No value arrived in time.
+
+    Example:
+        ```python
+        payment = await wait_for_hook(f"payment-{order_id}", Payment, timeout="3d")
+        ```
     """
     return await listen(token, type, timeout, f"Waiting for the hook {token}")
 
@@ -59,7 +73,14 @@ async def listen(token: str, type: Any, timeout: Duration | None, title: str) ->
 
 
 def hook_url(token: str, *, expires_in: Duration = "7d") -> str:
-    """A signed URL at which someone who has no API key can post values to one hook."""
+    """Return a signed URL at which someone without an API key can post values to one hook.
+
+    Call it in a step. The URL depends on the time and on a secret, so workflow code cannot call it.
+
+    Args:
+        token: The token that the workflow passes to `wait_for_hook`.
+        expires_in: How long the URL stays valid.
+    """
     if current_workflow():
         raise UsageError(
             "hook_url depends on the time and on a secret, so a body cannot call it. Call it in "

@@ -1,7 +1,7 @@
-"""One run's body in memory: journal entries go in, and commands and events come out.
+"""One run's workflow code in memory: journal entries go in, and commands and events come out.
 
-A body never learns whether an entry is new or replayed. Entries name the call that they answer
-by its name and arguments, not by its position, so no branch can be given another's result.
+The code never learns whether an entry is new or replayed. An entry identifies its call by name and
+arguments, not by position, so a concurrent branch cannot get the result of another branch.
 """
 
 import asyncio
@@ -57,13 +57,18 @@ class Program(Protocol):
         """The `version` and `digest` that a run records as it begins, if the program has them."""
 
     def validate(self, input: object) -> Encoded:
-        """The input of a new run as it will be stored."""
+        """Validate the input of a new run, and return it in its stored form."""
 
     def prepare(self, input: Encoded) -> Callable[[], Awaitable[Json | Encoded]]:
-        """The body for a stored input. Raises OutlastError if the input no longer fits."""
+        """Return the function to run for a stored input.
+
+        Raises OutlastError if the input no longer fits the program's parameters.
+        """
 
 
 class WorkflowInstance:
+    """Runs one run's workflow code on a deterministic event loop, and collects its commands."""
+
     def __init__(self, program: Program, origin: Origin) -> None:
         self.origin = origin
         self.now = origin.started_at
@@ -71,18 +76,18 @@ class WorkflowInstance:
         self.pending: dict[str, Command] = {}
         self.cancelled = False
         self.unread = 0
-        """How many entries of the past are still to come."""
+        """How many journal entries have yet to be replayed."""
         self.muted = False
-        """True while it repeats what it has already told: in a replay, and while closing."""
+        """Whether events and logs are suppressed, as they are during a replay and while closing."""
 
-        # For the executor to take.
+        # Output that the executor collects.
         self.dropped: list[Command] = []
         self.events: list[Event] = []
         self.patches: list[Patched] = []
         self.kept: dict[str, Outcome] = {}
 
         self.last_hooks: dict[str | None, OpenWait] = {}
-        """By token."""
+        """The latest wait on each hook token."""
 
         self.loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
         self.program = program
@@ -96,10 +101,10 @@ class WorkflowInstance:
         self._abandoned: set[str] = set()
         self._closed = False
 
-    # What the executor calls, each from a plain callback of its own loop.
+    # Methods for the executor. It calls each from a plain callback of its own event loop.
 
     def replay(self, history: Sequence[Entry], *, muted: bool = True) -> None:
-        """Start, and catch up with a history. Raises Diverged unless it all matches the code."""
+        """Start the code and replay a history. Raises NondeterminismError on a mismatch."""
         self._history, self.muted = history, muted
         self._guards = {entry.id: True for entry in history if isinstance(entry, Patched)}
         self.kept = {e.call.id: e.outcome for e in history if isinstance(e, Kept)}
@@ -115,11 +120,11 @@ class WorkflowInstance:
         self.dropped.clear()
 
     def apply(self, entry: Started | Outcome | Dropped | Cancelled) -> None:
-        """Deliver one entry, and run until the body can go no further."""
+        """Deliver one entry, and run the workflow code until it has to wait again."""
         if isinstance(entry, Cancelled):
             self._deliver(entry, self._cancel)
         elif (command := self.pending.get(entry.call.id)) is None:
-            # An outcome can arrive together with the one that makes the body abandon its call.
+            # The code may have abandoned this call because of an earlier outcome in the same batch.
             if entry.call.id not in self._abandoned:
                 raise self._diverged(entry.call)
         elif isinstance(entry, Started):
@@ -131,7 +136,7 @@ class WorkflowInstance:
             self._deliver(entry, functools.partial(self._settle, command, entry))
 
     def close(self) -> None:
-        """Free the body's tasks. Whatever they ask for on their way out is refused."""
+        """Cancel the workflow's tasks. Any command that they issue while unwinding is cancelled."""
         self._closed = self.muted = True
         self.loop.close()
 
@@ -151,10 +156,10 @@ class WorkflowInstance:
         return Encoded.of(self._main.result() if self._main and is_done else None)
 
     def failure(self, error: BaseException) -> RunError:
-        """An error that left the body, traced to the calls that raised it.
+        """Describe an error that ended the workflow code, and name the calls that raised it.
 
-        One that was merely being handled at the time is not to blame: the body may have made up
-        for it, and a retry would then do both.
+        An error that was only being handled at the time (`__context__`) is not blamed. The code may
+        have compensated for that failed call, and a retry would then repeat the call as well.
         """
         blamed, chain = list[str](), [error]
         for cause in chain:
@@ -167,7 +172,7 @@ class WorkflowInstance:
             ]
         return RunError.of(error, blamed)
 
-    # What the body's own code calls.
+    # Methods for the workflow code.
 
     def issue(self, command: Command) -> "asyncio.Future[Any]":
         if asyncio.get_running_loop() is not self.loop:
@@ -194,7 +199,7 @@ class WorkflowInstance:
         return command.future
 
     def journalled_as(self, name: str, fingerprints: Iterable[str]) -> str | None:
-        """The first of them under which the journal has the next call of that name."""
+        """Return the first fingerprint under which the journal has the next call to `name`."""
         for each in fingerprints if self.unread or self.kept else ():
             if f"{name}:{each}:{self._counts[f'{name}:{each}'] + 1}" in self._known:
                 return each
@@ -205,16 +210,16 @@ class WorkflowInstance:
             self.events.append(event)
 
     def draw(self, stream: str) -> str:
-        """The next 64 hex digits of a random stream that every replay draws alike."""
+        """Return the next 64 hex digits of a random stream that is the same on every replay."""
         self._counts[stream] += 1
         return digest(self.origin.seed, stream, self._counts[stream])
 
     def blame(self, error: BaseException, *call_ids: str) -> None:
-        """If this error ends the run, a retry makes those calls again."""
+        """Record the calls behind an error. If the error ends the run, a retry repeats them."""
         self._raised[id(error)] = error, call_ids
 
     def guard(self, patch: str) -> bool:
-        """Whether this run takes a patch: it does unless older code has already gone past here."""
+        """Whether a patch applies to this run. It does unless older code passed this point."""
         if patch not in self._guards:
             self._guards[patch] = self.unread == 0
             if self._guards[patch]:
@@ -260,7 +265,7 @@ class WorkflowInstance:
         command.started = False
         if isinstance(command, RunStep):
             self.emit(_step_ended(outcome))
-        # Copies, because the body may change what it gets before the entry is stored.
+        # Pass copies, because the code may change a value before the entry is stored.
         if isinstance(outcome, Completed):
             try:
                 value = copy.deepcopy(outcome.value)
@@ -286,7 +291,7 @@ class WorkflowInstance:
             self.dropped.append(command)
 
     def _start_timer(self, delay: float, is_sleep: bool) -> "asyncio.Future[Any]":
-        # A sleep is known by its number alone, so that its length can be edited freely.
+        # A sleep is identified only by its number, so its duration can change while runs wait.
         due = later(self.now, delay)
         if not is_sleep:
             return self.issue(
@@ -355,6 +360,6 @@ def _step_ended(outcome: Outcome) -> StepEnded:
 
 
 def _shortened(value: Json) -> Json:
-    """Whole inputs would make a loop that passes on a growing list cost its square in storage."""
+    """Truncate a long input. Otherwise a loop that passes a growing list needs quadratic space."""
     text = dumps(value)
     return value if len(text) <= MAX_INPUT_SHOWN else f"{text[:MAX_INPUT_SHOWN]}..."

@@ -1,4 +1,4 @@
-"""The event loop that a body runs on: a ready queue and virtual timers, no sockets, no threads.
+"""The event loop for workflow code: a ready queue and virtual timers, no sockets, no threads.
 
 Given the same deliveries in the same order, it runs the same callbacks in the same order. That
 is all it takes to make `gather`, `TaskGroup`, `timeout` and the rest of asyncio replayable.
@@ -31,10 +31,11 @@ else:
     _AS_COMPLETED = asyncio.as_completed.__code__
 
 StartTimer = Callable[[float, bool], "asyncio.Future[Any]"]
-"""Takes a delay, and whether it is a sleep rather than a timeout. The future fires the timer."""
+"""Takes a delay, and True for a sleep or False for a timeout. The future completes when due."""
 
 
-# asyncio keeps futures in sets, which iterate by hash. The default hash is a memory address.
+# asyncio keeps futures in sets, which iterate in hash order. The default hash is a memory address,
+# which differs on replay, so these classes use a serial number.
 class _Future(asyncio.Future[T]):
     serial: int
 
@@ -65,11 +66,16 @@ class _Timer(asyncio.TimerHandle):
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
+    """A deterministic event loop. It runs only inside `tick`, and refuses I/O and threads."""
+
     def __init__(self, start_timer: StartTimer) -> None:
         self.elapsed = 0.0
-        """Virtual seconds since the body first ran."""
+        """Virtual seconds since the workflow code first ran."""
         self.refusal: OutlastError | None = None
-        """The first thing that the body was refused. It stays, so no `except` can hide it."""
+        """The first forbidden operation's error.
+
+        It is kept here so that no `except` can hide it.
+        """
         self._start_timer = start_timer
         self._ready: deque[asyncio.Handle] = deque()
         self._serials = itertools.count(1)
@@ -80,7 +86,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     @contextlib.contextmanager
     def tick(self) -> Iterator[None]:
-        """Be the running loop for the block, then run callbacks until none is ready.
+        """Act as the running loop inside the block, then run callbacks until none is ready.
 
         Call it from a plain callback of the outer loop: asyncio allows one current task.
         """
@@ -120,7 +126,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         ).with_traceback(None)
 
     def close(self) -> None:
-        """Unwind every task and async generator. Their `finally` blocks run, but reach nothing."""
+        """Unwind all tasks and async generators. `finally` blocks run, but can start no step."""
         self._closing = True
         for _ in range(10):  # A `finally` may await, and must then be cancelled again.
             if not self._tasks:
@@ -216,7 +222,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """Stay quiet: a step's failure is in the journal, and every replay would repeat it."""
+        """Log nothing: a step's failure is in the journal, and every replay would log it again."""
 
 
 def _called_from(code: object, *, within: int) -> bool:
@@ -240,7 +246,7 @@ for _name, _ in inspect.getmembers(asyncio.AbstractEventLoop, inspect.isfunction
 
 
 async def between_tasks(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call a function from a plain callback of the running loop, where a body may tick."""
+    """Call a function from a plain callback of the running loop, as `WorkflowLoop.tick` needs."""
     loop = asyncio.get_running_loop()
     done: asyncio.Future[Any] = loop.create_future()
 

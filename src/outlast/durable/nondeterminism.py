@@ -1,4 +1,4 @@
-"""Saying how the code and a run's journal disagree, and what to do about it."""
+"""Explains how the code and a run's journal disagree, and what to do about it."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,8 @@ _RESTORE = "The run is intact, and goes on once a server starts with compatible 
 
 
 class NondeterminismError(OutlastError):
+    """The code no longer matches a run's journal. The run is blocked, but loses nothing."""
+
     def __init__(self, message: str, step: str | None = None) -> None:
         """`step` is the position of the step that no longer fits."""
         super().__init__("run_blocked", f"Step {step} changed: {message}" if step else message)

@@ -1,4 +1,4 @@
-"""Pausing a body to ask a person for answers, or for a yes or no."""
+"""Pauses a workflow to ask a person for answers, or for a yes or no."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,12 +23,14 @@ Remark = Annotated[str, Field(max_length=MAX_REMARK)]
 
 
 class Question(Record):
+    """A question for a person. Its answer is returned under its `id`."""
+
     model_config = ConfigDict(extra="forbid")
 
     id: str = Field(min_length=1, max_length=200)
     question: str
     options: list[str] = Field(default_factory=list)
-    """The allowed answers. Without any, the answer is free text."""
+    """The allowed answers. If the list is empty, the answer is free text."""
     skippable: bool = False
 
 
@@ -41,7 +43,7 @@ class Answers(Record):
     reason: Remark | None = None
 
     def completed(self, questions: Sequence[Question]) -> "Answers":
-        """The same with every question present, or an error that names each fault."""
+        """Return a copy with an entry for every question, or raise an error listing the faults."""
         ids = [question.id for question in questions]
         faults = [f"there is no question {id!r:.200}" for id in self.answers if id not in ids][:10]
         given = {id: (self.answers.get(id) or "").strip() or None for id in ids}
@@ -67,6 +69,8 @@ class ConfirmationAnswer(Record):
 
 @dataclass(frozen=True)
 class Confirmation:
+    """The result of `confirm`. After a timeout, `confirmed` is False and `timed_out` is True."""
+
     confirmed: bool
     feedback: str | None = None
     timed_out: bool = False
@@ -80,10 +84,26 @@ async def ask(
     timeout: Duration | None = None,
     to: Audience = "operator",
 ) -> dict[str, str | None]:
-    """Wait for a person's answers, by question id. A skipped one is None.
+    """Wait for a person to answer questions. Call it in workflow code, not in a step.
 
-    Only operators see them, unless `to="caller"` addresses whoever is chatting with the agent.
-    Raises TimeoutError when the time runs out.
+    Args:
+        questions: From 1 to 100 questions, each with a different id.
+        title: The heading that the person sees. By default, the text of the first question.
+        timeout: How long to wait, such as `"2h"`. By default there is no deadline.
+        to: Who is asked. With `"operator"`, only operators see the questions. With `"caller"`, the
+            person who is chatting with the agent sees them too.
+
+    Returns:
+        The answers by question id. A skipped question has the answer None.
+
+    Raises:
+        TimeoutError: Nobody answered in time.
+
+    Example:
+        ```python
+        answers = await ask([Question(id="size", question="Which size?", options=["S", "M"])])
+        size = answers["size"]
+        ```
     """
     return answers_in(await require_workflow("ask").issue(asking(questions, title, timeout, to)))
 
@@ -99,7 +119,7 @@ def asking(
     return OpenWait(
         kind="question",
         name="ask",
-        fingerprint=fingerprint(ids),  # So that the wording can be edited while runs wait.
+        fingerprint=fingerprint(ids),  # Only the ids, so the wording can change while runs wait.
         input={"questions": ids},
         title=str(title or questions[0].question),
         payload={"questions": [question.model_dump() for question in questions]},
@@ -118,9 +138,14 @@ def answers_in(closed: Json) -> dict[str, str | None]:
 async def confirm(
     text: str, *, timeout: Duration | None = None, to: Audience = "operator"
 ) -> Confirmation:
-    """Wait for a person's yes or no. When the time runs out, that is a no.
+    """Wait for a person's yes or no. Call it in workflow code, not in a step.
 
-    Only operators see it, unless `to="caller"` addresses whoever is chatting with the agent.
+    Args:
+        text: The question that the person sees.
+        timeout: How long to wait, such as `"2h"`. A timeout counts as a no. By default there is no
+            deadline.
+        to: Who is asked. With `"operator"`, only operators see the question. With `"caller"`, the
+            person who is chatting with the agent sees it too.
     """
     return confirmation_in(await require_workflow("confirm").issue(confirming(text, timeout, to)))
 

@@ -1,4 +1,4 @@
-"""Replaying a history against today's code, with nothing executed and nothing written."""
+"""Replays a history against the current code. No step runs, and nothing is written."""
 
 from outlast.core.journal import History
 from outlast.durable.commands import Command, OpenWait
@@ -7,7 +7,10 @@ from outlast.durable.loop import between_tasks
 
 
 async def replay(program: Program, history: History) -> list[Command]:
-    """What the run would be waiting for. Raises Diverged if this code would block it."""
+    """Return the commands that the run would be waiting for.
+
+    Raises NondeterminismError if the code does not match the history.
+    """
     instance = WorkflowInstance(program, history.origin)
     try:
         await between_tasks(instance.replay, history.journal)
@@ -17,7 +20,7 @@ async def replay(program: Program, history: History) -> list[Command]:
 
 
 async def last_hook(program: Program, history: History, token: str) -> OpenWait | None:
-    """The run's latest wait on a token, although it may have closed."""
+    """Return the run's latest wait on a hook token, even if that wait has closed."""
     instance = WorkflowInstance(program, history.origin)
     try:
         await between_tasks(instance.replay, history.journal)

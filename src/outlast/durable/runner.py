@@ -1,4 +1,4 @@
-"""What code in a step or a script may ask of the runtime that it runs in."""
+"""The interface through which a step or a script uses its runtime."""
 
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -8,9 +8,11 @@ from outlast.durable.commands import OpenWait
 
 
 class Runner(Protocol):
+    """The operations on runs that steps and scripts may call. `Engine` implements them."""
+
     @property
     def services(self) -> object:
-        """What the layers above give to steps. The engine only passes it on."""
+        """The services that higher layers provide to steps. The engine only passes them on."""
 
     async def start(
         self,
@@ -23,19 +25,19 @@ class Runner(Protocol):
         in_session: bool = False,
         detached: bool = False,
     ) -> Run:
-        """Start a run. Inside a step it is a child, which another attempt finds again."""
+        """Start a run. Inside a step the run is a child, and a later attempt gets the same run."""
 
     async def cancel(self, run_id: str) -> Run: ...
 
     async def retry(self, run_id: str) -> Run: ...
 
     async def join(self, run_id: str) -> Run:
-        """The run once it has finished. Inside a step this is a held wait."""
+        """Wait for a run to finish, and return it. A calling step stays in memory meanwhile."""
 
     async def hold(self, command: OpenWait) -> Wait:
-        """Open a wait from inside a step, which stays in memory, and give it once it has closed."""
+        """Open a wait inside a step, and return the wait once closed. The step stays in memory."""
 
     def idling(self) -> AbstractContextManager[None]:
-        """Give up the calling step's concurrency slot meanwhile."""
+        """Release the calling step's concurrency slot for the duration of the block."""
 
     def hook_url(self, token: str, lifetime: float) -> str: ...

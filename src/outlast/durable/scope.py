@@ -1,4 +1,4 @@
-"""Where the current code is running: in a body, in a step, or outside any run."""
+"""Tracks where the current code is running: in workflow code, in a step, or outside any run."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ from outlast.durable.runner import Runner
 
 
 class WorkflowScope(Protocol):
-    """What code that may run anywhere needs to know of a `WorkflowInstance`."""
+    """The part of a `WorkflowInstance` that code outside this package may rely on."""
 
     origin: Origin
     muted: bool
@@ -25,6 +25,8 @@ class WorkflowScope(Protocol):
 
 @dataclass(frozen=True)
 class ActiveStep:
+    """Identifies the step that is running, and its current attempt."""
+
     step_id: str
     name: str
     attempt: int
@@ -39,6 +41,8 @@ async def _nothing() -> None:
 
 @dataclass
 class StepScope:
+    """The state that code can reach during one attempt of a step."""
+
     origin: Origin
     step: ActiveStep
     repeated: bool
@@ -47,20 +51,23 @@ class StepScope:
     runner: Runner
     is_tool: bool = False
     before_write: Callable[[], Awaitable[None]] = _nothing
-    """Call this before a write that has no key. It returns once a crash would not repeat it."""
+    """Await this before a write that has no idempotency key.
+
+    It returns when the journal has a `Started` marker, so that a crash cannot repeat the write.
+    """
     write_refused: Callable[[], None] = lambda: None
     """Call this if such a write has certainly had no effect."""
     failed_writes: list[FailedWrite] = field(default_factory=list)
     _counts: Counter[str] = field(default_factory=Counter)
 
     def raise_unread_error(self) -> None:
-        """A write that failed must not pass for a success, only because nobody looked."""
+        """Raise the error of a failed write whose result the step never checked."""
         for result in self.failed_writes:
             if not result.is_read:
                 raise result.error
 
     def key_for(self, *what: object) -> str:
-        """A key for something that the step does, which its next attempt arrives at again."""
+        """Return an idempotency key for an action of the step. Every attempt gets the same key."""
         label = digest(self.step.idempotency_key, *what)
         self._counts[label] += 1
         return digest(label, self._counts[label])
@@ -71,18 +78,20 @@ current: ContextVar[WorkflowScope | StepScope | None] = ContextVar("outlast_scop
 
 @dataclass(frozen=True)
 class InvocationContext:
+    """Identifies the run, and the session, that the calling code belongs to."""
+
     run_id: str
     session_id: str | None
 
     @property
     def active_step(self) -> ActiveStep | None:
-        """The step in which this is read, even if the context was obtained elsewhere."""
+        """The step that is reading this property, or None outside a step."""
         scope = current.get()
         return scope.step if isinstance(scope, StepScope) else None
 
 
 def invocation_context() -> InvocationContext | None:
-    """The run that the calling code belongs to, or None outside any run."""
+    """Return the ids of the current run and its session, or None outside any run."""
     scope = current.get()
     return InvocationContext(scope.origin.run_id, scope.origin.session_id) if scope else None
 

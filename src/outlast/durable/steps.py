@@ -31,6 +31,8 @@ Backoff = Duration | Sequence[Duration]
 
 
 class Step(Generic[P, R]):
+    """A function decorated with `@step`. In workflow code, each call to it is journalled."""
+
     def __init__(
         self,
         function: Callable[P, Any],
@@ -59,7 +61,7 @@ class Step(Generic[P, R]):
         self: "Step[Concatenate[Any, Q], R]", instance: object, owner: type
     ) -> "Step[Q, R]": ...
     def __get__(self, instance: object, owner: type) -> object:
-        """On a method, the step of one instance. The instance is no part of a call's id."""
+        """Bind a step that is a method to its instance. The instance is not part of a call's id."""
         return bound_to(self, instance, owner)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
@@ -89,7 +91,7 @@ class Step(Generic[P, R]):
         except ValueError as error:
             problem = f"An argument of the {signature.label} has no JSON form: {error}."
             raise OutlastError("value_invalid", problem) from None
-        # The body may change an argument after the call, and so may each attempt.
+        # Copy the arguments: the caller may change them after the call, and so may each attempt.
         frozen = copy.deepcopy(arguments)
 
         async def perform() -> Encoded:
@@ -123,6 +125,7 @@ class Step(Generic[P, R]):
 
 @contextlib.contextmanager
 def after_its_effect(signature: Signature, result: object) -> Iterator[None]:
+    """Guard the storing of a result: an error raised here says that the function did run."""
     if isinstance(result, Ok | Err):
         raise UsageError(f"The {signature.label} returned a Result. Call `.unwrap()` on it.")
     try:
@@ -189,14 +192,25 @@ def step(
 ) -> object:
     """Make a sync or async function a step. Either way, a call to it is awaited.
 
+    In a workflow, the result is saved in the run's journal, and a finished step never runs again.
+    Outside workflow code, the step is an ordinary function call.
+
     Args:
-        name: Its name in the journal. Give the old name here when you rename the function.
-        retries: How many more attempts may follow a failed first one.
-        backoff: The pause before the first retry, which then doubles. Or a list with each pause,
-            whose last one repeats. Every pause varies by up to a fifth.
-        timeout: The time that each attempt may take.
-        effect: `read`, `idempotent` (may be repeated after a crash) or `once` (never is).
-            Without one it is idempotent, until it sends a write with no key through a connection.
+        name: The name in the journal. If you rename the function, give the old name here.
+        retries: How many more attempts may follow a failed first attempt.
+        backoff: The pause before the first retry, which then doubles. Or a list of pauses, of which
+            the last repeats. Every pause varies randomly by up to 20%.
+        timeout: The time limit for each attempt, such as `"30s"`.
+        effect: `"read"`, `"idempotent"` (may be repeated after a crash) or `"once"` (is never
+            repeated after a crash). By default the step is idempotent, but it counts as `"once"`
+            after it sends a write with no idempotency key through a connection.
+
+    Example:
+        ```python
+        @step(retries=5, timeout="30s", effect="read")
+        async def find_order(order_id: str) -> Order:
+            return await shop.get_order(order_id)
+        ```
     """
     make = functools.partial(
         Step, name=name, retries=retries, backoff=backoff, timeout=timeout, effect=effect

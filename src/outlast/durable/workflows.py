@@ -1,4 +1,4 @@
-"""`@workflow`: an async function that runs as a body."""
+"""`@workflow`: an async function that can be suspended, and resumed by replaying its journal."""
 
 import functools
 import inspect
@@ -25,6 +25,8 @@ R = TypeVar("R")
 
 
 class Workflow(Generic[P, R]):
+    """A function decorated with `@workflow`. Call `start` to execute it as a durable run."""
+
     kind: RunKind = "workflow"
     stamp: Mapping[str, str | None] = {}
 
@@ -57,7 +59,7 @@ class Workflow(Generic[P, R]):
             next_tick(cron, timezone, datetime.now(UTC))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
-        """Run the function in place: as part of the calling body, or else as plain Python."""
+        """Run the function inline: as part of the calling workflow, or else as plain Python."""
         if step := current_step():
             raise UsageError(
                 f"The workflow '{self.name}' was called inside the step or tool "
@@ -68,20 +70,20 @@ class Workflow(Generic[P, R]):
 
     @must_be_awaited
     async def start(self, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]:
-        """Start it as a run of its own. From inside another run, that is a child."""
+        """Start the workflow as a new run. If another run starts it, the new run is a child."""
         return await self.options().start(*args, **kwargs)
 
     def options(self, *, id: str | None = None, detached: bool = False) -> "Starter[P, R]":
-        """Choose how it is started: `refund.options(id="A1").start(...)`.
+        """Set options for starting the workflow: `refund.options(id="A1").start(...)`.
 
         Args:
-            id: The run's id. Starting again with the same id and input gives the same run.
-            detached: As a child, it goes on even if its parent fails or is cancelled.
+            id: The run's id. Starting again with the same id and input returns the same run.
+            detached: If true, a child run continues even if its parent fails or is cancelled.
         """
         return Starter(self, None if id is None else checked_run_id(id), detached)
 
     def validate(self, input: object) -> Encoded:
-        """The input of a new run as it will be stored."""
+        """Validate the input of a new run, and return it in its stored form."""
         if not isinstance(input, dict):
             problem = f"The input of the workflow '{self.name}' must be an object of arguments."
             raise OutlastError("workflow_input_invalid", problem)
@@ -107,12 +109,15 @@ class Workflow(Generic[P, R]):
 
 @dataclass(frozen=True)
 class Starter(Generic[P, R]):
+    """A workflow together with the options from `Workflow.options`."""
+
     _workflow: Workflow[P, R]
     _id: str | None
     _is_detached: bool
 
     @must_be_awaited
     async def start(self, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]:
+        """Start the workflow as a new run, with these options."""
         workflow = self._workflow
         input = workflow.signature.by_name(workflow.signature.bind(args, kwargs))
         run_id = await start_run(
@@ -146,11 +151,25 @@ def workflow(
 ) -> object:
     """Make an async function a workflow. Its type hints validate its input and output.
 
+    The function is replayed whenever its run resumes, so it must be deterministic. Do all I/O in
+    steps, and use `now`, `uuid` and `random` from this package.
+
     Args:
-        name: Its name in the API and in stored runs, if that is not the function's.
-        concurrency: `concurrent`, `serial` (its runs take turns) or `exclusive` (alone).
-        cron: When to start it by itself, with no arguments.
-        timezone: The zone in which `cron` is read.
+        name: The name in the API and in stored runs. By default, the function's name.
+        concurrency: With `"concurrent"`, runs may overlap. With `"serial"`, they execute one at a
+            time, in order. With `"exclusive"`, a run cannot start while any other workflow run is
+            unfinished, and the reverse.
+        cron: A cron expression. The workflow is started at those times, with no arguments.
+        timezone: The time zone of `cron`, such as `"Europe/Paris"`.
+
+    Example:
+        ```python
+        @workflow
+        async def refund(order_id: str) -> str:
+            order = await find_order(order_id)  # A step.
+            decision = await request_approval(title=f"Refund {order.total}?")
+            return decision.status
+        ```
     """
     make = functools.partial(
         Workflow, name=name, concurrency=concurrency, cron=cron, timezone=timezone

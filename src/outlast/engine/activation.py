@@ -19,6 +19,8 @@ from outlast.engine.wait_tracker import Arrival
 
 @dataclass(frozen=True)
 class Activation:
+    """Delivers new entries to a run's code, and records the resulting changes in a batch."""
+
     run: ActiveRun
     batch: CommitBatch
     now: datetime
@@ -32,7 +34,7 @@ class Activation:
         return sorted(found, key=lambda arrival: arrival.happened_at)
 
     def deliver(self, arrivals: list[Arrival]) -> None:
-        """One at a time, because each may make the code abandon what a later one answers."""
+        """Deliver arrivals one at a time: each may make the code abandon a later one's call."""
         instance, batch, waiting = self.run.instance, self.batch, deque(arrivals)
         try:
             while waiting or (waiting := self._kept_outcomes()):
@@ -43,7 +45,7 @@ class Activation:
                 batch.entries.append(entry)
                 instance.events += arrival.events
                 instance.apply(entry)
-        finally:  # If the code has diverged, the results that it did not take are still stored.
+        finally:  # After a NondeterminismError, the undelivered results are still stored.
             batch.entries += [arrival.entry for arrival in waiting]
         batch.entries += instance.patches
         batch.events += instance.events
@@ -65,7 +67,7 @@ class Activation:
                     batch.events.append(_dropped(command))
 
     def begin_commands(self) -> list[RunStep]:
-        """Open the new waits, and give the steps to launch. A `once` step gets its marker."""
+        """Open new waits, and return the steps to launch. `once` steps get a `Started` marker."""
         run, room, ready = self.run, self.run.room, list[RunStep]()
         for id, command in () if run.instance.finished else run.instance.pending.items():
             if isinstance(command, OpenWait) and not command.started:
@@ -80,7 +82,7 @@ class Activation:
         return ready
 
     def _signalled(self, signals: Signals) -> Iterator[Arrival]:
-        """A cancel, closed waits, due timers, and steps that were cut off with their worker."""
+        """Yield any cancel, closed waits, due timers, and steps interrupted by a worker's stop."""
         run, now = self.run, self.now
         if signals.cancelled_at and not run.instance.cancelled:
             yield Arrival(signals.cancelled_at, Cancelled(at=now))

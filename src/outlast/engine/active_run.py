@@ -12,7 +12,7 @@ from outlast.engine.store.commit import Transition
 from outlast.engine.wait_tracker import WaitTracker
 
 MAX_IN_FLIGHT = 1_000
-"""Steps of one run. The others wait for room, unmarked and with their timeouts not yet running."""
+"""The limit on one run's running steps. Further steps wait, with no marker and no timeout yet."""
 
 
 @dataclass
@@ -45,13 +45,16 @@ class ActiveRun:
         return min(times, default=None)
 
     def is_idle(self, starting: Sequence[RunStep] = ()) -> bool:
-        """Whether it has steps, and all of them only keep it on this worker."""
+        """Whether the run has steps, and all of them are idle (see `RunStep.is_idle`)."""
         ids = [*self.steps.running, *(step.id for step in starting)]
         commands = [self.instance.pending.get(id) for id in ids]
         return bool(ids) and all(isinstance(c, RunStep) and c.is_idle for c in commands)
 
     def transition(self, now: datetime, linger: float) -> Transition | None:
-        """How it leaves this worker. None while a step runs, or something is due in `linger`."""
+        """Return how the run leaves this worker, or None if it stays.
+
+        It stays while a step is running, or if something is due within `linger` seconds.
+        """
         if self.instance.finished:
             return transitions.ended(self.instance)
         if self.steps.running:

@@ -24,24 +24,24 @@ WORK = "*"
 @dataclass(frozen=True)
 class EngineOptions:
     concurrency: int = 200
-    """How many runs a worker drives at once."""
+    """How many runs a worker executes at once."""
     lease: float = 30.0
     """Seconds of silence after which a worker's runs go to the others."""
     grace: float = 5.0
     """Seconds that steps in flight get to finish when the worker stops."""
     linger: float = LINGER
     rehearse: bool = False
-    """Replay each run before it suspends, so that a body that cannot be replayed shows at once."""
+    """Replay each run before it suspends, so that nondeterministic code is detected at once."""
     retention: float | None = None
     """Seconds for which finished runs are kept."""
     max_backlog: int | None = None
-    """Queued runs, from which on new requests are refused."""
+    """New requests are refused while this many runs are queued."""
     folder: str | None = None
     """If set, runs that start here are pinned to this folder, and no other runs execute here."""
 
 
 class LocalNotifier:
-    """Tells listeners in this process that a run has changed."""
+    """Notifies listeners in this process that a run has changed."""
 
     def __init__(self) -> None:
         self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
@@ -64,6 +64,8 @@ class LocalNotifier:
 
 @dataclass
 class EngineContext:
+    """The database, clock, options and in-memory state that the engine's parts share."""
+
     database: Database
     clock: Clock
     locks: Path
@@ -71,22 +73,22 @@ class EngineContext:
     options: EngineOptions
     hooks: RunHooks
     services: object
-    """What the layers above give to steps. The engine only passes it on."""
+    """The services that higher layers provide to steps. The engine only passes them on."""
     programs: Mapping[tuple[RunKind, str], Program] = field(default_factory=dict)
     local_notifier: LocalNotifier = field(default_factory=LocalNotifier)
     work_due: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to have the worker look for due runs now."""
     idle: Counter[str] = field(default_factory=Counter)
-    """The held waits of each run. A run that has any gives up its concurrency slot."""
+    """How many waits each run has open inside steps. Such a run gives up its concurrency slot."""
 
     is_closing: bool = False
-    """Whether those who follow a run must stop waiting here."""
+    """Whether the server is stopping, so that event streams must end."""
     notifier: PostgresNotifier | None = None
     pinned_keys: set[str] = field(default_factory=set)
     """A run that is pinned to a concurrency key executes here only if the key is among these."""
 
     def announce(self, run_id: str = WORK) -> None:
-        """Tell every process that a run has stored events or, without one, that runs are due."""
+        """Notify every process that a run has new events or, with no run id, that runs are due."""
         self.on_notification(run_id)
         if self.notifier:
             self.notifier.send(run_id)

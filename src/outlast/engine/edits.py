@@ -1,4 +1,4 @@
-"""Holding an edit of an approval's payload to what its code has allowed."""
+"""Checks an edit of an approval's payload against what the requesting code allows."""
 
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
@@ -15,7 +15,7 @@ _KINDS = {
 
 
 def permitted(wait: Wait, edited: Json) -> Json:
-    """The whole payload after an edit. Where only some keys are editable, those suffice."""
+    """Validate an edit, and return the whole payload. With a list of keys, edits may be partial."""
     asked, editable = wait.payload, wait.editable
     if editable is False:
         raise OutlastError(
@@ -43,12 +43,12 @@ def _fault(wait: Wait, key: str, value: Json) -> str | None:
         return None
     if isinstance(wait.editable, list) and key not in wait.editable:
         return "it cannot be edited"
-    kind = None if wait.json_schema else _KINDS.get(type(asked))  # A schema knows better.
+    kind = None if wait.json_schema else _KINDS.get(type(asked))  # A schema checks types later.
     return f"it must be {kind}" if kind and kind != _KINDS.get(type(value)) else None
 
 
 def _unknown_keys(schema: Json, edited: Json) -> list[str]:
-    """A model would pass over a misspelt key, and use the default of the one that was meant."""
+    """Find misspelt keys. Pydantic would ignore them, and use the intended field's default."""
     if not isinstance(schema, dict) or not isinstance(edited, dict):
         return []
     if reference := schema.get("$ref"):

@@ -1,4 +1,4 @@
-"""The engine as the layers above use it: start runs, steer them and follow them."""
+"""The engine's interface for higher layers: start runs, control them and follow their events."""
 
 import asyncio
 import dataclasses
@@ -42,7 +42,7 @@ class Engine:
         logs.install()
 
     async def deploy(self, programs: Mapping[tuple[RunKind, str], Program]) -> None:
-        """Use this code from each run's next replay on, and give blocked runs a try with it."""
+        """Use these programs from each run's next replay on, and wake blocked runs to try them."""
         self.context.programs = programs
         await self._database.write(runs.wake_blocked, self.context.clock.now())
         self.context.announce()
@@ -60,14 +60,17 @@ class Engine:
         )
 
     async def admit(self, new: NewRun) -> Run:
-        """What a run starts is never refused for the backlog, which it may be working off."""
+        """Queue a run. A run started by another run is exempt from the backlog limit.
+
+        The run that starts it may be the one that is clearing the backlog.
+        """
         backlog = None if current_step() else self.context.options.max_backlog
         new = dataclasses.replace(new, folder=self.context.options.folder)
         run = await self._database.write(runs.admit, new, self.context.clock.now(), backlog)
         self.context.announce()
         return run
 
-    # What `Runner` promises to steps and scripts.
+    # The `Runner` protocol, for steps and scripts.
 
     async def start(
         self,
@@ -162,7 +165,7 @@ class Engine:
     # Runs that have stopped.
 
     async def retry(self, run_id: str, *, may_repeat: bool = False) -> Run:
-        """Go on from where a run failed or is blocked. A failed child is retried first."""
+        """Resume a run from where it failed or is blocked. A failed child is retried first."""
         now, run = self.context.clock.now(), await self._database.read(runs.get, run_id)
         if run.held_by and not run.finished:
             if run.held_by == RESTORE and not may_repeat:
@@ -194,7 +197,7 @@ class Engine:
         await self._database.write(run_admin.revive, run, entries, void_waits, now)
 
     async def fork(self, run_id: str, step: int) -> Run:
-        """A new run that has the results of the steps before `step`, and does the rest afresh."""
+        """Start a new run that reuses the results before `step`, and executes the rest again."""
         now = self.context.clock.now()
         history = await self._database.read(journal.history, run_id, now)
         origin, rows = history.origin, timeline(history.journal)
@@ -206,7 +209,7 @@ class Engine:
         if source.parent_id and source.session_id:
             raise OutlastError("run_state_conflict", "A subtask is forked by forking its parent.")
         fork_id, afresh = new_id("run"), {row.id for row in rows[step - 1 :]}
-        # Under its own id, so that a step which was given the source's is found out now.
+        # Replay with the fork's id, to detect now any step whose arguments held the source's id.
         history = history.model_copy(
             update={"origin": origin.model_copy(update={"run_id": fork_id})}
         )
@@ -246,10 +249,10 @@ class Engine:
     async def follow(
         self, run_id: str, after: int = 0, until: Until = stop_conditions.finished
     ) -> AsyncGenerator[Event]:
-        """A run's events after a `seq`, stored and then live, until a condition holds."""
+        """Yield a run's events after a `seq`, first stored and then live, until `until` holds."""
 
         def look(tx: Tx, now: datetime) -> tuple[bool, list[Event]]:
-            # In this order, so that the events which go with the condition are among those read.
+            # Check the condition first, so that the events committed with it are also read.
             return until(tx, run_id, now), journal.events_after(tx, run_id, after)
 
         with self.context.local_notifier.listen(run_id) as changed:
@@ -271,7 +274,10 @@ class Engine:
                     await wait_or_timeout(changed, POLL)
 
     def _may_hold(self, condition: Until, run_id: str) -> bool:
-        """Whether to ask the database. A run that is at work here rings when it leaves."""
+        """Whether the condition could be true, and so is worth a database query.
+
+        A run that is executing in this process notifies its listeners when it leaves the worker.
+        """
         at_work = run_id in self.worker.executors and run_id not in self.context.idle
         return not at_work or condition is stop_conditions.exists
 

@@ -1,4 +1,4 @@
-"""Telling living workers from dead ones, and freeing the runs of the dead."""
+"""Detects dead workers, and releases their runs."""
 
 import logging
 import os
@@ -18,10 +18,11 @@ from outlast.engine.store.leases import OtherWorker
 
 
 class Heartbeat:
-    """A worker shows itself in two ways.
+    """Shows that a worker is alive, in two ways.
 
-    Its heartbeat reaches every machine, but only silence for a whole lease proves anything. Its
-    file lock reaches one machine, and is free the moment it dies, so a restart need not wait.
+    A heartbeat in the database is visible to every machine, but a worker counts as dead only after
+    a whole lease without one. A file lock is visible to one machine only, but it is released as
+    soon as the worker dies, so a restart on that machine does not have to wait.
     """
 
     def __init__(self, context: EngineContext) -> None:
@@ -48,7 +49,7 @@ class Heartbeat:
         mine = [f"{kind}:{name}" for kind, name in context.programs]
         offered = [] if context.options.folder else mine  # A host takes no other worker's runs.
         peers = await context.database.write(leases.heartbeat, self.id, offered, self._about)
-        # After an outage or a pause everyone looks silent, so give them a lease to be heard.
+        # After an outage or a pause every worker looks silent, so give them time to send a beat.
         if time.monotonic() - self._last_beat_at > context.options.lease / 2:
             self._listening_since = time.monotonic()
         self._last_beat_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Taking calls out of a journal so that they happen again, which is how runs retry and fork."""
+"""Removes calls from a journal so that they happen again. This is how runs retry and fork."""
 
 from collections.abc import Collection, Sequence
 
@@ -43,10 +43,11 @@ def unknown_outcome(run: Run, history: History) -> str | None:
 async def without(
     program: Program, history: History, call_ids: Collection[str], *, uncancel: bool
 ) -> list[Entry]:
-    """The journal as it would be had these calls not been made yet.
+    """Return the journal as it would be if these calls had not been made yet.
 
-    No other result is lost. One that the body no longer reaches at its place, such as that of a
-    clean-up or of a step that queued behind the failure, is kept until the body asks for it.
+    No other result is lost. The code may no longer reach some results at their old position, such
+    as that of a clean-up step or of a step that queued behind the failure. Each of those becomes a
+    `Kept` entry, which is delivered when the code makes that call again.
     """
 
     def forgotten(entry: Entry) -> bool:
@@ -59,7 +60,7 @@ async def without(
     while cut and isinstance(journal[cut - 1], Dropped):
         cut -= 1
     rest = [entry for entry in journal[cut:] if not forgotten(entry)]
-    # These two kinds count wherever they stand.
+    # `Patched` and `Kept` entries apply regardless of their position.
     kept = [*journal[:cut], *(entry for entry in rest if isinstance(entry, Patched | Kept))]
     later = [entry for entry in rest if isinstance(entry, Started | Outcome | Cancelled)]
     instance = WorkflowInstance(program, history.origin)
@@ -68,7 +69,8 @@ async def without(
     finally:
         await between_tasks(instance.close)
     if any(isinstance(entry, Started) and entry.call.kind in _WORK for entry in displaced):
-        # A `once` step that changed code asks for in other words would happen a second time.
+        # Raise if the code has changed. It could call a `once` step with a different name or
+        # arguments, and so repeat the step's effect.
         await replay(program, history)
     return [*kept, *_to_keep(displaced)]
 

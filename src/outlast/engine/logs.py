@@ -58,14 +58,14 @@ class JsonLines(logging.Formatter):
 
 
 class TextLines(logging.Formatter):
-    """Nothing that is logged can steer a terminal, or pass for a line of its own."""
+    """Escapes control characters, so that a message cannot control a terminal or forge a line."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         return super().formatMessage(record).replace("\n", "\\n")
 
     def format(self, record: logging.LogRecord) -> str:
         text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], super().format(record))
-        return text.replace("\n", "\n    ")  # Those of a traceback.
+        return text.replace("\n", "\n    ")  # Indent the lines of a traceback.
 
 
 def install() -> None:

@@ -18,6 +18,8 @@ from outlast.engine.store.stats import WorkerInfo
 
 
 class Monitor:
+    """Read-only queries about the health of a deployment."""
+
     def __init__(self, engine: Engine) -> None:
         self._clock = engine.context.clock
         self._read = engine.context.database.read
@@ -33,7 +35,7 @@ class Monitor:
         return await self._read(stats.workers, self._lease)
 
     async def backlog(self) -> Counter[str]:
-        """The unfinished runs, by status."""
+        """Count the unfinished runs by status."""
         return await self._read(stats.unfinished_runs)
 
     async def audit(

@@ -12,24 +12,24 @@ from outlast.durable.commands import FIRST_BACKOFF, RunStep
 MAX_GROWTH = 120
 """A backoff doubles until it is this many times its first length."""
 JITTER = 0.2
-"""Runs that failed together must not all come back together."""
+"""Random variation of each pause, so that runs that failed together do not retry together."""
 
 _FINAL = (
     FatalError,
-    # Mistakes in the code. Another attempt would repeat the step's effects, and fail alike.
+    # Mistakes in the code. Another attempt would repeat the step's effects, and fail the same way.
     *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError),
     *(NotImplementedError, RecursionError, SyntaxError, TypeError, ValidationError),
 )
 
 
 def patience_for(command: RunStep, error: BaseException) -> float | None:
-    """For how long the step may wait this error out. None if its `retries` decide."""
+    """Return for how many seconds to keep retrying an outage, or None if `retries` applies."""
     may_repeat = not command.is_once and command.retries > 0
     return error.patience if may_repeat and isinstance(error, OutlastError) else None
 
 
 def next_attempt_at(command: RunStep, error: BaseException, now: datetime) -> datetime | None:
-    """None if the failure is final."""
+    """Return when to try the step again, or None if the failure is final."""
     asked = error.retry_after if isinstance(error, RetryableError | OutlastError) else None
     if (patience := patience_for(command, error)) is not None:
         waited = (now - (command.outage_since or now)).total_seconds()

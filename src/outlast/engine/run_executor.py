@@ -1,7 +1,7 @@
-"""The executor takes one run from where its journal ends to where it can go no further.
+"""Executes one run, from the end of its journal until it finishes or has to wait.
 
-It replays the journal, and then repeats `_cycle`. Workflow code has no effects of its own, and
-steps start only after a commit. So nothing that the world sees is ever ahead of the journal.
+The executor replays the journal, and then loops in `_cycle`. Workflow code has no side effects, and
+steps start only after a commit. So no side effect depends on a result that is not yet stored.
 """
 
 import contextlib
@@ -28,6 +28,8 @@ from outlast.engine.wakeups import Wakeups
 
 
 class RunExecutor:
+    """Executes one claimed run until the run leaves this worker."""
+
     def __init__(self, context: EngineContext, runner: Runner, claim: Claim) -> None:
         self.writer, self.wakeups = RunWriter(context, claim), Wakeups()
         self.crashes = claim.crashes
@@ -67,12 +69,13 @@ class RunExecutor:
             if arrivals and self.crashes:
                 self.crashes = batch.columns["crashes"] = 0
 
-            # 2. Note what it has abandoned, what it asks for, and whether it leaves this worker.
+            # 2. Record abandoned calls, new commands, and whether the run leaves this worker.
             run.is_draining = self._is_draining
             activation.drop_abandoned()
             ready = activation.begin_commands()
             is_idle = run.is_idle(ready)
-            if is_idle != was_idle or (is_idle and signals):  # A signal sets it to `queued`.
+            # A signal sets the status to `queued`, so set it again.
+            if is_idle != was_idle or (is_idle and signals):
                 batch.columns["status"] = "waiting" if is_idle else "running"
             if not ready:
                 batch.ending_in(run.transition(activation.now, self._context.options.linger))
@@ -90,13 +93,13 @@ class RunExecutor:
             signals, batch, was_idle = await self._sleep(run), CommitBatch(), is_idle
 
     def drain(self) -> None:
-        """Launch nothing more, and hand the run over once its steps have finished."""
+        """Start no more steps, and release the run once its running steps have finished."""
         self._is_draining = True
         self.wakeups.wake()
 
     @property
     def next_at(self) -> datetime | None:
-        """When it next has something to do, if it is asleep."""
+        """The run's next deadline. None if it has none, or if the executor is awake."""
         now = self._context.clock.now()
         return self._run.deadline(now) if self._run and self.wakeups.is_quiet else None
 
@@ -124,14 +127,15 @@ class RunExecutor:
         return batch
 
     async def _commit(self, batch: CommitBatch) -> bool:
-        """Whether this worker still holds the run."""
+        """Commit a batch, and return whether this worker still holds the run."""
         if self._context.options.rehearse and batch.suspends:
             await self._rehearse(batch)
         is_held = await self.writer.commit(batch)
         if is_held and batch.transition:
-            self.wakeups.signal()  # It was not suspended, because a signal arrived meanwhile.
+            self.wakeups.signal()  # The run was not suspended, because a signal arrived meanwhile.
         elif batch.opened:
-            self._context.work_due.set()  # An early value or a finished child may have closed one.
+            # An early hook value or a finished child may have closed a new wait already.
+            self._context.work_due.set()
         return is_held
 
     async def _rehearse(self, batch: CommitBatch) -> None:
@@ -143,7 +147,11 @@ class RunExecutor:
             batch.ending_in(transitions.blocked(divergence))
 
     async def _unless_cancelled(self, run: ActiveRun, ready: list[RunStep]) -> list[RunStep]:
-        """A signal from another process is slow, and no `once` step may begin after a cancel."""
+        """Return the steps to launch, or none if the run has just been cancelled.
+
+        A signal from another process can arrive late, and no `once` step may begin after a cancel.
+        So this asks the database before such a step.
+        """
         has_once_step = any(step.started for step in ready)
         if not has_once_step or run.instance.cancelled or not await self.writer.is_cancelled():
             return ready
@@ -153,7 +161,10 @@ class RunExecutor:
         return []
 
     async def _sleep(self, run: ActiveRun) -> Signals | None:
-        """A deadline counts only with fresh signals, because an answer may have come before it."""
+        """Sleep until there is work. Return fresh signals after a signal or a deadline.
+
+        A deadline needs fresh signals too, because an answer may have arrived just before it.
+        """
         clock = self._context.clock
         deadline = run.deadline(clock.now()) if run.may_start_steps else None
         seconds = FLUSH if deadline is None else (deadline - clock.now()).total_seconds()

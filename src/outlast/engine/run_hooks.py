@@ -12,12 +12,12 @@ from outlast.core.journal import Origin
 from outlast.db.database import Tx
 
 Cleanup = Callable[[], Awaitable[None]]
-"""Work to do once a deletion is committed, such as removing bytes that no row names any more."""
+"""Work to do after a deletion is committed, such as removing blobs that no row refers to."""
 
 
 @dataclass(frozen=True)
 class Commit:
-    """What a commit hook is told."""
+    """The argument that a commit hook receives."""
 
     origin: Origin
     concurrency_key: str | None
@@ -32,11 +32,13 @@ Listener = Callable[[Event], None]
 
 @dataclass(frozen=True)
 class RunHooks:
+    """Callbacks that the engine calls at fixed points in a run's life."""
+
     on_commit: Sequence[CommitHook] = ()
-    """Each is called once inside the transaction that stores a run's events, behind its fence."""
+    """Each is called once in the transaction that stores a run's events, after the fence check."""
     on_delete: Sequence[DeleteHook] = ()
     """Each is given a root run's id, inside the transaction that deletes it and its descendants."""
     on_execute: Sequence[Callable[[Origin], Awaitable[Listener]]] = ()
-    """Each gives a listener, which gets a run's events while this process executes the run."""
+    """Each returns a listener, which gets a run's events while this process executes the run."""
     hourly: Sequence[Callable[[], Awaitable[None]]] = ()
     """A worker calls each when it starts, and then every hour."""

@@ -21,6 +21,8 @@ _CENTURY = 100 * 365 * 86_400
 
 
 class Runs:
+    """Reads, follows and controls runs. An unknown run id raises OutlastError (`run_not_found`)."""
+
     def __init__(
         self, engine: Engine, internal: Callable[[], Collection[tuple[RunKind, str]]]
     ) -> None:
@@ -30,6 +32,7 @@ class Runs:
         self._read = engine.context.database.read
 
     async def get(self, run_id: str) -> Run:
+        """Return a run in its current state, without waiting."""
         return await self._read(runs.get, run_id)
 
     async def list(
@@ -49,7 +52,20 @@ class Runs:
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Run]:
-        """The newest first. `search` looks in the id, name, session, input and error."""
+        """Return one page of the runs that match all the given filters, newest first.
+
+        Args:
+            name: The name of the workflow or agent.
+            parent_id: Only the direct children of this run.
+            key_id: Only runs that were started with this API key.
+            since: Only runs created at or after this time.
+            until: Only runs created before this time.
+            search: Words that must each appear in the id, name, session, input or error.
+            children: Whether to include runs that have a parent.
+            internal: Whether to include the runs of internal workflows and agents.
+            cursor: The `next_cursor` of the previous page.
+            limit: The page size, from 1 to 1,000.
+        """
         equal = {"status": status, "kind": kind, "name": name}
         equal |= {"session_id": session_id, "parent_id": parent_id, "key_id": key_id}
         conditions = [runs.created(since, until), runs.mentioning(search)]
@@ -58,14 +74,21 @@ class Runs:
         return await self._read(runs.search, equal, conditions, cursor, limit)
 
     async def steps(self, run_id: str) -> builtins.list[StepRow]:
+        """Return the run's steps and waits, in order."""
         return timeline((await self.export(run_id)).journal)
 
     async def export(self, run_id: str) -> History:
-        """All that is needed to replay the run elsewhere."""
+        """Return the run's input and journal, which `outlast.testing.replay` can replay."""
         return await self._read(journal.history, run_id, self._context.clock.now())
 
     def events(self, run_id: str, *, after: int = 0, follow: bool = True) -> AsyncGenerator[Event]:
-        """The events after a `seq`: up to the run's end, or without `follow` up to now."""
+        """Iterate over the run's events.
+
+        Args:
+            after: Start after the event with this `seq`.
+            follow: If true, wait for new events until the run ends. If false, stop after the events
+                that exist now.
+        """
         until = stop_conditions.finished if follow else stop_conditions.exists
         return self._engine.follow(run_id, after, until)
 
@@ -78,23 +101,32 @@ class Runs:
         return (await self._engine.until(stop_conditions.stopped, run_id)).result()
 
     async def cancel(self, run_id: str) -> Run:
-        """Ask the run and its children to stop. Their bodies may first clean up."""
+        """Ask the run and its children to stop. Their workflow code may clean up first."""
         return await self._engine.cancel(run_id)
 
     async def retry(self, run_id: str, *, may_repeat: bool = False) -> Run:
-        """Go on from where the run failed, is blocked or is held.
+        """Resume a run that has failed, is blocked or is held. Completed steps keep their results.
 
         Args:
-            may_repeat: Even if that repeats a `once` step whose outcome is unknown.
+            may_repeat: Retry even if that could repeat an effect: a `once` step has an unknown
+                outcome, or the run was restored from a backup.
         """
         return await self._engine.retry(run_id, may_repeat=may_repeat)
 
     async def fork(self, run_id: str, *, step: int) -> Run:
-        """Start a new run that keeps the results before this step, counted from 1."""
+        """Start a new run that reuses this run's earlier results, and executes the rest again.
+
+        Args:
+            step: The position of the first step to execute again, counted from 1.
+        """
         return await self._engine.fork(run_id, step)
 
     async def wake(self, run_id: str, *, by: str | None = None) -> Run:
-        """End the run's sleeps now."""
+        """End the run's sleeps now. Raises OutlastError if the run is not sleeping.
+
+        Args:
+            by: Who woke the run. It is stored as the `answered_by` of each sleep.
+        """
         run = await self.get(run_id)
         equal = {"status": "pending", "kind": "timer", "run_id": run_id}
         sleeps = (await self._read(waits.search, equal, limit=MAX_PAGE)).data
@@ -106,9 +138,13 @@ class Runs:
         return await self.get(run_id)
 
     async def prune(self, *, older_than: Duration, dry_run: bool = False) -> int:
-        """Delete runs that ended that long ago, and say how many.
+        """Delete old finished runs, and return how many were deleted.
 
-        A run goes together with its parent and children, or not at all.
+        A root run and its descendants are deleted together, or not at all.
+
+        Args:
+            older_than: How long ago a run must have ended, such as `"30d"`.
+            dry_run: Only count the runs, and delete nothing.
         """
         before = self._context.clock.now() - timedelta(seconds=min(seconds(older_than), _CENTURY))
         return await retention.prune(self._context, before, dry_run=dry_run)

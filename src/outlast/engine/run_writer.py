@@ -1,4 +1,4 @@
-"""An executor's hold on its run: numbering events, and reading and writing behind the fence."""
+"""An executor's access to its run: it numbers events, and reads and writes under the lease."""
 
 import asyncio
 import dataclasses
@@ -27,15 +27,17 @@ log = logging.getLogger("outlast")
 
 
 class RunWriter:
+    """Commits one run's progress, and buffers its recent events for live subscribers."""
+
     def __init__(self, context: EngineContext, claim: Claim) -> None:
         self._context = context
         self._claim = claim
         self._lease: Lease
         self._recent: list[Event] = []
         self._floor = self._stored = claim.seq
-        """`_recent` begins after the first of these, and the database ends with the second."""
+        """`_recent` begins after the seq `_floor`. `_stored` is the last seq in the database."""
         self._journal: list[Entry] = []
-        """Kept only for rehearsals."""
+        """A copy of the journal, kept only if the `rehearse` option is on."""
         self._hidden_after: int | None = None
         self._committed_at = time.monotonic()
         self._listeners: list[Listener] = []
@@ -56,7 +58,7 @@ class RunWriter:
         return history, Signals([], {}, claim.cancelled_at, claim.held_by)
 
     def history_with(self, batch: CommitBatch) -> History:
-        """The run's history as it will be once a batch is committed. Only for rehearsals."""
+        """Return the history as it will be after a batch is committed. Needs `rehearse`."""
         return History(origin=self._lease.origin, journal=[*self._journal, *batch.entries])
 
     async def fetch_signals(self, *, open_too: bool = False) -> Signals:
@@ -80,18 +82,18 @@ class RunWriter:
         self._context.local_notifier.notify(self._claim.run_id)
 
     def events_after(self, seq: int) -> list[Event] | None:
-        """The events that may be shown, or None if the next ones are only in the database."""
+        """Return the visible events after `seq`, or None if they must be read from the database."""
         if seq < self._floor:
             return None
         end = self._stored + SEQ_GAP if self._hidden_after is None else self._hidden_after
         return self._recent[seq - self._floor : end - self._floor]
 
     async def commit(self, batch: CommitBatch) -> bool:
-        """Store progress, and say whether the run is still held."""
+        """Commit a batch, and return whether this worker still holds the run."""
         stale = self._last > self._stored and time.monotonic() - self._committed_at >= FLUSH
         if batch.empty and not stale:
             return True
-        # What a commit tells of must exist before anyone hears of it.
+        # Hide the batch's events from subscribers until the changes that they report are stored.
         self._hidden_after = min(self._last, self._stored + SEQ_GAP)
         for event in batch.events:
             self.emit(event)
@@ -128,7 +130,7 @@ class RunWriter:
 
 
 async def _patiently(transaction: Callable[[], Awaitable[T]]) -> T:
-    """Outwait a database that is away. Giving up would lose the results that are in memory."""
+    """Retry until the database is available. Giving up would lose the results held in memory."""
     delay = 0.1
     while True:
         try:

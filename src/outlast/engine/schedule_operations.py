@@ -1,4 +1,4 @@
-"""Starting workflows by the clock."""
+"""`runtime.schedules`: starting workflows at the times of a cron expression."""
 
 import builtins
 from collections.abc import Iterable, Mapping
@@ -14,15 +14,18 @@ from outlast.engine.engine import Engine
 from outlast.engine.store import schedules
 
 DECLARED = "cron:"
-"""How a declared schedule's name begins, so that no dynamic one can collide with it."""
+"""The name prefix of schedules declared in code. Other schedules cannot use it."""
 
 
 class Schedules:
+    """Manages schedules, both those from `@workflow(cron=...)` and those added with `set`."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._database = engine.context.database
 
     async def list(self) -> builtins.list[Schedule]:
+        """Return all schedules, ordered by name."""
         return await self._database.read(schedules.every)
 
     async def set(
@@ -34,7 +37,15 @@ class Schedules:
         timezone: str = "UTC",
         input: Mapping[str, object] | None = None,
     ) -> Schedule:
-        """Add a schedule, or replace the one of that name. A deploy leaves it alone."""
+        """Add a schedule, or replace the schedule with the same name. Deploys do not change it.
+
+        Args:
+            name: The schedule's name. It cannot begin with `cron:`.
+            workflow: The name of the workflow to start.
+            cron: A cron expression, such as `"0 6 * * MON"`.
+            timezone: The time zone of `cron`, such as `"Europe/Paris"`.
+            input: The workflow's arguments, by name.
+        """
         if checked_label("A schedule's name", name, "schedule_invalid").startswith(DECLARED):
             problem = f"Names that begin with {DECLARED!r} belong to @workflow(cron=)."
             raise OutlastError("schedule_invalid", problem)
@@ -42,16 +53,17 @@ class Schedules:
         return await self._database.write(schedules.put, schedule)
 
     async def pause(self, name: str) -> Schedule:
-        """Skip its ticks until it is resumed. A deploy leaves it paused."""
+        """Stop a schedule from starting runs until it is resumed. A deploy leaves it paused."""
         now = self._engine.context.clock.now()
         return await self._database.write(schedules.set_paused, name, True, now)
 
     async def resume(self, name: str) -> Schedule:
+        """Resume a paused schedule. The times that it missed while paused are skipped."""
         now = self._engine.context.clock.now()
         return await self._database.write(schedules.set_paused, name, False, now)
 
     async def run(self, name: str) -> Run:
-        """Start its run now. That is no tick, and moves none."""
+        """Start a schedule's run now. Its scheduled times do not change."""
         schedule = await self._database.read(schedules.get, name)
         if schedule.follow_up:
             return await self._engine.admit(schedules.run_for(schedule, new_id("run"), None))
@@ -59,11 +71,12 @@ class Schedules:
         return await self._engine.start("workflow", schedule.workflow, input, id=None)
 
     async def remove(self, name: str) -> Schedule:
+        """Delete a schedule, and return it. A schedule declared in code cannot be removed here."""
         return await self._database.write(schedules.remove, name)
 
 
 async def declare(engine: Engine, workflows: Iterable[Workflow[..., Any]]) -> None:
-    """Bring the declared schedules in line with the code."""
+    """Make the stored declared schedules match the `cron` options in the code."""
     declared = [
         _schedule(engine, DECLARED + flow.name, flow.name, {}, flow.cron, flow.timezone)
         for flow in workflows

@@ -26,6 +26,8 @@ log = logging.getLogger("outlast")
 
 
 class StepExecutor:
+    """Runs each attempt of a step as a task, and collects the outcomes for the run's executor."""
+
     def __init__(
         self,
         origin: Origin,
@@ -35,7 +37,8 @@ class StepExecutor:
         on_outcome: Callable[[], None],
     ) -> None:
         self.running: dict[str, asyncio.Task[None]] = {}
-        """By call id, until the outcome is taken."""
+        """The task of each step by call id, kept until `take_outcomes` returns the step's outcome.
+        """
         self._outcomes: list[Outcome] = []
         self._markers: list[tuple[Started, Future[None]]] = []
         self._being_stored: list[Future[None]] = []
@@ -67,7 +70,7 @@ class StepExecutor:
         self.running[command.id] = asyncio.create_task(self._attempt(command), context=context)
 
     def take_markers(self) -> list[Started]:
-        """For steps that wait to send a write. They go on at `markers_stored`."""
+        """Return the markers of steps that wait to send a write. `markers_stored` resumes them."""
         taken, self._markers = self._markers, []
         self._being_stored += [stored for _, stored in taken]
         return [marker for marker, _ in taken if marker.call.id in self.running]
@@ -82,7 +85,7 @@ class StepExecutor:
         return [outcome for outcome in outcomes if self.running.pop(outcome.call.id, None)]
 
     def drop(self, call_id: str) -> bool:
-        """Cancel a step, and say whether it was running. Its outcome will never be taken."""
+        """Cancel a step, and return whether it was running. Its outcome will never be taken."""
         if task := self.running.pop(call_id, None):
             task.cancel()
             self._dropped.add(task)
@@ -117,7 +120,7 @@ class StepExecutor:
     def _forget(self, task: "asyncio.Task[None]") -> None:
         self._dropped.discard(task)
         if not task.cancelled():
-            task.exception()  # However a dropped step ends, nobody is to hear of it.
+            task.exception()  # Retrieve the exception, so that asyncio does not log it.
 
     async def _attempt(self, command: RunStep) -> None:
         began = self._clock.now()

@@ -1,4 +1,4 @@
-"""The tables of runs, and of all that drives them."""
+"""The engine's tables: runs, leases, journals, events, waits, hooks, schedules and workers."""
 
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, false
 
@@ -28,15 +28,15 @@ runs = Table(
     Column("created_at", Moment, nullable=False),
     Column("started_at", Moment),
     Column("ended_at", Moment),
-    # A digest of what was asked, by which a repeated request is told from a different one.
+    # A digest of the request. It distinguishes a repeated request from a different one.
     Column("request", Label, nullable=False),
-    # Where the body's random numbers and clock begin. A fork inherits both.
+    # The starting points of the workflow's random numbers and clock. A fork inherits both.
     Column("seed", Label, nullable=False),
     Column("epoch", Moment),
-    # Runs of one lane take turns. All but one are behind.
+    # Runs with the same concurrency key execute one at a time. The others are `behind`.
     Column("lane", Label, key="concurrency_key"),
     Column("behind", Boolean, nullable=False),
-    # When a worker should look at the run: now if there is news, or at its next deadline.
+    # When a worker should look at the run: now if it has a signal, or else at its next deadline.
     Column("wake_at", Moment),
     Column("cancelled_at", Moment),
     Column("crashes", Integer, nullable=False),
@@ -44,14 +44,14 @@ runs = Table(
     # The model calls that an agent's run has claimed from its budget.
     Column("turns", Integer),
     Column("key_id", Label),
-    # Of an agent's code, when the run began.
+    # The version and digest of the agent's code when the run began.
     Column("version", Label),
     Column("digest", Label),
     # If set, only a worker with this folder executes the run.
     Column("folder", Label),
     # If set, that worker must also have this among its `pinned_keys`. Children inherit it.
     Column("desk", Label, key="pinned_to"),
-    # What its parent's fate means for it. See `core.runs.Link`.
+    # What happens to the run if its parent fails or is cancelled. See `core.runs.Link`.
     Column("link", Label),
     Column("held_by", Label),
     Column("exact_input", JsonText),
@@ -68,7 +68,7 @@ runs = Table(
 )
 
 
-# Apart from the run, so that a step's commit rewrites a small row and not the run's input.
+# A separate table, so that a step's commit rewrites a small row and not the run's input.
 leases = Table(
     "outlast_leases",
     metadata,
@@ -117,7 +117,7 @@ waits = Table(
     Column("created_at", Moment, nullable=False),
     Column("expires_at", Moment),
     Column("closed_at", Moment),
-    # Whether the run's body has yet to hear how the wait closed.
+    # Whether the workflow code has yet to receive the wait's outcome.
     Column("awaited", Boolean, nullable=False),
     Column("editable", JsonText),
     Column("audience", Label),
@@ -148,10 +148,11 @@ hook_values = Table(
     Column("sent_by", JsonText),
     Column("expires_at", Moment, nullable=False),
     Column("exact", JsonText),
-    # The wait that it did not fit, and whose run has been told so.
+    # The last wait whose type rejected this value. It keeps that run from being warned twice.
     Column("passed_by", Label),
     Index("outlast_hook_values_by_token", "token", "number"),
-    sqlite_autoincrement=True,  # Or it would count on from the negative number of one given back.
+    # Otherwise SQLite could count up from the negative number that `hooks.give_back` inserts.
+    sqlite_autoincrement=True,
 )
 
 

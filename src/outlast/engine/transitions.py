@@ -1,4 +1,4 @@
-"""The ways in which a run leaves its worker before, or without, its code having ended."""
+"""Builds the transitions by which a run leaves its worker: ended, blocked or held."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ MAX_CRASHES = 5
 
 
 def before_replay(claim: Claim, signals: Signals) -> Transition | None:
-    """How a claimed run leaves without any of its code running. None if it should run."""
+    """Return a transition if a claimed run must leave without executing, or else None."""
     if signals.cancelled_at and (claim.behind or not claim.begun):
         return Transition("cancelled")
     if signals.held_by and not signals.cancelled_at:

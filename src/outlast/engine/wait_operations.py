@@ -13,10 +13,13 @@ from outlast.engine.store import waits
 
 
 class Waits:
+    """Lists and answers waits: approvals, questions, confirmations, hooks and sleeps."""
+
     def __init__(self, engine: Engine) -> None:
         self._context = engine.context
 
     async def get(self, wait_id: str) -> Wait:
+        """Return a wait. Raises OutlastError with the code `wait_not_found` if there is none."""
         return await self._context.database.read(waits.get, wait_id)
 
     async def list(
@@ -31,7 +34,19 @@ class Waits:
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Wait]:
-        """The newest first. `run_id` includes that run's children. Operators see every wait."""
+        """Return one page of the waits that match all the given filters, newest first.
+
+        Args:
+            status: A wait's status, or `"closed"` for every status except `"pending"`.
+            kinds: Only waits of these kinds. By default, all kinds.
+            run_id: Only the waits of this run and its descendants.
+            topic: The topic of an approval.
+            token: The token of an approval or a hook.
+            audience: `"operator"` lists every wait. `"caller"` leaves out the waits that are
+                addressed only to operators.
+            cursor: The `next_cursor` of the previous page.
+            limit: The page size, from 1 to 1,000.
+        """
         closed = status == "closed"
         equal = {"status": None if closed else status, "topic": topic, "token": token}
         return await self._context.database.read(
@@ -46,7 +61,17 @@ class Waits:
         )
 
     async def answer(self, wait_id: str, answer: object, *, by: str | None = None) -> Wait:
-        """Close a wait of any kind. The first valid answer wins."""
+        """Answer a wait, and return the closed wait. The first valid answer wins.
+
+        Args:
+            answer: `{"approved": True}` for an approval, `{"confirmed": True}` for a confirmation,
+                `{"answers": {id: text}}` for questions, or the value for a hook.
+            by: Who answered. It is stored as the wait's `answered_by`.
+
+        Raises:
+            OutlastError: With the code `answer_invalid`, in which case the wait stays open, or
+                `wait_closed` if the wait has already closed.
+        """
         return await wait_resolver.answer(self._context, await self.get(wait_id), answer, by)
 
     async def approve(
@@ -57,7 +82,14 @@ class Waits:
         reason: str | None = None,
         by: str | None = None,
     ) -> Wait:
-        """Approve, perhaps with an edited payload."""
+        """Approve a pending approval, and return the closed wait.
+
+        Args:
+            payload: An edited payload, if the approval is editable. If `editable` is a list of
+                keys, the changed keys are enough.
+            reason: A comment, which the workflow receives as `decision.reason`.
+            by: Who approved. It is stored as the wait's `answered_by`.
+        """
         return await self._decide(
             wait_id, {"approved": True, "payload": payload, "reason": reason}, by
         )
@@ -65,6 +97,12 @@ class Waits:
     async def reject(
         self, wait_id: str, *, reason: str | None = None, by: str | None = None
     ) -> Wait:
+        """Reject a pending approval, and return the closed wait.
+
+        Args:
+            reason: A comment, which the workflow receives as `decision.reason`.
+            by: Who rejected. It is stored as the wait's `answered_by`.
+        """
         return await self._decide(wait_id, {"approved": False, "reason": reason}, by)
 
     async def resume_hook(
@@ -75,7 +113,16 @@ class Waits:
         by: str | None = None,
         idempotency_key: str | None = None,
     ) -> Wait | None:
-        """Give a hook its value. The result is None if it is kept for later, or is a duplicate."""
+        """Send a value to the run that waits on a hook, or keep it for the next wait on the hook.
+
+        Args:
+            token: The token that the workflow passes to `wait_for_hook`.
+            by: Who sent the value. It is stored as the wait's `answered_by`.
+            idempotency_key: A repeat with the same key and value is dropped as a duplicate.
+
+        Returns:
+            The closed wait, or None if the value was kept for later or was a duplicate.
+        """
         return (await wait_resolver.resume_hook(self._context, token, value, by, idempotency_key))[
             1
         ]

@@ -1,4 +1,4 @@
-"""Closing waits from outside. A value is checked while its wait can still stay open."""
+"""Closes waits from outside the run. An answer is validated first, so a bad one closes nothing."""
 
 import contextlib
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ async def answer(
 async def resume_hook(
     context: EngineContext, token: str, given: object, by: str | None, key: str | None = None
 ) -> tuple[HookStatus, Wait | None]:
-    """Hand a value to the run that waits on a token, or keep it for the next that does."""
+    """Hand a value to the run that waits on a token, or keep it for the next wait."""
     checked_label("A hook's token", token, "request_invalid")
     offered = _offered(given)
     delivery = Delivery(token, offered.json, await _checked_early(context, token, offered), by, key)
@@ -68,7 +68,8 @@ async def resume_hook(
                 await context.database.write(hooks.keep_for, wait, delivery, context.clock.now())
                 break
             except OutlastError as error:
-                if error.code != "wait_closed":  # Otherwise another value was quicker.
+                # `wait_closed` means that another value came first, so offer this one again.
+                if error.code != "wait_closed":
                     raise
     except hooks.Duplicate:
         return "duplicate", None
@@ -76,7 +77,7 @@ async def resume_hook(
 
 
 def _offered(given: object) -> Encoded:
-    """JSON is data from outside. An object that code has given keeps its class."""
+    """Encode an answer. Plain JSON counts as outside data, but a Python object keeps its class."""
     stored = _ANSWER.store(given)
     return stored if stored.exact[1:] else Encoded(stored.json)
 
@@ -92,7 +93,7 @@ def _as_answer() -> Iterator[None]:
 
 
 async def _checked_early(context: EngineContext, token: str, offered: Encoded) -> Json:
-    """Hold a value to the type with which a run last waited on its token. Gives its exact form."""
+    """Validate an early value against the token's last wait, and return the value's exact form."""
     now = context.clock.now()
     if run_id := await context.database.read(hooks.between_waits, token, now):
         history = await context.database.read(journal.history, run_id, now)
@@ -152,7 +153,7 @@ def _parsed(model: type[M], given: Json) -> M:
 
 
 async def _checked_by_replay(context: EngineContext, wait: Wait, value: Encoded) -> Encoded:
-    """Validate with the author's own type, validators and all, which only a replay can reach."""
+    """Validate with the author's own type and its validators. Only a replay can reach that type."""
     history = await context.database.read(journal.history, wait.run_id, context.clock.now())
     for command in await replay(context.program(history.origin.kind, history.origin.name), history):
         if isinstance(command, OpenWait) and wait_id(wait.run_id, command.id) == wait.id:

@@ -17,7 +17,7 @@ from outlast.engine.store.commit import CommitBatch, Signals
 
 @dataclass(frozen=True)
 class Arrival:
-    """Something for the body to hear."""
+    """A journal entry to deliver to the workflow code, with the events that go with it."""
 
     happened_at: datetime
     entry: Outcome | Cancelled | Started
@@ -25,12 +25,14 @@ class Arrival:
 
 
 class WaitTracker:
+    """Matches the stored waits of one run with the commands that await them."""
+
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
         self._open: dict[str, tuple[Wait, Command]] = {}
 
     def resume(self, pending: Mapping[str, Command], signals: Signals, batch: CommitBatch) -> None:
-        """Pair the stored waits with what the replayed body awaits."""
+        """Match the stored waits with the commands that the replayed code awaits."""
         commands = {wait_id(self._run_id, id): command for id, command in pending.items()}
         for wait in signals.waits:
             if (command := commands.get(wait.id)) is None:
@@ -69,7 +71,8 @@ class WaitTracker:
                 yield Arrival(wait.closed_at, _outcome(found[1], wait, child, now), events)
         for wait, command in self._open.values():
             if wait.kind == "hook" and isinstance(command, OpenWait):
-                # A worker whose code cannot check a value keeps it, although the wait is open.
+                # Look for kept values again. A process that cannot validate a value keeps it, even
+                # though the wait is open.
                 batch.opened.append((wait, command.check))
 
 

@@ -1,6 +1,7 @@
 """The worker finds runs that are due, and gives each an executor.
 
-It looks at state and not at notifications, so a lost notification costs a moment and never a run.
+It polls the database, and notifications only wake it sooner. So a lost notification delays a run
+briefly, but never loses it.
 """
 
 import asyncio
@@ -44,7 +45,7 @@ class Worker:
         self._housekeeping = asyncio.create_task(retention.housekeeping_loop(self._context))
 
     async def stop(self) -> None:
-        """Let steps finish for the grace period. Nothing is recorded for one that does not."""
+        """Stop after the grace period. A step that is still running then records no outcome."""
         if self._stopping:
             return
         self._stopping = True
@@ -68,7 +69,7 @@ class Worker:
         return len(self.executors.keys() - self._context.idle.keys())
 
     async def sweep(self) -> datetime | None:
-        """Start whatever is due, and say when the next run will be."""
+        """Start the runs that are due, and return when the next run will be due."""
         context = self._context
         async with self._sweeping:
             beat = min(context.options.lease / 6, HEARTBEAT)
@@ -125,7 +126,7 @@ class Worker:
             self._last_run_at[name] = now
 
     def _launch(self, claim: Claim) -> None:
-        # An earlier executor of the same run is on its way out, or behind the fence.
+        # Any earlier executor of this run is exiting, or cannot write because its fence is stale.
         executor = self.executors[claim.run_id] = RunExecutor(self._context, self._runner, claim)
         self._tasks[executor] = asyncio.create_task(
             self._execute(claim.run_id, executor), context=contextvars.Context()

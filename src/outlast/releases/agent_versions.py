@@ -1,4 +1,4 @@
-"""An agent's version, and the digest of its folder that it stands for once it has been served."""
+"""Ties each version of an agent to the digest that its folder had when it was first served."""
 
 import hashlib
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class AgentVersion:
 
 
 def digest_of(folder: Path) -> str:
-    """Without hidden files and bytecode, and whichever line ends a checkout has."""
+    """Hash a folder's files. Hidden files, bytecode and the style of line endings are ignored."""
     names = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
     own = sorted(n for n in names if not any(p.startswith((".", "__pycache__")) for p in n.parts))
     contents = ((folder / name).read_bytes().replace(b"\r\n", b"\n") for name in own)

@@ -1,1 +1,1 @@
-"""Loading a workspace, and wiring its parts together."""
+"""Loading a workspace, and connecting its parts."""

@@ -43,7 +43,7 @@ def session_hooks(platform: Platform) -> SessionHooks:
 
 @contextlib.asynccontextmanager
 async def stored_sessions(root: Path, env: Mapping[str, str]) -> AsyncIterator[Sessions]:
-    """Without a runtime, which would load the author's code and deploy it."""
+    """Open a workspace's sessions without a runtime, which would load and deploy its code."""
     require_workspace(root)
     environment = Environment.of(root, **env)
     environment.make_data_folder()

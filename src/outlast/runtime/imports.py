@@ -31,7 +31,7 @@ def mounted(root: Path, *, fresh: bool = False) -> Iterator[None]:
     for name in stale:
         del sys.modules[name]
     _put_on_path(root)
-    # Cached bytecode is trusted on a time in whole seconds, which misses a quick second save.
+    # Write no bytecode: its timestamp has whole seconds, so a quick second edit would be missed.
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         _claim_packages(root)
@@ -58,7 +58,11 @@ def _put_on_path(root: Path) -> None:
 
 
 def _claim_packages(root: Path) -> None:
-    """A folder without `__init__.py` would lose to an installed package like OpenAI's `agents`."""
+    """Make `agents` and `workflows` import from the workspace.
+
+    Otherwise an installed package, such as OpenAI's `agents`, would take priority over a folder
+    that has no `__init__.py`.
+    """
     for name in _PACKAGES:
         if not (root / name).is_dir() or _is_under(sys.modules.get(name), root):
             continue
@@ -90,7 +94,7 @@ def _is_under(module: ModuleType | None, root: Path) -> bool:
 
 @functools.lru_cache(8)
 def _prefix(root: Path) -> str:
-    """It is asked for once for each of thousands of modules."""
+    """Return the root with a trailing separator. Cached, as it is used for thousands of modules."""
     return str(root / "_")[:-1]
 
 

@@ -50,7 +50,7 @@ def load(root: Path, *, fresh: bool = False) -> Workspace:
 
 
 class _Misplaced(Exception):
-    """A problem that knows where it is."""
+    """A loading error whose message already names its location."""
 
 
 class _Loader:
@@ -219,7 +219,7 @@ class _Loader:
             raise _Misplaced(f"{self._at(path, 1)}: it is not UTF-8. Save it as that.") from None
 
     def _import(self, module: str) -> ModuleType:
-        """By a dotted name, or by a path from the workspace's root."""
+        """Import a module by its dotted name, or by its path from the workspace's root."""
         if module.endswith(".py") or "/" in module:
             path = Path(module).with_suffix(".py")
             if path.is_absolute() or ".." in path.parts or not (self._root / path).is_file():

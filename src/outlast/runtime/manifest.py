@@ -20,7 +20,7 @@ class AgentSummary(Record):
     model: str
     version: str | None
     tools: list[ToolSummary]
-    """Those in its code, its subagents too. The built-in ones and an MCP server's are left out."""
+    """The tools and subagents in the agent's code. Built-in tools and MCP tools are left out."""
     output_schema: Json
 
 

@@ -1,4 +1,4 @@
-"""`Runtime`: the one place where a workspace, a database and a worker are wired together."""
+"""`Runtime`: the one place where a workspace, a database and a worker are connected."""
 
 import asyncio
 import contextlib
@@ -64,14 +64,24 @@ _MANUAL = ManualModel()
 
 
 class Runtime:
-    """A workspace at work, for as long as `async with` lasts. Unfinished runs go on next time.
+    """Runs a workspace's agents and workflows in this process, for the length of an `async with`.
+
+    Runs that are unfinished at the end continue when a runtime next opens the same database.
 
     Args:
-        directory: The workspace.
-        env: Configuration variables that beat the environment and `.env`.
-        dev: Apply the author's migrations that only add, replay each run before it is suspended,
-            and use the manual stand-in if no model is set up.
-        worker: Whether it drives runs. Without that it starts, answers and follows them for others.
+        directory: The workspace's folder.
+        env: Configuration variables that override the environment and `.env`.
+        dev: Development mode. It applies those of your migrations that only add, replays each run
+            before suspending it, and uses the manual stand-in model if no model is set up.
+        worker: Whether this process executes runs. If false, it can still start, answer and follow
+            runs, which other processes execute.
+
+    Example:
+        ```python
+        async with Runtime("my-workspace") as runtime:
+            run = await runtime.start("greet", {"name": "Ada"})
+            print(await runtime.runs.result(run.id))
+        ```
     """
 
     runs: Runs
@@ -81,9 +91,9 @@ class Runtime:
     keys: Keys
     connections: Connections
     client: AmbientClient
-    """The data plane of this runtime, as `ambient` is while it is the latest to have opened."""
+    """This runtime's data plane. `ambient` reaches that of the most recently opened runtime."""
     chat: ChatService
-    """For the protocols. Neither this nor any below it is part of the public API."""
+    """Used by the protocols. This attribute and those below it are not part of the public API."""
     engine: Engine
     authenticator: Authenticator
     tasks: Tasks
@@ -153,7 +163,7 @@ class Runtime:
         )
 
     def _new_engine(self, exits: contextlib.AsyncExitStack) -> Engine:
-        """Connected to the other processes, and to a collector of telemetry."""
+        """Create the engine, with Postgres notifications and telemetry if they are configured."""
         platform, hooks = self.platform, run_hooks(self.platform)
         if endpoint := platform.environment.otlp_endpoint:
             with needing("otel", "OTEL_EXPORTER_OTLP_ENDPOINT"):
@@ -173,13 +183,13 @@ class Runtime:
         return Engine(context, platform.links)
 
     async def drain(self) -> None:
-        """Take no more work, let steps finish for the grace period, and hand the rest over."""
+        """Stop taking work, let steps finish for the grace period, and release the other runs."""
         self._is_draining = True
         if self._has_worker:
             await self.engine.worker.stop()
 
     async def require_ready(self) -> None:
-        """Raise unless requests should be sent here."""
+        """Raise OutlastError (`not_ready`) if the runtime is draining or the database is down."""
         if self._is_draining:
             raise OutlastError("not_ready", "The server is stopping.")
         try:
@@ -198,7 +208,13 @@ class Runtime:
         *,
         id: str | None = None,
     ) -> Run:
-        """Start a workflow with arguments by name. The same `id` and input give the same run."""
+        """Start a workflow, and return the run without waiting for it to finish.
+
+        Args:
+            workflow: The workflow, or its name.
+            input: The workflow's arguments, by name.
+            id: The run's id. Starting again with the same id and input returns the same run.
+        """
         name = workflow if isinstance(workflow, str) else workflow.name
         run_id = None if id is None else checked_run_id(id)
         return await self.engine.start("workflow", name, {} if input is None else input, id=run_id)
@@ -213,9 +229,13 @@ class Runtime:
         payload: object = None,
         files: Sequence[File | str | os.PathLike[str]] = (),
     ) -> Run:
-        """Start an agent on a message. Messages of one session are handled in order.
+        """Send a message to an agent, and return the run without waiting for the reply.
 
         Args:
+            agent: The agent's name.
+            session: The id of the conversation. Messages of one session are handled in order.
+            kind: The kind of a structured message, for the agent's message handler.
+            payload: The data of a structured message, for the agent's message handler.
             files: PDFs, images and text files, each a `File` or a path on this machine.
         """
         if not isinstance(files, list | tuple) or not all(
@@ -229,7 +249,7 @@ class Runtime:
         return (await self.chat.send(request)).run
 
     def describe_models(self) -> dict[str, str]:
-        """For each agent, the model that stands behind it, or why none does."""
+        """Return, by agent name, the model that the agent uses or the reason why it has none."""
         described = {}
         for name, agent in self.workspace.agents.items():
             try:
@@ -239,21 +259,27 @@ class Runtime:
         return described
 
     def storage_of(self, blueprint: str) -> StorageReader:
-        """A blueprint's artifacts and records."""
+        """Return a reader for the artifacts and records of the blueprint with this name."""
         if not isinstance(self.workspace.workflows.get(blueprint), Blueprint):
             raise OutlastError("workflow_not_found", f"There is no blueprint {blueprint!r:.200}.")
         return StorageReader(self.platform.store, blueprint, None, lambda: None)
 
     async def daily_usage(self, days: int, zone: tzinfo) -> list[Day]:
-        """How much ran on each of the last days, and what it cost."""
+        """Return how much ran on each recent day, and what it cost.
+
+        Args:
+            days: How many days to report.
+            zone: The time zone in which each day begins and ends.
+        """
         now, internal = self._clock.now(), self.workspace.internal
         return await self.platform.store.read(last_days, days, now, zone, internal)
 
     def manifest(self) -> Manifest:
+        """Describe the workspace's agents and workflows, except the internal ones."""
         return Manifest.of(self.workspace)
 
     async def reload(self) -> None:
-        """Load the workspace again. If it is broken, this raises and the old code goes on."""
+        """Load the workspace again. If it is invalid, this raises and the old code stays in use."""
         environment = Environment.of(self.directory, **self._env)
         (loaded := loading.load(self.directory, fresh=True)).require(environment)
         await self._deploy(loaded, environment)
@@ -271,12 +297,13 @@ class Runtime:
             files = workspace.prompt_files(name)
             declared = {role.prompt_key: sorted(role.prompt_variables) for role in agent.roles}
             await store.write(seed, name, files, declared, self._clock.now())
-        self.workspace = workspace  # Only now, when nothing can refuse it any more.
+        self.workspace = workspace  # Assign it last, after every check that could reject it.
         self.platform.reconfigure(environment, workspace.toml)
         await self.engine.deploy(programs_of(workspace, self.model, store, self._clock, self._mcp))
         await declare(self.engine, workspace.workflows.values())
 
     def model(self, choice: ModelChoice) -> BoundModel:
+        """Resolve a model choice. In development mode, a missing provider gives the stand-in."""
         try:
             return self.platform.models.bind(choice)
         except NoProvider:

@@ -31,14 +31,14 @@ class Workspace:
     """The text of each agent's prompt files, by key."""
     workflows: dict[str, Workflow[..., Any]] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
-    """Of each agent's folder."""
+    """The digest of each agent's folder, by agent name."""
     sources: dict[Blueprint, Path] = field(default_factory=dict)
     """The file that exports each blueprint."""
     internal: set[tuple[RunKind, str]] = field(default_factory=set)
 
     @property
     def agent_versions(self) -> list[AgentVersion]:
-        """Of the agents that declare a version."""
+        """The versions of the agents that declare one."""
         return [
             AgentVersion(name, agent.version, self.digests[name])
             for name, agent in self.agents.items()
@@ -46,7 +46,7 @@ class Workspace:
         ]
 
     def listed(self, kind: RunKind) -> list[str]:
-        """The names of those that are not internal."""
+        """Return the names of the agents, or of the workflows, that are not internal."""
         names = self.agents if kind == "agent" else self.workflows
         return [name for name in names if (kind, name) not in self.internal]
 
@@ -54,7 +54,7 @@ class Workspace:
         return [name for name in caller.agents or self.listed("agent") if name in self.agents]
 
     def prompt_files(self, agent: str) -> dict[str, str]:
-        """The first version of each of its prompts, from the code or from a file."""
+        """Return the initial text of each of an agent's prompts, from its code or from a file."""
         return self.agents[agent].briefs | self.prompts[agent]
 
     def missing_connections(self, installed: Collection[str]) -> Iterator[str]:

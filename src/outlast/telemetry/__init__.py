@@ -1,4 +1,4 @@
-"""OpenTelemetry, as one more translation of a run's events. It holds no input or output."""
+"""Exports a run's events as OpenTelemetry spans and metrics, without any input or output."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ from outlast.telemetry.spans import ChosenIds, RunSpans
 
 
 class Telemetry:
-    """Its providers are its own, so that an author's application keeps the global ones."""
+    """Exports over OTLP with its own providers, so the application's global ones are untouched."""
 
     def __init__(self, endpoint: str, database: Database) -> None:
         service = os.environ.get("OTEL_SERVICE_NAME", "outlast")

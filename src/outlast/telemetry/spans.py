@@ -23,6 +23,8 @@ _CHAT = {_OPERATION: "chat", "gen_ai.provider.name": "openai"}
 
 
 class ChosenIds(RandomIdGenerator):
+    """Generates random ids, unless `trace_id` and `span_id` have been set for the next span."""
+
     trace_id = span_id = 0
 
     def generate_trace_id(self) -> int:
@@ -33,6 +35,8 @@ class ChosenIds(RandomIdGenerator):
 
 
 class RunSpans:
+    """Turns the events of one run into spans and metrics."""
+
     def __init__(
         self,
         tracer: Tracer,
@@ -46,7 +50,7 @@ class RunSpans:
         self._trace_id = int(digest("trace", lineage[-1].id)[:32], 16)
         self._started: dict[str, StepStarted] = {}
         self._usage: dict[str | None, Usage] = {}
-        """Of each step that is running."""
+        """The model usage so far of each running step."""
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, StepStarted):

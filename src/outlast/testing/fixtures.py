@@ -26,7 +26,7 @@ def workspace(request: pytest.FixtureRequest) -> Path:
 
 @pytest.fixture
 def model() -> Iterator[ScriptedModel]:
-    """The model behind every binding. The test fails if it goes off script."""
+    """The scripted model that every agent uses. An unexpected or unused turn fails the test."""
     scripted = ScriptedModel()
     yield scripted
     scripted.verify()

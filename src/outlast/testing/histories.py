@@ -13,10 +13,18 @@ from outlast.core.journal import History
 async def replay(
     history: History | str | os.PathLike[str], workspace: str | os.PathLike[str] = "."
 ) -> list[str]:
-    """Replay what `outlast runs export` wrote against a workspace, executing nothing.
+    """Replay an exported run against a workspace's current code. No step is executed.
 
-    Gives the names of the steps and waits that would come next, which is none for a run that has
-    finished. Raises OutlastError with the code `run_blocked` if the code does not match.
+    Args:
+        history: The result of `runtime.runs.export`, or the path of a file that `outlast runs
+            export` wrote.
+        workspace: The workspace's folder.
+
+    Returns:
+        The names of the steps and waits that would come next. It is empty for a finished run.
+
+    Raises:
+        OutlastError: With the code `run_blocked`, if the code does not match the history.
     """
     if not isinstance(history, History):
         history = await asyncio.to_thread(_read, Path(history))

@@ -24,9 +24,22 @@ from outlast.testing.scripted import ScriptedModel
 
 
 class TestRuntime(Runtime):
-    """It never touches the databases, the storage or the provider that the environment names.
+    """A runtime for tests, with a temporary database, a scripted model and a clock that can skip.
 
-    Runs suspend at every pause, however short, so that a test also tries their replay.
+    It never uses the databases, the storage or the provider that the environment names. Runs
+    suspend at every pause, however short, so that each test also exercises replay.
+
+    Args:
+        directory: The workspace's folder.
+        model: The model that every agent uses. By default, a `ScriptedModel` with no turns.
+        env: Configuration variables. They override the environment and the temporary defaults.
+
+    Example:
+        ```python
+        async with TestRuntime("my-workspace", model=ScriptedModel("Hello!")) as runtime:
+            run = await runtime.send("support", "Hi")
+            assert await runtime.result(run) == "Hello!"
+        ```
     """
 
     __test__ = False
@@ -69,18 +82,26 @@ class TestRuntime(Runtime):
         return self._clock.now()
 
     async def settle(self, run: Run | str) -> Run:
-        """Go on until the run ends, blocks, or waits for a person, a hook or a long sleep.
+        """Wait until the run ends, blocks, or waits for a person, a hook or a long sleep.
 
         Backoffs and sleeps of under two seconds are skipped.
         """
         return await self._skip_until(stop_conditions.resting, run)
 
     async def result(self, run: Run | str) -> Json:
-        """Skip as much time as the run needs, deadlines included, and give its output."""
+        """Skip as much time as the run needs, including its timeouts, and return its output.
+
+        Raises AssertionError if the run would wait forever, and OutlastError if it fails, is
+        blocked or is cancelled.
+        """
         return (await self._skip_until(stop_conditions.stopped, run)).result()
 
     async def advance(self, duration: Duration) -> None:
-        """Move the clock on, and let what falls due on the way happen in its order."""
+        """Move the clock forward. Sleeps, timeouts and schedules that become due fire in order.
+
+        Args:
+            duration: A number of seconds, a `timedelta`, or a string such as `"3d"`.
+        """
         target = later(self.now(), seconds(duration))
         while True:
             times = [await self._idle()]
@@ -103,7 +124,7 @@ class TestRuntime(Runtime):
             self._clock.advance_to(next_at)
 
     async def _idle(self) -> datetime | None:
-        """Wait until the worker has nothing to do now, and say when it next will."""
+        """Wait until the worker is idle, and return the time at which it next has work."""
         worker, calm = self.engine.worker, 0
         while True:
             for executor in worker.executors.values():
@@ -131,10 +152,12 @@ class TestRuntime(Runtime):
         return False
 
     def model(self, choice: ModelChoice) -> BoundModel:
+        """Return the test's model, whichever model was chosen."""
         return self.platform.models.bind(self._scripted)
 
     async def _join_deployment(self) -> None:
-        self.needs_keys = False  # Its objects are its own, too, whichever database it is given.
+        # Skip the check on object storage too: a test has its own storage, with any database.
+        self.needs_keys = False
 
     def _offer_operations(self, engine: Engine, platform: Platform) -> None:
         platform.models.substitute = self._scripted

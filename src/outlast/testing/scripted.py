@@ -1,4 +1,4 @@
-"""A model that says what a test tells it to, and complains when the agent goes off script."""
+"""A model for tests. It replies from a script, and reports unexpected and unused turns."""
 
 import json
 from collections import deque
@@ -13,11 +13,27 @@ Scripted = str | ToolCall | Sequence[str | ToolCall] | Exception
 
 
 def call(tool: str, /, **arguments: object) -> ToolCall:
-    """A tool call for a script."""
+    """Make a tool call for a `ScriptedModel`, as in `call("lookup_order", order_id="A1")`."""
     return ToolCall(id="", name=tool, arguments=json.dumps(arguments))
 
 
 class ScriptedModel:
+    """A model for tests that replies with the given turns, in order.
+
+    Args:
+        *turns: One reply for each model call: a string, a `call(...)`, a list of those, or an
+            exception to raise.
+        context_window: The context window that the model reports, in tokens.
+
+    Example:
+        ```python
+        model = ScriptedModel(call("lookup_order", order_id="A1"), "It was delivered.")
+        async with TestRuntime(model=model) as runtime:
+            await runtime.result(await runtime.send("support", "Where is A1?"))
+        model.verify()
+        ```
+    """
+
     name = "scripted"
     takes_pdf = True
     prompts: list[ModelRequest]
@@ -30,16 +46,17 @@ class ScriptedModel:
         self._unexpected: list[str] = []
 
     def script(self, *turns: Scripted) -> None:
-        """Add turns to those still to come."""
+        """Add turns to the end of the script."""
         self._turns += turns
 
     def verify(self) -> None:
-        """Raise AssertionError if a turn was asked for and not scripted, or the reverse."""
+        """Raise AssertionError if a model call had no scripted turn, or a turn was never used."""
         faults = self._unexpected + [f"A scripted turn was never used: {t!r}" for t in self._turns]
         if faults:
             raise AssertionError("\n".join(faults))
 
     async def reply(self, request: ModelRequest, stream: Stream) -> ModelReply:
+        """Record the request in `prompts`, and reply with the next turn. The runtime calls this."""
         self.prompts.append(request)
         if not self._turns:
             last = request.messages[-1]

@@ -55,18 +55,20 @@ class Transition:
 
 @dataclass
 class CommitBatch:
+    """The changes to one run that are stored in a single transaction."""
+
     entries: list[Entry] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     opened: list[tuple[Wait, Callable[[Encoded], Encoded]]] = field(default_factory=list)
     """New waits, each with the check for values that arrived early."""
     settled: list[str] = field(default_factory=list)
-    """Waits that the body no longer awaits."""
+    """The ids of waits that the workflow code no longer awaits."""
     abandoned_hooks: list[str] = field(default_factory=list)
-    """Hooks that the body gave up on. A value that reached one too late is for its next wait."""
+    """Hook waits that the code abandoned. A value that came too late is kept for the next wait."""
     passed_over: list[str] = field(default_factory=list)
-    """Filled by the commit, with why each early value did not fit its hook."""
+    """Set by the commit: the reason why each rejected early value did not fit its hook."""
     columns: dict[str, object] = field(default_factory=dict)
-    """Those of the run's row that change."""
+    """The columns of the run's row to update, with their new values."""
     transition: Transition | None = None
     fence: str = field(default_factory=lambda: token_hex(8))
 
@@ -99,6 +101,8 @@ class CommitBatch:
 
 @dataclass(frozen=True)
 class Lease:
+    """A worker's right to write to a run, with its next journal position and last event `seq`."""
+
     origin: Origin
     concurrency_key: str | None
     fence: str
@@ -108,6 +112,8 @@ class Lease:
 
 @dataclass(frozen=True)
 class Signals:
+    """What has happened to a run from outside: closed waits, ended children, a cancel or a hold."""
+
     waits: list[Wait]
     children: dict[str, Run]
     cancelled_at: datetime | None
@@ -115,14 +121,14 @@ class Signals:
 
 
 def fetch_signals(tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False) -> Signals:
-    """Expire overdue waits, and give those that have closed since the body last heard."""
+    """Expire overdue waits, and return the run's signals. `open_too` includes its open waits."""
     run_id, table = lease.origin.run_id, tables.waits
     if not _pass_fence(tx, lease, lease.fence):
         raise LeaseLost
     run = tx.execute(_TAKE_SIGNALS, {"run": run_id}).one()
     awaited = (table.c.run_id == run_id) & table.c.awaited
     waits.close(tx, awaited & (table.c.expires_at <= now), "expired", table.c.expires_at)
-    if open_too:  # The steps that held waits open went with their worker.
+    if open_too:  # Cancel waits opened inside steps: those steps ended with the previous worker.
         held = (table.c.run_id == run_id) & ~table.c.awaited & table.c.kind.in_(FOR_PEOPLE)
         waits.close(tx, held, "cancelled", now)
     found = waits.where(tx, awaited if open_too else awaited & ~waits.pending)
@@ -135,7 +141,7 @@ def fetch_signals(tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False
 def commit(
     tx: Tx, lease: Lease, batch: CommitBatch, on_commit: Sequence[CommitHook], now: datetime
 ) -> bool:
-    """Store progress, and say whether the worker still holds the run. Safe to repeat."""
+    """Store a batch, and return whether the worker still holds the run. Safe to repeat."""
     run_id, transition = lease.origin.run_id, batch.transition
     keys = [wait.token for wait, _ in batch.opened if wait.token]
     lock(
@@ -148,7 +154,7 @@ def commit(
         row = tx.execute(leases.select().where(leases.c.run_id == run_id)).first()
         if row is None or row.fence != batch.fence:
             raise LeaseLost
-        return row.worker_id is not None  # It was stored before, and only the reply was lost.
+        return row.worker_id is not None  # The batch is already stored. Only the reply was lost.
     if batch.columns:
         runs.update(tx, run_id, **batch.columns)
     journal.append(tx, run_id, lease.position, batch.entries)

@@ -1,7 +1,8 @@
 """Which runs may be active together.
 
-Root runs that share a lane (a session, or a serial workflow) take turns in the order of their
-arrival. The exclusive lane has no queue: it refuses. Callers hold the locks that `locks_for` names.
+Root runs that share a concurrency key (a session, or a serial workflow) execute one at a time, in
+order of arrival. The exclusive key has no queue: a conflicting run is refused. Callers must hold
+the locks that `locks_for` returns.
 """
 
 from datetime import datetime
@@ -46,7 +47,7 @@ def locks_for(kind: RunKind, parent_id: str | None, concurrency_key: str | None)
 def enter(
     tx: Tx, kind: RunKind, name: str, parent_id: str | None, concurrency_key: str | None
 ) -> bool:
-    """Whether a run must queue behind another. Raises `busy` if it may not even do that."""
+    """Return whether a run must queue behind another. Raises `busy` on an exclusive conflict."""
     rivals = _ANY_WORKFLOW if concurrency_key == EXCLUSIVE else _EXCLUSIVE_RUN
     is_root = kind == "workflow" and parent_id is None and name not in SYSTEM
     if is_root and (rival := tx.execute(rivals).first()):
@@ -61,13 +62,13 @@ def enter(
 
 
 def holder(tx: Tx, concurrency_key: str) -> str | None:
-    """The run whose turn it is."""
+    """Return the id of the run that currently holds a concurrency key."""
     found: str | None = tx.scalar(_HOLDER, {"concurrency_key": concurrency_key})
     return found
 
 
 def pass_on(tx: Tx, concurrency_key: str, now: datetime) -> None:
-    """After a run has ended, give the turn to the next in line."""
+    """After a run has ended, pass its concurrency key to the oldest queued run."""
     if (first := tx.scalar(_FIRST, {"concurrency_key": concurrency_key})) and holder(
         tx, concurrency_key
     ) is None:

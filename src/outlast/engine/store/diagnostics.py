@@ -14,10 +14,12 @@ from outlast.engine.store import concurrency, runs, stop_conditions, waits
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A run, and the reason for its current status."""
+
     run: Run
     reason: Reason
     waits: list[Wait]
-    """The open ones, with those of its descendants."""
+    """The open waits of the run and its descendants."""
 
 
 def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:

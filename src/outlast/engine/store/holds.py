@@ -1,4 +1,4 @@
-"""Holding runs that may not go on by themselves: those of a failed parent, or of a restore.
+"""Holds runs that must not continue yet, because their parent failed or a backup was restored.
 
 A held run is woken, so that a worker finds the hold and marks the run as blocked.
 """
@@ -25,7 +25,7 @@ def hold_all(tx: Tx, by: str, now: datetime) -> None:
 
 
 def held_by(tx: Tx, holder: str) -> list[str]:
-    """The ids of the unfinished runs that it holds, the oldest first."""
+    """Return the ids of the unfinished runs that `holder` holds, oldest first."""
     held = sa.select(_table.c.id).where(_table.c.held_by == holder, runs.unfinished)
     return [*tx.scalars(held.order_by(_table.c.number))]
 
@@ -35,13 +35,13 @@ def release_children(tx: Tx, parent_id: str, now: datetime) -> None:
 
 
 def release_run(tx: Tx, run: Run, now: datetime) -> None:
-    """With the descendants that are held for the same reason."""
+    """Release a run, and its descendants that are held for the same reason."""
     _release(tx, _table.c.id.in_(runs.family(run.id)) & (_table.c.held_by == run.held_by), now)
     audit.record(tx, "run.released", run.name, run.id)
 
 
 def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
-    """A failed run can be cancelled too, if it holds children. They end with it."""
+    """Cancel a run. A failed run that holds children can be cancelled too, along with them."""
     run = runs.get(tx, run_id, for_update=True)
     if run.status != "failed" or not tx.scalar(sa.select(_table.c.id).where(_held_by(run_id))):
         return runs.cancel(tx, run_id, now)

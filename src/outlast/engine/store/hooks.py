@@ -28,12 +28,14 @@ _DISOWN = (
 
 @dataclass(frozen=True)
 class Delivery:
+    """A value that has been posted to a hook."""
+
     token: str
     value: Json
     exact: Json
     by: str | None
     key: str | None
-    """The sender's idempotency key. With one, only that says whether this is a repeat."""
+    """The sender's idempotency key. If it is set, it alone decides whether this is a duplicate."""
 
 
 class Duplicate(Exception):
@@ -41,7 +43,7 @@ class Duplicate(Exception):
 
 
 def offer(tx: Tx, delivery: Delivery, now: datetime) -> Wait | None:
-    """The open wait that a value is for. If there is none, the value is kept for the next."""
+    """Return the open wait for a value. If there is none, keep the value for the next wait."""
     _require_new(tx, delivery, now)
     if (wait := _listening(tx, delivery.token, now)) is None:
         _keep(tx, delivery, now)
@@ -59,14 +61,14 @@ def _listening(tx: Tx, token: str, now: datetime) -> Wait | None:
 
 
 def consume(tx: Tx, delivery: Delivery, run_id: str, now: datetime) -> None:
-    """In the transaction that gives the value to a run."""
+    """Record that a run has received a value. Call it in the transaction that closes the wait."""
     _require_new(tx, delivery, now)
     _note_key(tx, delivery, now)
     _note_consumer(tx, delivery.token, delivery.value, run_id, now)
 
 
 def keep_for(tx: Tx, wait: Wait, delivery: Delivery, now: datetime) -> None:
-    """Keep a value that cannot be checked here, and have its run's own code look at it."""
+    """Keep a value that this process cannot validate, and signal the run to validate it."""
     _require_new(tx, delivery, now)
     _keep(tx, delivery, now)
     runs.signal(tx, wait.run_id, now)
@@ -84,7 +86,11 @@ def _keep(tx: Tx, delivery: Delivery, now: datetime) -> None:
 
 
 def _require_new(tx: Tx, delivery: Delivery, now: datetime) -> None:
-    """A run that lives may get one value many times. The next run must not get it again."""
+    """Raise `Duplicate` if the delivery repeats an earlier one.
+
+    Without an idempotency key, an unfinished run may receive the same value many times, but a later
+    run on the same token must not receive that value again.
+    """
     lock(tx, [delivery.token])
     if delivery.key is not None:
         if earlier := markers.get(tx, _key_marker(delivery), now):
@@ -116,8 +122,9 @@ def _value_marker(token: str, value: Json) -> str:
 
 
 def give_back(tx: Tx, wait_id: str, now: datetime) -> None:
+    """Keep the value of an answered wait that the code abandoned, for the hook's next wait."""
     for wait in waits.where(tx, table.c.id == wait_id, table.c.status == "answered"):
-        # Ahead of those that came after it, under a number that nothing else can take.
+        # A negative number sorts before the values that came later, and is never generated.
         number = tx.execute(sa.select(table.c.number).where(table.c.id == wait_id)).scalar_one()
         row = {
             "token": wait.token,
@@ -129,10 +136,10 @@ def give_back(tx: Tx, wait_id: str, now: datetime) -> None:
 
 
 def listen(tx: Tx, wait: Wait, check: Callable[[Encoded], Encoded], now: datetime) -> list[str]:
-    """Give an open wait its token, and the oldest kept value that fits it.
+    """Claim the token for an open wait, and answer the wait with the oldest kept value that fits.
 
-    The caller has locked the token. A value that does not fit is left to expire, and the result
-    says why.
+    The caller has locked the token. A value that does not fit is left to expire. Returns a message
+    for each such value.
     """
     token = wait.token or ""
     claim = {"token": token, "run_id": wait.run_id}
@@ -151,7 +158,8 @@ def listen(tx: Tx, wait: Wait, check: Callable[[Encoded], Encoded], now: datetim
                 this = hook_values.c.number == kept.number
                 tx.execute(hook_values.update().where(this).values(passed_by=wait.id))
                 problems.append(f"An early value is passed over. {error.message}")
-                runs.signal(tx, wait.run_id, now)  # It stays with its worker, to say so.
+                # Keep the run on its worker, so that it can emit the warning.
+                runs.signal(tx, wait.run_id, now)
             continue
         if waits.close(
             tx,
@@ -178,7 +186,7 @@ def owner_of(tx: Tx, token: str) -> str | None:
 
 
 def release(tx: Tx, run_id: str) -> None:
-    """Free the tokens of a run that has ended. Values that it never read end with it."""
+    """Free the tokens of a run that has ended. Values that it never read are deleted."""
     for token in tx.scalars(_DISOWN, {"run": run_id}).all():
         tx.execute(hook_values.delete().where(hook_values.c.token == token))
 

@@ -26,7 +26,7 @@ _BATCHES = (
 
 
 def history(tx: Tx, run_id: str, now: datetime, *, has_exact: bool = True) -> History:
-    """A run's whole past. One that has not begun is given `now` as its beginning."""
+    """Return a run's history. A run that has not begun gets `now` as its start time."""
     # Only these columns, because `outlast check` reads a database that has yet to be migrated.
     shown = ("kind", "name", "input", "session_id", "seed")
     run = runs.row_of(tx, run_id, only=(*shown, "epoch", *["exact_input"] * has_exact))
@@ -69,7 +69,7 @@ def last_seq(tx: Tx, run_id: str) -> int:
 
 
 def before_last(tx: Tx, run_id: str, type: str) -> int:
-    """A `seq` from which to read a run's events, so as to begin with the last of a type."""
+    """Return the `seq` just before the run's last event of a type, or 0 if it has no such event."""
     has_one = sa.type_coerce(events.c.batch, sa.Text).contains(f'"type":"{type}"')
     rows = sa.select(events.c.batch).where(events.c.run_id == run_id, has_one)
     batch = tx.scalar(rows.order_by(events.c.last_seq.desc()).limit(1)) or []

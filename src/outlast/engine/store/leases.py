@@ -1,7 +1,7 @@
-"""Who drives which run: workers, their heartbeats, and claiming and losing a run.
+"""Which worker executes which run: heartbeats, and claiming and releasing runs.
 
-A lease has a fence, a token that changes with every claim and every commit. Only the worker that
-knows the current one can write, so one that was frozen and replaced can do no harm.
+A lease has a fence: a token that changes with every claim and every commit. Only the worker that
+knows the current fence can write, so a worker that froze and was replaced can do no harm.
 """
 
 import functools
@@ -23,7 +23,7 @@ SEQ_GAP = 10_000
 """How many events a worker may show before it has stored them. A crash skips that many ids."""
 
 SUSPECT = 2
-"""After this many crashes with no progress, a run is tried apart from other such runs."""
+"""After this many crashes with no progress, a run is a suspect. A worker takes one at a time."""
 
 _NOW = sa.bindparam("now", type_=runs.c.wake_at.type)
 _RUNS = sa.bindparam("runs", type_=runs.c.id.type, expanding=True)
@@ -53,6 +53,8 @@ _TAKE = leases.update().where(leases.c.run_id.in_(_RUNS))
 
 @dataclass(frozen=True)
 class Claim:
+    """A run that a worker has just leased, with the state that its executor starts from."""
+
     run_id: str
     fence: str
     seq: int
@@ -73,8 +75,10 @@ class OtherWorker:
 
 @dataclass(frozen=True)
 class Due:
+    """The runs that need a worker's attention now, and when the next run will be due."""
+
     signalled: list[str]
-    """Runs that this worker holds."""
+    """Runs that this worker holds and that have new signals."""
     unclaimed: list[str]
     next_at: datetime | None
 
@@ -89,7 +93,7 @@ def due(
     folder: str | None = None,
     pinned_keys: Collection[str] = (),
 ) -> Due:
-    """What a worker should look at. `foreign` names programs that only its peers have."""
+    """Find the runs that are due. `foreign` names programs that only other workers have."""
     if (first := tx.scalar(_FIRST_WAKE)) is None or first > now:
         return Due([], [], first)  # This is all that an idle worker does.
     wanted = {
@@ -111,7 +115,7 @@ def due(
 @functools.cache
 def _unclaimed(for_host: bool, suspects: bool) -> sa.Select[Any]:
     holder = sa.select(leases.c.worker_id).where(leases.c.run_id == runs.c.id).scalar_subquery()
-    # A host's run needs its folder, unless all that is left is to cancel it.
+    # A run with a folder needs a worker with that folder, unless the run is being cancelled.
     anywhere = runs.c.folder.is_(None) | runs.c.cancelled_at.is_not(None)
     is_served = runs.c.pinned_to.is_(None) | runs.c.pinned_to.in_(sa.bindparam("pinned_keys"))
     free = sa.select(runs.c.id, runs.c.crashes).where(
@@ -125,7 +129,7 @@ def _unclaimed(for_host: bool, suspects: bool) -> sa.Select[Any]:
 
 
 def claim(tx: Tx, worker_id: str, run_ids: list[str], now: datetime) -> list[Claim]:
-    """Take those of the runs that are still due and that nobody else has taken."""
+    """Lease each of these runs that is still due and that no other worker has taken."""
     seqs = {row.run_id: row.seq for row in tx.execute(_VACANT, {"runs": run_ids})}
     fence = token_hex(8)
     claims = [
@@ -147,7 +151,7 @@ def claim(tx: Tx, worker_id: str, run_ids: list[str], now: datetime) -> list[Cla
 
 
 def heartbeat(tx: Tx, worker_id: str, programs: list[str], about: Json) -> list[OtherWorker]:
-    """Say that this worker lives, and learn of the others."""
+    """Record that this worker is alive, and return the other workers."""
     now = database_time(tx)
     alive = {"programs": programs, "seen_at": now, "about": about}
     put(tx, workers, {"id": worker_id, **alive})
@@ -158,7 +162,7 @@ def heartbeat(tx: Tx, worker_id: str, programs: list[str], about: Json) -> list[
 def recover(
     tx: Tx, worker_id: str, executing: Collection[str], dead: Collection[str], now: datetime
 ) -> None:
-    """Queue the runs that nobody drives: those of dead workers, and any that this one dropped."""
+    """Requeue the runs of dead workers, and any that this worker holds but is not executing."""
     if dead:
         _forget(tx, dead, now)
     orphaned = (leases.c.worker_id > "") & leases.c.worker_id.not_in(sa.select(workers.c.id))
@@ -168,7 +172,7 @@ def recover(
 
 
 def retire(tx: Tx, worker_id: str, now: datetime) -> None:
-    """Forget a worker that stops in good order, and queue the runs that it still held."""
+    """Remove a worker that is shutting down cleanly, and queue the runs that it still held."""
     _forget(tx, [worker_id], now)
     _release(tx, leases.c.worker_id == worker_id, now, crashed=False)
 
@@ -176,11 +180,11 @@ def retire(tx: Tx, worker_id: str, now: datetime) -> None:
 def _forget(tx: Tx, worker_ids: Collection[str], now: datetime) -> None:
     gone = sa.select(workers.c.id).where(workers.c.id.in_(worker_ids))
     tx.execute(workers.delete().where(workers.c.id.in_(gone.with_for_update(skip_locked=True))))
-    wake_blocked(tx, now)  # In a rolling deploy, the code that blocked them has just left.
+    wake_blocked(tx, now)  # In a rolling deploy, this worker's old code may have blocked runs.
 
 
 def _release(tx: Tx, which: sa.ColumnElement[bool], now: datetime, *, crashed: bool) -> None:
-    # A frozen worker may hold a row, until the database ends its transaction.
+    # Skip locked rows: a frozen worker keeps its locks until the database ends its transaction.
     free = sa.select(leases.c.run_id).where(which).with_for_update(skip_locked=True)
     freed = leases.update().where(leases.c.run_id.in_(free))
     freed = freed.values(worker_id=None, fence="", seq=leases.c.seq + SEQ_GAP)

@@ -19,7 +19,10 @@ PRUNE_BATCH = 200
 
 
 def require_latest(tx: Tx, run: Run) -> None:
-    """Going on with an earlier message would hide from the model what the session did since."""
+    """Raise unless the run is the latest in its session.
+
+    Resuming an earlier run would hide the session's later messages from the model.
+    """
     if run.session_id is not None and run.parent_id is None:
         equal = {"name": run.name, "session_id": run.session_id}
         if runs.search(tx, equal, [runs.top_level], None, 1).data[0].id != run.id:
@@ -30,7 +33,7 @@ def require_latest(tx: Tx, run: Run) -> None:
 
 
 def failed_children(tx: Tx, run_id: str, call_ids: Collection[str]) -> list[str]:
-    """The failed runs for which these calls waited, in the body or inside a step."""
+    """The failed runs for which these calls waited, in workflow code or inside a step."""
     waits, table = tables.waits, tables.runs
     joins = sa.select(waits.c.id, waits.c.token).where(
         waits.c.run_id == run_id, waits.c.token == table.c.id, table.c.status == "failed"
@@ -46,7 +49,7 @@ def failed_children(tx: Tx, run_id: str, call_ids: Collection[str]) -> list[str]
 def revive(
     tx: Tx, failed: Run, entries: Sequence[Entry], void_waits: Collection[str], now: datetime
 ) -> Run:
-    """Queue a failed run again, on a journal from which its failure has been taken."""
+    """Queue a failed run again, with a journal from which its failure has been removed."""
     concurrency_key = runs.row_of(tx, failed.id)["concurrency_key"]
     lock(tx, [failed.id, *concurrency.locks_for(failed.kind, failed.parent_id, concurrency_key)])
     present = runs.get(tx, failed.id, for_update=True)
@@ -57,7 +60,7 @@ def revive(
     behind = concurrency.enter(tx, failed.kind, failed.name, failed.parent_id, concurrency_key)
     journal.replace(tx, failed.id, entries)
     waits = tables.waits
-    # An answer that the body never heard still stands. The other waits open again.
+    # Keep a person's answer that the code never received. The other waits open again.
     unheard = (waits.c.status == "answered") & waits.c.kind.in_(FOR_PEOPLE)
     tx.execute(waits.delete().where(waits.c.id.in_(void_waits), ~unheard))
     tx.execute(waits.update().where(waits.c.id.in_(void_waits)).values(awaited=True))
@@ -82,9 +85,9 @@ def fork(tx: Tx, new: runs.NewRun, entries: Sequence[Entry], now: datetime) -> R
 def prune(
     tx: Tx, before: datetime, after: int, on_delete: Sequence[DeleteHook], dry_run: bool
 ) -> tuple[int, list[Cleanup], int | None]:
-    """Delete some families whose runs all ended before a time.
+    """Delete one batch of root runs, with their descendants, that all ended before a time.
 
-    Gives the number of runs, what is left to clean up, and the `after` for the next batch, if any.
+    Returns the number of runs, the clean-ups to run, and the `after` for the next batch, if any.
     """
     table, waits = tables.runs, tables.waits
     old_roots = sa.select(table.c.number, table.c.id).where(

@@ -26,7 +26,7 @@ MAX_SEARCH = 200
 Condition = sa.ColumnElement[bool]
 
 unfinished = runs.c.status.in_(UNFINISHED)
-# Spelled so that no planner prefers the parents' index, which would have to sort all the roots.
+# Not `IS NULL`: the planner could then choose the parent index, and would sort all root runs.
 top_level = sa.func.coalesce(runs.c.parent_id, "") == ""
 
 RUN = sa.bindparam("run", type_=Prose())
@@ -46,6 +46,8 @@ _UPDATE = runs.update().where(runs.c.id == RUN)
 
 @dataclass(frozen=True, kw_only=True)
 class NewRun:
+    """A request to queue a run. `request` is a digest that identifies repeats of the request."""
+
     id: str
     kind: RunKind
     name: str
@@ -65,7 +67,7 @@ class NewRun:
 
 
 def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run:
-    """Queue a run. Asking again for the same id and request gives the run that is there."""
+    """Queue a run. A repeat with the same id and request returns the existing run."""
     lock(tx, [new.id, *concurrency.locks_for(new.kind, new.parent_id, new.concurrency_key)])
     if earlier := repeated(tx, new.id, new.request):
         return earlier
@@ -103,7 +105,7 @@ def latest_for(tx: Tx, request: str, since: datetime) -> Run | None:
 
 
 def unfinished_with_key(tx: Tx, concurrency_key: str) -> list[Run]:
-    """The unfinished ones, in the order of their turns."""
+    """Return the unfinished runs with a concurrency key, in the order in which they execute."""
     rows = runs.select().where(runs.c.concurrency_key == concurrency_key, runs.c.ended_at.is_(None))
     return [Run.model_validate(row) for row in tx.execute(rows.order_by(runs.c.number)).mappings()]
 
@@ -157,7 +159,7 @@ def created(since: datetime | None, until: datetime | None) -> Condition:
 
 
 def mentioning(words: str) -> Condition:
-    """Each word is somewhere in the id, name, session, input or error."""
+    """Match runs that have every word somewhere in their id, name, session, input or error."""
     if len(words) > MAX_SEARCH:
         raise OutlastError("request_invalid", f"A search may have {MAX_SEARCH} characters.")
 
@@ -183,7 +185,7 @@ def unfinished_ids(tx: Tx) -> Sequence[str]:
 
 
 def family(run_id: str | sa.BindParameter[str], *only: Condition) -> sa.Select[Any]:
-    """The ids of a run and of its descendants, as far down as each meets the conditions."""
+    """Select the ids of a run and its descendants. A child that fails `only` ends its branch."""
     tree = sa.select(runs.c.id).where(runs.c.id == run_id).cte(recursive=True, nesting=True)
     tree = tree.union_all(sa.select(runs.c.id).where(runs.c.parent_id == tree.c.id, *only))
     return sa.select(tree.c.id)
@@ -195,12 +197,12 @@ def names_in_family(tx: Tx, root_id: str) -> Sequence[sa.Row[str, str]]:
 
 
 def ids_with_key(tx: Tx, key: str) -> Sequence[str]:
-    """Of the root runs that have a concurrency key, finished or not."""
+    """Return the ids of the root runs with this concurrency key, finished or not."""
     return tx.scalars(sa.select(runs.c.id).where(runs.c.concurrency_key == key)).all()
 
 
 def unfinished_in_family(tx: Tx, root_id: str) -> str | None:
-    """The id of any such run."""
+    """Return the id of any unfinished run among a run and its descendants."""
     found: str | None = tx.scalar(
         sa.select(runs.c.id).where(runs.c.id.in_(family(root_id)), unfinished)
     )
@@ -208,13 +210,13 @@ def unfinished_in_family(tx: Tx, root_id: str) -> str | None:
 
 
 def wake(tx: Tx, which: sa.ColumnElement[bool], now: datetime, **values: object) -> None:
-    """Have a worker look at these runs, whether they are suspended or held."""
+    """Make a worker look at these runs, whether they are suspended or already executing."""
     status = sa.case((runs.c.status == "waiting", "queued"), else_=runs.c.status)
     tx.execute(runs.update().where(which, unfinished).values(wake_at=now, status=status, **values))
 
 
 def signal(tx: Tx, run_id: str, now: datetime) -> None:
-    """Wake a run for a signal, unless it has yet to get its turn."""
+    """Wake a run for a signal, unless it is queued behind another run with its concurrency key."""
     wake(tx, (runs.c.id == run_id) & ~runs.c.behind, now)
 
 

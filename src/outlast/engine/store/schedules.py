@@ -1,4 +1,4 @@
-"""The table of schedules. A tick and its run are one transaction, so each tick is one run."""
+"""Queries on schedules. A tick is stored in one transaction with its run, so it fires once."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -47,7 +47,10 @@ def get(tx: Tx, name: str) -> Schedule:
 
 
 def dynamic(tx: Tx) -> Sequence[sa.Row[str, str, Json]]:
-    """Only these columns, because `outlast check` reads a database that has yet to be migrated."""
+    """Return the name, workflow and input of each workflow schedule that is not declared in code.
+
+    It reads only these columns, because `outlast check` may read a database before its migration.
+    """
     shown = sa.select(schedules.c.name, schedules.c.workflow, schedules.c.input)
     return tx.execute(
         shown.where(~schedules.c.declared, schedules.c.workflow != "").order_by(schedules.c.name)
@@ -55,7 +58,7 @@ def dynamic(tx: Tx) -> Sequence[sa.Row[str, str, Json]]:
 
 
 def set_paused(tx: Tx, name: str, paused: bool, now: datetime) -> Schedule:
-    """The ticks that fall in a pause are skipped."""
+    """Pause or resume a schedule. The ticks that fall within a pause are skipped."""
     if (schedule := get(tx, name)).paused != paused:
         this = schedules.update().where(schedules.c.name == schedule.name)
         tx.execute(this.values(paused=paused, next_at=schedule.tick_after(now) or schedule.next_at))
@@ -73,7 +76,7 @@ def remove(tx: Tx, name: str) -> Schedule:
 
 
 def reconcile(tx: Tx, declared: Sequence[Schedule]) -> None:
-    """Make the declared schedules these, and leave the dynamic ones alone."""
+    """Replace the schedules that are declared in code. Other schedules do not change."""
     gone = schedules.c.declared & schedules.c.name.not_in([s.name for s in declared])
     tx.execute(schedules.delete().where(gone))
     for schedule in declared:

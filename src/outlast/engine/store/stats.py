@@ -20,7 +20,7 @@ class WorkerInfo(Record):
     started_at: datetime | None = None
     seen_at: datetime
     is_silent: bool
-    """For over a lease, so that its runs go to any other worker."""
+    """Whether it has sent no heartbeat for a whole lease, so other workers may take its runs."""
     runs: int
     programs: list[str]
 
@@ -36,14 +36,14 @@ def workers(tx: Tx, lease: timedelta) -> list[WorkerInfo]:
 
 
 def unfinished_runs(tx: Tx) -> Counter[str]:
-    """By status."""
+    """Count the unfinished runs by status."""
     status = tables.runs.c.status
     counts = sa.select(status, sa.func.count()).where(runs.unfinished).group_by(status)
     return Counter({row[0]: row[1] for row in tx.execute(counts)})
 
 
 def open_waits(tx: Tx) -> Counter[str]:
-    """By kind."""
+    """Count the open waits by kind."""
     kind = tables.waits.c.kind
     counts = sa.select(kind, sa.func.count()).where(waits.pending).group_by(kind)
     return Counter({row[0]: row[1] for row in tx.execute(counts)})

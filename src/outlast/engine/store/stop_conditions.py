@@ -24,13 +24,13 @@ def finished(tx: Tx, run_id: str, now: datetime) -> bool:
 
 
 def stopped(tx: Tx, run_id: str, now: datetime) -> bool:
-    """Finished, or blocked until other code arrives."""
+    """Whether the run has finished, or is blocked."""
     run = runs.get(tx, run_id)
     return run.finished or (run.status == "blocked" and run.wake_at is None)
 
 
 def resting(tx: Tx, run_id: str, now: datetime) -> bool:
-    """Stopped, or with nothing to do before an answer, a hook or the end of a sleep."""
+    """Whether the run has stopped, or can only wait for an answer, a hook or the end of a sleep."""
     if stopped(tx, run_id, now):
         return True
     run, table = runs.row_of(tx, run_id), tables.runs
@@ -52,14 +52,14 @@ def resting(tx: Tx, run_id: str, now: datetime) -> bool:
 
 
 def needs_person(tx: Tx, run_id: str, now: datetime) -> bool:
-    """Stopped, or resting until somebody answers."""
+    """Whether the run has stopped, or is waiting for a person to answer."""
     return stopped(tx, run_id, now) or (
         resting(tx, run_id, now) and bool(waits.holding_up(tx, run_id))
     )
 
 
 def held_long(tx: Tx, run_id: str, now: datetime) -> bool:
-    """Stopped, or resting for longer than a request should stay open."""
+    """Whether the run has stopped, or will wait for longer than a request should stay open."""
     return stopped(tx, run_id, now) or (
         resting(tx, run_id, now) and bool(long_waits(tx, run_id, now))
     )

@@ -1,4 +1,4 @@
-"""The one table of pauses. A wait closes once: by an answer, by its deadline, or with its run."""
+"""Queries on waits. A wait closes once: by an answer, by its deadline, or with its run."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
@@ -41,14 +41,14 @@ def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
 
 
 def refuse(tx: Tx, wait: Wait, why: OutlastError, now: datetime | None = None) -> None:
-    """Close a wait that will never be answered. The body gets the error."""
+    """Close a wait that will never be answered. The workflow code gets the error."""
     now, values = now or wait.created_at, {"answer": {"code": why.code}, "reason": why.message}
     runs.signal(tx, wait.run_id, now)
     close(tx, waits.c.id == wait.id, "cancelled", now, **values)
 
 
 def hold(tx: Tx, wait: Wait) -> None:
-    """Open a wait that a step sits out in memory. Its next attempt finds the same row."""
+    """Open a wait for a step that stays in memory. The step's next attempt finds the same row."""
     lock(tx, [wait.token or wait.id])
     tx.execute(waits.delete().where(waits.c.id == wait.id, waits.c.status == "cancelled"))
     add(tx, wait, awaited=False)
@@ -95,7 +95,7 @@ def count_for_people(tx: Tx, at_most: int) -> int:
 
 
 def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) -> list[Wait]:
-    """What must close for a run to go on: its own waits, its children's or the run ahead's."""
+    """Return the waits that hold a run up: its own, its descendants', or those of a run ahead."""
     run = runs.row_of(tx, run_id, only=("ended_at", "concurrency_key", "behind"))
     if run["ended_at"]:
         return []
@@ -105,7 +105,7 @@ def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) ->
 
 
 def stopping(tx: Tx, run: Run) -> list[Wait]:
-    """What people must answer. A child that the run does not wait for holds nothing up."""
+    """Return the waits for people that stop a run. A child that is not awaited does not count."""
     found = holding_up(tx, run.id)
     own = holding_up(tx, run.id, (*FOR_PEOPLE, "child")) if found else []
     return found if run.status == "waiting" or any(w.run_id == run.id for w in own) else []
@@ -129,13 +129,14 @@ def answer(
     exact: Json = None,
 ) -> Wait:
     """Record the first answer. Raises `wait_closed` for any other."""
-    runs.signal(tx, wait.run_id, now)  # First, because the run's row orders all that concerns it.
+    # Signal first: the lock on the run's row orders all changes to the run.
+    runs.signal(tx, wait.run_id, now)
     require_open(get(tx, wait.id), now)
     values = {"answer": value, "answered_by": by, "reason": reason, "token": token or wait.token}
     if not close(tx, waits.c.id == wait.id, "answered", now, exact=exact, **values):
         require_open(get(tx, wait.id), now)
     closed = get(tx, wait.id)
-    if wait.kind != "hook":  # Those come from programs, and in any number.
+    if wait.kind != "hook":  # Hook values are not audited: programs send them, in any number.
         audit.record(tx, f"wait.{closed.verdict}", wait.title, wait.run_id)
     return closed
 
@@ -152,7 +153,7 @@ def cancel_all(tx: Tx, run_id: str, now: datetime) -> None:
 
 
 def close_on_child(tx: Tx, child_id: str, status: str, now: datetime) -> None:
-    """Answer everyone who waits for a run that has ended. The caller has locked its id."""
+    """Close all waits on a run that has ended. The caller has locked that run's id."""
     for run_id in set(tx.scalars(_WATCHERS, {"run": child_id})):
         runs.signal(tx, run_id, now)
         its = (waits.c.run_id == run_id) & (waits.c.kind == "child") & (waits.c.token == child_id)
@@ -160,7 +161,7 @@ def close_on_child(tx: Tx, child_id: str, status: str, now: datetime) -> None:
 
 
 def settle(tx: Tx, wait_ids: list[str], now: datetime) -> None:
-    """The body has heard of these waits, or has lost interest, which cancels one still open."""
+    """Mark waits as no longer awaited by the workflow code, and cancel any that are still open."""
     for start in range(0, len(wait_ids), 1_000):
         these = waits.c.id.in_(wait_ids[start : start + 1_000])
         close(tx, these, "cancelled", now)
