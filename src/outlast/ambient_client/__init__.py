@@ -1,1 +1,1 @@
-"""`ambient`, the client that authors call. It is made of the services and features below it."""
+"""`ambient`, the client that authors call. It puts all the services in one object."""

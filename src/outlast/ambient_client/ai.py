@@ -30,6 +30,8 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Ai:
+    """Model calls, with the arguments and reply types of OpenAI's SDK."""
+
     def __init__(self, scope: Scope) -> None:
         self.chat = AiChat(scope)
         self.embeddings = Embeddings(scope)
@@ -38,11 +40,15 @@ class Ai:
 
 
 class AiChat:
+    """`ambient.ai.chat`, which holds `completions` as OpenAI's SDK does."""
+
     def __init__(self, scope: Scope) -> None:
         self.completions = Completions(scope)
 
 
 class _AiMember(Service):
+    """The base of the `ambient.ai` services. It chooses the model for a call."""
+
     capability = "ai.provider"
 
     async def _name(self, model: str | None, setting: str) -> str:
@@ -62,6 +68,8 @@ class _AiMember(Service):
 
 
 class Completions(_AiMember):
+    """`ambient.ai.chat.completions`: replies from a chat model."""
+
     @overload
     def create(
         self,
@@ -95,7 +103,14 @@ class Completions(_AiMember):
     ) -> Coroutine[Any, Any, Result["ChatCompletion"]]: ...
     @operation
     async def create(self, /, **request: Any) -> Any:
-        """As in OpenAI's SDK. With a Pydantic class as `response_format`, read `message.parsed`."""
+        """Ask a chat model for a reply. Takes the same arguments as in OpenAI's SDK.
+
+        Args:
+            model: A binding or a model name. By default, the workspace setting `chat_model`.
+            stream: Return an async iterator of chunks instead of the whole reply.
+            response_format: With a Pydantic class and no stream, the reply's `message.parsed` holds
+                an instance of that class.
+        """
         model = self._platform.models.bind(
             await self._name(request.pop("model", None), "chat_model")
         )
@@ -115,20 +130,38 @@ class Completions(_AiMember):
 
 
 class Embeddings(_AiMember):
+    """`ambient.ai.embeddings`: vectors for texts."""
+
     @operation
     async def create(
         self, /, *, input: str | list[str], model: str | None = None, **options: Any
     ) -> "CreateEmbeddingResponse":
+        """Embed one text or a list of texts. No fallback model is tried.
+
+        Args:
+            model: A binding or a model name. By default, the workspace setting `embedding_model`,
+                or else the binding `embedding`.
+            options: Other arguments, as in OpenAI's SDK.
+        """
         return await create_embeddings(
             await self._without_fallback(model, "embedding_model"), input, options
         )
 
 
 class Images(_AiMember):
+    """`ambient.ai.images`: image generation."""
+
     @operation
     async def generate(
         self, /, *, prompt: str, model: str | None = None, **options: Any
     ) -> "ImagesResponse":
+        """Generate images from a prompt.
+
+        Args:
+            model: A binding or a model name. By default, the workspace setting `image_model`.
+            options: Other arguments, as in OpenAI's SDK.
+        """
+
         async def attempt(route: Route) -> "ImagesResponse":
             client = await (endpoint := await route.endpoint()).client()
             with endpoint.failures():
@@ -144,8 +177,11 @@ class Images(_AiMember):
 
 
 class Models(_AiMember):
+    """`ambient.ai.models`: the models that the provider offers."""
+
     @operation
     async def list(self) -> "list[Model]":
+        """List the models of the default provider."""
         models = self._platform.models
         config = models.config()
         usual = ModelBinding(model=config.model or "", provider=config.provider)

@@ -1,4 +1,4 @@
-"""One call of `ambient.ai.chat.completions.create`, to whichever protocol its binding speaks."""
+"""One call of `ambient.ai.chat.completions.create`, in the protocol that its binding uses."""
 
 import asyncio
 import importlib
@@ -24,7 +24,7 @@ _NOT_IN_RESPONSES = {
     *("n", "stop", "seed", "logit_bias", "frequency_penalty", "presence_penalty", "audio"),
     *("modalities", "prediction", "functions", "function_call", "web_search_options"),
 }
-"""A request with one of these stays on chat completions, where its provider has both."""
+"""Options that the Responses API lacks. A request that has any of them uses chat completions."""
 
 Chunks = AsyncIterator["ChatCompletionChunk"]
 
@@ -44,13 +44,17 @@ async def complete(model: BoundModel, request: dict[str, Any]) -> "ChatCompletio
 
 
 def _is_chat_only(request: dict[str, Any]) -> bool:
-    """With tools it never is, because OpenAI's newer models call none on chat completions."""
+    """Return whether the request has an option that only chat completions support.
+
+    A request with tools never counts, because OpenAI's newer models call no tools on that API.
+    """
     given = {name for name, value in request.items() if value and (name, value) != ("n", 1)}
     return bool(given & _NOT_IN_RESPONSES) and "tools" not in given
 
 
 async def import_openai() -> None:
-    await asyncio.to_thread(importlib.import_module, "openai.lib._parsing")  # It takes a second.
+    # The import takes about a second, so keep it off the event loop.
+    await asyncio.to_thread(importlib.import_module, "openai.lib._parsing")
 
 
 async def _passed_on(route: Route, request: dict[str, Any]) -> "ChatCompletion | Chunks":
@@ -99,7 +103,7 @@ async def _translated(model: BoundModel, route: Route, request: dict[str, Any]) 
 
 
 async def _translated_stream(model: BoundModel, route: Route, request: dict[str, Any]) -> Chunks:
-    """It returns with the first piece, so that a refusal is an error of the call itself."""
+    """Wait for the first chunk before returning, so that a refusal makes the call itself fail."""
     from openai.types.chat import ChatCompletionChunk
 
     completion, pieces = Completion(), asyncio.Queue[Json]()
@@ -110,7 +114,7 @@ async def _translated_stream(model: BoundModel, route: Route, request: dict[str,
     def end(done: "asyncio.Task[ModelReply]") -> None:
         pieces.put_nowait(None)
         if not done.cancelled():
-            done.exception()  # The caller may never read that far.
+            done.exception()  # Mark the error as seen: the caller may stop reading early.
 
     async def chunks(piece: Json) -> Chunks:
         try:

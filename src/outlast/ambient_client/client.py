@@ -26,99 +26,126 @@ if TYPE_CHECKING:
 
 
 class AmbientClient:
+    """The type of `ambient`, and of what `create_client` returns. It holds all the services."""
+
     def __init__(self, source: PlatformSource, agent: str | None = None) -> None:
         self._source = source
         self._agent = agent
 
     def for_agent(self, name: str) -> "AmbientClient":
-        """This client, on an agent's config, secrets, prompts and objects."""
+        """Return a client that uses this agent's config, secrets, prompts and objects.
+
+        Code that runs inside an agent cannot use the data of another agent.
+        """
         return AmbientClient(self._source, checked_name("an agent", name))
 
     @property
     def contract(self) -> Contract | None:
-        """The latest contract that was fetched. This never fetches one."""
+        """The runtime's version and capabilities as last fetched, or None. Makes no request."""
         platform = self._source.peek()
         return platform.handshake.latest if platform else None
 
     @cached_property
     def ai(self) -> "Ai":
+        """Model calls: chat completions, embeddings, images and the list of models."""
         from outlast.ambient_client.ai import Ai
 
         return Ai(self._scope)
 
     @cached_property
     def analytics(self) -> "Analytics":
+        """Record your own events, and count or sum them."""
         from outlast.services.analytics.service import Analytics
 
         return Analytics(self._scope)
 
     @cached_property
     def approval(self) -> "Approvals":
+        """Ask a person for approval without suspending the run."""
         from outlast.services.approvals.service import Approvals
 
         return Approvals(self._scope)
 
     @cached_property
     def config(self) -> "Config":
+        """Versioned config values, which can change without a deploy."""
         from outlast.services.config import Config
 
         return Config(self._scope)
 
     @property
     def connection(self) -> "Connections":
-        """Call it with a connection's id, for that connection's operations."""
+        """Call this with a connection's id to get an object whose methods are its operations.
+
+        Unlike the other services, a connection raises its errors and returns no `Result`.
+
+        Example:
+            await ambient.connection("mail").send_mail(to="ada@example.com", subject="Hello")
+        """
         return lambda id: Connection(self._source, id)
 
     def sandboxes(self, name: str = "default") -> "Pool":
-        """The pool of sandboxes that a binding names."""
+        """Return a pool of sandboxes, in which commands run isolated.
+
+        Args:
+            name: The name of a `[sandboxes.NAME]` table in `outlast.toml`. The pool `default` needs
+                no table.
+        """
         from outlast.sandboxes.pool import Pool
 
         return Pool(self._scope, name)
 
     @cached_property
     def database(self) -> "AuthorDatabase":
+        """Async SQLAlchemy sessions on your own tables."""
         from outlast.services.app_database.service import AuthorDatabase
 
         return AuthorDatabase(self._scope)
 
     @cached_property
     def prompts(self) -> "Prompts":
+        """Versioned prompts: read, edit, publish and roll back."""
         from outlast.services.prompts import Prompts
 
         return Prompts(self._scope)
 
     @cached_property
     def rag(self) -> "Rag":
+        """Ingest documents into collections, and search them."""
         from outlast.rag.service import Rag
 
         return Rag(self._scope)
 
     @cached_property
     def secrets(self) -> "Secrets":
+        """Values that are stored encrypted, such as API keys."""
         from outlast.services.secrets.service import Secrets
 
         return Secrets(self._scope)
 
     @cached_property
     def settings(self) -> "Settings":
+        """The workspace's settings, such as its default models. Code can only read them."""
         from outlast.services.settings import Settings
 
         return Settings(self._scope)
 
     @cached_property
     def storage(self) -> "Storage":
+        """Object storage: files in buckets."""
         from outlast.services.storage import Storage
 
         return Storage(self._scope)
 
     @cached_property
     def workflows(self) -> "Workflows":
+        """Start and schedule workflows by name. This also works in workflow code."""
         from outlast.services.workflows import Workflows
 
         return Workflows(self._scope)
 
     async def close(self) -> None:
-        """Close what this client opened itself. A runtime's connections are the runtime's."""
+        """Close the connections that this client opened. Those of a runtime stay open."""
         if (platform := self._source.own) and platform.engine is None:
             self._source.own = None
             await platform.close()
@@ -135,9 +162,25 @@ class AmbientClient:
 
 
 ambient = AmbientClient(AMBIENT)
-"""The data plane, from any tool, step or script."""
+"""The client for all services. Use it from any tool, step or script, with no setup.
+
+Most methods return a `Result`: check its `error`, or call `unwrap()`. Workflow code may use only
+`ambient.workflows`. Call the other services from a step.
+"""
 
 
 def create_client(config: ClientConfig | None = None) -> AmbientClient:
-    """Another client, for a script or a test. Unset fields come from the environment."""
+    """Create a client with its own configuration, for a script or a test.
+
+    Nothing is opened until the first call, which needs a running runtime at `url`. Close the
+    client with `async with` or `close()`.
+
+    Args:
+        config: Fields that override the environment variables, such as `url` or `api_key`.
+            `workspace` is the workspace's folder, by default the current folder.
+
+    Example:
+        async with create_client({"workspace": "shop"}) as client:
+            limit = (await client.config.get("refund_limit", int)).unwrap()
+    """
     return AmbientClient(PlatformSource(config or {}))

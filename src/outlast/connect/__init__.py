@@ -1,4 +1,4 @@
-"""Calling other systems through the broker, which adds the credential that your code never has."""
+"""Call other systems through the broker. It adds the credential, so your code never sees it."""
 
 from outlast.connect.client import call_connector, connect, connect_headers, with_connect
 from outlast.connect.errors import (

@@ -23,10 +23,12 @@ def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
 
 @dataclass(frozen=True)
 class AuthTransport(httpx2.AsyncBaseTransport):
+    """An HTTP transport that adds a connection's credential and follows redirects safely."""
+
     oauth: OAuth
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        """Once a redirect has left the connection's origin, the credential stays behind."""
+        """Send the request. After a redirect to another origin, stop adding the credential."""
         installed = self.oauth.credential_store.installed
         home, is_home = origin_of(httpx2.URL(installed.settings.base_url)), True
         await request.aread()
@@ -40,7 +42,10 @@ class AuthTransport(httpx2.AsyncBaseTransport):
         raise failure("connection_request_refused", f"'{installed.id}' redirects too often.")
 
     async def _elsewhere(self, request: httpx2.Request) -> httpx2.Response:
-        """By the browser's rules, and to the very address that was checked."""
+        """Send a request to another origin, if the browser's URL policy allows it.
+
+        Connect to the IP address that was checked, so that a second DNS lookup cannot change it.
+        """
         oauth, url = self.oauth, request.url
         config = await oauth.store.read(
             versions.current, "config", [versions.WORKSPACE], [CONFIG_KEY]
@@ -58,7 +63,8 @@ class AuthTransport(httpx2.AsyncBaseTransport):
             raise failure("connection_request_refused", problem) from None
         except OSError as error:
             raise httpx2.ConnectError(str(error), request=request) from None
-        headers = {**request.headers, "connection": "close"}  # Its certificate is for this name.
+        # Do not reuse the connection: its certificate was checked for this host name only.
+        headers = {**request.headers, "connection": "close"}
         extensions = {"sni_hostname": url.host}
         return await oauth.http.send(
             httpx2.Request(
@@ -87,7 +93,10 @@ class AuthTransport(httpx2.AsyncBaseTransport):
 
 
 def _after(request: httpx2.Request, response: httpx2.Response) -> httpx2.Request | None:
-    """The request that a redirect asks for. Another origin gets no body, and no header of ours."""
+    """Return the request that a redirect asks for, or None if there is none to follow.
+
+    A request to another origin carries no body and none of the original headers.
+    """
     if not response.has_redirect_location:
         return None
     url = request.url.join(response.headers["location"])

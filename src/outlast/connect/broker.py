@@ -1,4 +1,4 @@
-"""The broker: it checks a call, sends it with the credential, and gives what is safe to keep."""
+"""The broker validates a call, sends it with the credential, and masks secrets in the reply."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -38,6 +38,8 @@ _NOT_PASSED |= {"content-length", "transfer-encoding", "origin", "forwarded", "x
 
 
 class Broker(Resource):
+    """Makes the calls of all connections inside a runtime, so that callers hold no credential."""
+
     def __init__(self, platform: Platform) -> None:
         self.store, self.links, self.clock = platform.store, platform.links, platform.clock
         self.http = ProviderHttp()
@@ -51,7 +53,7 @@ class Broker(Resource):
         return OAuth(credential_store, self.store, self.http, self.clock, self.links.base_url)
 
     async def open(self, id: str) -> tuple[InstalledConnection, Connector]:
-        """A connector can be large, so it is read once for each installation."""
+        """Return a connection and its connector. Connectors can be large, so they are cached."""
         while True:
             installed, known = await self.store.read(connections.get, id), self._connectors.get(id)
             if known and known[0] == installed.installation:
@@ -60,7 +62,8 @@ class Broker(Resource):
 
     async def call(self, id: str, operation: str, arguments: Json, key: str | None) -> Json:
         installed, connector = await self.open(id)
-        if installed.settings.kind == "mcp":  # It has no tools until it has been authorized.
+        # An MCP server's tools are unknown until the connection has been authorized.
+        if installed.settings.kind == "mcp":
             transport = AuthTransport(self.oauth(installed))
             connector = connector if connector.operations else await mcp.discover(transport)
             found = operation_named(connector, id, operation)
@@ -78,7 +81,11 @@ class Broker(Resource):
     async def send(
         self, installed: InstalledConnection, request: httpx2.Request, *, is_safe: bool = False
     ) -> httpx2.Response:
-        """`is_safe` if it is known to be a read, or to have an idempotency key."""
+        """Send a request with the connection's credential.
+
+        Args:
+            is_safe: The request is known to be a read, or to have an idempotency key.
+        """
         is_safe |= request.method in _READS or any("idempotency" in h for h in request.headers)
         async with (
             self.http.within(installed.id, installed.settings.timeout),
@@ -110,7 +117,7 @@ class Broker(Resource):
     async def forward(
         self, installed: InstalledConnection, asked: httpx2.Request
     ) -> httpx2.Response:
-        """Send on a request that was made to the broker's URL for a connection."""
+        """Forward to the provider a request that was sent to the broker's URL for a connection."""
         _, mark, rest = asked.url.raw_path.decode().partition(f"{PROXY}/{installed.id}")
         climbs = ".." in unquote(rest.partition("?")[0]).replace("\\", "/").split("/")
         if not mark or rest[:1] not in ("", "/", "?") or climbs:
@@ -127,6 +134,8 @@ class Broker(Resource):
 
 
 class _InProcess(httpx2.AsyncBaseTransport):
+    """An HTTP transport that passes requests directly to the broker in this process."""
+
     def __init__(self, broker: Broker, id: str) -> None:
         self._broker, self._id = broker, id
 
@@ -137,7 +146,10 @@ class _InProcess(httpx2.AsyncBaseTransport):
 
 @contextlib.asynccontextmanager
 async def _writing(is_unkeyed_write: bool) -> AsyncIterator[Callable[[], None]]:
-    """Tell the step that sends a write. Gives a function to call if the write had no effect."""
+    """Notify the current step before it sends a write that has no idempotency key.
+
+    Yields a function to call if the write had no effect.
+    """
     if not is_unkeyed_write or (step := current_step()) is None:
         yield lambda: None
         return
@@ -145,8 +157,9 @@ async def _writing(is_unkeyed_write: bool) -> AsyncIterator[Callable[[], None]]:
     try:
         yield step.write_refused
     except (httpx2.ConnectError, httpx2.ConnectTimeout, ConnectionRateLimitError) as error:
+        # If the GET that follows a write's redirect fails, the write itself has had its effect.
         if not isinstance(error, httpx2.HTTPError) or error.request.method not in _READS:
-            step.write_refused()  # Unless it is the GET after a write's redirect that has failed.
+            step.write_refused()
         raise
 
 

@@ -1,4 +1,7 @@
-"""What an author's code uses. It reaches the broker of its runtime, or else one over HTTP."""
+"""The public functions for connections.
+
+Inside a runtime they use its broker directly. In a script they reach the broker over HTTP.
+"""
 
 import base64
 import contextlib
@@ -22,13 +25,18 @@ _ARGUMENTS = Codec[dict[str, Json]](dict[str, Json], "The arguments")
 
 
 class Connection:
-    """What `ambient.connection(id)` gives. Its operations are its methods, and failures raise."""
+    """What `ambient.connection(id)` returns. Each operation is a method, and raises on failure."""
 
     def __init__(self, source: PlatformSource, id: str) -> None:
         self._source, self._id = source, id
 
     async def call(self, operation: str, arguments: Mapping[str, object] | None = None) -> Any:
-        """Call an operation by its own name or its Python one. Gives its JSON, text or bytes."""
+        """Call an operation by name. Returns the reply's JSON, or else its text, bytes or None.
+
+        Args:
+            operation: The operation's own name or its Python name: `sendMail` or `send_mail`.
+            arguments: The operation's parameters and the fields of its request body, by name.
+        """
         return await _call(self._source, self._id, operation, arguments or {})
 
     def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
@@ -40,12 +48,28 @@ class Connection:
 async def call_connector(
     connection: str, operation: str, arguments: Mapping[str, object] | None = None
 ) -> Any:
-    """Call one operation. Gives its JSON, or else its text or bytes, or None."""
+    """Call one operation of a connection, from a step, a tool or a script.
+
+    Args:
+        connection: The id under which the connection was installed.
+        operation: The operation's own name or its Python name: `sendMail` or `send_mail`.
+        arguments: The operation's parameters and the fields of its request body, by name. A request
+            body that is not a plain object goes in the argument `body`.
+
+    Returns:
+        The reply's JSON, or else its text or bytes. None if the reply is empty.
+
+    Raises:
+        ConnectorError: The call failed. The subclass says why.
+
+    Example:
+        await call_connector("mail", "send_mail", {"to": "ada@example.com", "subject": "Hello"})
+    """
     return await _call(AMBIENT, connection, operation, arguments or {})
 
 
 async def _broker(source: PlatformSource) -> BrokerClient:
-    # These bring the HTTP and database libraries, which importing `outlast.connect` does not need.
+    # Imported here, so that importing `outlast.connect` loads no HTTP or database library.
     from outlast.connect.broker import Broker
     from outlast.connect.remote import RemoteBroker
     from outlast.services.service import refuse_in_workflow
@@ -75,20 +99,42 @@ def _bytes_marked(value: object, depth: int = 0) -> object:
 
 
 async def connect(connection: str) -> Grant:
-    """A URL and a token with which any HTTP client can make requests through the broker."""
-    if step := current_step():  # What that client sends cannot be seen from here.
+    """Get a URL and a token with which any HTTP client can call the provider through the broker.
+
+    The token lasts five minutes, and works for this connection only.
+
+    Args:
+        connection: The id under which the connection was installed.
+    """
+    if step := current_step():  # The client's requests are not visible here, so assume a write.
         await step.before_write()
     return await (await _broker(AMBIENT)).grant(connection)
 
 
 async def connect_headers(connection: str) -> dict[str, str]:
-    """The header that the broker wants. It is worth nothing at the provider."""
+    """Get a token as `connect` does, and return it as an `authorization` header.
+
+    Send the header to the broker's URL. The provider itself does not accept it.
+
+    Args:
+        connection: The id under which the connection was installed.
+    """
     return {"authorization": f"Bearer {(await connect(connection)).token}"}
 
 
 @contextlib.asynccontextmanager
 async def with_connect(connection: str) -> AsyncIterator["httpx2.AsyncClient"]:
-    """An HTTP client whose paths are relative to the connection's base URL."""
+    """Open an `httpx2` client that sends its requests through the broker.
+
+    Paths are relative to the connection's base URL, and cannot leave it.
+
+    Args:
+        connection: The id under which the connection was installed.
+
+    Example:
+        async with with_connect("mail") as http:
+            response = await http.get("/messages")
+    """
     import httpx2
 
     broker = await _broker(AMBIENT)

@@ -1,4 +1,4 @@
-"""A connection's secrets: keeping them, and showing them in a request."""
+"""Storing a connection's secrets, and adding them to a request."""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -20,18 +20,23 @@ CREDENTIAL, TOKENS, PENDING = "credential", "tokens", "pending"
 
 @dataclass(frozen=True)
 class CredentialStore:
+    """The encrypted credential and OAuth tokens of one installed connection."""
+
     installed: InstalledConnection
     keys: Callable[[], Sequence[bytes]]
 
     def get(self, tx: Tx, name: str) -> Json:
-        """Nothing, if it has been installed anew: that credential may be for another origin."""
+        """Return a secret, or None if it is missing or the connection has been reinstalled.
+
+        After a reinstall, the stored credential may belong to another origin.
+        """
         sealed = secrets.of(tx, [self.installed.owner], [name]).get(name)
         if connections.get(tx, self.installed.id).installation != self.installed.installation:
             return None
         return sealed and loads(Vault(self.keys()).open(sealed))
 
     def put(self, tx: Tx, name: str, value: Json) -> None:
-        """None removes it."""
+        """Store a secret, or remove it if `value` is None. Does nothing after a reinstall."""
         if not connections.lock_current(tx, self.installed):
             return
         if value is None:
@@ -42,18 +47,18 @@ class CredentialStore:
 
 
 def revealed(id: str, value: str) -> str:
-    """From now on this process masks it."""
+    """Return the value, and register it as a secret that this process masks from now on."""
     return Secret(f"connection {id}", value).reveal()
 
 
 def basic(id: str, user: str, password: str) -> str:
-    """Some providers take a key as the user's name, with no password to speak of."""
+    """Build a Basic header. Some providers take the key as the user name, with a dummy password."""
     revealed(id, password if len(password) >= MIN_MASKED else user)
     return f"Basic {revealed(id, base64.b64encode(f'{user}:{password}'.encode()).decode())}"
 
 
 def shown(id: str, auth: Auth, secret: str, request: httpx2.Request) -> httpx2.Request:
-    """A copy of the request, with the credential."""
+    """Return a copy of the request with the credential added."""
     url, headers = request.url, request.headers.copy()
     if auth.kind == "basic":
         headers["authorization"] = basic(id, *secret.split(":", 1))
@@ -64,6 +69,6 @@ def shown(id: str, auth: Auth, secret: str, request: httpx2.Request) -> httpx2.R
     elif auth.cookie:
         headers["cookie"] = f"{auth.cookie}={revealed(id, secret)}"
     else:
-        revealed(id, secret.rpartition(" ")[2])  # Also without a prefix such as `Token`.
+        revealed(id, secret.rpartition(" ")[2])  # Also mask the key without a prefix like `Token`.
         headers[auth.header or ""] = revealed(id, secret)
     return httpx2.Request(request.method, url, headers=headers, content=request.content)

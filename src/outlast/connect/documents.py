@@ -10,7 +10,7 @@ from outlast.core.schemas import target
 
 MAX_CHARACTERS = 16 * 2**20
 MAX_NODES = 2_000_000
-"""With YAML's aliases spelled out."""
+"""The most values that a document may have after its YAML aliases are expanded."""
 
 
 def invalid(problem: str) -> OutlastError:
@@ -18,7 +18,7 @@ def invalid(problem: str) -> OutlastError:
 
 
 class _YamlLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """YAML 1.2, as OpenAPI asks: `no`, `2024-01-01`, `007` and `1:30` are texts."""
+    """Reads YAML 1.2, as OpenAPI requires: `no`, `2024-01-01`, `007` and `1:30` are strings."""
 
     yaml_implicit_resolvers: dict[object, object] = {}
 
@@ -55,7 +55,8 @@ def read(text: str) -> dict[str, Json]:
 
 def _from_yaml(text: str) -> object:
     depth = 0
-    for event in yaml.parse(text, _YamlLoader):  # The loader itself would overflow the C stack.
+    # Check the depth first, because deep nesting would overflow the loader's C stack.
+    for event in yaml.parse(text, _YamlLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
@@ -80,7 +81,7 @@ def _as_json(loaded: object) -> Json:
 
 
 def followed(document: Json, node: Json) -> Json:
-    """What a node stands for, which is itself unless it is a reference."""
+    """Return the node that a `$ref` points to, or the node itself if it is not a reference."""
     for _ in range(MAX_DEPTH):
         if not isinstance(node, dict) or "$ref" not in node:
             return node

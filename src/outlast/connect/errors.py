@@ -1,4 +1,4 @@
-"""How a call through a connection fails. No message holds a secret."""
+"""The errors of calls through a connection. Secrets are masked in every message."""
 
 from outlast.core.codec import Json
 from outlast.core.error_codes import ErrorCode
@@ -7,6 +7,8 @@ from outlast.core.secrets import masked
 
 
 class ConnectorError(OutlastError):
+    """A call through a connection failed. This is the base class of the errors in this module."""
+
     def __init__(
         self,
         code: ErrorCode,
@@ -18,7 +20,7 @@ class ConnectorError(OutlastError):
     ) -> None:
         super().__init__(code, masked(message), retry_after=retry_after)
         self.status = status
-        """The provider's, if it answered."""
+        """The HTTP status of the provider's response, if there was a response."""
         self.url = url
         """Where an operator can authorize the connection, if that is needed."""
 
@@ -28,15 +30,15 @@ class ConnectorError(OutlastError):
 
 
 class ConnectionArgumentsError(ConnectorError):
-    """Nothing was sent."""
+    """The operation's name or its arguments are invalid. Nothing was sent."""
 
 
 class ConnectionTimeoutError(ConnectorError):
-    """The call may have had its effect."""
+    """The call timed out. It may still have had its effect."""
 
 
 class ConnectionRateLimitError(ConnectorError):
-    """`retry_after` has the seconds that the provider asks for."""
+    """The provider's rate limit was hit. `retry_after` is the seconds to wait, if known."""
 
 
 class ConnectionProviderError(ConnectorError):
@@ -44,7 +46,7 @@ class ConnectionProviderError(ConnectorError):
 
 
 class ConnectionAuthorizationRequiredError(ConnectorError):
-    """An operator has to open `url`."""
+    """The connection needs OAuth authorization. An operator has to open `url`."""
 
 
 class ConnectionAuthorizationFailedError(ConnectorError):
@@ -63,12 +65,12 @@ _CLASSES: dict[str, type[ConnectorError]] = {
 
 
 def failure(code: ErrorCode, message: str, **details: Json) -> ConnectorError:
-    """The error of the class that goes with a code."""
+    """Create an error of the class that belongs to the code."""
     return _CLASSES[code](code, message, **details)
 
 
 def failure_in(body: Json) -> OutlastError:
-    """The same again, from a runtime's response."""
+    """Rebuild an error, with its class, from the body of a runtime's error response."""
     error = error_in(body)
     if error.code not in _CLASSES:
         return error

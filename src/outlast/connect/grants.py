@@ -1,4 +1,4 @@
-"""What the broker in this process and the one over HTTP have in common."""
+"""Types that the in-process broker and the remote broker share."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Protocol
@@ -14,20 +14,21 @@ PROXY = "/api/broker"
 
 
 BYTES = "\0base64:"
-"""How an argument that is bytes begins, as JSON."""
+"""The prefix that marks a JSON string as a bytes argument, encoded in base64."""
 
 
 class Grant(Record):
-    """Leave to use one connection for a few minutes."""
+    """Permission to use one connection through the broker for a few minutes."""
 
     base_url: str
-    """The broker's, which stands for the provider's."""
+    """The broker's URL. Use it in place of the provider's base URL."""
     token: str = Field(repr=False)
+    """Send this to the broker as a bearer token."""
     expires_at: datetime
 
 
 class BrokerClient(Protocol):
-    """A way to the broker."""
+    """The interface of a broker, whether it is in this process or reached over HTTP."""
 
     async def call(self, id: str, operation: str, arguments: Json, key: str | None) -> Json: ...
 

@@ -1,4 +1,4 @@
-"""Requests to providers, within limits of time and size. It keeps no cookie and follows nothing."""
+"""HTTP requests to providers, with limits on time and size."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,8 @@ _OF_THE_HOP = {
 
 
 class ProviderHttp:
+    """The HTTP client for providers. It keeps no cookies and follows no redirects."""
+
     @cached_property
     def _http(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())))
@@ -69,7 +71,7 @@ class ProviderHttp:
 
 
 def _masked(body: bytes) -> bytes:
-    """JSON can spell a secret in many ways, so one with escapes is read first."""
+    """Mask secrets in a body. JSON escapes can hide a secret, so decode such a body first."""
     if b"\\u" in body:
         with contextlib.suppress(ValueError, RecursionError):
             if (credential_store := masked(value := loads(body))) != value:

@@ -29,11 +29,31 @@ _ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
 
 
 class Connections:
+    """`runtime.connections`: install, inspect, test and remove connections."""
+
     def __init__(self, broker: Broker) -> None:
         self._broker, self._store = broker, broker.store
 
     async def add(self, id: str, **given: object) -> ConnectionInfo:
-        """Install a connection, in place of any with that id. See `NewConnection`."""
+        """Install a connection. Replaces any connection with the same id.
+
+        Give exactly one of `openapi` and `mcp_url`. The result's `warnings` list any problems that
+        did not stop the installation.
+
+        Args:
+            id: A letter, followed by up to 62 letters, digits, `_` and `-`.
+            openapi: The text of an OpenAPI 3 document, in JSON or YAML. It is not a path.
+            mcp_url: The URL of a remote MCP server.
+            base_url: Where requests go. By default, the document's first server.
+            auth: How the credential is sent. By default, as the document declares.
+            credential: The API key, token, `USER:PASSWORD` or OAuth client secret.
+            idempotency_header: The header in which the provider takes an idempotency key.
+            timeout: The seconds that a call may take: 30 by default, and 600 at most.
+
+        Example:
+            document = Path("mail.yaml").read_text()
+            await runtime.connections.add("mail", openapi=document, credential=api_key)
+        """
         try:
             new = NewConnection.model_validate(given)
         except ValidationError as error:
@@ -60,21 +80,28 @@ class Connections:
         return (await self.get(id)).model_copy(update={"warnings": warnings})
 
     async def get(self, id: str) -> ConnectionInfo:
+        """Return a connection's settings and status. The credential is never included."""
         return await self._store.read(lambda tx: self._described(tx, connections.get(tx, id)))
 
     async def list(self) -> builtins.list[ConnectionInfo]:
+        """List the installed connections, ordered by id."""
         return await self._store.read(
             lambda tx: [self._described(tx, c) for c in connections.every(tx)]
         )
 
     async def operations(self, id: str) -> Mapping[str, Operation]:
+        """Return a connection's operations, by name."""
         return (await self._broker.open(id))[1].operations
 
     async def remove(self, id: str) -> None:
+        """Delete a connection, with its credential and tokens."""
         await self._store.write(connections.remove, id)
 
     async def test(self, id: str) -> str:
-        """Make a request that changes nothing, and say which. MCP tools are read again."""
+        """Test a connection with a request that changes nothing, and describe the outcome.
+
+        Raises if the request fails. For an MCP server, this also reloads the list of tools.
+        """
         installed, connector = await self._broker.open(id)
         if installed.settings.kind == "mcp":
             found = await mcp.discover(AuthTransport(self._broker.oauth(installed)))
@@ -93,13 +120,19 @@ class Connections:
         return "The provider answers. No operation is safe to try, so the credential is unproven."
 
     async def authorization_page(self, id: str) -> str:
+        """Begin an OAuth authorization. Returns the provider's URL for the operator to open."""
         installed = await self._store.read(connections.get, id)
         if installed.settings.auth.kind != "authorization-code":
             raise OutlastError("request_invalid", f"The connection '{id}' needs no authorization.")
         return await self._broker.oauth(installed).begin()
 
     async def authorized(self, state: str, code: str) -> str:
-        """Finish what `authorization_page` began, and say for which connection."""
+        """Finish what `authorization_page` began, and return the connection's id.
+
+        Args:
+            state: The `state` parameter of the provider's redirect to the callback URL.
+            code: The `code` parameter of the same redirect.
+        """
         installed = await self._store.read(connections.get, state.partition(".")[0])
         await self._broker.oauth(installed).finish(state, code)
         if installed.settings.kind == "mcp":

@@ -48,7 +48,7 @@ async def call(transport: AuthTransport, name: str, arguments: Json) -> Json:
 
 
 class _Watched(httpx2.AsyncBaseTransport):
-    """The MCP client turns every failure into one of its own, so the cause is kept here."""
+    """A transport that remembers our own error, which the MCP client would replace with another."""
 
     def __init__(self, transport: AuthTransport) -> None:
         self._transport = transport

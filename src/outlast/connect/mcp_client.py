@@ -1,4 +1,4 @@
-"""The MCP client, for an agent's own servers and for connections alike."""
+"""The MCP client, used both for an agent's own MCP servers and for connections."""
 
 import asyncio
 import contextlib
@@ -59,14 +59,14 @@ def is_read_only(tool: "types.Tool") -> bool:
 
 
 def first_cause(error: Exception) -> Exception:
-    """The library runs in task groups, which wrap whatever goes wrong."""
+    """Unwrap the exception groups in which the MCP library's task groups wrap every error."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     return error
 
 
 def content_of(result: "types.CallToolResult") -> tuple[str, list[Json]]:
-    """Its text, and its images and resources' bytes, each in the JSON form of a `File`."""
+    """Return a tool result's text, and its images and binary resources as `File`s in JSON form."""
     files = {n: file for n, block in enumerate(result.content) if (file := _file_in(block))}
     texts = [
         getattr(getattr(block, "resource", block), "text", None)

@@ -1,4 +1,4 @@
-"""OAuth 2: client credentials, the authorization code with PKCE, and refreshing just once."""
+"""OAuth 2: client credentials, the authorization code with PKCE, and token refresh."""
 
 import asyncio
 import base64
@@ -33,12 +33,12 @@ from outlast.db.database import Database, Tx
 
 CALLBACK = "/connections/callback"
 PATIENCE = 30.0
-"""Seconds for the token endpoint. A refresher's lease is a little longer."""
+"""The timeout for the token endpoint, in seconds. The lease on a refresh is a little longer."""
 EARLY = 60.0
 TO_AUTHORIZE = 900
 
 _DEAD_GRANT = ("invalid_grant", "bad_refresh_token", "invalid_refresh_token", "token_revoked")
-"""RFC 6749's word for a refresh token that will never work again, then GitHub's and Slack's."""
+"""Error codes for a refresh token that will never work again: RFC 6749's, GitHub's and Slack's."""
 _PASSING = (
     None,
     "internal_error",
@@ -49,17 +49,19 @@ _PASSING = (
     "service_unavailable",
     "request_timeout",
 )
-"""With no `error` at all, the answer is a firewall's or a proxy's."""
+"""Error codes for temporary failures. A reply with no code comes from a firewall or a proxy."""
 
 _under_way: set["asyncio.Task[str]"] = set()
 
 
 class _GrantRefused(Exception):
-    pass
+    """The provider will never accept this refresh token again."""
 
 
 @dataclass(frozen=True)
 class OAuth:
+    """Gets, stores and refreshes the tokens of one connection. One worker refreshes at a time."""
+
     credential_store: CredentialStore
     store: Database
     http: ProviderHttp
@@ -71,11 +73,12 @@ class OAuth:
         return f"{self.own_url}/connections/{self._id}/authorize"
 
     async def token(self, refused: str | None) -> str:
-        """An access token that has not expired, and is not the one that was just refused."""
+        """Return an access token that has not expired and is not the `refused` token."""
         while not (
             token := self._usable(await self.store.read(self.credential_store.get, TOKENS), refused)
         ):
-            # A refresh token works once, so nothing may come between using it and storing the next.
+            # A refresh token works only once. Shield the refresh from cancellation, so that the
+            # next token is always stored.
             _under_way.add(task := asyncio.create_task(self._refresh_alone(refused)))
             task.add_done_callback(_under_way.discard)
             if token := await asyncio.shield(task):
@@ -84,7 +87,7 @@ class OAuth:
         return token
 
     async def begin(self) -> str:
-        """The provider's page, to which the operator goes."""
+        """Begin an authorization, and return the provider's URL for the operator to open."""
         auth = self.credential_store.installed.settings.auth
         verifier, state = secrets.token_urlsafe(48), f"{self._id}.{secrets.token_urlsafe(24)}"
         pending = {"state": state, "verifier": verifier, "expires": self._now + TO_AUTHORIZE}
@@ -122,7 +125,7 @@ class OAuth:
         await self.store.write(keep)
 
     async def _refresh_alone(self, refused: str | None) -> str:
-        """The new token, or "" while another is fetching it."""
+        """Refresh the token and return it. Returns "" while another caller is refreshing it."""
         if not await self.store.write(connections.claim_refresh, self._id, PATIENCE + 10):
             return ""
         try:
@@ -139,7 +142,7 @@ class OAuth:
         return str(new["access_token"])
 
     async def _renewed(self, refresh_token: str | None) -> Json:
-        """None if only a person can get another."""
+        """Fetch new tokens. Returns None if a person must authorize the connection again."""
         if self.credential_store.installed.settings.auth.kind == "client-credentials":
             return await self._exchange("client_credentials", **self._scope)
         try:

@@ -1,4 +1,4 @@
-"""An OpenAPI document as a connector: its operations, and what it says of credentials."""
+"""Turning an OpenAPI document into a connector: its operations and its ways to authenticate."""
 
 import contextlib
 import re
@@ -19,6 +19,8 @@ _FLOWS = {"authorizationCode": "authorization-code", "clientCredentials": "clien
 
 @dataclass
 class _Arguments:
+    """Collects the arguments of one operation, and builds their JSON Schema."""
+
     parameters: dict[str, Parameter] = field(default_factory=dict)
     schemas: dict[str, Json] = field(default_factory=dict)
     required: list[str] = field(default_factory=list)
@@ -37,13 +39,15 @@ class _Arguments:
 
 
 class OpenApi:
+    """Reads a parsed OpenAPI document, and collects warnings about the parts that it skips."""
+
     def __init__(self, document: dict[str, Json]) -> None:
         self._document = document
         self._schemas = Schemas(document)
         self.warnings: list[str] = []
 
     def connector(self, auth: Auth, idempotency_header: str | None) -> Connector:
-        """An operation that makes no sense is left out, with a warning."""
+        """Build the connector. An operation that cannot be read is left out, with a warning."""
         operations: dict[str, Operation] = {}
         idempotency_header = idempotency_header or self._document.get("x-idempotency-header")
         for path, method, item in self._paths():
@@ -79,7 +83,7 @@ class OpenApi:
         return None
 
     def auths(self) -> Iterator[Auth]:
-        """The ways to show a credential that it declares, those that it requires first."""
+        """Yield the document's ways to authenticate, starting with those that it requires."""
         with contextlib.suppress(*_FLAWS):
             schemes = self._document["components"]["securitySchemes"]
             required = [name for each in self._requirements() for name in each]
@@ -164,7 +168,7 @@ class OpenApi:
         arguments.add(parameter, self._schemas.converted(schema), is_required)
 
     def _add_body(self, arguments: _Arguments, body: Json) -> str | None:
-        """A plain object's members are arguments themselves. Any other body is one, `body`."""
+        """Add each field of a plain object as an argument, or else the whole body as `body`."""
         if not (content := body.get("content")):
             return None
         media_type: str = min(content, key=lambda kind: ("json" not in kind, "urlenc" not in kind))
@@ -186,7 +190,7 @@ class OpenApi:
 
 
 def _accepted(operation: Json) -> dict[str, Json]:
-    """A vendor's own kind of JSON often selects the version of its API."""
+    """Choose the `accept` header. A vendor's own JSON media type often selects the API version."""
     responses = [
         r for code, r in (operation.get("responses") or {}).items() if code.startswith("2")
     ]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 PATIENCE = 630
-"""Seconds. A provider may take ten minutes."""
+"""The timeout for a call to the broker, in seconds. A provider may take up to ten minutes."""
 
 
 class RemoteBroker(BrokerClient):

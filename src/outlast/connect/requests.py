@@ -1,4 +1,4 @@
-"""From an operation's arguments to its request, and from a response to its value."""
+"""Building the HTTP request for an operation, and reading the result from the response."""
 
 import base64
 import difflib
@@ -30,7 +30,10 @@ def operation_named(connector: Connector, id: str, name: str) -> Operation:
 
 
 def checked(connector: Connector, operation: Operation, given: dict[str, Json]) -> dict[str, Json]:
-    """The arguments under their own names. For a parameter, None is the same as leaving it out."""
+    """Validate the arguments, and return them under the names that the operation declares.
+
+    A parameter that is None is left out. A field of the request body that is None is kept.
+    """
     own = operation.arguments.get("properties", {})
     spelled = by_python_name(own)
     named = {name if name in own else spelled.get(name, name): v for name, v in given.items()}
@@ -118,7 +121,7 @@ def _with_body(
 
 
 def unmarked(value: Json) -> Json:
-    """With bytes as plain base64, as JSON and forms have them."""
+    """Remove the `BYTES` prefix from values. JSON and forms carry bytes as plain base64."""
     if isinstance(value, dict):
         return {name: unmarked(member) for name, member in value.items()}
     return value.removeprefix(BYTES) if isinstance(value, str) else value
@@ -155,7 +158,7 @@ def _header(name: str, value: Json) -> str:
 
 
 def _fields(members: dict[str, Json], outer: str = "") -> Iterator[tuple[str, str]]:
-    """As a form has them: a list repeats its name, and an object's members go in brackets."""
+    """Flatten values into form fields. A list repeats its name, and nested keys go in brackets."""
     for member, value in members.items():
         name = f"{outer}[{member}]" if outer else member
         if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Looking a host up under the rules for where a browser or a redirect may go."""
+"""DNS lookup under the URL policy, which limits where a browser or a redirect may go."""
 
 import asyncio
 import ipaddress
@@ -8,7 +8,7 @@ from outlast.core.url_policy import Rules
 
 
 async def resolved(rules: Rules, host: str, port: int) -> list[str]:
-    """The addresses that may be used. Raises PermissionError if there are none."""
+    """Return the host's allowed IP addresses. Raises PermissionError if there are none."""
     if refusal := rules.name_refusal(host, port):
         raise PermissionError(refusal)
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)

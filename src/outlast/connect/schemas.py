@@ -1,4 +1,4 @@
-"""OpenAPI's schemas as the JSON Schema of a request."""
+"""Converting OpenAPI schemas to the JSON Schema that validates a request."""
 
 import contextlib
 import re
@@ -19,7 +19,7 @@ _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 
 
 class Schemas:
-    """Only what can be relied on is kept: vendors' documents are seldom valid throughout."""
+    """Converts one document's schemas. Keeps only reliable keywords, as many have mistakes."""
 
     def __init__(self, document: Json) -> None:
         self._document = document
@@ -29,13 +29,17 @@ class Schemas:
     def definitions(self) -> dict[str, Json]:
         while self._waiting:
             name, reference = self._waiting.popitem()
-            self._definitions[name] = {}  # Anything, if it is in another file.
+            self._definitions[name] = {}  # A schema in another file accepts any value.
             with contextlib.suppress(LookupError):
                 self._definitions[name] = self.converted(target(self._document, reference))
         return self._definitions
 
     def converted(self, schema: Json, read_only: Set[str] = frozenset()) -> Json:
-        """`read_only` are the members that a schema beside this one, in an `allOf`, calls so."""
+        """Convert a schema, leaving out its read-only fields.
+
+        Args:
+            read_only: Fields that another schema in the same `allOf` marks as read-only.
+        """
         if not isinstance(schema, dict):
             return schema if isinstance(schema, bool) else {}
         new, read_only = _constraints(schema), read_only | self._read_only(schema, 0)
@@ -55,7 +59,7 @@ class Schemas:
         return {"anyOf": [new, {"type": "null"}]} if schema.get("nullable") is True else new
 
     def members(self, schema: Json, depth: int = 0) -> tuple[dict[str, Json], list[str]] | None:
-        """The members of a plain object, and the required ones. None for any other schema."""
+        """Return a plain object's fields and the required names, or None for any other schema."""
         try:
             schema = followed(self._document, schema)
         except LookupError:
@@ -124,7 +128,7 @@ def _text(value: Json) -> str:
 
 
 def standing_alone(schema: Json, definitions: dict[str, Json]) -> Json:
-    """With the definitions that it needs, and no others."""
+    """Return the schema with `$defs` that hold only the definitions that it uses."""
     needed: dict[str, Json] = {}
     unread = [schema]
     while unread:

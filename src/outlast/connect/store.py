@@ -20,13 +20,13 @@ _LIGHT = sa.select(*connections.c["id", "installation", "settings", "created_at"
 class InstalledConnection:
     id: str
     installation: str
-    """New each time that it is installed."""
+    """An id that changes each time the connection is installed."""
     settings: ConnectionSettings
     created_at: datetime
 
     @property
     def owner(self) -> str:
-        """Of its secrets."""
+        """The owner under which the connection's secrets are stored."""
         return f"connection:{self.id}"
 
 
@@ -51,7 +51,7 @@ def get(tx: Tx, id: str) -> InstalledConnection:
 
 
 def connector(tx: Tx, id: str) -> tuple[str, Connector]:
-    """With the installation that it is of."""
+    """Return a connection's installation id and its connector."""
     get(tx, id)
     rows = sa.select(*connections.c["installation", "connector"]).where(connections.c.id == id)
     installation, stored = tx.execute(rows).one()
@@ -65,14 +65,14 @@ def put(tx: Tx, installed: InstalledConnection, connector: Connector) -> None:
 
 
 def lock_current(tx: Tx, installed: InstalledConnection) -> bool:
-    """Keep others from changing it, and say whether it is still this installation."""
+    """Lock the connection, and return whether `installed` is still its current installation."""
     lock(tx, [installed.owner])
     this = sa.select(connections.c.installation).where(connections.c.id == installed.id)
     return bool(tx.scalar(this) == installed.installation)
 
 
 def forget(tx: Tx, installed: InstalledConnection, name: str | None = None) -> None:
-    """One of its secrets, or all."""
+    """Delete the connection's secret with this name, or all its secrets if `name` is None."""
     these = secrets.delete().filter_by(owner=installed.owner)
     tx.execute(these if name is None else these.filter_by(name=name))
 

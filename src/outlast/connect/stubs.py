@@ -1,4 +1,4 @@
-"""A stub file by which editors and type checkers know each connection's operations."""
+"""Generates the stub file that describes each connection's operations to type checkers."""
 
 from collections.abc import Iterator, Mapping
 

@@ -5,7 +5,8 @@ from sqlalchemy import Column, Table
 from outlast.db.columns import JsonText, Label, Moment
 from outlast.db.tables import metadata
 
-# Its credential and its tokens are secrets, under an owner that no agent can be.
+# A connection's credential and tokens are in the secrets table, under an owner name that no agent
+# can have.
 connections = Table(
     "outlast_connections",
     metadata,
@@ -13,7 +14,7 @@ connections = Table(
     Column("installation", Label, nullable=False),
     Column("settings", JsonText, nullable=False),
     Column("connector", JsonText, nullable=False),
-    # Whoever set this is refreshing the token, and the others wait for them until then.
+    # The worker that set this is refreshing the token. Other workers wait until this time at most.
     Column("refreshing_until", Moment),
     Column("created_at", Moment, nullable=False),
 )

@@ -1,4 +1,4 @@
-"""From what an operator gives to a connection's settings, or to what is wrong with it."""
+"""Validating an operator's input for a new connection, and deriving its settings."""
 
 import re
 from urllib.parse import urljoin, urlsplit
@@ -17,10 +17,12 @@ _TOKEN = r"^[\w!#$%&'*+.^`|~-]{1,100}$"
 
 
 class NewConnection(Record):
+    """The input for installing a connection. `Connections.add` describes the fields."""
+
     model_config = ConfigDict(extra="forbid")
 
     openapi: str | None = None
-    """The document's text."""
+    """The text of the OpenAPI document."""
     mcp_url: str | None = None
     base_url: str | None = None
     auth: Auth = Auth()
@@ -53,7 +55,7 @@ def planned(new: NewConnection) -> tuple[ConnectionSettings, Connector, str, lis
 
 
 def _chosen(given: Auth, declared: list[Auth], secret: str) -> Auth:
-    """What the operator says, with what the document says of that kind."""
+    """Choose how to authenticate. The document supplies what the operator has not given."""
     is_placed = given.header or given.query or given.cookie
     if is_placed and given.kind in (None, "api-key"):
         return given.model_copy(update={"kind": "api-key"})

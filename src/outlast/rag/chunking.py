@@ -29,6 +29,8 @@ class _Block:
 
 @dataclass
 class _Section:
+    """The text under one heading, with the headings above it by level."""
+
     headings: dict[int, str]
     blocks: list[_Block]
     has_body: bool = False
@@ -44,7 +46,7 @@ def chunked(parts: Sequence[Part], size: int, overlap: int) -> Iterator[Chunk]:
 
 
 def _contents(blocks: Sequence[_Block], size: int, overlap: int) -> Iterator[str]:
-    """Only the first piece of a block may join what came before it."""
+    """Yield the text of each chunk. Only a block's first piece may join the previous chunk."""
     held = ""
     for block in blocks:
         text = "\n".join(block.lines)
@@ -59,7 +61,7 @@ def _contents(blocks: Sequence[_Block], size: int, overlap: int) -> Iterator[str
 
 
 def _prose(text: str, size: int, overlap: int = 0) -> Iterator[str]:
-    """In windows, because the splitter takes the square of a text without breaks."""
+    """Split prose a window at a time. The splitter takes quadratic time on text without breaks."""
     splitter, start = TextSplitter(size, overlap), 0
     while start < len(text):
         end = start + _WINDOW * size
@@ -70,7 +72,7 @@ def _prose(text: str, size: int, overlap: int = 0) -> Iterator[str]:
 
 
 def _sections(markdown: str) -> Iterator[_Section]:
-    """A heading with nothing under it opens the next section, and is no chunk of its own."""
+    """Split Markdown at headings. A heading directly above a subheading joins that section."""
     section, fence, lines = _Section({}, [_Block()]), "", markdown.split("\n")
     for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
         marker = _FENCE.match(line)
@@ -104,7 +106,10 @@ def _heading(before: str, line: str, after: str) -> tuple[int, str] | None:
 
 
 def _table(lines: Sequence[str], size: int) -> Iterator[str]:
-    """Each piece begins with the header. A row that does not fit under it names its own columns."""
+    """Split a table between rows, repeating its header in each piece.
+
+    A row that is too long to fit under the header is written as `column: value` lines.
+    """
     names = _cells(lines[0])
     head, rows = f"{lines[0].strip()}\n|{'---|' * len(names)}", list[str]()
     room = size - len(head) - 1
@@ -121,7 +126,7 @@ def _table(lines: Sequence[str], size: int) -> Iterator[str]:
 
 
 def _spelled_out(names: Sequence[str], cells: Sequence[str], size: int) -> Iterator[str]:
-    """Each piece begins with the row's first cells, by which it can be told from other rows."""
+    """Write a long row as `column: value` lines. Each piece repeats the first cells, as its id."""
     labels = [f"{name[: size // 4]}: " if name else "" for name in names]
     named = [(label, cell) for label, cell in zip_longest(labels, cells, fillvalue="") if cell]
     lead = ""

@@ -1,4 +1,4 @@
-"""The model that turns texts into vectors: the provider's, or one that runs here."""
+"""The model that turns texts into vectors. It runs at a provider or in this process."""
 
 import asyncio
 import functools
@@ -26,11 +26,13 @@ if TYPE_CHECKING:
 MAX_DIMENSIONS = 16_000
 
 _local = threading.Lock()
-"""One call at a time, which already uses every core."""
+"""Allows one local embedding call at a time, because a single call already uses every core."""
 
 
 @dataclass(frozen=True)
 class Embedder:
+    """Turns texts into vectors of length 1 with one embedding model."""
+
     platform: Platform
     binding: ModelBinding
 
@@ -42,7 +44,7 @@ class Embedder:
 
     @property
     def space(self) -> str:
-        """The same for vectors that can be compared, wherever their model is served."""
+        """An id for the model and its options. Vectors with the same id can be compared."""
         return digest(self.binding.model, fingerprint(self.binding.options))[:16]
 
     async def embed(self, texts: Sequence[str], *, as_query: bool = False) -> list[list[float]]:
@@ -87,7 +89,7 @@ def _loaded(name: str) -> "TextEmbedding":
         from fastembed.common.model_description import ModelSource, PoolingType
     onnxruntime.disable_telemetry_events()
     if name.lower() not in {m["model"].lower() for m in TextEmbedding.list_supported_models()}:
-        # The size only describes a model. Its vectors are as long as its graph makes them.
+        # `dim` is only a description. The model's ONNX graph decides the size of its vectors.
         TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0)
     folder = os.environ.get("FASTEMBED_CACHE_PATH") or Path.home() / ".cache" / "fastembed"
     try:

@@ -1,4 +1,7 @@
-"""Putting chunks into a collection. Their vectors go first, in batches, then they all at once."""
+"""Adding a document to a collection.
+
+The vectors are stored first, in batches. Then all the chunks are stored in one transaction.
+"""
 
 import asyncio
 import re
@@ -25,7 +28,7 @@ _COLLECTION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _METADATA = Codec[dict[str, Json]](dict[str, Json], "A document's metadata")
 
 Progress = Callable[[int, int], None]
-"""Hears how many chunks have their vector, and of how many."""
+"""A callback that receives the number of chunks that have a vector, and the total number."""
 
 
 def checked_collection(name: str) -> str:
@@ -54,7 +57,7 @@ def draft_of(id: str, chunks: Sequence[Chunk], metadata: dict[str, Json]) -> Doc
 
 
 def _in_context(chunk: Chunk) -> str:
-    """What is indexed: a chunk is also found by its sheet and the headings above it."""
+    """Return the text to index. A chunk is also found by its sheet and the headings above it."""
     return "\n".join(filter(None, (chunk.sheet, chunk.heading, chunk.content)))
 
 
@@ -64,7 +67,7 @@ def _hash(text: str) -> str:
 
 @dataclass(frozen=True)
 class Index:
-    """A collection, as the configured model would fill it."""
+    """Writes documents to one collection, using the embedding model that is configured now."""
 
     platform: Platform
     name: str
@@ -80,7 +83,7 @@ class Index:
     async def put(
         self, draft: DocumentDraft, progress: Progress = lambda done, of: None
     ) -> Ingested:
-        """It goes round again if a deletion has meanwhile taken a vector that it counted on."""
+        """Embed and store a document. Retries if a concurrent deletion removes a needed vector."""
         embedded, count = 0, len(draft.entries)
         while True:
             lacking = await self.unembedded(draft)
@@ -91,7 +94,7 @@ class Index:
                 return outcome
 
     async def reembed(self, progress: Progress) -> None:
-        """Fill the configured model's space while the old one serves, and then change over."""
+        """Embed all chunks with the configured model. Searches use the old vectors until done."""
         store, done, after = self.platform.store, 0, 0
         if (embedder := self.embedder) is None:
             problem = "There is no embedding model. Set OUTLAST_EMBEDDING_MODEL."
@@ -111,7 +114,7 @@ class Index:
         assert self.embedder
         texts, space = list(dict.fromkeys(map(_in_context, chunks))), self.embedder.space
         embedded = dict(zip(map(_hash, texts), await self.embedder.embed(texts), strict=True))
-        await asyncio.shield(  # They are paid for.
+        await asyncio.shield(  # The vectors are paid for, so store them even if cancelled.
             self.platform.store.write(
                 lambda tx: vectors.put(tx, collections.take(tx, self.name), space, embedded)
             )

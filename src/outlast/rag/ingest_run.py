@@ -1,6 +1,7 @@
 """The system workflow behind large ingests: a step for each document.
 
-A step that begins again finds the vectors of its finished batches, so those need no journal.
+A retried step finds the vectors of its finished batches in the database, so batches need no journal
+entries.
 """
 
 import asyncio
@@ -42,6 +43,8 @@ _ITS_OWN_FAULT = ("document_", "storage_not_found", "storage_key", "request_", "
 
 
 class StoredFile(Record):
+    """A file in object storage that is to be ingested as one document."""
+
     model_config = ConfigDict(extra="forbid")
 
     id: str
@@ -49,7 +52,7 @@ class StoredFile(Record):
     metadata: dict[str, Any] = {}
     encoding: str | None = None
     is_chunked: bool = False
-    """Whether it is a JSON list of chunks, and not a file to parse."""
+    """Whether the file is a JSON list of chunks, which needs no parsing."""
 
 
 def _distinct(files: list[StoredFile]) -> list[StoredFile]:
@@ -103,6 +106,8 @@ async def _step(name: str, subject: str, perform: Callable[[], Awaitable[Json]])
 
 @dataclass(frozen=True)
 class _Job:
+    """The settings of one ingest run, and the functions that its steps execute."""
+
     scope: Scope
     collection: str
     size: int

@@ -21,7 +21,7 @@ from outlast.services.platform import Platform
 MAX_TOP_K = 100
 MAX_QUERY = 10_000
 CANDIDATES = 100
-"""From each way of searching."""
+"""How many results the keyword search and the vector search each contribute."""
 DAMPING = 60
 """The k of reciprocal rank fusion."""
 
@@ -36,7 +36,7 @@ class Query:
 
 
 async def search(platform: Platform, query: Query) -> Hits:
-    """It goes round again if a re-embedding ends between the query's vector and its use."""
+    """Search a collection. Retries if its embedding model changes after the query is embedded."""
     passing = filters.passing(chunks.c.document, query.filter)
     while True:
         asked, corpus = query, await platform.store.read(collections.get, query.collection)
@@ -47,7 +47,7 @@ async def search(platform: Platform, query: Query) -> Hits:
 
 
 async def _embedded(platform: Platform, corpus: CollectionRow, text: str) -> list[float]:
-    """By the collection's own model, also when another is configured now."""
+    """Embed a query with the collection's own model, even if another model is configured now."""
     configured = await Embedder.configured(platform)
     if configured and configured.space == corpus.space:
         return (await configured.embed([text], as_query=True))[0]
@@ -59,7 +59,7 @@ async def _embedded(platform: Platform, corpus: CollectionRow, text: str) -> lis
 
 
 def _find(tx: Tx, query: Query, passing: Sequence[Condition], space: str | None) -> Hits | None:
-    if tx.dialect.name == "postgresql":  # All of it sees one version of each document.
+    if tx.dialect.name == "postgresql":  # All the queries below must see the same snapshot.
         tx.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     if (corpus := collections.get(tx, query.collection)).space != space:
         return None

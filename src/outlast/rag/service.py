@@ -1,4 +1,4 @@
-"""`ambient.rag`. Collections are the workspace's, so every agent can search them."""
+"""`ambient.rag`. Collections belong to the workspace, so every agent can search them."""
 
 import asyncio
 import os
@@ -45,12 +45,14 @@ from outlast.services.workflows import Workflows
 
 DEFAULT = "default"
 LARGE = 4 * BATCH
-"""With more chunks than this to embed, an ingest is a run of its own."""
+"""An ingest with more chunks than this to embed is executed as a separate run."""
 
 _FILES = Codec[list[StoredFile]](Files, "The list of files")
 
 
 class Rag(Service):
+    """Ingests documents into collections, and searches them by keyword and by meaning."""
+
     capability = "rag.basic"
 
     @operation
@@ -62,7 +64,14 @@ class Rag(Service):
         storage_key: str | None = None,
         encoding: str | None = None,
     ) -> Parsed:
-        """The text of a `Path`, of bytes with their file's `name`, or of a stored object."""
+        """Extract the text of a file, without storing it. Give either `file` or `storage_key`.
+
+        Args:
+            file: A `Path`, or the file's bytes.
+            name: The file's name, such as `terms.pdf`. Required with bytes.
+            storage_key: A file in one of the caller's buckets, as `bucket/key`.
+            encoding: The character encoding of a text file.
+        """
         if storage_key is not None and file is None:
             return await sources.parse_stored(self._scope, storage_key, encoding, storage_key)
         if isinstance(file, os.PathLike):
@@ -75,7 +84,13 @@ class Rag(Service):
     async def chunk(
         self, text: str | Parsed, *, size: int = SIZE, overlap: int | None = None
     ) -> list[Chunk]:
-        """Cut Markdown or a parsed file. Sizes are in characters, and the overlap is a tenth."""
+        """Split Markdown or a parsed file into chunks, without storing them.
+
+        Args:
+            size: The most characters in a chunk, from 50 to 20,000.
+            overlap: How many characters neighbouring chunks may share. By default a tenth of
+                `size`, and at most half.
+        """
         return await asyncio.to_thread(_cut, "The text", text, size, overlap)
 
     @write_operation
@@ -92,10 +107,28 @@ class Rag(Service):
         size: int = SIZE,
         overlap: int | None = None,
     ) -> Ingested:
-        """Add a document, or replace the one with this id. Searches see the old one or the new.
+        """Add a document to a collection, or replace the document with the same id.
+
+        Give exactly one of `text`, `chunks` and `storage_key`. A search sees either the old
+        document or the new one, never a mix.
 
         Args:
+            id: The document's name in the collection. Search results cite it.
+            text: Markdown, plain text, or the result of `parse`.
+            chunks: Your own chunks, as strings, dicts or `Chunk`s. They are not split again.
             storage_key: A file in one of the caller's buckets, as `bucket/key`.
+            collection: The collection's name. It is created if it does not exist.
+            metadata: JSON values that filters can test, up to 8 KiB.
+            encoding: The character encoding of the stored file, if it is a text file.
+            size: The most characters in a chunk, from 50 to 20,000.
+            overlap: How many characters neighbouring chunks may share. By default a tenth of
+                `size`, and at most half.
+
+        Example:
+            result = await ambient.rag.ingest(
+                id="refunds", text="Refunds take five days.", metadata={"lang": "en"}
+            )
+            print(result.unwrap().chunks)
         """
         if sum(each is not None for each in (text, chunks, storage_key)) != 1:
             raise UsageError("ingest takes exactly one of text=, chunks= and storage_key=.")
@@ -123,10 +156,15 @@ class Rag(Service):
         size: int = SIZE,
         overlap: int | None = None,
     ) -> str:
-        """Start a run that ingests stored files and reports those that it skips. Gives its id.
+        """Start a run that ingests stored files, and return the run's id.
+
+        The run skips files that it cannot read, and lists them in its output.
 
         Args:
-            files: Each has `id` and `storage_key`, and perhaps `metadata` and `encoding`.
+            files: Each has `id` and `storage_key`, and optionally `metadata` and `encoding`. These
+                mean the same as in `ingest`.
+            size: The most characters in a chunk.
+            overlap: How many characters neighbouring chunks may share.
         """
         sources.checked_sizes(size, overlap)
         checked = _FILES.decode(files)
@@ -137,7 +175,10 @@ class Rag(Service):
 
     @write_operation
     async def reembed(self, collection: str = DEFAULT) -> str:
-        """Start a run that moves a collection to the configured model. Gives its id."""
+        """Start a run that embeds a collection again with the configured model.
+
+        Returns the run's id. Searches use the old vectors until the new ones are complete.
+        """
         await self._store.read(collections.get, collection)
         input = self._input(collection, []) | {"reembed": True}
         return (await Workflows(self._scope).start(RAG_INGEST, input)).unwrap()
@@ -152,7 +193,24 @@ class Rag(Service):
         top_k: int = 5,
         filter: Filter | None = None,
     ) -> Hits:
-        """The chunks that best fit a plain text, an embedding, or a text and its embedding."""
+        """Find the chunks that best match a query, the best first.
+
+        A text is searched by keyword and, if the collection has embeddings, also by meaning.
+
+        Args:
+            text: The query in plain words. A list of numbers here is taken as `embedding`.
+            embedding: The query's vector, from the collection's model. Without `text`, the search
+                is by vector only.
+            top_k: The most chunks to return, from 1 to 100.
+            filter: Conditions on the documents' metadata, which must all hold. Each key takes a
+                value, or tests such as `{"$gte": 2024}`. The tests are `$eq`, `$ne`, `$in`, `$nin`,
+                `$gt`, `$gte`, `$lt` and `$lte`.
+
+        Example:
+            found = await ambient.rag.retrieve("How long do refunds take?", filter={"lang": "en"})
+            for hit in found.unwrap():
+                print(hit.source, hit.content)
+        """
         if not isinstance(text, str | None):
             text, embedding = None, text
         if text is not None and len(text) > MAX_QUERY:
@@ -167,14 +225,18 @@ class Rag(Service):
 
     @write_operation
     async def delete(self, id: str, *, collection: str = DEFAULT) -> bool:
-        """Whether there was such a document."""
+        """Delete a document, and return whether it existed."""
         return bool(
             await self._store.write(documents.remove, collection, checked_document_id(id), None)
         )
 
     @write_operation
     async def delete_where(self, filter: Filter, *, collection: str = DEFAULT) -> int:
-        """Delete the documents whose metadata passes a filter, and say how many they were."""
+        """Delete the documents whose metadata matches a filter, and return their number.
+
+        Args:
+            filter: Conditions on the metadata, as in `retrieve`. It must not be empty.
+        """
         if not filter:
             problem = "An empty filter would delete every document. Use delete_collection for that."
             raise OutlastError("request_invalid", problem)
@@ -182,11 +244,12 @@ class Rag(Service):
 
     @write_operation
     async def delete_collection(self, collection: str) -> int:
-        """Delete all its documents, and say how many they were."""
+        """Delete all the documents of a collection, and return their number."""
         return await self._store.write(documents.remove, collection, None, None)
 
     @operation
     async def list_collections(self) -> list[Collection]:
+        """List the collections that have documents, with their sizes and embedding models."""
         return await self._store.read(collections.every)
 
     @operation
@@ -198,16 +261,28 @@ class Rag(Service):
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Document]:
+        """Return a page of a collection's documents, ordered by id.
+
+        Args:
+            filter: Conditions on the metadata, as in `retrieve`.
+            cursor: The `next_cursor` of the previous page.
+        """
         return await self._store.read(documents.search, collection, filter, cursor, limit)
 
     @operation
     async def list_chunks(
         self, id: str, *, collection: str = DEFAULT, cursor: str | None = None, limit: int = PAGE
     ) -> Page[Chunk]:
+        """Return a page of a document's chunks, in their order in the document.
+
+        Args:
+            id: The document's id.
+            cursor: The `next_cursor` of the previous page.
+        """
         return await self._store.read(documents.chunks_of, collection, id, cursor, limit)
 
     async def _in_a_run(self, collection: str, draft: DocumentDraft) -> Ingested:
-        step = current_step()  # Its next attempt has to arrive at the same run.
+        step = current_step()  # A retry of the step must get the same key, to find the same run.
         key = step.key_for(digest(collection, draft.id, draft.digest)) if step else new_id("chunks")
         content = await asyncio.to_thread(dumps, [entry.chunk for entry in draft.entries])
         (await Bucket(self._scope, UPLOADS, shared=False).upload(key, content)).unwrap()

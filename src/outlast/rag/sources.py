@@ -1,4 +1,4 @@
-"""From whatever a caller has, to checked chunks: a stored file, a text, or chunks of their own."""
+"""Turning a stored file, a text or the caller's own chunks into validated chunks."""
 
 import asyncio
 import itertools
@@ -30,7 +30,7 @@ def stored_at(scope: Scope, storage_key: str) -> tuple[Bucket, str]:
 
 
 async def parse_stored(scope: Scope, storage_key: str, encoding: str | None, id: str) -> Parsed:
-    """Errors name it by its id, if that ends as the file's name does."""
+    """Parse a stored file. Errors name the file by `id`, if that has the file's extension."""
     bucket, key = stored_at(scope, storage_key)
     name = id if id.rpartition(".")[2] == key.rpartition(".")[2] else key
     formats.admit(name, (await bucket.stat(key)).unwrap().size)

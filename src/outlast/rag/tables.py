@@ -7,8 +7,10 @@ from outlast.db.columns import Bytewise, Embedding, JsonText, Label, Moment, Pro
 from outlast.db.tables import metadata
 
 SPAN = 2**40
-"""A chunk's number is its collection's times this, plus a count. So a collection is one range of
-the keyword index, and no number is used twice."""
+"""A chunk's number is its collection's number times `SPAN`, plus a counter.
+
+So each collection is one range of the keyword index, and no number is used twice.
+"""
 
 
 def _of(table: str, *, primary_key: bool = False) -> Column[int]:
@@ -23,7 +25,7 @@ collections = Table(
     Column("name", Bytewise, nullable=False, unique=True),
     Column("binding", JsonText),
     Column("space", Label),
-    # It rises by the chunks that are added, and with every other change.
+    # Increases by the number of chunks that are added, and by one with any other change.
     Column("revision", BigInteger, nullable=False),
     sqlite_autoincrement=True,
 )
@@ -42,7 +44,7 @@ documents = Table(
     Index("outlast_documents_by_id", "collection", "id", unique=True),
 )
 
-# A document's metadata again, a value to a row, for filters.
+# A copy of each document's metadata, with one row for each value, for filters.
 facets = Table(
     "outlast_facets",
     metadata,
@@ -70,8 +72,9 @@ chunks = Table(
     Index("outlast_chunks_by_hash", "collection", "hash"),
 )
 
-# By the hash of the text, and stored before their chunks are. So nothing is embedded twice, a
-# crash loses one batch at most, and a second model's space fills while the first one serves.
+# Vectors are keyed by the hash of their text, and are stored before their chunks. So no text is
+# embedded twice, a crash loses one batch at most, and searches can use the old model's vectors
+# while those of a new model are added.
 vectors = Table(
     "outlast_vectors",
     metadata,

@@ -1,4 +1,4 @@
-"""Text as the words that the keyword index holds, the same for a chunk and for a query."""
+"""Splitting text into the words of the keyword index, in the same way for chunks and queries."""
 
 import functools
 import hashlib
@@ -35,13 +35,17 @@ def indexed(text: str) -> str:
 
 
 def sought(text: str) -> list[str]:
-    """Without English stop words, unless there is nothing else."""
+    """Return the words to search for. English stop words are dropped, unless no others remain."""
     words = list(dict.fromkeys(_words(text, singles=False)))
     return ([word for word in words if word not in _STOP_WORDS] or words)[:MAX_QUERY_WORDS]
 
 
 def _words(text: str, *, singles: bool) -> Iterator[str]:
-    """A script without spaces gives every pair of neighbours. Single ones serve short queries."""
+    """Yield the words. A script without spaces yields each pair of adjacent characters.
+
+    Args:
+        singles: Also yield each such character alone, so that a one-character query finds it.
+    """
     bare = _OPTIONAL.sub("", unicodedata.normalize("NFKD", text).casefold())
     for found in _WORD.finditer(unicodedata.normalize("NFC", bare)):
         if run := found[1]:
@@ -54,5 +58,5 @@ def _words(text: str, *, singles: bool) -> Iterator[str]:
 
 @functools.lru_cache(2**16)
 def _as_ascii(word: str) -> str:
-    """It ends in a digit, which no stemmer touches."""
+    """Hash a word to ASCII. The result ends in a digit, so that no stemmer changes it."""
     return f"x{hashlib.blake2b(word.encode(), digest_size=6).hexdigest()}0"

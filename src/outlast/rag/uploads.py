@@ -26,7 +26,11 @@ async def ingest_uploads(
     size: int,
     overlap: int | None,
 ) -> str:
-    """Gives the run's id. `uploads` has each file's id and content. A failure leaves no file."""
+    """Store the files, start an ingest run and return its id. A failure removes the files.
+
+    Args:
+        uploads: The document id and the content of each file.
+    """
     checked_collection(collection)
     sources.checked_sizes(size, overlap)
     shared = {

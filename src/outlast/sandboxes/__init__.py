@@ -1,1 +1,1 @@
-"""Sandboxes: a folder for each session, in which commands run cut off from all else."""
+"""Sandboxes: a folder for each session, in which commands run isolated from everything else."""

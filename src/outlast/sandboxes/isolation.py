@@ -23,9 +23,9 @@ _SYSTEM = (
     "/etc/ld.so.cache",
 )
 _SHARE_STREAMS = 'chmod -f a+rw /dev/fd/0 /dev/fd/1 /dev/fd/2; exec "$@"'
-"""Or that someone could not open /dev/stdout, which is root's."""
+"""Root owns the standard streams. Without this, the sandbox's user cannot open /dev/stdout."""
 _STRANGERS = 2**16
-"""Where the user ids begin that root's sandboxes get."""
+"""The first of the user ids that sandboxes get when Outlast runs as root."""
 
 
 def find_bubblewrap() -> str:
@@ -54,7 +54,11 @@ def prepare(folder: Path, pool: PoolBinding) -> None:
 def confined(
     command: Sequence[str], env: Mapping[str, str], folder: Path, pool: PoolBinding
 ) -> list[str]:
-    """The caller's variables are set last, so that they cannot steer what drops the privileges."""
+    """Return the command line that runs `command` in the sandbox.
+
+    The caller's variables are set last, so that they cannot affect the programs that drop
+    privileges.
+    """
     if "=" in command[0] or not all(
         name.isidentifier() and "\0" not in v for name, v in env.items()
     ):
@@ -65,7 +69,7 @@ def confined(
     limits = [f"--as={pool.memory:d}", f"--nproc={pool.processes}", f"--fsize={pool.file_size:d}"]
     inner = ["prlimit", *limits, "--core=0", "--", *inner]
     walls = ["--die-with-parent", "--new-session", "--clearenv", "--cap-drop", "ALL"]
-    if os.geteuid() == 0:  # The limit on processes does not bind root, so it becomes someone else.
+    if os.geteuid() == 0:  # The process limit does not apply to root, so switch to another user.
         walls += [f"--unshare-{each}" for each in ("ipc", "pid", "net", "uts", "cgroup-try")]
         walls += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
         user = [f"--reuid={_user(folder)}", f"--regid={_user(folder)}", "--clear-groups"]

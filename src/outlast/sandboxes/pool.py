@@ -23,11 +23,11 @@ from outlast.services.storage import Bucket
 
 IMAGES = "sandbox-images"
 STALE_AFTER = 86_400
-"""Seconds after which a folder that no sandbox names is taken for a leftover."""
+"""The age in seconds after which a folder that belongs to no sandbox is deleted."""
 
 
 class Image(Service):
-    """The files of a sandbox at one time."""
+    """A snapshot of a sandbox's files, from which new sandboxes can start."""
 
     capability = "sandbox.pools"
 
@@ -37,7 +37,7 @@ class Image(Service):
 
     @write_operation
     async def delete(self) -> bool:
-        """Whether there was such an image."""
+        """Delete the image, and return whether it existed."""
         return (await self._bucket.remove(self._key)).unwrap()
 
     @property
@@ -77,6 +77,8 @@ class Image(Service):
 
 
 class Pool(Service):
+    """Creates and deletes sandboxes, one for each session, and stores images of them."""
+
     capability = "sandbox.pools"
 
     def __init__(self, scope: Scope, name: str) -> None:
@@ -84,7 +86,7 @@ class Pool(Service):
         self.name = name
 
     def image(self, id: str) -> Image:
-        """An image by its recorded id. Nothing is looked up, so its `cache_key` is None."""
+        """Return a handle to the image with this id. No lookup is made: `cache_key` is None."""
         return Image(self._scope, self.name, id)
 
     @write_operation
@@ -96,11 +98,15 @@ class Pool(Service):
         image: Image | str | None = None,
         setup: Sequence[Sequence[str]] = (),
     ) -> Sandbox:
-        """Open the session's one sandbox, and make it if there is none.
+        """Return the session's sandbox, and create it if the session has none.
 
         Args:
-            image: What a new one begins with. It is refused while the session has one.
-            setup: Commands for a new one. They run once for the pool, which caches their image.
+            agent: The agent that owns the sandbox. Inside an agent, only its own name is allowed.
+            session: The name of the session. A session has at most one sandbox in a pool.
+            image: The image, or its id, that a new sandbox starts from. Giving an image is an error
+                if the session already has a sandbox.
+            setup: Commands that prepare a new sandbox. The pool caches the result as an image, so
+                later sandboxes with the same `image` and `setup` do not run them again.
         """
         sandbox_key, commands = (
             self._sandbox_key(agent, session),
@@ -109,7 +115,8 @@ class Pool(Service):
         if isinstance(image, Image) and image.pool != self.name:
             raise UsageError(f"The image {image.id} is of the pool '{image.pool}'.")
         chosen = self.image(image) if isinstance(image, str) else image
-        step = current_step()  # Its next attempt finds what this one made from an image.
+        # A retry of the step gets the same id, so it finds the sandbox that it made from the image.
+        step = current_step()
         own = (
             derived_id("sandbox", step.key_for(sandbox_key))
             if step and chosen
@@ -127,7 +134,7 @@ class Pool(Service):
 
     @write_operation
     async def delete_sandbox(self, agent: str, session: str) -> bool:
-        """Whether the session had one."""
+        """Delete a session's sandbox with its files, and return whether it existed."""
         folders = await self._store.write(
             sandboxes.remove, **vars(self._sandbox_key(agent, session))
         )
@@ -136,7 +143,11 @@ class Pool(Service):
 
     @write_operation
     async def create_image(self, sandbox: Sandbox, *, cache_key: str | None = None) -> Image:
-        """Store a sandbox's files. `find_image` gives the latest image with a `cache_key`."""
+        """Save a sandbox's files as an image.
+
+        Args:
+            cache_key: A name under which `find_image` finds the image later.
+        """
         step = current_step()
         id = derived_id("image", step.key_for("image")) if step else new_id("image")
         image = self.image(id) if cache_key is None else self._for_key(cache_key)
@@ -146,10 +157,12 @@ class Pool(Service):
 
     @operation
     async def find_image(self, cache_key: str) -> Image | None:
+        """Return the newest image that was saved with this `cache_key`, or None."""
         return await self._cached(cache_key)
 
     @operation
     async def list_images(self) -> list[Image]:
+        """List the pool's images."""
         return await self._images("")
 
     async def _make(
@@ -160,7 +173,7 @@ class Pool(Service):
         image: Image | None,
         setup: list[list[str]],
     ) -> Sandbox | None:
-        """It becomes the session's only once it is whole. None if another was quicker."""
+        """Build a sandbox, then assign it to the session. None if another caller was first."""
         await self._sweep()
         await discard(self._platform, [id])
         sandbox = self._sandbox(id, was_reset=lost is not None)
@@ -196,7 +209,7 @@ class Pool(Service):
         return image
 
     async def _sweep(self) -> None:
-        """A sandbox that moved to another machine, or was deleted there, leaves a folder here."""
+        """Delete local folders whose sandbox moved to another machine or was deleted there."""
         named, before = await self._store.read(sandboxes.folders), time.time() - STALE_AFTER
         here = folder_of(self._platform, "").glob("sandbox_*")
         with contextlib.suppress(FileNotFoundError):
@@ -229,7 +242,7 @@ class Pool(Service):
         return next((image for image in reversed(alike) if image.cache_key == cache_key), None)
 
     def _for_key(self, cache_key: str) -> Image:
-        """Its id begins as those of the key's other images do, and sorts after them."""
+        """Make a new image handle. Ids with the same cache key share a prefix and sort by age."""
         return Image(self._scope, self.name, _prefix(cache_key) + new_id("")[1:17], cache_key)
 
 

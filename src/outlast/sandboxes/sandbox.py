@@ -1,4 +1,4 @@
-"""One sandbox. Files are read and written from inside it, so that no link can lead out."""
+"""One sandbox. Files are read and written from inside it, so that no symlink can lead outside."""
 
 import asyncio
 import contextlib
@@ -57,6 +57,8 @@ def _remove(folder: Path) -> None:
 
 
 class Sandbox(Service):
+    """A session's folder, in which commands run isolated. Get it from `Pool.create_sandbox`."""
+
     capability = "sandbox.pools"
 
     def __init__(
@@ -66,7 +68,7 @@ class Sandbox(Service):
         self._pool = pool
         self.id = id
         self.was_reset = was_reset
-        """Whether its files were on another machine, so that it was made again from its image."""
+        """Whether the sandbox was rebuilt from its last image, as its files were not here."""
 
     @write_operation
     async def exec(
@@ -77,7 +79,14 @@ class Sandbox(Service):
         env: Mapping[str, str] | None = None,
         stdin: str | bytes = b"",
     ) -> CommandResult:
-        """Run a program in /workspace. An exit code other than 0 is a result, and no error."""
+        """Run a program in /workspace. A non-zero exit code is a normal result, not an error.
+
+        Args:
+            command: The program and its arguments, such as `["ls", "-l"]`. No shell is used.
+            timeout: Seconds, or a duration such as `"5m"`, up to an hour. After this time the
+                program is killed, and the result's `timed_out` is true.
+            env: The program's environment variables. It inherits none from this process.
+        """
         command = processes.checked_command(command)
         limit = processes.checked_timeout(timeout, MAX_SECONDS)
         with _holding(stdin) as given:
@@ -86,6 +95,7 @@ class Sandbox(Service):
 
     @operation
     async def read_file(self, path: str) -> bytes:
+        """Return the content of a file of up to 32 MiB. `path` must be inside /workspace."""
         with tempfile.TemporaryFile() as content:
             read = ["head", "-c", str(MAX_FILE_BYTES + 1), "--", _relative(path)]
             await self._require(f"Reading {path}", read, 60, stdout=content)
@@ -94,14 +104,14 @@ class Sandbox(Service):
 
     @write_operation
     async def write_file(self, path: str, content: str | bytes) -> None:
-        """Make or replace a file, and the folders above it."""
+        """Create or replace a file inside /workspace, and create any missing parent folders."""
         with _holding(content) as given:
             write = ["sh", "-c", _WRITE, "sh", _relative(path)]
             await self._require(f"Writing {path}", write, 60, stdin=given)
 
     @write_operation
     async def delete(self) -> None:
-        """With its files. Its images stay."""
+        """Delete the sandbox and its files. Its images are kept."""
         await self._store.write(sandboxes.remove, folder=self.id)
         await discard(self._platform, [self.id])
 
@@ -140,7 +150,7 @@ class Sandbox(Service):
             ) from None
 
     async def _require_working(self) -> None:
-        """Many containers have bubblewrap, and forbid what it needs."""
+        """Check that commands can run. Many containers forbid what bubblewrap needs."""
         if (done := await self._run(["true"], 30, env=None)).exit_code:
             raise unavailable(f"it does not work here ({done.stderr.strip()[:500]})")
 

@@ -1,4 +1,4 @@
-"""Which sandboxes are live. Their files lie on the machine that used them last."""
+"""The records of live sandboxes. A sandbox's files are on the machine that used it last."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,7 +26,7 @@ class LiveSandbox(Record):
     session: str
     folder: str
     image_id: str | None
-    """From which it is made again if its folder is lost."""
+    """The image from which the sandbox is rebuilt if its folder is lost."""
     created_at: datetime
 
 
@@ -37,7 +37,7 @@ def find(tx: Tx, sandbox_key: SandboxKey) -> LiveSandbox | None:
 def replace(
     tx: Tx, sandbox_key: SandboxKey, expected: LiveSandbox | None, new: LiveSandbox
 ) -> bool:
-    """Unless another caller came first."""
+    """Store `new` if the current record is still `expected`, and return whether it was."""
     lock(tx, [str(sandbox_key)])
     if is_first := find(tx, sandbox_key) == expected:
         rows.put(tx, sandboxes, dict(new))
@@ -49,7 +49,7 @@ def imaged(tx: Tx, folder: str, image_id: str) -> None:
 
 
 def remove(tx: Tx, /, **equal: str) -> list[str]:
-    """Gives their folders."""
+    """Delete the records whose columns have these values, and return their folder names."""
     return list(tx.scalars(sandboxes.delete().filter_by(**equal).returning(sandboxes.c.folder)))
 
 

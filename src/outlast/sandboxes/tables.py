@@ -11,7 +11,8 @@ sandboxes = Table(
     Column("pool", Label, primary_key=True),
     Column("agent", Label, primary_key=True),
     Column("session", Label, primary_key=True),
-    # The name of its folder. A machine that has none of that name makes another, from the image.
+    # The name of the sandbox's folder. A machine without that folder makes a new one from the
+    # image.
     Column("folder", Label, nullable=False),
     Column("image_id", Label),
     Column("created_at", Moment, nullable=False),

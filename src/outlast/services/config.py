@@ -1,4 +1,4 @@
-"""`ambient.config`: versioned values. An agent's own lie over those of the workspace."""
+"""`ambient.config`: versioned values. An agent's values override those of the workspace."""
 
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, cast, overload
@@ -22,6 +22,12 @@ _VALUE = Codec[Json](Json, "A config value")
 
 
 class Config(Service):
+    """Versioned config values. An agent's values override those of the workspace.
+
+    Inside an agent, writes change that agent's values. Elsewhere they change the workspace's,
+    unless the client comes from `for_agent`.
+    """
+
     capability = "config.read_write"
 
     @overload
@@ -30,7 +36,11 @@ class Config(Service):
     def get(self, /, key: str, type: Any = ...) -> Coroutine[Any, Any, Result[Any]]: ...
     @operation
     async def get(self, /, key: str, type: Any = Any) -> Any:
-        """A value, validated as a type if one is given."""
+        """Return a value. The error is `config_not_found` if it is not set and has no default.
+
+        Args:
+            type: The type to validate and convert the value to, such as `int` or a Pydantic model.
+        """
         value = (await self._required([key]))[key]
         try:
             return Codec[Any](type, f"The config value {key!r}").decode(value)
@@ -41,16 +51,21 @@ class Config(Service):
 
     @operation
     async def get_many(self, keys: Sequence[str]) -> dict[str, Any]:
-        """All of these, or an error that names the missing ones."""
+        """Return the values of all these keys, or an error that names the missing keys."""
         return await self._required(checked_keys(keys))
 
     @operation
     async def get_all(self) -> dict[str, Any]:
+        """Return every value that the caller can read, including the defaults in `config.py`."""
         return await self._values(None)
 
     @write_operation
     async def set(self, key: str, value: object, *, by: str | None = None) -> Version:
-        """Add a version of the caller's own value, which is live at the next read."""
+        """Set the caller's own value by adding a version. The next read returns it.
+
+        Args:
+            by: The author to record in the history. By default, the id of the current run.
+        """
         address, encoded = self._address(key), await self._validated(key, value)
         author, now = by or self._author, self._now
         return await self._change(
@@ -59,21 +74,25 @@ class Config(Service):
 
     @write_operation
     async def unset(self, key: str) -> None:
-        """Withdraw the caller's own value. Its history stays."""
+        """Remove the caller's own value. Its history is kept."""
         address = self._address(key)
         if not await self._change(lambda tx: versions.withdraw(tx, address)):
             raise OutlastError("config_not_found", f"{key!r} is not set at that level.")
 
     @operation
     async def history(self, key: str) -> list[Version]:
-        """The versions of the caller's own value, the newest first."""
+        """List the versions of the caller's own value, the newest first."""
         if found := await self._store.read(versions.history, self._address(key)):
             return found
         raise OutlastError("config_not_found", f"{key!r} was never set at that level.")
 
     @write_operation
     async def rollback(self, key: str, version: int | None = None) -> Version:
-        """Make an earlier version current again, by default the one before."""
+        """Make an earlier version current again.
+
+        Args:
+            version: A version number from `history`. By default, the previous version.
+        """
         address = self._address(key)
 
         def find(tx: Tx) -> Version | None:
@@ -88,7 +107,7 @@ class Config(Service):
         return await self._change(lambda tx: versions.make_current(tx, address, target, self._now))
 
     async def _change(self, write: Callable[[Tx], T]) -> T:
-        """Refused if it would give the workspace, or any agent, values that the model forbids."""
+        """Apply a write, unless it makes the config of the workspace or of any agent invalid."""
         model = self._platform.config_model
 
         def change(tx: Tx) -> T:
@@ -154,7 +173,7 @@ def _faults(tx: Tx, model: type[BaseModel] | None, owner: str) -> set[tuple[str,
 
 
 def assigned(model: type[BaseModel], others: dict[str, Json], key: str, value: object) -> object:
-    """One field's value as a model validates it, although other fields may have none yet."""
+    """Validate one field's value with the model, even if other fields have no value yet."""
     if key not in model.model_fields:
         known = ", ".join(model.model_fields)
         raise OutlastError("config_invalid", f"There is no key {key!r}. The keys are: {known}.")
@@ -162,7 +181,8 @@ def assigned(model: type[BaseModel], others: dict[str, Json], key: str, value: o
     try:
         return getattr(model.model_validate(values, by_name=True), key)
     except ValidationError as error:
-        # A fault of the whole model has no location. Another field's is not this write's to mend.
+        # Report errors in this field, and errors of the whole model, which have no location. Errors
+        # in other fields must not block this write.
         if any(fault["loc"][:1] in ((), (key,)) for fault in error.errors()):
             problem, faults = f"That value is invalid. {explain(error)}", dict(faults_in(error))
             raise OutlastError("config_invalid", problem, faults=faults) from None

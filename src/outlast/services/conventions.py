@@ -34,7 +34,8 @@ def _module(root: Path, name: str) -> ModuleType | None:
     if spec is None or spec.loader is None:
         return None
     module = importlib.util.module_from_spec(spec)
-    # Annotations are resolved through sys.modules. Another package of that name keeps its place.
+    # Annotations are resolved through sys.modules, so register the module there. Do not replace
+    # another package with the same name.
     is_registered = sys.modules.setdefault(name, module) is module
     try:
         spec.loader.exec_module(module)

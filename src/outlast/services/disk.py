@@ -11,10 +11,10 @@ from outlast.core.ids import new_id
 
 @contextlib.contextmanager
 def replacing(file: Path, *, private: bool = False) -> Iterator[Path]:
-    """Give a draft to write to. If the block succeeds, the draft takes the file's place.
+    """Yield a temporary file to write to. If the block succeeds, it replaces `file`.
 
     Args:
-        private: Let only this user read it. Otherwise it keeps the mode that the file had.
+        private: Let only this user read the file. Otherwise the file keeps its mode.
     """
     draft = file.with_name(f".{new_id('draft')}")
     try:
@@ -34,7 +34,7 @@ def replace_file(file: Path, content: bytes) -> None:
 
 
 def flush_to_disk(path: Path) -> None:
-    """Make a file's content, or a folder's list of names, outlast a power cut."""
+    """Flush a file's content, or a folder's list of names, so that it survives a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

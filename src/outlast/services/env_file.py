@@ -1,4 +1,4 @@
-"""Reading `.env`. A line that is not what it seems to be is an error, and is never passed over."""
+"""Reading `.env`. A malformed or misspelt line is an error, and is never silently skipped."""
 
 import io
 import os
@@ -20,7 +20,11 @@ _ANOTHER_LINE = re.compile(r"\n\s*(export\s+)?[A-Z0-9]+_\w+\s*=")
 
 
 def read_env_file(file: Path, known: Collection[str]) -> dict[str, str]:
-    """`known` are our own variables' names. No error quotes a value, which may be a key."""
+    """Return the file's variables. Errors never quote a value, because it may be a key.
+
+    Args:
+        known: The names of Outlast's own variables.
+    """
     values: dict[str, str] = {}
     for line, binding in _bindings(file):
         name, value = binding.key or "", binding.value
@@ -42,7 +46,11 @@ def read_env_file(file: Path, known: Collection[str]) -> dict[str, str]:
 
 
 def misspelt(name: str, known: Collection[str], *, is_strict: bool) -> str | None:
-    """The variable of ours that was probably meant. If strict, no other may have our prefix."""
+    """Return the Outlast variable that `name` is probably a misspelling of, if any.
+
+    Args:
+        is_strict: Treat every unknown name that has one of Outlast's prefixes as a misspelling.
+    """
     ours = [each for each in known if each.startswith(OURS)]
     if (name := name.upper()) in known or not name.startswith(("O", "M")):
         return None
@@ -51,7 +59,10 @@ def misspelt(name: str, known: Collection[str], *, is_strict: bool) -> str | Non
 
 
 def keys_with_references_removed(file: Path) -> list[str]:
-    """What is stored may be encrypted with a key from which `${...}` had been taken out."""
+    """Return the secret keys as python-dotenv reads them, which drops an unset `${...}`.
+
+    Stored secrets may be encrypted with a key in that form.
+    """
     values = dotenv_values(file, encoding="utf-8-sig")
     names = ("OUTLAST_SECRET_KEY", "OUTLAST_OLD_SECRET_KEYS")
     return [key for name in names for key in (values.get(name) or "").split(",") if key.strip()]

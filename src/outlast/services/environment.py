@@ -1,4 +1,4 @@
-"""Configuration: the environment, and beneath it the workspace's `.env`."""
+"""Configuration from environment variables, which override the workspace's `.env` file."""
 
 import os
 import re
@@ -65,6 +65,8 @@ Seconds = Annotated[float, BeforeValidator(lambda given: seconds(str(given))), F
 
 
 class Environment(BaseSettings):
+    """The values of Outlast's configuration variables."""
+
     model_config = SettingsConfigDict(
         env_ignore_empty=True,
         extra="ignore",
@@ -120,7 +122,7 @@ class Environment(BaseSettings):
 
     @classmethod
     def of(cls, workspace: Path, **overrides: str) -> Self:
-        """A workspace's configuration. `overrides` beat the environment's; "" unsets."""
+        """Read a workspace's configuration. `overrides` take priority, and "" unsets a value."""
         written = read_env_file(file := workspace / ".env", known := cls.names())
         for name in os.environ:
             if meant := misspelt(name, known, is_strict=False):
@@ -146,7 +148,7 @@ class Environment(BaseSettings):
         return [field.alias for field in cls.model_fields.values() if field.alias]
 
     def variable(self, name: str) -> str | None:
-        """Any variable, such as a provider's key, from the same places as the settings."""
+        """Read any variable, such as a provider's key, from overrides, environment or `.env`."""
         if name in self._overrides:
             return self._overrides[name] or None
         if (value := os.environ.get(name)) or self._file is None:
@@ -155,7 +157,7 @@ class Environment(BaseSettings):
 
     @property
     def earlier_keys(self) -> list[str]:
-        """Those that still open secrets."""
+        """The old secret keys, which can still decrypt stored secrets."""
         given = [k.get_secret_value() for k in (self.secret_key, self.old_secret_keys) if k]
         old = given[-1].split(",") if self.old_secret_keys else []
         has_references = self._file and any("${" in key for key in given)
@@ -174,7 +176,7 @@ class Environment(BaseSettings):
 
     @property
     def key(self) -> str | None:
-        """The key that a client shows to the runtime at `url`."""
+        """The API key that a client sends to the runtime at `url`."""
         return self.api_key.get_secret_value() if self.api_key else None
 
     def make_data_folder(self) -> None:
@@ -188,7 +190,11 @@ class Environment(BaseSettings):
             raise OutlastError("configuration_invalid", problem) from None
 
     def _make_private(self) -> None:
-        """A volume's folder is there already, open to all, and may be another user's."""
+        """Restrict the data folder to this user.
+
+        A mounted volume may be shared or belong to another user. In that case, restrict the folders
+        and files inside it instead.
+        """
         folder = self.data_dir
         is_shared = folder.stat().st_mode & stat.S_ISVTX or folder.stat().st_uid != os.getuid()
         if not is_shared:

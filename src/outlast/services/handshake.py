@@ -1,4 +1,4 @@
-"""Making sure, once, that the runtime and this client fit each other."""
+"""Checking that the runtime and this client are compatible."""
 
 import asyncio
 import contextvars
@@ -14,6 +14,8 @@ from outlast.services.environment import Environment
 
 
 class Handshake:
+    """Fetches and caches the runtime's contract, and checks its version and capabilities."""
+
     def __init__(
         self, environment: Environment, fetch: Callable[[], Coroutine[Any, Any, Contract]]
     ) -> None:
@@ -41,7 +43,8 @@ class Handshake:
             return self.latest
         if self._fetching is None or self._fetching.done():
             self._fetching = asyncio.create_task(self._refresh(), context=contextvars.Context())
-        return await asyncio.shield(self._fetching)  # Others share it, if this caller gives up.
+        # Other callers share this task, so cancelling one caller must not cancel it.
+        return await asyncio.shield(self._fetching)
 
     async def _refresh(self) -> Contract:
         self.latest = contract = await self._fetch()

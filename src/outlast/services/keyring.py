@@ -1,4 +1,4 @@
-"""The keys that encrypt secrets and sign URLs. The first is in use; the others still open."""
+"""The keys that encrypt secrets and sign URLs."""
 
 import secrets
 
@@ -10,6 +10,8 @@ from outlast.services.environment import Environment
 
 
 class Keyring:
+    """The secret keys. The first encrypts and signs. The others only decrypt and verify."""
+
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._file = environment.data_dir / "secret.key"
@@ -23,7 +25,7 @@ class Keyring:
             )
 
     def all(self) -> list[bytes]:
-        """Read afresh each time, because another process may have rotated them."""
+        """Return the keys. They are read each time, because another process may rotate them."""
         self.require_given()
         given = self._environment.secret_key
         if not given and not self._file.exists():
@@ -34,7 +36,7 @@ class Keyring:
         return [text.strip().encode() for text in texts if text.strip()]
 
     def rotate(self) -> None:
-        """Put a new generated key first. A key that the operator gives is theirs to change."""
+        """Generate a new first key. Does nothing if the operator has set OUTLAST_SECRET_KEY."""
         if not self._environment.secret_key:
             self.all()
             self._add(only_if_first=False)

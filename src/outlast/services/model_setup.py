@@ -1,4 +1,4 @@
-"""Giving the models a workspace's configuration, and a reader for PDFs."""
+"""Building the model registry from a workspace's configuration, with a reader for PDFs."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The connections behind a client: one set for a runtime, or for a script that has none."""
+"""The connections that a client uses. A runtime has one set, and so does a standalone script."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from outlast.services.objects.blobs import Blobs
 
 ABANDONED_AFTER = timedelta(hours=1)
-"""An upload of which nothing has been written for so long."""
+"""An upload counts as abandoned when nothing has been written to it for this long."""
 
 
 R = TypeVar("R", bound="Resource")
@@ -50,6 +50,8 @@ class Resource:
 
 
 class Platform:
+    """What all the services share: configuration, the database, the object store and models."""
+
     def __init__(
         self, root: Path, environment: Environment, toml: WorkspaceFile, clock: Clock
     ) -> None:
@@ -75,14 +77,14 @@ class Platform:
 
     @classmethod
     def standalone(cls, config: Mapping[str, object]) -> "Platform":
-        """For a script that has no runtime. `config` is what `create_client` was given."""
+        """Create a platform for a script with no runtime. `config` comes from `create_client`."""
         fields = {name: field.alias or name for name, field in Environment.model_fields.items()}
         root = Path(str(config.get("workspace", "."))).expanduser().resolve()
         overrides = {fields[name]: str(value) for name, value in config.items() if name in fields}
         return cls(root, Environment.of(root, **overrides), WorkspaceFile.read(root), Clock())
 
     def reconfigure(self, environment: Environment, toml: WorkspaceFile) -> None:
-        """Take what a reload can change. The database and the storage stay where they are."""
+        """Apply the settings that a reload may change. The database and storage do not change."""
         names = {"model", "embedding_model", "provider", "provider_url", "provider_key"}
         names |= {"allowed_hosts", "cors_origins"}
         live = environment.model_dump(include=names)
@@ -95,7 +97,7 @@ class Platform:
         return Contract.offering([c for c in SERVED if self.toml.capabilities.get(c, True)])
 
     async def enter(self, capability: Capability) -> None:
-        """Raise unless the runtime offers a capability, and this is its database."""
+        """Raise unless the runtime offers the capability and has set up this database."""
         self._follow_loop()
         await self.handshake.require(capability)
         if self.engine is None and not self._is_migrated:
@@ -133,13 +135,13 @@ class Platform:
         return Blobs(self.environment)
 
     def resource(self, kind: type[R]) -> R:
-        """This platform's one instance of a class. It is made on first use."""
+        """Return this platform's only instance of a resource class, creating it on first use."""
         if kind not in self._resources:
             self._resources[kind] = kind(self)
         return cast(R, self._resources[kind])
 
     def discarding(self, blob_ids: Sequence[str]) -> Cleanup:
-        """For a delete hook: what removes the bytes of the objects whose rows it has deleted."""
+        """Return a cleanup that deletes these blobs, for a delete hook that removed their rows."""
 
         async def discard() -> None:
             for blob_id in blob_ids:
@@ -166,7 +168,7 @@ class Platform:
         return self.contract() if self.engine else await fetch_contract(self.remote)
 
     def _follow_loop(self) -> None:
-        """A script may call `asyncio.run` twice, and connections die with their loop."""
+        """Drop connections whose event loop has closed. A script may call `asyncio.run` twice."""
         if self._loop is None or self._loop.is_closed():
             if self._loop:
                 self.models = self._new_models()

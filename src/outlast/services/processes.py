@@ -14,17 +14,20 @@ from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError
 
 MAX_OUTPUT_BYTES = 2**20
-"""Of each of its two streams."""
+"""The limit for stdout, and separately for stderr."""
 MAX_COMMAND_BYTES = 100_000
 
 
 class CommandResult(Record):
+    """The exit code and the output of a program."""
+
     command: list[str]
     exit_code: int
     stdout: str
     stderr: str
     timed_out: bool
     truncated: bool
+    """Whether stdout or stderr was cut off at 1 MiB."""
 
     @property
     def output(self) -> str:
@@ -74,7 +77,7 @@ async def run(
     stdin: IO[bytes] | None = None,
     stdout: IO[bytes] | None = None,
 ) -> CommandResult:
-    """Whatever the program has started ends with it. Raises OSError if it cannot be started."""
+    """Run a program, then kill its whole process group. Raises OSError if it cannot start."""
     process, output = await asyncio.get_running_loop().subprocess_exec(
         _OutputCollector,
         *command,

@@ -15,13 +15,13 @@ FILE = "(file)"
 
 
 def overriding_edit(tx: Tx, address: VersionKey) -> Version | None:
-    """The published edit that has taken over from the file. A draft does not."""
+    """Return the published edit that overrides the prompt's file, if any. Drafts do not count."""
     edits = (v for v in versions.history(tx, address) if v.author != FILE and v.published_at)
     return next(edits, None)
 
 
 def takes_file(tx: Tx, address: VersionKey, text: str) -> bool:
-    """Whether a file has news for the catalogue."""
+    """Return whether to store the file's text: it has changed, and no edit overrides it."""
     last = next((v.value for v in versions.history(tx, address) if v.author == FILE), None)
     return text != last and not overriding_edit(tx, address)
 
@@ -39,7 +39,7 @@ def require_not_emptied(tx: Tx, address: VersionKey, text: str) -> None:
 def seed(
     tx: Tx, agent: str, files: Mapping[str, str], declared: Mapping[str, list[str]], now: datetime
 ) -> None:
-    """Take in an agent's prompt files, and note the variables that each instruction may use."""
+    """Store an agent's prompt files, and record the variables that each instruction may use."""
     for name, text in files.items():
         versions.guard(tx, address := VersionKey("prompts", agent, name))
         if takes_file(tx, address, text):
@@ -52,9 +52,11 @@ def seed(
 
 
 def misnamed_file(folder: Path, key: str, keys: Collection[str], *, takes_any: bool) -> Path | None:
-    """A file in an agent's folder that seems to be meant as the prompt `key`.
+    """Return a file in an agent's folder that seems to be the prompt `key` under a wrong name.
 
-    With `takes_any` that is any prompt file which is no other instruction.
+    Args:
+        keys: The prompt keys that are in use. Files with these names are not misnamed.
+        takes_any: Suspect any other `prompts/*.md` file, even if its name is not similar.
     """
     meant = [key.lower(), "prompt", "instructions", "system"]
     for file in sorted([*folder.glob("[Pp]rompt*/*"), *folder.glob("*.md")]):

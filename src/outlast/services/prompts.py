@@ -18,6 +18,8 @@ MAX_PROMPT_CHARACTERS = 2**20
 
 
 class Prompt(Record):
+    """One version of a prompt."""
+
     key: str
     version: int
     text: str
@@ -37,30 +39,40 @@ class Prompt(Record):
 
 
 class Prompts(Service):
+    """The caller's catalogue of prompts. Each edit adds a version, and one version is published."""
+
     capability = "prompts.basic"
 
     @operation
     async def use(self, key: str, variables: Mapping[str, object] | None = None) -> str:
-        """The published text, with its variables filled in."""
+        """Return the published text of a prompt, with its variables filled in.
+
+        Args:
+            variables: A value for each `{{name}}` in the text. A missing value is an error.
+        """
         return render(
             (await self._store.read(_get, self._address(key), None)).value, variables or {}
         )
 
     @operation
     async def get(self, key: str, version: int | None = None) -> Prompt:
-        """The published version, or a given one."""
+        """Return the given version of a prompt, by default the published version."""
         return Prompt.of(await self._store.read(_get, self._address(key), version))
 
     @operation
     async def compile(
         self, template: Prompt | str, variables: Mapping[str, object] | None = None
     ) -> str:
-        """Fill in any version or any text, as for a preview."""
+        """Fill in the variables of any version or any text, for example for a preview.
+
+        Args:
+            variables: A value for each `{{name}}` in the text. A missing value is an error.
+        """
         return render(template if isinstance(template, str) else template.text, variables or {})
 
     @operation
     async def list(self) -> builtins.list[Prompt]:
-        """Each prompt's published version, or its latest if none is."""
+        """List the published version of each prompt, or its latest draft if none is published."""
         owner = self._scope.owner
 
         def shown(tx: Tx) -> builtins.list[Version]:
@@ -73,7 +85,7 @@ class Prompts(Service):
 
     @operation
     async def history(self, key: str) -> builtins.list[Prompt]:
-        """All versions, the newest first."""
+        """List all the versions of a prompt, the newest first."""
         if found := await self._store.read(versions.history, self._address(key)):
             return [Prompt.of(version) for version in found]
         raise _not_found(self._address(key), "There is no prompt")
@@ -88,7 +100,13 @@ class Prompts(Service):
         force: bool = False,
         by: str | None = None,
     ) -> Prompt:
-        """Add a prompt that the catalogue does not have."""
+        """Add a new prompt. The error is `prompt_exists` if the key already has another text.
+
+        Args:
+            publish: Publish the text now. Otherwise it is saved as a draft.
+            force: Allow an empty text to replace the published text.
+            by: The author to record. By default, the id of the current run.
+        """
         return await self._add(key, text, by, is_new=True, publish=publish, force=force)
 
     @write_operation
@@ -101,7 +119,13 @@ class Prompts(Service):
         force: bool = False,
         by: str | None = None,
     ) -> Prompt:
-        """Add a version, which is a draft unless it is published."""
+        """Add a version to an existing prompt.
+
+        Args:
+            publish: Publish the text now. Otherwise it is saved as a draft.
+            force: Allow an empty text to replace the published text.
+            by: The author to record. By default, the id of the current run.
+        """
         return await self._add(key, text, by, is_new=False, publish=publish, force=force)
 
     @write_operation
@@ -114,12 +138,22 @@ class Prompts(Service):
         force: bool = False,
         by: str | None = None,
     ) -> Prompt:
-        """Add a version, which is the first if the prompt is new."""
+        """Add a version to a prompt, and create the prompt if it does not exist.
+
+        Args:
+            publish: Publish the text now. Otherwise it is saved as a draft.
+            force: Allow an empty text to replace the published text.
+            by: The author to record. By default, the id of the current run.
+        """
         return await self._add(key, text, by, is_new=None, publish=publish, force=force)
 
     @write_operation
     async def publish(self, key: str, version: int | None = None, *, force: bool = False) -> Prompt:
-        """Publish a version, by default the latest. `force` even if its text is empty."""
+        """Publish a version, by default the latest.
+
+        Args:
+            force: Allow an empty text to replace the published text.
+        """
         address, now = self._address(key), self._now
 
         def publish(tx: Tx) -> Version:
@@ -131,7 +165,11 @@ class Prompts(Service):
 
     @write_operation
     async def rollback(self, key: str, *, force: bool = False) -> Prompt:
-        """Publish the newest earlier version that has been published before."""
+        """Publish the newest earlier version that has been published before.
+
+        Args:
+            force: Allow an empty text to replace the published text.
+        """
         address, now = self._address(key), self._now
 
         def roll_back(tx: Tx) -> Version:
@@ -208,7 +246,7 @@ def _not_found(address: VersionKey, opening: str) -> OutlastError:
 
 
 def undeclared(agent: str, key: str, text: str, declared: Collection[str]) -> str | None:
-    """Why this text cannot be an agent's instruction, if it cannot."""
+    """Return an error message if the text uses variables that the agent does not declare."""
     if unknown := placeholders(text, except_for=declared):
         names = ", ".join(f"{{{{{name}}}}}" for name in unknown)
         return (

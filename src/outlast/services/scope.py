@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class ClientConfig(TypedDict, total=False):
-    """Each field but `workspace` stands for a configuration variable, and beats it."""
+    """The options of `create_client`. Each but `workspace` overrides an environment variable."""
 
     workspace: str | os.PathLike[str]
     url: str
@@ -34,7 +34,7 @@ class ClientConfig(TypedDict, total=False):
 
 
 class PlatformSource:
-    """Where a client's calls go: to the runtime around it, or to a platform of its own."""
+    """Finds the platform for a client: that of the current runtime, or the client's own."""
 
     def __init__(self, config: ClientConfig | None, platform: "Platform | None" = None) -> None:
         self._config = config
@@ -50,7 +50,7 @@ class PlatformSource:
     def get(self) -> "Platform":
         if platform := self.peek():
             return platform
-        from outlast.services.platform import Platform  # It brings the database's libraries.
+        from outlast.services.platform import Platform  # Slow: it loads the database libraries.
 
         if unknown := (self._config or {}).keys() - ClientConfig.__annotations__.keys():
             raise UsageError(f"create_client has no field {min(unknown)!r}.")
@@ -59,7 +59,7 @@ class PlatformSource:
 
 
 class Scope:
-    """Who is calling. It is worked out at each call, because one client serves every run."""
+    """The caller's platform and owner. They are found at each call, as all runs share a client."""
 
     def __init__(self, source: PlatformSource, agent: str | None = None) -> None:
         self._source = source
@@ -82,12 +82,12 @@ class Scope:
 
     @property
     def owners(self) -> list[str]:
-        """Whose values the caller reads, each hiding those before it."""
+        """The owners whose values the caller reads. A later owner overrides an earlier owner."""
         return list(dict.fromkeys(("", self.owner)))
 
 
 AMBIENT = PlatformSource(None)
-"""The runtime around the calling code or, in a script, a platform opened on first use."""
+"""The source for `ambient`: the current runtime or, in a script, a platform opened on first use."""
 
 
 def step_platform() -> "Platform":

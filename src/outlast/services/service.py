@@ -1,4 +1,4 @@
-"""What every member of the client does around a call: the gate before, and the `Result` after."""
+"""What every service does around a call: check that it is allowed, and return a `Result`."""
 
 import functools
 from collections.abc import Awaitable, Callable, Coroutine
@@ -24,6 +24,8 @@ MAX_KEYS = 1_000
 
 
 class Service:
+    """The base class of the client's services. Each names the capability that it needs."""
+
     capability: ClassVar[Capability]
 
     def __init__(self, scope: Scope) -> None:
@@ -43,7 +45,7 @@ class Service:
 
     @property
     def _author(self) -> str | None:
-        """The run that makes a change, if one does."""
+        """The id of the current run, which is recorded as the author of a change."""
         where = current.get()
         return where.origin.run_id if where else None
 
@@ -68,7 +70,11 @@ Operation = Callable[Concatenate[M, P], Coroutine[Any, Any, Result[T]]]
 
 
 def operation(method: Method[M, P, T], *, is_write: bool = False) -> Operation[M, P, T]:
-    """Make a method that raises into one that passes the gate and gives a `Result`."""
+    """Wrap a service method so that it returns a `Result` instead of raising `OutlastError`.
+
+    The wrapper first checks that the caller is not workflow code, and that the runtime offers the
+    service's capability.
+    """
 
     @functools.wraps(method)
     async def call(service: M, /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
@@ -84,12 +90,12 @@ def operation(method: Method[M, P, T], *, is_write: bool = False) -> Operation[M
 
 
 def write_operation(method: Method[M, P, T]) -> Operation[M, P, T]:
-    """The same for one that changes something. A step fails if it leaves the `Err` unread."""
+    """Like `operation`, for a method that writes. A step fails if it ignores the `Err`."""
     return operation(method, is_write=True)
 
 
 async def as_result(label: str, work: Awaitable[T], *, is_write: bool = False) -> Result[T]:
-    """An expected failure becomes an `Err`, which the run shows even if nobody looks at it."""
+    """Turn an expected failure into an `Err`, and add a warning to the current run's events."""
     try:
         return Ok(await work)
     except UsageError:

@@ -40,14 +40,22 @@ class WorkspaceSettings(Record):
 
 
 class Settings(Service):
+    """The workspace's settings. An operator changes them, and code can only read them."""
+
     capability = "config.read_write"
 
     @operation
     async def get_all(self) -> WorkspaceSettings:
+        """Return all the settings, with the defaults for those that are not set."""
         return await read_settings(self._platform)
 
     @operation
     async def get(self, key: str) -> str | None:
+        """Return one setting.
+
+        Args:
+            key: `name`, `timezone`, `chat_model`, `embedding_model` or `image_model`.
+        """
         values: dict[str, str | None] = (await read_settings(self._platform)).model_dump()
         if key not in values:
             problem = f"There is no setting {key!r:.200}. The settings are: {', '.join(values)}."

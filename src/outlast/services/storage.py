@@ -37,7 +37,7 @@ _METADATA = Codec[dict[str, str]](dict[str, str], "An object's metadata")
 
 @dataclass(frozen=True)
 class Download:
-    """An object's description. Iterate over it for the bytes."""
+    """An open download. `object` describes it, and `async for` yields its bytes."""
 
     object: StoredObject
     _chunks: AsyncIterator[bytes]
@@ -47,19 +47,28 @@ class Download:
 
 
 class Storage(Service):
+    """Object storage. Each agent has its own buckets, and so does the workspace."""
+
     capability = "storage.objects"
 
     def bucket(self, name: str, *, shared: bool = False) -> "Bucket":
-        """One of the caller's own buckets or, if `shared`, one of the workspace's."""
+        """Return one of the caller's buckets. A bucket does not need to be created first.
+
+        Args:
+            name: Up to 63 letters, digits, `_`, `.` and `-`, starting with a letter or a digit.
+            shared: Use the workspace's bucket, which every agent can read and write.
+        """
         return Bucket(self._scope, name, shared)
 
     @operation
     async def list_buckets(self) -> list[str]:
-        """The caller's own buckets that hold anything."""
+        """List the names of the caller's own buckets that are not empty."""
         return await self._store.read(objects.buckets, self._scope.owner)
 
 
 class Bucket(Service):
+    """A named set of objects, each stored under a key. Get it from `ambient.storage.bucket`."""
+
     capability = "storage.objects"
 
     def __init__(self, scope: Scope, name: str, shared: bool) -> None:
@@ -76,7 +85,18 @@ class Bucket(Service):
         content_type: str | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> StoredObject:
-        """Add or replace an object. Text is stored as UTF-8."""
+        """Add an object, or replace the object with the same key.
+
+        Args:
+            key: The object's path in the bucket, such as `2025/march.csv`, up to 1,024 bytes.
+            data: The content. Text is stored as UTF-8.
+            content_type: The media type. By default it is guessed from the key's extension.
+            metadata: Your own labels for the object, up to 8 KiB.
+
+        Example:
+            reports = ambient.storage.bucket("reports")
+            stored = (await reports.upload("2025/march.txt", "Sales rose.")).unwrap()
+        """
         if not isinstance(data, bytes | bytearray | str):
             raise UsageError("upload takes bytes or text. For a file or chunks, use upload_stream.")
         try:
@@ -94,13 +114,20 @@ class Bucket(Service):
         content_type: str | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> StoredObject:
-        """The same from chunks or a binary file. The object appears whole or not at all."""
+        """Like `upload`, but read the content in pieces. The object appears whole or not at all.
+
+        Args:
+            chunks: A sync or async iterable of bytes, or a file opened in binary mode.
+            content_type: The media type. By default it is guessed from the key's extension.
+            metadata: Your own labels for the object, up to 8 KiB.
+        """
         if read := getattr(chunks, "read", None):
             chunks = iter(lambda: read(CHUNK), b"") if isinstance(chunks, Iterable) else chunks
         return await self._write(key, chunks, content_type, metadata)
 
     @operation
     async def download(self, key: str) -> bytes:
+        """Return an object's bytes. For an object over 256 MiB, use `download_stream`."""
         opened = await self._open(key)
         if opened.object.size > MAX_WHOLE_BYTES:
             problem = f"{key!r} is over {MAX_WHOLE_BYTES // 2**20} MiB. Use download_stream."
@@ -109,22 +136,29 @@ class Bucket(Service):
 
     @operation
     async def download_stream(self, key: str) -> Download:
+        """Open an object of any size. Read its bytes with `async for`."""
         return await self._open(key)
 
     @operation
     async def stat(self, key: str) -> StoredObject:
-        """An object's size, content type and metadata."""
+        """Return an object's size, content type and metadata, without its bytes."""
         return (await self._find(key))[0]
 
     @operation
     async def list(
         self, prefix: str = "", *, cursor: str | None = None, limit: int = PAGE
     ) -> Page[StoredObject]:
+        """Return a page of the bucket's objects, ordered by key.
+
+        Args:
+            prefix: List only the keys that start with this text.
+            cursor: The `next_cursor` of the previous page.
+        """
         return await self._store.read(objects.search, self._bucket_key, prefix or "", cursor, limit)
 
     @write_operation
     async def remove(self, key: str) -> bool:
-        """Whether there was such an object."""
+        """Delete an object, and return whether it existed."""
         blob_id = await self._store.write(objects.remove, self._bucket_key, _checked_key(key))
         if blob_id:
             await self._platform.blobs.discard(blob_id)
@@ -132,13 +166,21 @@ class Bucket(Service):
 
     @operation
     async def signed_download_url(self, key: str, *, expires_in: Duration = "1h") -> str:
-        """A URL from which anyone can GET the object."""
+        """Return a URL from which anyone can GET the object, with no API key.
+
+        Args:
+            expires_in: How long the URL works, in seconds or as a duration such as `"15m"`.
+        """
         await self._find(key)
         return self._signed("GET", key, expires_in)
 
     @operation
     async def signed_upload_url(self, key: str, *, expires_in: Duration = "1h") -> str:
-        """A URL to which anyone can PUT the object, once."""
+        """Return a URL to which anyone can PUT the object once, with no API key.
+
+        Args:
+            expires_in: How long the URL works, in seconds or as a duration such as `"15m"`.
+        """
         return self._signed("PUT", _checked_key(key), expires_in)
 
     @property
@@ -153,7 +195,7 @@ class Bucket(Service):
     def _signed(self, method: Literal["GET", "PUT"], key: str, lifetime: Duration) -> str:
         bucket_key, expires_at = self._bucket_key, self._after(lifetime)
         query = {"agent": bucket_key.owner, "bucket": bucket_key.bucket, "key": key}
-        if method == "PUT":  # So that two URLs for one key can each be used.
+        if method == "PUT":  # An upload URL works once, so two URLs for one key must differ.
             query["nonce"] = token_hex(8)
         return self._platform.links.sign(
             SIGNED_PATH, [method, *query.values()], expires_at, **query
@@ -167,7 +209,8 @@ class Bucket(Service):
     async def _open(self, key: str) -> Download:
         missing = None
         while (found := await self._find(key))[1] != missing:
-            stored, missing = found  # Its bytes are gone if it was replaced just now.
+            # If the object was just replaced, its old blob is gone, so look it up again.
+            stored, missing = found
             if chunks := await self._platform.blobs.open(missing):
                 return Download(stored, chunks)
         problem = f"The bytes of {key!r} are not in the object store. Check OUTLAST_STORAGE_URL."
@@ -192,6 +235,8 @@ class Bucket(Service):
 
 
 class _Meter:
+    """Counts and hashes the bytes of an upload, and enforces the size limit."""
+
     def __init__(self, limit: ByteSize) -> None:
         self._limit = limit
         self.size = 0

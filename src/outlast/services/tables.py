@@ -72,7 +72,7 @@ analytics = Table(
 )
 
 
-# An event's fields again, one to a row, so that both databases can group and sum them.
+# A copy of each event's fields, one in each row, so that both databases can group and sum them.
 measures = Table(
     "outlast_measures",
     metadata,

@@ -20,7 +20,7 @@ from outlast.services.tables import versions
 Space = Literal["config", "settings", "prompts", "declared"]
 
 WORKSPACE = ""
-"""The owner of what belongs to no agent."""
+"""The owner name for values that belong to the workspace and not to an agent."""
 
 _CURRENT = versions.select().where(
     versions.c.current,
@@ -29,6 +29,8 @@ _CURRENT = versions.select().where(
 
 
 class Version(Record):
+    """One version of a config value, a setting or a prompt."""
+
     key: str
     version: int
     value: Json
@@ -51,7 +53,7 @@ class VersionKey:
 
 
 def history(tx: Tx, address: VersionKey, limit: int | None = None) -> list[Version]:
-    """The newest first."""
+    """Return a key's versions, the newest first."""
     return _found(tx, versions.select().where(address.rows).limit(limit))
 
 
@@ -65,7 +67,7 @@ def get(tx: Tx, address: VersionKey, version: int | None = None) -> Version | No
 def current(
     tx: Tx, space: Space, owners: Sequence[str], keys: Sequence[str] | None = None
 ) -> dict[str, Version]:
-    """The current version of each key. A later owner's hides an earlier one's."""
+    """Return the current version of each key. A later owner overrides an earlier owner."""
     rows = versions.select().where(versions.c.space == space, versions.c.current)
     if keys is not None:
         rows = rows.where(versions.c.key.in_(keys))
@@ -85,7 +87,7 @@ def owners_in(tx: Tx, space: Space) -> list[str]:
 
 
 def guard(tx: Tx, address: VersionKey) -> None:
-    """Call this before reading what a write to the key depends on."""
+    """Lock a key. Call this before reading anything that a write to the key depends on."""
     lock(tx, [repr(address)])
 
 
@@ -99,7 +101,7 @@ def add(
     publish: bool,
     even_if_same: bool = False,
 ) -> Version:
-    """Add a version. Repeating the latest adds none, so a retried step leaves no trace."""
+    """Add a version, unless the latest has the same value. So a retried step adds no duplicate."""
     guard(tx, address)
     latest = next(iter(history(tx, address, limit=1)), None)
     if latest is None or even_if_same or repr(latest.value) != repr(value):
@@ -121,7 +123,7 @@ def make_current(tx: Tx, address: VersionKey, version: Version, now: datetime) -
             f", version {version.version}",
         )
     tx.execute(versions.update().where(address.rows, versions.c.current).values(current=False))
-    # Going back disowns the later versions, so that no other rollback returns to them.
+    # Mark the later versions as unpublished, so that no other rollback returns to them.
     later = versions.update().where(address.rows, versions.c.version > version.version)
     tx.execute(later.values(published_at=None))
     marks = {"current": True, "published_at": version.published_at or now}
@@ -131,7 +133,7 @@ def make_current(tx: Tx, address: VersionKey, version: Version, now: datetime) -
 
 
 def withdraw(tx: Tx, address: VersionKey) -> bool:
-    """Leave a key with no current version, and say whether it had one."""
+    """Leave a key with no current version, and return whether it had a current version."""
     guard(tx, address)
     unmark = versions.update().where(address.rows, versions.c.current).values(current=False)
     if had_one := tx.execute(unmark).rowcount > 0:

@@ -1,4 +1,4 @@
-"""`ambient.workflows`: starting and scheduling workflows by name. This works in a body too."""
+"""`ambient.workflows`: starting and scheduling workflows by name."""
 
 import asyncio
 import copy
@@ -28,16 +28,30 @@ _INPUT = Codec[Json](Json, "A workflow's input")
 
 
 class Workflows(Service):
+    """Starts and schedules workflows by name. Workflow code may use this service too."""
+
     capability = "queues.jobs"
 
     async def start(self, name: str, input: Input = None, *, id: str | None = None) -> Result[str]:
-        """Start a workflow, and give its run's id. From inside a run, that is a child."""
+        """Start a workflow, and return its run's id. Inside a run, this starts a child run.
+
+        Args:
+            input: The workflow's arguments, by name.
+            id: An id for the run. Repeating the call with the same id starts no second run.
+        """
         return await as_result("Workflows.start", self._start(name, input, id), is_write=True)
 
     async def start_and_wait(
         self, name: str, input: Input = None, *, id: str | None = None
     ) -> Result[Any]:
-        """Start a workflow, and give its output as JSON. A body suspends meanwhile."""
+        """Start a workflow, wait until it ends, and return its output as JSON.
+
+        If workflow code calls this, its run is suspended while it waits.
+
+        Args:
+            input: The workflow's arguments, by name.
+            id: An id for the run. Repeating the call with the same id starts no second run.
+        """
 
         async def start_and_wait() -> Json:
             run_id = await self._start(name, input, id)
@@ -51,11 +65,15 @@ class Workflows(Service):
     async def schedule(
         self, name: str, input: Input, cron: str, *, timezone: str = "UTC", id: str | None = None
     ) -> Result[Schedule]:
-        """Start a workflow by the clock.
+        """Start a workflow on a cron schedule. Replaces the schedule with the same id.
 
         Args:
-            id: The schedule's name. By default it follows from the other arguments, so that
-                making the same schedule twice makes one.
+            name: The workflow's name.
+            input: The workflow's arguments, by name.
+            cron: A cron expression, such as `0 9 * * 1` for Mondays at 9:00.
+            timezone: The time zone of `cron`, such as `Europe/Paris`.
+            id: The schedule's name. By default it is derived from the other arguments, so repeating
+                the call does not add a second schedule.
         """
 
         async def schedule() -> Json:
@@ -74,7 +92,7 @@ class Workflows(Service):
         )
 
     async def unschedule(self, id: str) -> Result[bool]:
-        """Remove a schedule by its name, and say whether there was one."""
+        """Remove the schedule with this name, and return whether it existed."""
 
         async def unschedule() -> bool:
             engine, remote = self._platform.engine, self._platform.remote
@@ -94,6 +112,8 @@ class Workflows(Service):
         return await as_result("Workflows.unschedule", work, is_write=True)
 
     async def list_schedules(self) -> Result[list[Schedule]]:
+        """List the workspace's schedules."""
+
         async def every() -> Json:
             if engine := self._platform.engine:
                 return await Schedules(engine).list()
@@ -137,7 +157,8 @@ class Workflows(Service):
 
 def _encoded(input: Input) -> Json:
     encoded = _INPUT.show({} if input is None else input)
-    if current_workflow() is None:  # What has been revealed differs between replays.
+    # Workflow code skips this check, because the set of revealed secrets differs between replays.
+    if current_workflow() is None:
         refuse_revealed(encoded, "A workflow's input")
     return encoded
 

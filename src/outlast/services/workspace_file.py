@@ -1,4 +1,4 @@
-"""`outlast.toml`: bindings, capabilities, and explicit lists in place of the scan."""
+"""`outlast.toml`: bindings, capabilities, and optional explicit lists of agents and workflows."""
 
 import tomllib
 from pathlib import Path
@@ -23,22 +23,26 @@ FILE = "outlast.toml"
 
 
 class _Table(Record):
+    """A table of `outlast.toml`. Unknown keys are errors."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class PoolBinding(_Table):
+    """A `[sandboxes.NAME]` table: the isolation and the limits of a pool of sandboxes."""
+
     kind: Literal["bubblewrap", "unisolated"] = "bubblewrap"
     memory: ByteSize = Field(default=ByteSize(2 * 2**30), ge=2**25)
-    """Of each process."""
+    """The memory limit of each process."""
     processes: int = Field(default=64, ge=4)
     file_size: ByteSize = Field(default=ByteSize(2**30), gt=0)
 
 
 class BlueprintEntry(_Table):
     installed: StrictBool = False
-    """Whether to take it from an installed package."""
+    """Whether to load the blueprint from an installed package."""
     project: str | None = None
-    """The folder that its steps may work in, from the workspace's."""
+    """The folder that the blueprint's steps may work in, relative to the workspace."""
 
 
 class WorkflowEntry(_Table):
@@ -64,6 +68,8 @@ def _dotted(table: object) -> object:
 
 
 class WorkspaceFile(_Table):
+    """The content of `outlast.toml`."""
+
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     sandboxes: dict[str, PoolBinding] = {}

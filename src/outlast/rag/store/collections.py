@@ -1,4 +1,4 @@
-"""A collection's own row: its model, and the lock that every change to it takes."""
+"""The row of a collection, which records its model, and the lock that every change takes."""
 
 from dataclasses import dataclass
 
@@ -16,9 +16,9 @@ class CollectionRow:
     number: int
     name: str
     binding: Json
-    """How to reach the model that it was embedded with."""
+    """The binding of the model that embedded the collection."""
     space: str | None
-    """Which of its vectors serve."""
+    """The vector space that searches use. See `Embedder.space`."""
     revision: int
 
     @property
@@ -26,7 +26,7 @@ class CollectionRow:
         return self.binding["model"] if self.binding else None
 
     def spans(self, number: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
-        """Whether a chunk's number is one of this collection's."""
+        """Return the SQL condition that a chunk number belongs to this collection."""
         return number.between(self.number * SPAN, (self.number + 1) * SPAN - 1)
 
 
@@ -36,7 +36,7 @@ def find(tx: Tx, name: str) -> CollectionRow | None:
 
 
 def get(tx: Tx, name: str) -> CollectionRow:
-    """A collection that holds something."""
+    """Return a collection. Raises `collection_not_found` if it is missing or empty."""
     if (corpus := find(tx, name)) and not is_empty(tx, corpus):
         return corpus
     known = ", ".join(each.name for each in every(tx)[:20]) or "none yet"
@@ -48,7 +48,7 @@ def get(tx: Tx, name: str) -> CollectionRow:
 
 
 def take(tx: Tx, name: str) -> CollectionRow:
-    """For a change: made if it is new, and kept from others until the transaction ends."""
+    """Lock a collection until the transaction ends, and create it if it does not exist."""
     lock(tx, [f"collection {name}"])
     if (corpus := find(tx, name)) is None:
         tx.execute(collections.insert().values(name=name, revision=0))

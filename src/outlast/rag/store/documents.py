@@ -35,11 +35,13 @@ class IndexedChunk:
 
 @dataclass(frozen=True)
 class DocumentDraft:
+    """A document that has been split into chunks, and is not stored yet."""
+
     id: str
     metadata: dict[str, Json]
     entries: Sequence[IndexedChunk]
     digest: str
-    """Of the chunks and the metadata."""
+    """A hash of the chunks and the metadata."""
 
 
 def digest_of(tx: Tx, corpus: CollectionRow, id: str) -> str | None:
@@ -70,7 +72,7 @@ def put(tx: Tx, corpus: CollectionRow, draft: DocumentDraft, now: datetime) -> N
 
 
 def remove(tx: Tx, name: str, id: str | None, filter: Filter | None) -> int:
-    """Delete the documents that fit both, and say how many they were."""
+    """Delete the documents that match `id` and `filter`, where given. Returns their number."""
     conditions = filters.passing(documents.c.number, filter)
     if collections.find(tx, name) is None:
         return 0
@@ -88,7 +90,7 @@ def remove(tx: Tx, name: str, id: str | None, filter: Filter | None) -> int:
 
 
 def _erase(tx: Tx, which: Sequence[Condition]) -> tuple[int, set[str]]:
-    """Gives how many documents went, and the hashes of their chunks."""
+    """Delete the matching documents. Returns their number and the hashes of their chunks."""
     theirs = chunks.c.document.in_(sa.select(documents.c.number).where(*which))
     if not (hashes := set(tx.scalars(sa.select(chunks.c.hash).where(theirs)))):
         return 0, hashes
@@ -99,7 +101,7 @@ def _erase(tx: Tx, which: Sequence[Condition]) -> tuple[int, set[str]]:
 def search(
     tx: Tx, name: str, filter: Filter | None, cursor: str | None, limit: int
 ) -> Page[Document]:
-    """In the order of their ids. The cursor is the last id of the page before."""
+    """Return a page of documents, ordered by id. The cursor is the previous page's last id."""
     check_limit(limit)
     conditions = filters.passing(documents.c.number, filter)
     if (corpus := collections.find(tx, name)) is None:
@@ -111,7 +113,7 @@ def search(
 
 
 def chunks_of(tx: Tx, name: str, id: str, cursor: str | None, limit: int) -> Page[Chunk]:
-    """In their order. The cursor is how many came before."""
+    """Return a page of a document's chunks, in order. The cursor is the number to skip."""
     check_limit(limit)
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
         raise OutlastError("request_invalid", "cursor must be the next_cursor of a page.")

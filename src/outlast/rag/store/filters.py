@@ -15,7 +15,7 @@ from outlast.rag.tables import facets
 MAX_KEYS = 50
 MAX_VALUES = 1_000
 _INDEXED = 200
-"""Characters of a text. An index has no room for many more."""
+"""How many characters of a string are indexed. An index entry cannot hold many more."""
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 Filter = Mapping[str, Json]
@@ -23,7 +23,7 @@ Condition = sa.ColumnElement[bool]
 
 
 def facets_of(metadata: Mapping[str, Json]) -> Iterator[dict[str, Json]]:
-    """Each item of a list counts as a value. What nests deeper is kept, but cannot be filtered."""
+    """Yield a row for each value or list item. Values nested deeper cannot be filtered on."""
     for key, given in metadata.items():
         for value in given if isinstance(given, list) else [given]:
             if not isinstance(value, dict | list):
@@ -31,7 +31,7 @@ def facets_of(metadata: Mapping[str, Json]) -> Iterator[dict[str, Json]]:
 
 
 def passing(document: sa.ColumnElement[int], filter: Filter | None) -> list[Condition]:
-    """The conditions on a column of documents' numbers."""
+    """Translate a filter into SQL conditions on a column of document numbers."""
     filter = {} if filter is None else filter
     if not isinstance(filter, Mapping) or len(filter) > MAX_KEYS:
         raise _invalid(f"it must be an object of up to {MAX_KEYS} keys")
@@ -69,7 +69,7 @@ def _fits(test: str, value: Json) -> Condition:
 
 
 def _text(value: Json) -> str:
-    """Marked, so that 1, "1" and true differ, and every text sorts after all else."""
+    """Encode a value with a type prefix, so that 1, "1" and true differ and strings sort last."""
     if isinstance(value, str):
         return f"'{_short(value)}"
     return "#" + dumps(int(value) if isinstance(value, float) and value.is_integer() else value)

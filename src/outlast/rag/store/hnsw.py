@@ -11,11 +11,11 @@ from outlast.rag.store.filters import Condition
 from outlast.rag.tables import chunks, vectors
 
 MAX_INDEXED = 4_000
-"""The dimensions that HNSW can hold, at half precision. Longer vectors are scanned."""
+"""The most dimensions that HNSW can index at half precision. Longer vectors are scanned."""
 
 
 def create(tx: Tx, corpus: CollectionRow, space: str, dimensions: int) -> None:
-    """With a space's first vectors, so that there is never a long build."""
+    """Create a space's index. Call this before its first vectors, so that the build is quick."""
     lock(tx, ["pgvector"])
     try:
         with tx.begin_nested():
@@ -41,7 +41,7 @@ def drop(tx: Tx, corpus: CollectionRow, space: str) -> None:
 def nearest(
     tx: Tx, corpus: CollectionRow, query: Sequence[float], passing: Sequence[Condition], limit: int
 ) -> dict[int, float]:
-    """Chunks' numbers and cosines, the nearest first."""
+    """Return the cosine similarity of the nearest chunks by chunk number, the nearest first."""
     assert corpus.space
     spelled = sa.bindparam("query", str(list(query)), type_=sa.Text)
     measure = f"{_half(len(query))} <#> CAST(:query AS halfvec)"
@@ -56,7 +56,8 @@ def nearest(
     tx.exec_driver_sql("SET LOCAL hnsw.iterative_scan = strict_order")
     tx.exec_driver_sql(f"SET LOCAL hnsw.ef_search = {min(2 * limit, 1_000)}")
     found = tx.execute(rows.order_by(distance)).all()
-    if len(found) < limit:  # The index gives up on a narrow filter. The sum keeps it out.
+    # With a narrow filter the index may miss rows. `+ 0` forces an exact scan without the index.
+    if len(found) < limit:
         found = tx.execute(rows.order_by(sa.text(f"({measure}) + 0").bindparams(spelled))).all()
     return {number: -negated for number, negated in found}
 
@@ -70,5 +71,9 @@ def _half(dimensions: int) -> str:
 
 
 def _rows(corpus: CollectionRow, space: str, table: str = "") -> str:
-    """Spelled out, because a partial index is not used for parameters. A space's name is hex."""
+    """Return the SQL condition for a space's rows.
+
+    The values are literals, because Postgres does not use a partial index for bound parameters.
+    This is safe because a space's name is hexadecimal.
+    """
     return f"{table}collection = {corpus.number} AND {table}space = '{space}'"

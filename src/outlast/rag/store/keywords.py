@@ -1,4 +1,4 @@
-"""The keyword index. Terms arrive as ASCII words, so no query holds syntax or needs a locale."""
+"""The keyword index. Terms are plain ASCII words, so queries need no escaping and no locale."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def add(tx: Tx, numbered: Sequence[tuple[int, str]]) -> None:
 def best(
     tx: Tx, corpus: CollectionRow, words: Sequence[str], passing: Sequence[Condition], limit: int
 ) -> list[int]:
-    """The numbers of the chunks that have any of the words, by BM25."""
+    """Return the numbers of the chunks that have any of the words, ranked by BM25."""
     if not words:
         return []
     rank = _by_fts5 if tx.dialect.name == "sqlite" else _by_postgres
@@ -39,7 +39,7 @@ def _by_fts5(
 ) -> sa.Select[int]:
     query = " OR ".join(f'"{word}"' for word in words)
     found = sa.select(terms.c.rowid).where(terms.c.terms.match(query), corpus.spans(terms.c.rowid))
-    if passing:  # With the sum, SQLite searches once and not once for each chunk that passes.
+    if passing:  # `+ 0` makes SQLite search once, not once for each chunk that passes.
         found = found.where((terms.c.rowid + 0).in_(sa.select(chunks.c.number).where(*passing)))
     return found.order_by(sa.text("bm25(outlast_terms)"), terms.c.rowid)
 
@@ -47,7 +47,7 @@ def _by_fts5(
 def _by_postgres(
     tx: Tx, corpus: CollectionRow, words: Sequence[str], passing: Sequence[Condition]
 ) -> sa.Select[int]:
-    """Postgres's own ranking does not weigh a word by how rare it is, so this is BM25 by hand."""
+    """Compute BM25 in SQL, because Postgres's own ranking ignores how rare a word is."""
     f = sa.func
     sizes = sa.select(f.sum(documents.c.chunks), f.sum(documents.c.words))
     count, length = tx.execute(sizes.where(documents.c.collection == corpus.number)).one()

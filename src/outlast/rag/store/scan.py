@@ -1,4 +1,4 @@
-"""Nearest vectors on SQLite: an exact scan of a copy in memory, which catches up as it is used."""
+"""Nearest vectors on SQLite: an exact scan of an in-memory copy, updated before each search."""
 
 import threading
 from collections.abc import Sequence
@@ -17,9 +17,11 @@ from outlast.rag.tables import chunks, vectors
 
 @dataclass(frozen=True)
 class _Copy:
+    """A collection's vectors in memory, at one revision."""
+
     corpus: CollectionRow
     numbers: NDArray[np.int64]
-    """Of the chunks, rising."""
+    """The chunk number of each row of `matrix`, in ascending order."""
     matrix: NDArray[np.float32]
 
 
@@ -30,7 +32,7 @@ _loading = threading.Lock()
 def nearest(
     tx: Tx, corpus: CollectionRow, query: Sequence[float], passing: Sequence[Condition], limit: int
 ) -> dict[int, float]:
-    """Chunks' numbers and cosines, the nearest first."""
+    """Return the cosine similarity of the nearest chunks by chunk number, the nearest first."""
     with _loading:
         known = _copies.setdefault(tx.engine, {})
         copy = known[corpus.name] = _caught_up(tx, corpus, known.get(corpus.name), len(query))

@@ -1,4 +1,4 @@
-"""Keeping vectors. A space is those of one model in one collection. All have the length 1."""
+"""Storing vectors, all normalised to length 1. A space is one model's vectors in a collection."""
 
 from array import array
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -57,13 +57,13 @@ def unembedded(
 
 
 def release(tx: Tx, corpus: CollectionRow, hashes: Collection[str]) -> None:
-    """Delete those of these texts' vectors that no chunk needs any more."""
+    """Delete the vectors with these text hashes, unless a chunk still uses them."""
     for some in _slices(hashes):
         tx.execute(vectors.delete().where(vectors.c.hash.in_(some), _unused(corpus)))
 
 
 def keep_only(tx: Tx, corpus: CollectionRow, space: str | None) -> None:
-    """Delete every other space, and whatever an ingest that never ended has left in this one."""
+    """Delete all other spaces, and the unused vectors that unfinished ingests left in `space`."""
     other = (vectors.c.collection == corpus.number) & (vectors.c.space != (space or ""))
     if tx.dialect.name != "sqlite":
         for gone in tx.scalars(sa.select(vectors.c.space).where(other).distinct()).all():

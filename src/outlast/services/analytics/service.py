@@ -1,4 +1,4 @@
-"""`ambient.analytics`: an author's own events, each recorded once however often its step runs."""
+"""`ambient.analytics`: an author's own events. A retried step does not record them twice."""
 
 from datetime import datetime
 
@@ -26,11 +26,20 @@ def fields_of(event: BaseModel) -> dict[str, Json]:
 
 
 class Analytics(Service):
+    """Records your own events, and counts or sums them."""
+
     capability = "analytics.events"
 
     @write_operation
     async def emit(self, event: BaseModel) -> None:
-        """A step's nth event of a class is the same event in each of its attempts."""
+        """Record an event.
+
+        A retried step does not record its events again. They are matched with those of the earlier
+        attempt by class name and order.
+
+        Args:
+            event: An instance of a Pydantic model, up to 16 KiB. Its class name is the event name.
+        """
         fields, name, step = fields_of(event), type(event).__name__, current_step()
         refuse_revealed(fields, "The event")
         id = step.key_for("analytics", name) if step else new_id("event")
@@ -39,6 +48,7 @@ class Analytics(Service):
 
     @operation
     async def list_events(self) -> list[EventKind]:
+        """List the event names, each with its count and the fields of its latest event."""
         return await self._store.read(analytics.kinds)
 
     @operation
@@ -53,7 +63,16 @@ class Analytics(Service):
         until: datetime | None = None,
         agent: str | None = None,
     ) -> list[AnalyticsRow]:
-        """How many events of a name there were, and a field's sum, by time and by a field."""
+        """Count the events that have this name. Returns a row for each interval and group.
+
+        Args:
+            by: A field of the event. Each of its values is a group.
+            sum: A numeric field of the event, to add up in each row.
+            interval: Group by hour, day or week, in UTC. A week begins on Monday.
+            since: Count only events at or after this time, which must have a time zone.
+            until: Count only events before this time, which must have a time zone.
+            agent: Count only the events that this agent recorded.
+        """
         if any(moment and moment.tzinfo is None for moment in (since, until)):
             raise OutlastError("request_invalid", "since and until need a time zone.")
         if interval not in (None, "hour", "day", "week"):

@@ -22,23 +22,27 @@ _MONDAY = datetime(1969, 12, 29, tzinfo=UTC)
 
 
 class AnalyticsRow(Record):
+    """The count and the sum for one interval and one group."""
+
     at: datetime | None
-    """Where its interval begins, in UTC."""
+    """The start of the interval, in UTC."""
     group: str | None
     count: int
     sum: float | None
 
 
 class EventKind(Record):
+    """A summary of all the events that have one name."""
+
     name: str
     count: int
     last_at: datetime
     fields: dict[str, Json]
-    """The latest one's."""
+    """The fields of the latest event."""
 
 
 def record(tx: Tx, id: str, name: str, fields: dict[str, Json], **origin: object) -> None:
-    """Unless an event has that id."""
+    """Store an event, unless an event with this id already exists."""
     row = unless_there(tx.dialect.name, analytics).values(
         id=id, name=name, payload=fields, **origin
     )
@@ -49,7 +53,7 @@ def record(tx: Tx, id: str, name: str, fields: dict[str, Json], **origin: object
 
 
 def _measure(value: str | float) -> dict[str, Json]:
-    """A Decimal has become a text by now, and is the likeliest thing to be summed."""
+    """Return a field's text and amount. A Decimal arrives as a string, and must be summable."""
     text = value if isinstance(value, str) else dumps(value)
     is_amount = _DECIMAL.fullmatch(text) if isinstance(value, str) else abs(value) < 1e100
     return {"text": text[:MAX_GROUP], "amount": float(value) if is_amount else None}

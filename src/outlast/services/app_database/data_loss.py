@@ -1,4 +1,4 @@
-"""Seeing whether a migration takes anything away, from what it does inside its transaction."""
+"""Detecting whether a migration loses data, by watching what it does inside its transaction."""
 
 import contextlib
 import re
@@ -14,7 +14,7 @@ _DROPS = re.compile(r"\bDROP\s+(COLUMN|SCHEMA|TABLE)\s+(?:IF\s+EXISTS\s+)?\W?(\w
 
 
 class DataLoss(Exception):
-    """Its text says what would be lost."""
+    """A migration would lose data. The message says what would be lost."""
 
 
 def columns_of(connection: sa.Connection) -> dict[str, str]:
@@ -30,7 +30,7 @@ def columns_of(connection: sa.Connection) -> dict[str, str]:
 
 @contextlib.contextmanager
 def only_adding(connection: sa.Connection) -> Iterator[None]:
-    """Raises DataLoss afterwards, so that the transaction is rolled back."""
+    """Raise DataLoss after the block if it lost data, so that the transaction is rolled back."""
     before, statements = columns_of(connection), list[str]()
 
     def note(_: object, __: object, statement: str, *rest: object) -> None:

@@ -1,4 +1,4 @@
-"""Alembic for the author's tables: `tables.py` describes them, and `migrations/` gets there."""
+"""Alembic for the author's tables: `tables.py` describes them, and `migrations/` creates them."""
 
 import io
 import sqlite3
@@ -40,7 +40,7 @@ def is_the_authors(name: str | None, kind: str, parents: object) -> bool:
 
 
 async def tables_advice(root: Path, environment: Environment) -> str | None:
-    """The same as `Migrations.advice`, without making a data folder or a needless database."""
+    """Return `Migrations.advice`, without creating a data folder or an unneeded database."""
     if not has_migrations(root) and not (root / "tables.py").exists():
         return None
     with tempfile.TemporaryDirectory() as empty:
@@ -50,6 +50,8 @@ async def tables_advice(root: Path, environment: Environment) -> str | None:
 
 
 class Migrations:
+    """Checks, applies and generates the migrations of the author's tables."""
+
     def __init__(self, root: Path, environment: Environment) -> None:
         self._root = root
         self._environment = environment
@@ -58,7 +60,7 @@ class Migrations:
         return await self._run(self._status)
 
     async def advice(self) -> str | None:
-        """What to do, if the database is not as `tables.py` describes it."""
+        """Return what the author should do if the database does not match `tables.py`."""
 
         def advice(config: Config) -> str | None:
             if self._status(config).pending:
@@ -74,7 +76,7 @@ class Migrations:
         return await self._run(advice)
 
     async def upgrade(self) -> list[str]:
-        """Apply the pending migrations, all or none, and name them."""
+        """Apply the pending migrations in one transaction, and return their names."""
 
         def upgrade(config: Config) -> list[str]:
             if pending := self._status(config).pending:
@@ -84,7 +86,7 @@ class Migrations:
         return await self._run(upgrade)
 
     async def upgrade_adding(self) -> str | None:
-        """Apply pending migrations up to one that takes something away, and give advice on that."""
+        """Apply pending migrations. Stop before any that would lose data, and return advice."""
 
         def next_one(config: Config) -> None:
             with only_adding(config.attributes["connection"]):
@@ -109,7 +111,7 @@ class Migrations:
         return None
 
     async def copy_sqlite(self) -> Path | None:
-        """Save a SQLite file beside itself, if it has tables and a migration is due."""
+        """Back up a SQLite file to the same folder, if it has tables and a pending migration."""
 
         def source(config: Config) -> tuple[str, str] | None:
             connection, pending = config.attributes["connection"], self._status(config).pending
@@ -124,7 +126,7 @@ class Migrations:
         return copy
 
     async def revise(self, message: str, *, empty: bool = False) -> Path | None:
-        """Write the migration from the database to `tables.py`, if they differ."""
+        """Generate a migration that makes the database match `tables.py`, if they differ."""
 
         def unless_empty(_: object, __: object, scripts: list[MigrationScript]) -> None:
             if not empty and (changes := scripts[0].upgrade_ops) and changes.is_empty():

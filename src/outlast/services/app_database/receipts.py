@@ -1,4 +1,4 @@
-"""Receipts in the author's own database, by which a transaction knows that it has been made."""
+"""Receipts: rows in the author's database that record which transactions have committed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -33,10 +33,10 @@ receipts = sa.Table(
 )
 
 AT_ONCE = 10
-"""On Postgres. It leaves some of the pool to the author's other queries."""
+"""The most concurrent transactions on Postgres, so that they do not take all of a larger pool."""
 
 _ENCODED = "outlast.encoded"
-"""Marks a result that has its exact form. This is a stored format."""
+"""Marks a result that is stored with its exact form. Receipts hold this value: do not change it."""
 
 _rooms: WeakKeyDictionary[sa.Engine, asyncio.Semaphore] = WeakKeyDictionary()
 _prepared: WeakSet[sa.Engine] = WeakSet()
@@ -54,10 +54,12 @@ async def exactly_once(
     if _inside.get():
         problem = f"The {signature.label} was called inside another. Call a plain function."
         raise UsageError(problem)
-    # They queue here with no deadline, which neither the pool nor SQLite's lock would allow.
+    # Transactions wait on this semaphore, because a wait for the pool or for SQLite's lock would
+    # time out.
     room = asyncio.Semaphore(1 if engine.dialect.name == "sqlite" else AT_ONCE)
     async with _rooms.setdefault(engine.sync_engine, room), _begun(engine) as connection:
-        # The receipt goes first: a second attempt that overlaps this one waits here for its end.
+        # Insert the receipt first, so that a concurrent attempt blocks here until this attempt
+        # ends.
         row = unless_there(engine.dialect.name, receipts).values(
             key=key, created_at=datetime.now(UTC)
         )
@@ -77,7 +79,8 @@ async def _perform(
     work: Callable[[AsyncSession], Awaitable[object]],
     signature: Signature,
 ) -> Json:
-    # Joined to the outer transaction, so the author's own commit() cannot part it from the receipt.
+    # The session joins the outer transaction, so that the author's own commit() cannot commit the
+    # writes without the receipt.
     options = {"expire_on_commit": False, "join_transaction_mode": "rollback_only"}
     async with AsyncSession(connection, **options) as session:  # type: ignore[arg-type]
         outside = _inside.set(True)

@@ -1,4 +1,4 @@
-"""`ambient.database`: plain async SQLAlchemy on the author's own tables, which raises."""
+"""`ambient.database`: plain async SQLAlchemy on the author's own tables."""
 
 from typing import Any
 
@@ -11,15 +11,17 @@ from outlast.services.environment import Environment
 from outlast.services.service import Service, refuse_in_workflow
 
 SCHEMA = "app"
-"""Where the author's tables lie when they share a Postgres database with ours."""
+"""The schema of the author's tables when they share a Postgres database with Outlast's tables."""
 
 
 class AuthorDatabase(Service):
+    """Async SQLAlchemy on your own tables. Errors are raised, not returned as a `Result`."""
+
     capability = "database.direct"
 
     @property
     def engine(self) -> AsyncEngine:
-        """One engine, and so one pool, for the process."""
+        """The SQLAlchemy engine. All callers share it and its connection pool."""
         refuse_in_workflow("database")
         platform = self._platform
         if platform.app_engine is None:
@@ -36,7 +38,12 @@ class AuthorDatabase(Service):
         return platform.app_engine
 
     def session(self) -> AsyncSession:
-        """A new session: `async with ambient.database.session() as session, session.begin():`."""
+        """Return a new session. For a write that must happen exactly once, use `@transaction`.
+
+        Example:
+            async with ambient.database.session() as session, session.begin():
+                order = await session.get(OrderRow, order_id)
+        """
         return AsyncSession(self.engine, expire_on_commit=False)
 
 

@@ -60,9 +60,26 @@ def transaction(
     retries: int = 3,
     timeout: Duration | None = None,
 ) -> object:
-    """Make a step that gets a session as its first argument, and commits when it returns.
+    """Make an async function a step whose database writes happen exactly once.
 
-    Its result is stored in the same transaction, so no crash can repeat or lose the write.
+    The function receives a SQLAlchemy session as its first argument, which callers leave out. The
+    session commits when the function returns, and rolls back if it raises. The result is stored in
+    the same transaction, so a crash cannot repeat or lose the write.
+
+    Args:
+        name: The step's name in the journal. Give the old name here when you rename the function.
+        retries: How many more attempts may follow a failed first attempt.
+        timeout: The time that each attempt may take, in seconds or as a duration such as `"5m"`.
+
+    Example:
+        @transaction
+        async def add_order(session: AsyncSession, id: str, item: str) -> str:
+            session.add(OrderRow(id=id, item=item))
+            return id
+
+        @workflow
+        async def sell(id: str) -> str:
+            return await add_order(id, "Matcha whisk")
     """
     make = functools.partial(_as_step, name=name, retries=retries, timeout=timeout)
     return make(function) if function else make

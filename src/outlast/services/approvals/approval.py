@@ -1,4 +1,4 @@
-"""An approval, as `ambient.approval` and the API give it."""
+"""An approval, as `ambient.approval` and the API return it."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -10,14 +10,18 @@ ApprovalStatus = Literal["pending", "approved", "rejected", "expired", "cancelle
 
 
 class Approval(Record):
+    """A request for a person's approval, with the decision once it has been made."""
+
     id: str
-    """Also its id as a wait, by which an operator answers it."""
+    """The id with which an operator answers the approval. It is also the id of its wait."""
     status: ApprovalStatus
     topic: str | None
+    """The label by which approvals are filtered."""
     title: str
     payload: Any
-    """The edited one, if the person who approved it edited it."""
+    """The data to approve. If the person edited it when approving, this is the edited data."""
     reason: str | None = None
+    """The reason that the person gave for the decision."""
     decided_by: str | None = None
     created_at: datetime
     expires_at: datetime | None = None
@@ -25,6 +29,7 @@ class Approval(Record):
 
     @classmethod
     def of(cls, wait: Wait, now: datetime) -> "Approval":
+        """Build an approval from its wait. A pending wait past its deadline counts as expired."""
         answer = wait.answer if wait.status == "answered" else {}
         status: str = wait.status
         if answer:

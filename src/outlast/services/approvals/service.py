@@ -1,4 +1,4 @@
-"""`ambient.approval`: the inbox, for code that goes on while a person decides."""
+"""`ambient.approval`: the inbox, for code that continues while a person decides."""
 
 import builtins
 import functools
@@ -34,20 +34,23 @@ _PAYLOAD = Codec[Json](Json, "The payload of an approval")
 
 
 class _Edits(NamedTuple):
+    """What a person may edit in a payload, and the JSON Schema that validates an edit."""
+
     editable: Editable
     schema: Json
 
 
 @dataclass(frozen=True)
 class Gated(Generic[R]):
-    """What became of a call to a function that asks first."""
+    """The outcome of calling a function that `Approvals.tool` has wrapped."""
 
     status: Literal["pending", "done", "rejected"]
     approval: Approval
     result: R | None = None
+    """The function's return value, if `status` is `done`."""
 
     def __str__(self) -> str:
-        """For a model to read."""
+        """Describe the outcome in words that can be sent to a model as a tool result."""
         if self.status == "pending":
             return "A person has been asked. Make the same call again once they have decided."
         if self.status == "rejected":
@@ -56,6 +59,8 @@ class Gated(Generic[R]):
 
 
 class Approvals(Service):
+    """Asks people for approval without waiting. To wait in a workflow, use `request_approval`."""
+
     capability = "approval.inbox"
 
     @write_operation
@@ -71,14 +76,25 @@ class Approvals(Service):
         idempotency_key: str | None = None,
         on_decide: Workflow[..., Any] | str | None = None,
     ) -> Approval:
-        """Ask a person, and go on at once.
+        """Put an approval in the inbox, and return it without waiting for the decision.
 
         Args:
+            topic: A label by which approvals can be filtered.
+            title: The heading that the person sees. By default, the topic.
+            payload: The data to approve.
             editable: The payload's keys that the person may change, or True for all of it.
-            schema: The payload's type, whose JSON Schema checks an edit.
-            idempotency_key: Asking again with it gives the same approval. A step needs none.
-            on_decide: A workflow with the parameter `approval`. It starts when the approval is
-                approved, rejected or expires.
+            schema: The payload's type. An edit is validated against its JSON Schema.
+            timeout: How long until the approval expires, such as `"2d"`. By default it never does.
+            idempotency_key: A second request with the same key returns the same approval. A retried
+                step needs no key if it sends the same topic and payload.
+            on_decide: A workflow, or its name, that has the parameter `approval`. It starts when
+                the approval is approved, is rejected or expires.
+
+        Example:
+            asked = await ambient.approval.request(
+                topic="refund", payload={"cents": 1400}, timeout="2d", on_decide="finish_refund"
+            )
+            approval_id = asked.unwrap().id
         """
         if idempotency_key is not None:
             run_id = derived_id("run", NAME, self._scope.owner, idempotency_key)
@@ -98,6 +114,7 @@ class Approvals(Service):
 
     @operation
     async def get(self, id: str) -> Approval:
+        """Return an approval with its current status."""
         return self._seen(await self._store.read(detached_approvals.get, id))
 
     @operation
@@ -109,7 +126,12 @@ class Approvals(Service):
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Approval]:
-        """Every approval in the inbox, the newest first: the open ones, the closed ones or all."""
+        """Return a page of the workspace's approvals, the newest first.
+
+        Args:
+            pending: True for only open approvals, False for only closed ones, None for all.
+            cursor: The `next_cursor` of the previous page.
+        """
         page = await self._store.read(
             detached_approvals.search, pending, topic, cursor, limit, self._now
         )
@@ -118,7 +140,7 @@ class Approvals(Service):
 
     @write_operation
     async def cancel(self, id: str) -> Approval:
-        """Withdraw a request that is still open. Its `on_decide` does not start."""
+        """Withdraw a request that is still open. Its `on_decide` workflow does not start."""
         return self._seen(await self._store.write(detached_approvals.withdraw, id, NAME, self._now))
 
     def tool(
@@ -129,13 +151,16 @@ class Approvals(Service):
         timeout: Duration | None = None,
         conversation: str | None = None,
     ) -> Callable[P, Coroutine[Any, Any, Result[Gated[R]]]]:
-        """Wrap a function for a model loop of your own, so that it asks first.
+        """Wrap a function so that it needs approval. Use this in your own model loop.
 
-        The first call asks and is `pending`. Once a person has approved, the same call runs the
-        function, and uses the approval up.
+        The first call requests approval and returns the status `pending`. After a person has
+        approved, a call with the same arguments runs the function. Each approval allows one call.
 
         Args:
-            conversation: Whose approvals these are. By default the session's, or else the run's.
+            topic: The topic of the approvals. By default, the function's name.
+            timeout: How long until an approval expires. By default it never does.
+            conversation: An id for the conversation. An approval is valid only in the conversation
+                that requested it. By default, the session's id, or else the run's id.
         """
         signature = Signature(function, f"function '{function.__name__}'")
         signature.require_named_parameters()
@@ -148,7 +173,7 @@ class Approvals(Service):
             # One conversation's approval must not let the same call through in another.
             asker = conversation or (step and (step.origin.session_id or step.origin.run_id))
             token = digest(self._scope.owner, asker, name, fingerprint(asked))
-            edits = _Edits(True, signature.schema())  # The edit is what runs.
+            edits = _Edits(True, signature.schema())  # The function runs with the edited arguments.
             spent = digest(token, step.step.idempotency_key) if step else None
             if (
                 step

@@ -19,9 +19,9 @@ def ask(tx: Tx, new: NewRun, wait: Wait) -> Wait:
 
 
 def ask_or_use(tx: Tx, new: NewRun, wait: Wait, spent: str | None) -> Wait:
-    """The approval that has this one's token, or else this one.
+    """Return the approval that has the same token as `wait`. If there is none, store `wait`.
 
-    A closed one is given only once: its token then becomes `spent`.
+    A closed approval is returned only once, because its token is then replaced with `spent`.
     """
     lock(tx, [wait.token or ""])
     found = waits.where(tx, table.c.token == wait.token, table.c.kind == "approval")

@@ -1,6 +1,6 @@
 """The system workflow behind `ambient.approval`.
 
-A request that blocks nobody is a run of its own, so it needs no second inbox, clock or history.
+Each request is a separate run, so it reuses the inbox, timeouts and history of ordinary runs.
 """
 
 from datetime import datetime
@@ -22,7 +22,7 @@ from outlast.services.scope import step_platform
 
 NAME = APPROVAL
 CALL_ID = "approval::1"
-"""What the body's one wait is called, so that its row can be written before the body runs."""
+"""The call id of the workflow's only wait. It is fixed, so the wait can be stored in advance."""
 
 
 def detached_wait(
@@ -52,7 +52,7 @@ async def approval_run(
     editable: Editable = False,
     payload_schema: Any = None,
 ) -> str:
-    """Wait for a decision, and then start the workflow that wants to hear of it."""
+    """Wait for a decision, and then start the `on_decide` workflow."""
     instance = require_workflow("An approval")
     closed = await instance.issue(
         detached_wait(topic, title, payload, expires_at, editable, payload_schema)
@@ -63,7 +63,7 @@ async def approval_run(
         wait = await platform.store.read(waits.get, wait_id(step.origin.run_id, CALL_ID))
         approval = Approval.of(wait, platform.clock.now())
         try:
-            # As a root run, so that the workflow's own concurrency policy holds.
+            # Start a root run, so that the workflow's own concurrency policy applies.
             started = await step.runner.start(
                 "workflow", on_decide or "", {"approval": approval}, id=None, as_root=True
             )

@@ -20,6 +20,8 @@ CHUNK = 2**20
 
 
 class Blobs:
+    """Reads and writes the bytes of objects by blob id."""
+
     def __init__(self, environment: Environment) -> None:
         url = urlsplit(environment.storage_url or "")
         self._folder: Path | None = None
@@ -37,7 +39,7 @@ class Blobs:
                 raise OutlastError("configuration_invalid", problem)
 
     async def write(self, blob_id: str, chunks: AsyncIterator[bytes]) -> None:
-        """An error that the chunks raise comes out as it is."""
+        """Store a blob. An exception that `chunks` raises reaches the caller unchanged."""
         raised: list[Exception] = []
 
         async def watched() -> AsyncIterator[bytes]:
@@ -53,9 +55,8 @@ class Blobs:
                 await obstore.put_async(
                     self._store, blob_path(blob_id), watched(), max_concurrency=2
                 )
-                if (
-                    self._folder
-                ):  # Before a row names them, the bytes must be able to outlast a power cut.
+                # The bytes must be safe from a power cut before a database row refers to them.
+                if self._folder:
                     file = self._folder / blob_path(blob_id)
                     for path in (file, file.parent, self._folder):
                         await asyncio.to_thread(flush_to_disk, path)
@@ -82,10 +83,10 @@ class Blobs:
         return False
 
     async def remove_partial(self, before: datetime) -> None:
-        """What a killed process has left of its uploads. On S3 that is for a lifecycle rule."""
+        """Delete local uploads that a killed process left unfinished. S3 needs a lifecycle rule."""
 
         def remove(folder: Path) -> None:
-            for file in folder.glob("*/*#*"):  # The store's name for a file that it is writing.
+            for file in folder.glob("*/*#*"):  # obstore puts `#` in the name of an unfinished file.
                 with contextlib.suppress(FileNotFoundError):
                     if file.stat().st_mtime < before.timestamp():
                         file.unlink()
@@ -95,7 +96,7 @@ class Blobs:
                 await asyncio.to_thread(remove, self._folder)
 
     async def discard(self, blob_id: str) -> None:
-        """Nothing names these bytes any more, so failing to delete them only wastes space."""
+        """Delete a blob that no row refers to. A failure only wastes space, so it is logged."""
         try:
             await obstore.delete_async(self._store, blob_path(blob_id))
         except FileNotFoundError:

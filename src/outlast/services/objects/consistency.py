@@ -1,4 +1,4 @@
-"""Making sure that every process has the same objects."""
+"""Checking that all the processes of a deployment use the same object store."""
 
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from outlast.services.objects.blobs import Blobs
 
 _MARKER = "object store"
-"""It has the id of a blob that only the deployment's own object store holds."""
+"""This marker holds the id of a blob that exists only in the deployment's own object store."""
 
 
 async def require_same_objects(database: "Database", blobs: "Blobs") -> None:
-    """Machines that share Postgres, and not their objects, would each lack the others' files."""
+    """Raise unless this process uses the object store that belongs to the database.
+
+    Machines that share Postgres but not their object store could not read each other's files.
+    """
 
     def first_marker(tx: Tx, offered: str) -> str:
         lock(tx, [_MARKER])
@@ -33,7 +36,7 @@ async def require_same_objects(database: "Database", blobs: "Blobs") -> None:
 
 
 async def adopt(database: "Database", blobs: "Blobs") -> None:
-    """Make this process's object store the deployment's."""
+    """Record this process's object store as the one that the whole deployment must use."""
     await database.write(markers.put, _MARKER, await _new_blob(blobs))
 
 

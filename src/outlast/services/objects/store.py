@@ -1,4 +1,4 @@
-"""The names and metadata of stored objects. Their bytes lie elsewhere, under opaque ids."""
+"""The names and metadata of stored objects. Their bytes are in `blobs.py`'s store, by blob id."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +14,8 @@ from outlast.services.tables import objects
 
 
 class StoredObject(Record):
+    """The description of an object in a bucket, without its bytes."""
+
     key: str
     size: int
     content_type: str
@@ -33,7 +35,7 @@ class BucketKey:
 
 
 def find(tx: Tx, bucket_key: BucketKey, key: str) -> tuple[StoredObject, str] | None:
-    """An object, and the id of its bytes."""
+    """Return an object and its blob id, or None."""
     row = (
         tx.execute(objects.select().where(bucket_key.rows, objects.c.key == key)).mappings().first()
     )
@@ -41,7 +43,7 @@ def find(tx: Tx, bucket_key: BucketKey, key: str) -> tuple[StoredObject, str] | 
 
 
 def put(tx: Tx, bucket_key: BucketKey, stored: StoredObject, blob_id: str) -> str | None:
-    """Gives the id of the bytes that this replaces."""
+    """Add or replace an object. Returns the blob id of the replaced object, if there was one."""
     lock(tx, [f"{bucket_key}{stored.key}"])
     replaced = find(tx, bucket_key, stored.key)
     values = {**stored.model_dump(), "blob_id": blob_id, "created_at": stored.updated_at}
@@ -92,7 +94,7 @@ def _within(folder: str) -> sa.ColumnElement[bool]:
 def search(
     tx: Tx, bucket_key: BucketKey, prefix: str, cursor: str | None, limit: int
 ) -> Page[StoredObject]:
-    """In the order of their keys' code points. The cursor is the last key of the page before."""
+    """Return a page of objects, by key in code point order. The cursor is the last key seen."""
     check_limit(limit)
     key = objects.c.key
     rows = objects.select().where(bucket_key.rows, key >= prefix, key > (cursor or ""))

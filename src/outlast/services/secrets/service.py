@@ -1,4 +1,4 @@
-"""`ambient.secrets`: values that are encrypted at rest. An agent's own lie over the workspace's."""
+"""`ambient.secrets`: values that are encrypted at rest."""
 
 import builtins
 import contextlib
@@ -22,26 +22,31 @@ MAX_SECRET_BYTES = 64 * 2**10
 
 
 class SecretInfo(Record):
+    """The description of a secret, without its value."""
+
     name: str
     agent: str | None
     updated_at: datetime
 
 
 class Secrets(Service):
+    """Values that are stored encrypted. An agent's secrets override those of the workspace."""
+
     capability = "secrets.read_write"
 
     @operation
     async def get(self, name: str) -> Secret:
+        """Return a secret. Call its `reveal()` to get the text."""
         return (await self._opened([name]))[name]
 
     @operation
     async def get_many(self, names: Sequence[str]) -> dict[str, Secret]:
-        """All of these, or an error that names the missing ones."""
+        """Return all these secrets by name, or an error that names the missing secrets."""
         return await self._opened(checked_keys(names))
 
     @operation
     async def list(self) -> builtins.list[SecretInfo]:
-        """What the caller can read, without the values."""
+        """List the secrets that the caller can read, without their values."""
         found = await self._store.read(secrets.of, self._scope.owners)
         return [_info(sealed) for sealed in found.values()]
 
@@ -61,6 +66,7 @@ class Secrets(Service):
 
     @write_operation
     async def remove(self, name: str) -> None:
+        """Delete one of the caller's own secrets. The error is `secrets_not_found` if absent."""
         if not await self._store.write(secrets.remove, self._scope.owner, name):
             raise OutlastError(
                 "secrets_not_found", f"There is no secret {name!r:.200} at that level."
@@ -74,13 +80,13 @@ class Secrets(Service):
                 f"There is no secret {', '.join(map(repr, missing)):.500}. Set one with "
                 "`outlast secrets set NAME`.",
             )
-        logs.install()  # A script has no runtime that would have.
+        logs.install()  # Mask secrets in logs. A script has no runtime to set this up.
         vault = Vault(self._platform.keys.all())
         return {name: Secret(name, vault.open(found[name]).decode()) for name in names}
 
 
 async def rotate_key(platform: Platform) -> int:
-    """Encrypt every secret with the newest key, all or none, and say how many that changed."""
+    """Encrypt all secrets with the newest key in one transaction. Returns how many changed."""
     await platform.enter(Secrets.capability)
 
     def rotate(tx: Tx) -> int:

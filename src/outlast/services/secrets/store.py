@@ -21,7 +21,7 @@ class EncryptedSecret:
 def of(
     tx: Tx, owners: Sequence[str], names: Sequence[str] | None = None
 ) -> dict[str, EncryptedSecret]:
-    """By name. A later owner's hides an earlier one's."""
+    """Return these owners' secrets by name. A later owner overrides an earlier owner."""
     rows = secrets.select().where(secrets.c.owner.in_(owners))
     if names is not None:
         rows = rows.where(secrets.c.name.in_(names))

@@ -1,4 +1,4 @@
-"""Encrypting what the table of secrets holds."""
+"""Encrypting and decrypting stored secrets."""
 
 import os
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Vault:
     def put(self, tx: Tx, owner: str, name: str, plain: bytes, now: datetime) -> EncryptedSecret:
         lock(tx, ["secrets"])
         if strange := secrets.not_under(tx, self.key_ids):
-            raise wrong_key(strange[0])  # Or the store would need two keys from now on.
+            raise wrong_key(strange[0])  # Otherwise the secrets would be under two different keys.
         secrets.put(tx, sealed := self.seal(owner, name, plain, now))
         return sealed
 

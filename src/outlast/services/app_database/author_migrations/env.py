@@ -8,7 +8,7 @@ attributes = context.config.attributes
 context.configure(
     attributes["connection"],
     target_metadata=attributes.get("metadata"),
-    render_as_batch=True,  # The one spelling that works on SQLite too.
+    render_as_batch=True,  # Only batch operations also work on SQLite.
     include_name=is_the_authors,
 )
 context.run_migrations()
