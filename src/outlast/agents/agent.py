@@ -21,26 +21,43 @@ if TYPE_CHECKING:
 
 
 class Agent(MainRole):
-    """
+    """An AI agent: a model, its tools, and the rules for using them.
+
+    Each message to the agent starts a durable run. The agent's instruction is the prompt
+    `prompts/NAME.md` in its folder.
+
     Args:
-        name: The same as its folder's. Clients pass it as the model.
+        name: The agent's name, which must match its folder. Chat clients pass it as the model.
         model: A binding from `outlast.toml`, `default`, a provider's model id, an object that
             implements `outlast.models.Model`, or a Pydantic AI model.
-        tools: Functions with `@tool` or `@workflow`, LangChain tools, and `mcp_tools(...)`.
-        interrupt_on: The tools, by name, each call of which waits for an approval. That
-            also holds in subagents and other agents that it calls, unless they say False.
-        instructions: Which published prompt is its instruction, and its variables.
-        description: What the manifest says about it.
-        subagents: Helpers, each of which is one more tool.
-        limits: The budget for one message.
-        output: A Pydantic model that its answer has to fit.
+        tools: Functions with `@tool` or `@workflow`, LangChain tools, `mcp_tools(...)`, and
+            toolsets such as `sandbox_tools()`.
+        interrupt_on: Maps a tool's name to True if a person must approve each call. This also
+            applies in the subagents and other agents that it calls, unless they set False.
+        instructions: The published prompt to use as the instruction, and its variables.
+        description: The text that describes the agent in the manifest.
+        subagents: The subagents to which it can give tasks. The model sees each as a tool.
+        limits: The budget for handling one message.
+        output: A Pydantic model that the agent's answer must match.
         editable_state: The keys of the shared state that a client may set.
-        files: Whether it has the file tools. With `shared`, all its runs that workflows start
-            have one folder. Otherwise each root run has its own.
-        planning: Whether it has the to-do tool.
-        on_message: `async def handler(message, ctx)`, in place of the default loop.
+        files: Whether the agent has the file tools. With `shared`, all its runs that workflows
+            start share one folder. Otherwise each root run has its own folder.
+        planning: Whether the agent has the to-do tool.
+        on_message: An `async def handler(message, ctx)` that replaces the default loop.
         bindings: The models, connections and sandbox pools that the handler may use.
-        version: Once it has been served, its folder may not change under this name.
+        version: A label for this version of the agent. Once a version has been served, the agent's
+            folder may not change without a new label.
+
+    Example:
+        ```python
+        # agents/support/agent.py
+        @tool
+        def refund(order_id: str) -> str:
+            '''Refund an order.'''
+            return f"Refunded {order_id}."
+
+        agent = Agent(name="support", tools=[refund], interrupt_on={"refund": True})
+        ```
     """
 
     def __init__(
@@ -85,7 +102,7 @@ class Agent(MainRole):
         for subagent in listed(subagents, f"The subagents of the {label}"):
             self._enlist(subagent)
         for role in self.roles:
-            if not role.servers:  # Otherwise its tools are known only once it is connected.
+            if not role.servers:  # An MCP server's tools are known only after connecting.
                 role.require_gated([*role.tools, *self.built_in(role), *self.delegated_tools(role)])
 
     def _enlist(self, subagent: object) -> None:

@@ -18,11 +18,11 @@ from outlast.sessions.files import SessionFiles
 from outlast.sessions.session import SessionData
 
 _WITH_FILES = "outlast.result_with_files"
-"""Marks a step's value that has a result and its files. This is a stored format."""
+"""Marks a step's value as holding both a result and its files. This is a stored format."""
 
 
 async def loaded(messages: Sequence[Message], home: RunAreas) -> list[Message]:
-    """With their files' bytes."""
+    """Return the messages with the bytes of their files loaded."""
 
     async def with_bytes(message: Message) -> Message:
         files = [await _stored_in(home).loaded(step_platform(), file) for file in message.files]
@@ -32,10 +32,10 @@ async def loaded(messages: Sequence[Message], home: RunAreas) -> list[Message]:
 
 
 async def store_files(result: Json, home: RunAreas) -> Json:
-    """A tool's result for the journal: each `File` in it is stored, and gives way to its path."""
+    """Store each `File` in a tool's result, and replace it with its path, for the journal."""
     found: list[File] = []
     _replaced(result, found.append)
-    # A result that only looks like ours is wrapped too, so that it can name no file.
+    # Also wrap a result that imitates the wrapper, so that it cannot refer to a stored file.
     if not found and not _has_files(result):
         return result
     try:
@@ -54,7 +54,7 @@ async def store_files(result: Json, home: RunAreas) -> Json:
 
 
 def split_files(value: Json) -> tuple[Json, list[Attachment]]:
-    """The result and the files, from what `store_files` gave."""
+    """Split a value that `store_files` returned into the result and its files."""
     if _has_files(value):
         return value["value"], [Attachment.model_validate(file) for file in value["files"]]
     return value, []

@@ -12,6 +12,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Bindings:
+    """The resources that an agent's handler may use, by name.
+
+    Args:
+        models: Names from `[models]` in `outlast.toml`, for `ctx.turn` and `ctx.evaluate`.
+        connections: The ids of installed connections, for `ctx.invoke`.
+        sandbox_pools: Names from `[sandboxes]` in `outlast.toml`, for `ctx.sandbox_pool`.
+    """
+
     models: Sequence[str] = ()
     connections: Sequence[str] = ()
     sandbox_pools: Sequence[str] = ()
@@ -22,7 +30,10 @@ class Bindings:
                 raise UsageError(f"Bindings({kind}=) takes a list of names.")
 
     def require_in(self, toml: "WorkspaceFile") -> None:
-        """Connections are installed while a runtime serves, so a run looks for those itself."""
+        """Raise `binding_invalid` if `outlast.toml` lacks one of the models or sandbox pools.
+
+        Connections can be installed while a runtime is serving, so each run checks those itself.
+        """
         known = {
             "models": {"default", *toml.models},
             "sandboxes": {"default", *toml.sandboxes},

@@ -1,4 +1,4 @@
-"""Holding a run to the limits of every agent above it, and to its own."""
+"""Enforcing a run's own limits, and the limits of all its ancestors."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -15,9 +15,9 @@ from outlast.models import usage
 def claim_turn(
     tx: Tx, run_id: str, number: int, limits: Mapping[tuple[RunKind, str], Limits], now: datetime
 ) -> list[Run]:
-    """Count a run's nth model call, or raise. Gives the run and its ancestors."""
+    """Count a run's nth model call, or raise at a limit. Returns the run and its ancestors."""
     line = runs.lineage(tx, run_id)
-    lock(tx, [f"budget {line[-1].id}"])  # Parallel subagents draw on the same turns.
+    lock(tx, [f"budget {line[-1].id}"])  # Parallel subagents share one budget of turns.
     usage.claim_turn(tx, run_id, number)
     for run in line:
         if declared := limits.get((run.kind, run.name)):

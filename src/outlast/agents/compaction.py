@@ -1,6 +1,7 @@
-"""Shortening what the model sees: a summary stands in for the older part of a conversation.
+"""Shortening what the model sees: a summary replaces the older part of a conversation.
 
-The summary is one more message in the ledger. Until the next one, every prompt begins alike.
+The summary is one more message in the message history. Until the next summary, every prompt has the
+same beginning.
 """
 
 from collections.abc import Sequence
@@ -20,9 +21,9 @@ from outlast.models.tokens import BYTES_PER_TOKEN, tokens_of
 from outlast.sessions import message_history
 
 DUE_AT = 0.8
-"""Of the model's window."""
+"""Compaction starts when the prompt fills this fraction of the model's context window."""
 KEPT = 0.25
-"""The part of the conversation that stays as it is."""
+"""The fraction of the conversation that is not summarised."""
 MIN_PIECE = 500
 
 _TASK = (
@@ -40,7 +41,7 @@ def can_shorten(messages: Sequence[Message]) -> bool:
 
 
 def is_due(prompt: ModelRequest, window: int | None) -> bool:
-    """Near the limit, unless it is the instruction and the tools that fill the window."""
+    """Whether the prompt nearly fills the window, and a summary would free enough of it."""
     if window is None or prompt.tokens < DUE_AT * window:
         return False
     return sum(map(tokens_of, _older(prompt.messages))) > (1 - DUE_AT) * window
@@ -53,7 +54,7 @@ async def compact(run_context: AgentRunContext, tip: str | None) -> Json:
     if all(message.source == "summary" for message in older):
         return None
     model, with_files = run_context.model, await attachments.loaded(older, run_context.setup.home)
-    # A last message of the model's, so that no file is taken for a new request's.
+    # End with an assistant message, so that no file is treated as part of a new request.
     said = await inlined([*with_files, Message(role="assistant")], model.pdf_text, can_read_on=True)
     notes, cost = await _summarised(model, "\n\n".join(map(_spelled, said[:-1])))
     covers = next(m.id for m in reversed(older) if m.role != "tool")
@@ -65,7 +66,10 @@ async def compact(run_context: AgentRunContext, tip: str | None) -> Json:
 
 
 def _older(messages: Sequence[Message]) -> Sequence[Message]:
-    """The part to summarise: never a call without its result, nor a new request."""
+    """Return the part to summarise.
+
+    It never splits a call from its result, or takes in a new request.
+    """
     room, cut = KEPT * sum(map(tokens_of, messages)), len(messages)
     for position in reversed(range(len(messages))):
         room -= tokens_of(message := messages[position])
@@ -77,7 +81,7 @@ def _older(messages: Sequence[Message]) -> Sequence[Message]:
 
 
 async def _summarised(model: BoundModel, transcript: str) -> tuple[Message, Cost]:
-    """Piece by piece, each with the notes so far, because the whole may not fit either."""
+    """Summarise piece by piece, because the whole transcript may not fit the window either."""
     window = await model.route.window()
     size = window * BYTES_PER_TOKEN // 2 if window else len(transcript)
     notes, cost = Message(role="assistant"), Cost(usd=0)

@@ -1,4 +1,4 @@
-"""`ctx`: what an agent's handler works with. All of this is body code, and is replayed."""
+"""`ctx`: the API of an agent's handler. All of this is workflow code, and is replayed."""
 
 import enum
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -39,17 +39,30 @@ _QUESTIONS = Codec[dict[str, evaluation.Question]](Questions, "The set of questi
 
 
 class Reference(enum.Enum):
-    """What a turn's step looks up for itself, so that the journal never holds it."""
+    """A placeholder for data that the turn's step loads itself, to keep it out of the journal."""
 
     HISTORY = enum.auto()
     TOOLS = enum.auto()
 
 
 class Context:
+    """The `ctx` argument of an agent's handler, `async def handler(message, ctx)`.
+
+    A handler is workflow code: it is replayed, and must do no I/O itself. It calls these methods,
+    steps and waits instead.
+
+    Attributes:
+        run_id: The id of this run.
+        session_id: The id of the run's session, or None if it has no session.
+        resources: The names of the models, connections and sandbox pools that the run may use.
+        ledger: Reads the session's facts and messages.
+        analytics: Records analytics events.
+    """
+
     history = Reference.HISTORY
-    """The conversation so far."""
+    """Pass this as `turn(history=)` to give the model the conversation so far."""
     tools = Reference.TOOLS
-    """All that this run has: the agent's own, the built-in ones and a chat client's."""
+    """Pass this as `turn(tools=)` for all tools: the agent's, built-in and a chat client's."""
 
     def __init__(
         self, instance: WorkflowInstance, run_context: AgentRunContext, conversation: Conversation
@@ -57,7 +70,7 @@ class Context:
         self._instance, self._run_context, self._conversation = instance, run_context, conversation
         self._subtasks: list[Subtask[Any]] = []
         self._message: Message | None = None
-        """The one that the run handles."""
+        """The message that the run handles."""
         self._rewritten: tuple[str, dict[str, Json]] | None = None
         self.run_id, self.session_id = instance.origin.run_id, instance.origin.session_id
         self.resources = run_context.setup.resources
@@ -76,13 +89,28 @@ class Context:
         model: str | None = None,
         show: bool = False,
     ) -> Turn:
-        """Call the model once, then the tools that it asks for, in parallel and behind gates.
+        """Call the model once, then run the tools that it asks for, in parallel.
+
+        A tool in the agent's `interrupt_on` first waits for approval.
 
         Args:
-            system: In place of the agent's instruction.
-            objective: What the turn is for. It and `context` follow the history as one message.
-            history: With it, the turn sees the conversation and adds to it.
-            show: Stream it to the client, as a part of the reply. That needs the history.
+            system: A system prompt that replaces the agent's instruction.
+            objective: What the model should do in this turn. It follows the history in one message
+                together with `context`. That message is not stored.
+            context: Any JSON data for the model to read.
+            history: With `ctx.history`, the turn sees the conversation and adds to it. A history
+                view from `ctx.ledger` does the same, and also shows its facts. Without either, the
+                turn is separate from the conversation.
+            tools: The tools that the model may call, or their names, or `ctx.tools` for all.
+            model: A model from the agent's `bindings`. The default is the agent's own model.
+            show: Stream the turn to the client as part of the reply. This needs `history`.
+
+        Example:
+            ```python
+            async def handle(message: Message, ctx: Context) -> str:
+                turn = await ctx.turn(history=ctx.history, objective="Answer briefly.")
+                return turn.message.text
+            ```
         """
         facts = history.facts if isinstance(history, HistoryView) else []
         given = {"facts": facts or None, "context": context}
@@ -106,7 +134,7 @@ class Context:
         run_context = replace(self._run_context, options=options)
         if (
             chosen is not None and "read_file" not in chosen
-        ):  # It could not get at a spilled result.
+        ):  # Without `read_file`, the model could not read a spilled result.
             run_context = replace(
                 run_context, setup=run_context.setup.model_copy(update={"spill_over": None})
             )
@@ -114,7 +142,7 @@ class Context:
         return await (conversation.aside if history is None else conversation.turn)(run_context)
 
     def _handle_as(self, message: object) -> None:
-        """Have models get this in place of the run's message, in later runs too."""
+        """Show models this message instead of the run's original, in later runs too."""
         if (sent := self._message) and isinstance(message, str):
             message = sent.model_copy(update={"content": message})
         if sent and isinstance(message, Message):
@@ -123,11 +151,14 @@ class Context:
                 self._rewritten = sent.id, members
 
     def tell_model(self, text: str) -> None:
-        """Add a message to the conversation that no client is shown."""
+        """Add a message to the conversation that the model sees and clients do not."""
         self._conversation.add(Message(role="user", source="correction", content=text))
 
     def blame_last_turn(self, error: Exception) -> Exception:
-        """Mark an error, so that a retry of the run that it ends calls the model again."""
+        """Mark an error as caused by the last turn, and return the error for you to raise.
+
+        If the error fails the run, a retry calls the model again instead of replaying its reply.
+        """
         return self._conversation.blame_last_turn(error)
 
     @must_be_awaited
@@ -138,7 +169,14 @@ class Context:
         *,
         model: str | None = None,
     ) -> Evaluation:
-        """Ask typed questions about a state, by default of `judge` or the agent's model."""
+        """Ask a model typed questions about some data. This adds nothing to the conversation.
+
+        Args:
+            state: The text or JSON data to judge.
+            questions: `Choice`, `Score` or `Noul` questions. The answers have the same keys.
+            model: A model from the agent's `bindings`. The default is `judge` if the agent declares
+                it, and otherwise the agent's own model.
+        """
         name = self._model(model or ("judge" if "judge" in self.resources.models else None))
         run_context = replace(self._run_context, options=TurnOptions(model=name))
         asked, judged = _QUESTIONS.decode(questions), _VALUE.encode(state)
@@ -153,7 +191,12 @@ class Context:
 
     @must_be_awaited
     async def commit(self, value: object, *, kind: str | None = None) -> Fact:
-        """Append a fact to the session, exactly once. A model's class gives its default `kind`."""
+        """Append a fact to the session, exactly once.
+
+        Args:
+            value: JSON data or a Pydantic model, of at most 64 KiB.
+            kind: A label for the fact. For a Pydantic model, the default is its class name.
+        """
         return await self.ledger._commit(value, kind)
 
     @overload
@@ -162,7 +205,13 @@ class Context:
     async def wait(self, name: str, type: Any = ..., *, timeout: Duration | None = None) -> Any: ...
     @must_be_awaited
     async def wait(self, name: str, type: Any = Any, *, timeout: Duration | None = None) -> Any:
-        """The next value for the hook `AGENT:SESSION:NAME`. Raises TimeoutError."""
+        """Wait for the next value that is sent to the hook `AGENT:SESSION:NAME`.
+
+        Args:
+            name: The last part of the hook's token.
+            type: The type that the value must have.
+            timeout: How long to wait before raising `TimeoutError`.
+        """
         session = key_prefixes.name_of(self._run_context.setup.home.state)
         session = session if len(session) <= 70 else digest(session)
         token = f"{self._instance.origin.name}:{session}:{checked_name('a wait', name)}"
@@ -178,7 +227,16 @@ class Context:
         tools: Sequence[AnyTool | str] = (),
         bindings: Sequence[str] = (),
     ) -> Subtask[T]:
-        """Start `async def task(input, ctx)` as a child run. Await the handle for its result."""
+        """Start a function as a child run. Await the returned handle for its result.
+
+        Args:
+            task: An `async def task(input, ctx)` at the top level of a module.
+            input: The task's first argument.
+            retries: How many times to retry a failed child. A retry continues where it failed.
+            limits: A narrower budget for the child, which also spends from this run's budget.
+            tools: The agent's tools that the child may use, or their names.
+            bindings: The names of the agent's bindings that the child may use.
+        """
         if (held := self._chosen(tools)) is None:
             raise UsageError("List a subtask's tools one by one.")
         role = self._run_context.role
@@ -202,12 +260,22 @@ class Context:
         *,
         effect: Effect = "once",
     ) -> Any:
-        """Call an operation of a declared connection, as a step."""
+        """Call an operation of a connection, as a step. A result in bytes comes back as base64.
+
+        Args:
+            binding: A connection from the agent's `bindings`.
+            operation: The name of the operation.
+            args: The operation's arguments, by name.
+            effect: `once` (never repeated after a crash), `idempotent` or `read`.
+        """
         self._require(binding, "connections")
         return await effects.invoke(binding, operation, args or {}, effect)
 
     def sandbox_pool(self, binding: str) -> PoolSteps:
-        """A declared pool, whose operations are steps on this session's sandbox."""
+        """Return a pool from the agent's `bindings`.
+
+        Its operations are steps on the session's sandbox.
+        """
         self._require(binding, "sandbox_pools")
         session = key_prefixes.name_of(self._run_context.setup.home.state)
         return PoolSteps(binding, self._instance.origin.name, session)
@@ -223,24 +291,27 @@ class Context:
         input: object = None,
         agent: str | None = None,
     ) -> Scheduled:
-        """Have this session sent a message later, whose `kind` is the name.
-
-        It replaces the schedule with the same name.
+        """Schedule a message to this session. This replaces any schedule with the same name.
 
         Args:
-            every: Repeat it, beginning `after` or `at`, or else after one interval.
-            agent: Send it to this agent's session of the same name instead.
+            name: The name of the schedule, which is also the `kind` of the message.
+            after: Send the message after this delay.
+            at: Send the message at this time, which needs a time zone.
+            every: Repeat at this interval, starting at `after` or `at`, or else after one interval.
+            input: A string becomes the message's text. Any other value becomes its `payload`.
+            agent: Send the message to this agent's session of the same name instead.
         """
         when = followups.first_tick(self._instance.now, after, at, every)
         return await followups.put(self._run_context, name, when, every, input, agent)
 
     @must_be_awaited
     async def list_schedules(self) -> list[Scheduled]:
+        """Return the messages that this session has scheduled, the earliest first."""
         return await followups.listed(self._run_context)
 
     @must_be_awaited
     async def cancel_schedule(self, name: str) -> bool:
-        """Whether there was one of that name."""
+        """Cancel a scheduled message. Returns whether a schedule with that name existed."""
         return await followups.cancel(self._run_context, name)
 
     def _chosen(

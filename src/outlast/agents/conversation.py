@@ -1,4 +1,4 @@
-"""A run's turns, and the messages that they add. All of this is body code, and is replayed."""
+"""A run's turns, and the messages that they add. All of this is workflow code, and is replayed."""
 
 import asyncio
 import functools
@@ -19,39 +19,50 @@ from outlast.durable.instance import WorkflowInstance
 
 MODEL_RETRIES = 4
 MAX_COMPACTIONS = 3
-"""Before one turn."""
+"""The most compactions before one turn."""
 
 
 @dataclass(frozen=True)
 class Turn:
+    """The result of `ctx.turn`: one reply of the model, and the results of its tool calls."""
+
     message: Message
+    """The model's reply."""
     cost: Cost
+    """The tokens and the price of the model call."""
     results: list[Message]
-    """Of the tools that it called."""
+    """The results of the tools that the model called."""
     for_client: list[ToolCall]
-    """The calls that have no result, because the chat client is to give it."""
+    """The calls that have no result yet, because the chat client runs those tools."""
     verdict: OutputValidation | None
-    """Set for an answer that has to have a shape."""
+    """Whether the answer matches the output schema. None if there is no schema or no answer."""
     is_cut_off: bool = False
+    """Whether the output limit or a content filter cut the answer short."""
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The tool calls that the model asked for."""
         return self.message.tool_calls
 
     @property
     def completion(self) -> Completion:
+        """Why the reply ended: `complete`, `tool_calls`, `length` or `filtered`."""
         return self.message.completion or "complete"
 
     @property
     def refusal(self) -> str | None:
+        """The model's explanation, if it refused to answer."""
         return self.message.refusal
 
     @property
     def reasoning_content(self) -> str | None:
+        """The model's reasoning, if the provider returned any."""
         return self.message.reasoning_content
 
 
 class Conversation:
+    """Runs the turns of one run, and links each new message to the previous message."""
+
     def __init__(self, instance: WorkflowInstance, after: str | None) -> None:
         self.tip = after
         self.last_shown = ""
@@ -69,7 +80,7 @@ class Conversation:
         return added
 
     async def turn(self, run_context: AgentRunContext) -> Turn:
-        """Call the model once, then the tools that it asks for, in parallel and behind gates."""
+        """Call the model once, then run its tool calls in parallel, each after any approval."""
         async with self._floor:
             number, id = next(self.model_calls), self._next_id()
             spare = MAX_COMPACTIONS
@@ -86,7 +97,7 @@ class Conversation:
             return await self._with_results(run_context, number, record, message, self._use)
 
     async def aside(self, run_context: AgentRunContext) -> Turn:
-        """The same apart from the conversation, which it neither sees nor adds to."""
+        """Run a turn that neither sees the conversation nor adds to it."""
         number = next(self.model_calls)
         record = await self._call(run_context, Slot(number, None, self._next_id(), False))
         assert record
@@ -119,7 +130,7 @@ class Conversation:
         )
 
     def blame_last_turn(self, error: Exception) -> Exception:
-        """Mark an error, so that a retry of the run that it ends calls the model again."""
+        """Mark an error, so that if it fails the run, a retry calls the model again."""
         self._instance.blame(error, self._last_turn)
         return error
 
@@ -140,7 +151,7 @@ class Conversation:
         return record
 
     async def compact(self, run_context: AgentRunContext) -> bool:
-        """Whether there was anything to summarise."""
+        """Summarise the older messages. Returns whether there was anything to summarise."""
         summary: Summary | None = await self._instance.issue(
             RunStep(
                 name="compact",

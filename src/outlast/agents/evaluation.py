@@ -1,6 +1,7 @@
-"""Evaluating a state: at a System One service, or on a chat model with one call for each question.
+"""Evaluating a state, with a System One service or with one chat model call for each question.
 
-A chat model answers with one label. The log probabilities of that token are the distribution.
+A chat model answers with one label. The log probabilities of that token give the probability of
+each option.
 """
 
 import asyncio
@@ -79,9 +80,11 @@ async def _reply(model: BoundModel, prompt: ModelRequest) -> ModelReply:
 
 @dataclass(frozen=True)
 class _AnswerForm:
+    """One question as a multiple-choice prompt, and the reading of the model's reply to it."""
+
     question: Question
     names: Mapping[str, str]
-    """Each option's, by its label, which is one character and so one token."""
+    """Each option's name, by its label. A label is one character, and so one token."""
     meanings: Sequence[Json]
 
     @classmethod
@@ -124,7 +127,7 @@ class _AnswerForm:
         return ScoreAnswer(score=sum(int(n) * p for n, p in odds.items()), legend=legend, **shared)
 
     def _stated(self, message: Message) -> dict[str, float]:
-        """Percentages that do not bear the answer out are worth less than the answer."""
+        """Read the percentages that the model stated. Ignore them if they contradict its answer."""
         said: Json = {"answer": (text := json_in(message.content))}
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             said = dict(loads(text[text.index("{") : text.rindex("}") + 1]))
@@ -151,7 +154,10 @@ def _object(members: dict[str, Json]) -> Json:
 
 
 def _at_label(tokens: Sequence[Json], labels: Mapping[str, str]) -> dict[str, float]:
-    """How likely each label was at the token that holds the answer, which may begin before it."""
+    """Return each label's probability at the answer's token.
+
+    The token may start before the label.
+    """
     weights: dict[str, float] = {}
     with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
         lead, rivals = _answering(tokens)
@@ -163,7 +169,7 @@ def _at_label(tokens: Sequence[Json], labels: Mapping[str, str]) -> dict[str, fl
 
 
 def _answering(tokens: Sequence[Json]) -> tuple[str, dict[str, float]]:
-    """What precedes the label in its token, and the log probabilities of that token's rivals."""
+    """Return the text before the label in its token, and the log probabilities at that position."""
     if found := _BEFORE_LABEL.search("".join(each["token"] for each in tokens)):
         ahead = found.end()
         for chosen in tokens:

@@ -1,4 +1,4 @@
-"""What one message may use."""
+"""The budget for handling one message."""
 
 import math
 from dataclasses import dataclass
@@ -9,15 +9,16 @@ from outlast.core.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """A budget that a run shares with its children. None is no limit."""
+    """A budget that a run shares with its children. None means no limit."""
 
     turns: int | None = 250
-    """Model calls."""
+    """The most model calls."""
     tokens: int | None = None
+    """The most tokens, input and output together."""
     cost: float | None = None
-    """In dollars."""
+    """The highest cost, in US dollars."""
     time: Duration | None = None
-    """Working time, which leaves out sleeps and waits for a person or a hook."""
+    """The most working time. Sleeps, and waits for a person or a hook, do not count."""
 
     def __post_init__(self) -> None:
         for name, value in (vars(self) | {"time": self.seconds}).items():
@@ -26,4 +27,5 @@ class Limits:
 
     @property
     def seconds(self) -> float | None:
+        """The `time` limit in seconds."""
         return seconds_or_none(self.time)

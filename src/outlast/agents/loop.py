@@ -13,13 +13,17 @@ from outlast.models.errors import incomplete
 
 VERSION = 1
 MAX_MISSES = 3
-"""Replies in a row that are empty, have the wrong shape, or only make unreadable calls."""
+"""The run fails after this many replies in a row that are empty, invalid or unreadable."""
 
 
 async def default_loop(message: Message, ctx: Context) -> Json:
-    """Answer a message. If it is a changed copy of the run's own, the model gets the copy.
+    """The default handler: call the model and its tools until the model gives an answer.
 
-    It needs no bound of its own: each turn is claimed from the agent's limits.
+    Your own handler may call this. The agent's `limits` bound the number of turns.
+
+    Args:
+        message: The run's message. If you pass a changed copy, the model gets the copy.
+        ctx: The handler's context.
     """
     ctx._handle_as(message)
     misses = 0

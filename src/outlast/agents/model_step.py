@@ -1,8 +1,8 @@
 """One model call, as a step.
 
 Everything that depends on the agent's code is looked up here and recorded with the reply: which
-calls are valid, their effects and their gates. So the body's control flow depends on the journal
-alone, and editing an agent never blocks its runs.
+tool calls are valid, their effects, and which need approval. So the control flow of the workflow
+code depends only on the journal, and editing an agent never blocks its runs.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ _ASKS: dict[PermissionMode, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a turn stands in its run."""
+    """The position of a turn in its run and in the conversation."""
 
     number: int
     tip: str | None
@@ -52,7 +52,7 @@ class Slot:
 
 
 async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
-    """A `TurnRecord`, or None if the conversation has to be compacted first."""
+    """Call the model. Returns a stored `TurnRecord`, or None if compaction is needed first."""
     step, dependencies = require_step(), run_context.dependencies
     if step.repeated and run_context.options.is_shown:
         step.emit(TurnRestarted(message_id=slot.message_id))
@@ -96,7 +96,7 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
 
 
 async def claim_turn(run_context: AgentRunContext, number: int) -> list[Run]:
-    """Gives the run and its ancestors."""
+    """Count this model call against the limits. Returns the run and its ancestors."""
     dependencies = run_context.dependencies
     claim = (require_step().origin.run_id, number, dependencies.limits, dependencies.clock.now())
     return await dependencies.database.write(budget.claim_turn, *claim)
@@ -149,7 +149,7 @@ async def _reply(
 
 
 def _stream(message_id: str, with_text: bool) -> Stream:
-    """An answer that may yet prove to have the wrong shape is not shown while it is written."""
+    """Make the callback that streams a reply. Text that still needs validation is held back."""
     step = require_step()
 
     def stream(kind: Literal["text", "reasoning"], delta: str) -> None:
@@ -163,7 +163,7 @@ def _stream(message_id: str, with_text: bool) -> Stream:
 def _shaped(
     message: Message, shape: OutputSchema | None
 ) -> tuple[Message, OutputValidation | None]:
-    """Where a shape is asked for, a valid answer is the only text that a client gets."""
+    """Validate the answer against the output schema, if any. A client gets only a valid answer."""
     if shape is None or not message.text.strip():
         return message, None
     if message.tool_calls:
@@ -177,7 +177,7 @@ def _shaped(
 def _with_own_ids(
     calls: Sequence[ToolCall], history: Sequence[Message], message_id: str
 ) -> Iterator[ToolCall]:
-    """Some providers send no id, or the same one every time."""
+    """Give each call a unique id. Some providers send no id, or the same id every time."""
     taken = {call.id for message in history for call in message.tool_calls}
     for index, call in enumerate(calls):
         is_usable = call.id not in taken and _USABLE_ID.fullmatch(call.id)
@@ -191,6 +191,7 @@ async def _rule(
     gates: Mapping[str, bool],
     run_context: AgentRunContext,
 ) -> ToolCallPlan:
+    """Decide whether a tool call can run, how it runs, and whether it needs approval."""
     mode, hosting = run_context.mode, run_context.setup.home.hosting
     if call.fault:
         return ToolCallPlan(

@@ -1,6 +1,7 @@
-"""How a chat reply names its run, and knowing the run when the reply comes back as history.
+"""Putting a run's id into a chat reply, and finding it when the reply comes back as history.
 
-A reply that ends because its run waits has a notice. One that calls a client's tool has the id.
+A reply that ends because its run is waiting has the id in a notice. A reply that calls a client's
+tool has it in the id of the call.
 """
 
 import re
@@ -29,7 +30,10 @@ def notice(run_id: str, waits: Sequence[Wait]) -> str:
 
 
 def sole_question(waits: Sequence[Wait]) -> Json:
-    """The question that a message would answer: the first, if each wait is a single one."""
+    """Return the question that a chat message would answer, or None.
+
+    That is the first wait's question, provided that every wait asks exactly one question.
+    """
     is_all = all(wait.kind == "question" and len(wait.payload["questions"]) == 1 for wait in waits)
     return waits[0].payload["questions"][0] if waits and is_all else None
 

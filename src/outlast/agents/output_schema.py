@@ -1,4 +1,4 @@
-"""Structured output: the shape that an answer must have, and whether it has it."""
+"""Structured output: the schema that an answer must match, and validation against it."""
 
 from dataclasses import dataclass
 

@@ -40,6 +40,8 @@ _IMAGE = re.compile(r"https?://|data:image/[\w.+-]+;base64,", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class AgentProgram:
+    """Adapts an `Agent` to the engine's interface for programs."""
+
     agent: Agent
     dependencies: AgentDependencies
     kind: RunKind = "agent"
@@ -86,7 +88,7 @@ class AgentProgram:
                 return await conversation.compact(run_context)
             ctx = Context(instance, run_context, conversation)
             message = ctx._message = [conversation.add(each) for each in given.messages][-1]
-            if handler is loop.default_loop:  # Its turns have been shown, and were checked.
+            if handler is loop.default_loop:  # Its turns are already streamed and validated.
                 return await handler(message, ctx)
             argument = (
                 subtasks.argument_for(handler, message, input.exact) if given.task else message
@@ -167,7 +169,7 @@ def _home(tx: Tx, origin: Origin, agent: Agent) -> RunAreas:
 
 
 def _from_author(input: object) -> AgentInput:
-    """A string, or a list of messages as the OpenAI API spells simple ones."""
+    """Convert a string, or a list of simple messages in the OpenAI format, to an agent's input."""
     items = [{"role": "user", "content": input}] if isinstance(input, str) else input
     if not isinstance(items, list | tuple) or not all(isinstance(item, dict) for item in items):
         problem = "An agent's input must be a string, or a list of {'role', 'content'} messages."

@@ -12,11 +12,11 @@ HEAD = "head"
 MAX_CLIENT_TOOLS = 500
 
 ExecutionMode = Literal["step", "body", "child", "question", "client"]
-"""How a call is carried out: in a step, in the body, by a child run, a person or the client."""
+"""What executes a tool call: a step, workflow code (`body`), a child run, a person or a client."""
 
 
 class Hosting(Record):
-    """What a host gives the run that it starts, and that run its subagents."""
+    """What a host passes to a run that it starts. The run passes it on to its subagents."""
 
     folder: str
     session: str
@@ -26,7 +26,7 @@ class Hosting(Record):
 
 
 class RunAreas(Record):
-    """The areas in which a run keeps its files and its state."""
+    """The key prefixes under which a run keeps its files and its state."""
 
     files: str
     state: str
@@ -34,20 +34,20 @@ class RunAreas(Record):
 
 
 class ChatOptions(Record):
-    """What a chat client wants of the agent, besides an answer."""
+    """The options that a chat client sends with its messages."""
 
     system: str = ""
     tools: list[ToolSpec] = Field(default=[], max_length=MAX_CLIENT_TOOLS)
     must_call: list[str] = []
-    """The first turn has only these of the client's tools, and has to call one."""
+    """Names of the client's tools. The first turn gets only these, and must call one of them."""
     answer_schema: Json = None
 
 
 class Task(Record):
-    """What a subtask runs, and all that it has."""
+    """The function that a subtask runs, and the tools, bindings and limits that it gets."""
 
     function: str
-    """`module:name`."""
+    """The function's path, as `module:name`."""
     tools: list[str] = []
     bindings: list[str] = []
     limits: dict[str, int | float | None] = {}
@@ -57,24 +57,29 @@ class Resources(Record):
     """The bindings that a handler may use. These are names, and never credentials."""
 
     models: dict[str, str] = {}
-    """The id of the model behind each."""
+    """The model id for each binding's name."""
     connections: list[str] = []
     sandbox_pools: list[str] = []
 
 
 class AgentInput(ChatOptions):
+    """The input of an agent's run."""
+
     messages: list[Message]
-    """Only those that the session does not have yet."""
+    """Only the messages that the session does not have yet."""
     after: str | None = HEAD
-    """The message that they follow: an id, the session's latest when the run begins, or none."""
+    """The id of the message that `messages` follow, or None to start a new branch.
+
+    `HEAD` means the session's latest message at the time when the run begins.
+    """
     subagent: str | None = None
     home: RunAreas | None = None
-    """A subagent's is its parent's."""
+    """Where the run keeps its files and state. A subagent uses its parent's prefixes."""
     task: Task | None = None
     only_compact: bool = False
-    """Such a run has no message, and only shortens the history."""
+    """If true, the run has no message, and only shortens the history."""
     _exact: Json = None
-    """Of a subtask's input."""
+    """The `Encoded.exact` part of a subtask's input."""
 
 
 class Setup(Record):
@@ -87,7 +92,7 @@ class Setup(Record):
     prompt_version: int | None
     """The version that was published when the run began, if any was."""
     spill_over: int | None
-    """The characters from which a tool's result goes to a file."""
+    """A tool result with more characters than this is written to a file."""
     resources: Resources = Field(default_factory=Resources)
 
 
@@ -95,32 +100,34 @@ class ToolCallPlan(Record):
     """What is to be done with one tool call."""
 
     problem: str | None = None
-    """Why it cannot run, for the model to read."""
+    """Why the call cannot run. The model reads this."""
     arguments: Json = None
     exact: Json = Field(default=None, exclude=True)
-    """Of the arguments. The journal keeps it beside the turn's value."""
+    """The `Encoded.exact` part of the arguments. The journal keeps it beside the turn's value."""
     way: ExecutionMode = "step"
     effect: Effect = "once"
     retries: int = 3
     timeout: float | None = None
     gate: Json = None
-    """If a person must approve it, the schema of its arguments."""
+    """The schema of the arguments if a person must approve the call, and otherwise None."""
 
 
 class OutputValidation(Record):
-    """Whether an answer has the shape that was asked for."""
+    """The result of validating an answer: the parsed `output`, or the `fault` that was found."""
 
     output: Json = None
     fault: str | None = None
 
 
 class TurnRecord(Record):
+    """The result of a model call's step: the reply, and a plan for each of its tool calls."""
+
     message: Message
     cost: Cost = Field(default_factory=Cost)
     rulings: list[ToolCallPlan] = []
     verdict: OutputValidation | None = None
     is_cut_off: bool = False
-    """Whether its text is not a whole answer. Older runs, which have gone on with it, lack this."""
+    """Whether the answer was cut short. Older journals lack this, so they replay as they ran."""
 
     def stored(self) -> Encoded:
         exact = [plan.exact for plan in self.rulings]
@@ -136,5 +143,7 @@ class TurnRecord(Record):
 
 
 class Summary(Record):
+    """The result of a compaction step."""
+
     message: Message
     cost: Cost

@@ -1,4 +1,4 @@
-"""What an agent and its subagents declare: tools, gates and an instruction."""
+"""What an agent and its subagents declare: tools, approvals and an instruction."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -52,7 +52,7 @@ class Role:
         self.interrupt_on = dict(gates)
 
     def require_gated(self, tools: Iterable[str]) -> None:
-        """A typo in `interrupt_on` would let the tool run unasked, so none is passed over."""
+        """Raise if `interrupt_on` names an unknown tool: a typo would skip the approval."""
         if unknown := self.interrupt_on.keys() - (known := list(tools)):
             raise UsageError(
                 f"The {self.label} has {min(unknown)!r} in interrupt_on, but no such tool. "
@@ -79,14 +79,28 @@ class Role:
 
 
 class Subagent(Role):
-    """A helper to which an agent hands tasks. Each is a child run with a fresh context.
+    """A helper to which an agent gives tasks. Each task is a child run with a fresh context.
 
     Args:
-        name: The name of the tool that calls it, and the key of its brief among the prompts.
-        description: When to use it, for the agent's model to read.
-        model: By default the agent's.
-        instructions: The first version of its brief, or else which prompt that is.
-        files: Whether it has the file tools, if its agent does.
+        name: The name of the tool that calls the subagent, and the key of its prompt.
+        description: When to use the subagent. The agent's model reads this.
+        tools: The subagent's own tools, of the same kinds as an agent's.
+        model: The subagent's model. The default is the agent's model.
+        interrupt_on: Maps a tool's name to whether a person must approve each call. This overrides
+            the agent's `interrupt_on`.
+        instructions: The text of the first version of its prompt, or `Instructions` that select a
+            published prompt.
+        files: Whether the subagent has the file tools, provided that its agent has them.
+
+    Example:
+        ```python
+        critic = Subagent(
+            name="critic",
+            description="Reviews a draft.",
+            instructions="List the three weakest points of the draft.",
+        )
+        agent = Agent(name="writer", subagents=[critic])
+        ```
     """
 
     def __init__(
@@ -111,7 +125,7 @@ class Subagent(Role):
 
 
 class MainRole(Role):
-    """All of an `Agent` that its runs read. `Agent` checks these values, and adds the handler."""
+    """The part of an `Agent` that its runs read. `Agent` validates it, and adds the handler."""
 
     model: ModelChoice
     limits: Limits
@@ -121,22 +135,25 @@ class MainRole(Role):
 
     @property
     def model_name(self) -> str:
+        """The name of the agent's model."""
         return name_of(self.model)
 
     @property
     def roles(self) -> list[Role]:
+        """The agent itself, followed by its subagents."""
         return [self, *self.subagents.values()]
 
     @property
     def briefs(self) -> dict[str, str]:
-        """The prompts whose first version stands in the code."""
+        """The subagents' prompts whose first version is written in the code, by key."""
         return {sub.prompt_key: sub.brief for sub in self.subagents.values() if sub.brief}
 
     def delegated_tools(self, role: Role) -> list[str]:
-        """The tools of its subagents, which an agent may gate for them all."""
+        """Name the subagents' tools, which only the agent may add to its `interrupt_on`."""
         return [name for sub in self.subagents.values() for name in sub.tools if role is self]
 
     def built_in(self, role: Role) -> dict[str, AnyTool]:
+        """Return the file and to-do tools that the agent or a subagent has, by name."""
         tools: list[AnyTool] = [*file_tools.TOOLS] if self.files and role.files else []
         tools += [write_todos] if self.planning and role is self else []
         return {tool.name: tool for tool in tools}

@@ -36,11 +36,13 @@ class AgentDependencies:
     clock: Clock
     mcp: McpPool
     digests: Mapping[str, str]
-    """Of each agent's folder."""
+    """The digest of each agent's folder, by the agent's name."""
     limits: Mapping[tuple[RunKind, str], Limits]
 
 
 class ClientTool(AnyTool):
+    """A tool that the chat client declares and runs itself."""
+
     way: ExecutionMode = "client"
 
     def __init__(self, spec: ToolSpec) -> None:
@@ -65,19 +67,21 @@ class TurnOptions:
     """What a handler asks of one turn."""
 
     system: str | None = None
-    """In place of the agent's instruction."""
+    """A system prompt that replaces the agent's instruction."""
     request: str = ""
     """One more message after the history, which is not stored."""
     tools: Mapping[str, AnyTool | None] | None = None
-    """Only these, of which the agent's own are None here. By default all of the agent's."""
+    """The turn's tools by name, or None for all. A value of None is looked up in the agent."""
     model: str | None = None
     is_shown: bool = True
     rewritten: tuple[str, dict[str, Json]] | None = None
-    """A stored message's id, and the members that models are to get in place of its own."""
+    """A stored message's id, and the fields that models get instead of the stored values."""
 
 
 @dataclass(frozen=True)
 class AgentRunContext:
+    """What a run needs for a turn: its agent, its input, its setup and the turn's options."""
+
     agent: MainRole
     dependencies: AgentDependencies
     given: AgentInput
@@ -99,13 +103,13 @@ class AgentRunContext:
 
     @property
     def mode(self) -> PermissionMode:
-        """The present host's. Without one, nothing is asked beyond the author's own gates."""
+        """The host's permission mode. Without a host, only `interrupt_on` causes approvals."""
         if (hosting := self.setup.home.hosting) is None:
             return "bypassPermissions"
         return step_platform().resource(PermissionModes).get(self.agent.name, hosting.session)
 
     async def gates(self, lineage: Sequence[Run]) -> dict[str, bool]:
-        """A gate holds in all that its agent delegates to. The nearest to name a tool decides."""
+        """Merge the `interrupt_on` of this run and its ancestors. The nearest setting wins."""
         gates: dict[str, bool] = {}
         for run in reversed(lineage[1:]):
             if run.kind == "agent" and (agent := self.dependencies.agents.get(run.name)):
@@ -122,7 +126,7 @@ class AgentRunContext:
         return {name: await (tool or every[name]).described() for name, tool in wanted.items()}
 
     async def _every_tool(self) -> dict[str, AnyTool]:
-        """Of two tools with one name, the author's beats the client's, and that a built-in one."""
+        """Collect all tools. If names clash, the author's tool wins, then the client's."""
         role, built_in = self.role, self.agent.built_in(self.role)
         own = {name: await tool.described() for name, tool in role.tools.items()}
         for server in role.servers:
@@ -136,7 +140,10 @@ class AgentRunContext:
         return {**built_in, **own, **theirs}
 
     def declared(self, name: str) -> AnyTool | None:
-        """A tool that the code itself has. Unlike the rest of this, a body may ask for it."""
+        """Find a tool that the agent's code declares.
+
+        This does no I/O, so workflow code may call it.
+        """
         subagent = self.given.subagent
         role = self.agent if subagent is None else self.agent.subagents.get(subagent)
         tool = (self.options.tools or {}).get(name)
@@ -145,7 +152,7 @@ class AgentRunContext:
         return None if tool and tool.is_late else tool
 
     async def instruction(self) -> str:
-        """The version with which the run began or, if that cannot be used, the current one."""
+        """Render the prompt version that the run began with, or else the current version."""
         key, variables = self.setup.prompt_key, self.role.prompt_variables
         if self.setup.prompt_version is None and not self.role.needs_instruction:
             return ""

@@ -1,4 +1,4 @@
-"""What a tool can reach of its conversation: where its files are, and the shared state."""
+"""What a tool can access in its conversation: the location of the files, and the shared state."""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -30,7 +30,10 @@ def require_areas(what: str) -> RunAreas:
 
 
 def files_prefix() -> str:
-    """How the keys of this conversation's files begin, in the agent's bucket `fs`."""
+    """Return the key prefix of this conversation's files in the agent's bucket `fs`.
+
+    This works only inside a tool that an agent has called.
+    """
     return f"{require_areas('files_prefix').files}/"
 
 
@@ -38,15 +41,22 @@ class SessionState:
     """A JSON object that a conversation's tools and its client share. The model never sees it."""
 
     async def read(self) -> dict[str, Any]:
+        """Return the whole state."""
         return await step_platform().store.read(_state().get)
 
     async def set(self, key: str, value: object) -> None:
+        """Set one key of the state. The value must have a JSON form."""
         await self.update(key, lambda _: value)
 
     async def update(
         self, key: str, change: Callable[[Any], object], default: object = None
     ) -> Any:
-        """Replace a value by a function of it, while no other tool can. Gives the new value."""
+        """Change one key of the state atomically, and return the new value.
+
+        Args:
+            change: A function that takes the current value and returns the new value.
+            default: The value that `change` gets if the key is missing.
+        """
         state = _state()
         checked_label("A key of the state", key)
 
@@ -59,10 +69,11 @@ class SessionState:
 
 
 def _state() -> "SharedState":
-    from outlast.sessions.session import SessionData  # It brings the database's libraries.
+    from outlast.sessions.session import SessionData  # Imported late: it loads SQLAlchemy.
 
     area = require_areas("session_state").state
     return SessionData(require_step().origin.name, area).state
 
 
 session_state = SessionState()
+"""The JSON state that a conversation's tools share with its client. Use it inside a tool."""

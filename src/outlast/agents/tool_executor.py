@@ -1,4 +1,4 @@
-"""One tool call, from its gate to what the model is told. This is body code, and is replayed."""
+"""One tool call, from its approval to its result. This is workflow code, and is replayed."""
 
 import functools
 from dataclasses import dataclass
@@ -25,15 +25,17 @@ from outlast.durable.questions import Question, ask
 
 @dataclass(frozen=True)
 class ToolExecutor:
+    """Executes one tool call according to its plan."""
+
     instance: WorkflowInstance
     run_context: AgentRunContext
     call: ToolCall
     plan: ToolCallPlan
     number: str
-    """The number of its turn, and its own within that."""
+    """`TURN.INDEX`: the number of the turn, and the index of the call in that turn."""
 
     async def result(self) -> Message | None:
-        """None if the result is the client's to give."""
+        """Run the call and return its result, or None if the chat client must run the tool."""
         if self.plan.problem:
             return self._told(self.plan.problem, is_error=True)
         arguments, preface = Encoded(self.plan.arguments, self.plan.exact), ""
@@ -80,7 +82,7 @@ class ToolExecutor:
                 token=self.call.id,
                 payload=arguments,
                 schema=schema,
-                editable=True,  # The edit is what runs.
+                editable=True,  # The tool runs with the edited arguments.
                 check=check,
                 restore=decision_on(asked, typed=Encoded.of),
             )

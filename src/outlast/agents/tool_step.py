@@ -17,7 +17,7 @@ def tool_step(
     *,
     fingerprint: str = "",
 ) -> RunStep:
-    """Only a `RetryableError` is retried, because any other error is for the model to read."""
+    """Describe the step. Only a `RetryableError` is retried: the model reads any other error."""
     return RunStep(
         kind="tool",
         name=name,
@@ -32,6 +32,6 @@ def tool_step(
 
 
 async def perform_tool(tool: AnyTool, arguments: Encoded, home: RunAreas) -> Json:
-    """Inside that step: call the tool, and store the files that it returns."""
+    """Call the tool inside its step, and store the files that it returns."""
     tool_context.current.set(home)  # Each attempt has a context of its own.
     return await attachments.store_files(await tool.perform(arguments), home)

@@ -46,7 +46,7 @@ R = TypeVar("R")
 
 
 class AnyTool:
-    """Whatever a model may call, wherever it comes from."""
+    """The base class of everything that a model can call."""
 
     name: str
     way: ExecutionMode = "step"
@@ -54,42 +54,52 @@ class AnyTool:
     retries = 3
     timeout: float | None = None
     access: Literal["read", "edit", "command"] | None = None
-    """What it does to a host's project. Only a run that a host has started has such a tool."""
+    """What the tool does to a host's project. If set, only runs that a host starts get the tool."""
     is_sensitive: Callable[[Hosting, Json], bool] | None = None
-    """Whether a call with these arguments asks a host first, although its mode would not."""
+    """Whether these arguments need the host's approval even if the permission mode does not."""
     is_late = False
-    """Whether its schema and its effect are known only once it is `described`."""
+    """Whether the tool's schema and effect are known only after a call to `described`."""
 
     @property
     def spec(self) -> ToolSpec:
+        """The name, description and argument schema that the model sees."""
         raise NotImplementedError
 
     @property
     def output_schema(self) -> Json:
-        """Of its result as it is parsed, for a client that is told so."""
+        """The JSON Schema of the parsed result, which an outside client can be given."""
         return {}
 
     def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
-        """Raise OutlastError if it could never work here. A runtime asks as it loads the agent."""
+        """Raise `OutlastError` if the tool can never work here. Called when the agent loads."""
 
     async def described(self) -> "AnyTool":
+        """Return the tool with its schema and effect known. This may do I/O."""
         return self
 
     def check(self, arguments: Json) -> Encoded:
-        """The arguments as they will be recorded. Raises OutlastError if they do not fit."""
+        """Validate the arguments, and return them as they will be recorded.
+
+        Raises `OutlastError`.
+        """
         what = f"The input of the tool '{self.name}'"
         return Encoded(fitted(what, self.spec.parameters, arguments))
 
     def revise(self, arguments: Encoded, edited: Json) -> Encoded:
-        """The same after a person's edit."""
+        """Validate the arguments as `check` does, after a person has edited them."""
         return self.check(edited)
 
     async def perform(self, arguments: Encoded) -> Json:
-        """Do it, inside a step unless its way is `body`. A `child` gives its `ChildStarted`."""
+        """Run the tool. A tool that starts a child run returns its `ChildStarted`.
+
+        This runs inside a step, unless `way` is `body`. Then it runs as workflow code.
+        """
         raise NotImplementedError
 
 
 class Tool(AnyTool, Generic[P, R]):
+    """A function that a model can call, as `@tool` returns it. You can still call it directly."""
+
     def __init__(
         self,
         function: Callable[P, R],
@@ -121,7 +131,7 @@ class Tool(AnyTool, Generic[P, R]):
         self: "Tool[Concatenate[Any, Q], R]", instance: object, owner: type
     ) -> "Tool[Q, R]": ...
     def __get__(self, instance: object, owner: type) -> object:
-        """On a method, the tool of one instance."""
+        """Bind the tool to an instance, when `@tool` decorates a method."""
         return bound_to(self, instance, owner)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -154,7 +164,7 @@ class Tool(AnyTool, Generic[P, R]):
         values = signature.restore(copy.deepcopy(arguments))
         result = await signature.call(values, self._function)
         with after_its_effect(signature, result):
-            # Twice, because bytes must be masked before they are base64.
+            # Mask twice, because bytes must be masked before they are encoded as base64.
             parsed = masked(output.show(output.conform(masked(result))))
         return (
             fitted(f"The result of '{self.name}'", self._stated, parsed) if self._stated else parsed
@@ -186,15 +196,27 @@ def tool(
     timeout: Duration | None = None,
     output_schema: dict[str, Any] | None = None,
 ) -> object:
-    """Make a sync or async function a tool. Each call by a model is a step.
+    """Turn a sync or async function into a tool. Each call by a model is a step.
+
+    The model sees the function's name, its docstring, and a schema made from its type hints.
 
     Args:
-        name: What the model calls it, if that is not the function's name.
-        effect: `once` (never repeated after a crash), `idempotent` or `read`.
+        name: The name that the model sees. The default is the function's name.
+        effect: `once` (never repeated after a crash), `idempotent` (safe to repeat) or `read`
+            (changes nothing).
         retries: How many more attempts may follow a `RetryableError`. Any other exception goes
             straight to the model.
         timeout: The time that each attempt may take.
-        output_schema: Its parsed result's, where a transform hides that from the return hint.
+        output_schema: The JSON Schema of the parsed result. Give it if a validator or serializer
+            changes the result in a way that the return hint does not show.
+
+    Example:
+        ```python
+        @tool(effect="read", timeout="10s")
+        async def order_status(order_id: str) -> str:
+            '''Look up the status of an order.'''
+            return "shipped"
+        ```
     """
     make = functools.partial(
         Tool,

@@ -1,4 +1,4 @@
-"""Turning a branch of the ledger into a history that the strictest provider accepts."""
+"""Turning a branch of the message history into messages that the strictest provider accepts."""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ UNANSWERED = "The client has given no result for this call."
 
 
 def for_model(branch: Sequence[Message]) -> list[Message]:
-    """The latest summary and what it does not cover, with one result for each call."""
+    """Return the latest summary and the messages that follow it, with one result for each call."""
     said = list(_well_formed([_spoken(_rewritten(m)) for m in branch if m.source != "summary"]))
     if summary := next((m for m in reversed(branch) if m.source == "summary"), None):
         covered = next(n for n, message in enumerate(said) if message.id == summary.covers)
@@ -48,7 +48,10 @@ def _is_draft_of(message: Message, following: Message | None) -> bool:
 
 
 def _well_formed(branch: Sequence[Message]) -> Iterator[Message]:
-    """Results follow in the order of their calls. A stray one is dropped, unless it is late."""
+    """Put one result after each tool call, in the order of the calls.
+
+    A result in any other place is dropped, unless it is a client's late result for an earlier call.
+    """
     owed: dict[str | None, ToolCall] = {}
     for position, message in enumerate(branch):
         if _is_result(message):
@@ -78,7 +81,7 @@ def _is_result(message: Message) -> bool:
 
 
 def _answers(result: Message, call: ToolCall) -> bool:
-    """A client may not speak for one of our tools."""
+    """Whether a result belongs to a call. A client may give results only for its own tools."""
     return result.tool_call_id == call.id and (call.for_client or result.source != "client")
 
 
@@ -91,7 +94,7 @@ def as_text(value: Json) -> str:
 
 
 def arguments_of(call: ToolCall) -> dict[str, Json]:
-    """Raises ValueError unless the model wrote a JSON object, or nothing."""
+    """Parse a call's arguments. Raises `ValueError` unless they are a JSON object or empty."""
     try:
         arguments = json.loads(call.arguments.strip() or "{}")
     except (ValueError, RecursionError) as error:
@@ -111,5 +114,5 @@ def _parsable(call: ToolCall) -> ToolCall:
 
 
 def squeezed(text: str) -> str:
-    """Clients trim and rewrap what they show."""
+    """Remove all whitespace for a comparison, because clients trim and rewrap text."""
     return "".join(text.split())

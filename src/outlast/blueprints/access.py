@@ -1,4 +1,4 @@
-"""What a step's code and an agent's tools are handed. It is valid only during their call."""
+"""The `access` that a step's code and an agent's tools get. It is valid only during their call."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -29,16 +29,21 @@ current: ContextVar[object] = ContextVar("outlast_access", default=None)
 
 
 class Signal:
-    """It is set when the call is given up, which also cancels its task. A thread has to look."""
+    """`access.signal`: is set when the call is cancelled.
+
+    The call's asyncio task is cancelled too. Code in a thread must check `cancelled` itself.
+    """
 
     def __init__(self) -> None:
         self._event, self._has_ended = asyncio.Event(), False
 
     @property
     def cancelled(self) -> bool:
+        """Whether the call has been cancelled."""
         return self._event.is_set()
 
     async def wait(self) -> None:
+        """Wait until the call is cancelled."""
         await self._event.wait()
 
     def _end(self, *, is_cancelled: bool) -> None:
@@ -52,33 +57,38 @@ class Signal:
 
 
 class State(Generic[S]):
+    """`access.state`: the state that the steps of a stage share."""
+
     def __init__(self, model: type[S], stored: Json, guard: Callable[[], None]) -> None:
         self._codec, self._stored, self._guard = Codec[S](model, "The state"), stored, guard
 
     @property
     def value(self) -> S:
-        """A copy: changing it changes nothing."""
+        """A copy of the state. To save a change, pass the copy to `update`."""
         if not self.exists:
             raise OutlastError("state_invalid", "The stage has no state. Create one first.")
         return self._codec.decode(loads(dumps(self._stored)))
 
     @property
     def exists(self) -> bool:
+        """Whether the stage has a state."""
         self._guard()
         return self._stored is not None
 
     def create(self, value: S) -> None:
+        """Set the state. Raises `state_invalid` if the stage already has a state."""
         if self.exists:
             raise OutlastError("state_invalid", "The stage has a state already. Update that.")
         self._write(value)
 
     def update(self, value: S) -> None:
-        """Replace the whole value."""
+        """Replace the whole state. Raises `state_invalid` if the stage has no state."""
         if not self.exists:
             raise OutlastError("state_invalid", "The stage has no state. Create one first.")
         self._write(value)
 
     def clear(self) -> None:
+        """Remove the state. The stage's `init` is not called again."""
         self._guard()
         self._stored = None
 
@@ -88,7 +98,7 @@ class State(Generic[S]):
         return self._codec.encode(value)
 
     def _write(self, value: object) -> None:
-        """An instance is validated anew, because `model_copy` and assignment check nothing."""
+        """Validate and keep a value. `model_copy` and assignment do not validate an instance."""
         try:
             encoded = self._encoded(value)
             is_stable = dumps(self._encoded(self._codec.decode(encoded))) == dumps(encoded)
@@ -108,7 +118,7 @@ class Request(Record):
 
     kind: Literal["question", "confirmation"]
     text: str | None
-    """A confirmation's, or the questions' title."""
+    """The text of a confirmation, or the title of the questions."""
     questions: list[Question] = []
     timeout: float | None = None
     to: Audience = "operator"
@@ -124,16 +134,19 @@ class Request(Record):
 
 @dataclass(frozen=True)
 class SavedWait:
-    """What `recover` goes on from."""
+    """The wait from which a step's `recover` function continues."""
 
     id: str
     kind: Literal["question", "confirmation"]
     request: Request
+    """What the step's code asked."""
     answer: Any
-    """What `ask` or `confirm` would have given, and None for questions that timed out."""
+    """What `ask` or `confirm` would have returned, or None for questions that timed out."""
 
 
 class Interaction:
+    """`access.interaction`: asks a person, and waits for the answer. Ask one thing at a time."""
+
     def __init__(self, wait: Callable[[Request], Awaitable[Json]]) -> None:
         self._wait = wait
 
@@ -146,7 +159,13 @@ class Interaction:
         timeout: Duration | None = None,
         to: Audience = "operator",
     ) -> dict[str, str | None]:
-        """A person's answers, by question id. Raises TimeoutError."""
+        """Ask a person questions, and return the answers by question id.
+
+        Args:
+            title: A heading for the questions.
+            timeout: How long to wait before raising `TimeoutError`.
+            to: Who is asked: an `operator`, or the `caller` who started the run.
+        """
         limit = questions.asking(asked, title, timeout, to).timeout
         request = Request(kind="question", text=title, questions=[*asked], timeout=limit, to=to)
         return questions.answers_in(await self._wait(request))
@@ -154,6 +173,12 @@ class Interaction:
     async def confirm(
         self, text: str, *, timeout: Duration | None = None, to: Audience = "operator"
     ) -> Confirmation:
+        """Ask a person to confirm something. Read `confirmed` on the result.
+
+        Args:
+            timeout: How long to wait for the answer.
+            to: Who is asked: an `operator`, or the `caller` who started the run.
+        """
         limit = questions.confirming(text, timeout, to).timeout
         return questions.confirmation_in(
             await self._wait(Request(kind="confirmation", text=text, timeout=limit, to=to))
@@ -162,13 +187,16 @@ class Interaction:
 
 @dataclass(frozen=True)
 class ToolAccess(Generic[S]):
-    """A tool gets this for a parameter of this type, which the model does not see."""
+    """What a tool of an agent step can use: the stage's state, and read-only storage.
+
+    To get it, give the tool a parameter of this type. The model does not see that parameter.
+    """
 
     state: State[S]
     storage: "StorageReader"
     signal: Signal
     project: "ProjectFolder | None"
-    """None unless the workspace grants a root."""
+    """The project folder, or None unless `outlast.toml` gives the blueprint a `project`."""
 
     @staticmethod
     def __provide__() -> object:
@@ -177,6 +205,16 @@ class ToolAccess(Generic[S]):
 
 @dataclass(frozen=True)
 class Access(Generic[S]):
+    """What the code of a `CodeStep` can use. It is valid only during that call.
+
+    Attributes:
+        state: The stage's state. Changes are saved when the code returns or waits.
+        storage: The blueprint's artifacts and records, which outlive runs.
+        interaction: Asks a person questions, or for a confirmation.
+        signal: Says whether the call has been cancelled.
+        project: The project folder, or None unless `outlast.toml` gives the blueprint a `project`.
+    """
+
     state: State[S]
     storage: "StorageWriter"
     interaction: Interaction
@@ -189,7 +227,10 @@ class Access(Generic[S]):
 
 
 def agent_access() -> ToolAccess[Any]:
-    """The access of the agent step's tool call that is under way, for an adapter."""
+    """Return the `ToolAccess` of the current tool call, for code that has no such parameter.
+
+    Raises `step_execution_failed` outside a tool call of a blueprint's agent step.
+    """
     if (bound := current.get()) is None:
         raise _failed("it is missing, because no agent step of a blueprint is calling a tool here")
     if hasattr(bound, "interaction") or hasattr(getattr(bound, "storage", None), "commit"):

@@ -1,4 +1,4 @@
-"""An agent step, as the body runs it: on the default loop, with tools that share the state."""
+"""The workflow code of an agent step: the default loop, with tools that share the stage's state."""
 
 import asyncio
 import functools
@@ -24,7 +24,7 @@ from outlast.durable.instance import WorkflowInstance
 
 @dataclass(eq=False)
 class StageTool(AnyTool):
-    """An author's tool, as a step whose result has the state. A step's calls take turns."""
+    """Runs an author's tool as a step that also records the new state. Calls run one at a time."""
 
     tool: AnyTool
     instance: WorkflowInstance
@@ -83,7 +83,7 @@ async def run_agent_step(
     dependencies: AgentDependencies,
     conversation: Conversation,
 ) -> Json:
-    """Its checked output. Each visit begins a conversation of its own."""
+    """Run the step and return its validated output. Each visit starts a new conversation."""
     tools = tools_for(instance, step, visit)
     agent = Agent(
         name=step.name,

@@ -1,4 +1,4 @@
-"""A call of a step's code, in memory. It goes on in stretches, each up to a wait or its return."""
+"""A call of a step's code, in memory. It runs in segments, each up to a wait or to its return."""
 
 import asyncio
 import contextvars
@@ -19,15 +19,15 @@ from outlast.services.platform import Platform, Resource
 from outlast.services.scope import step_platform
 
 UNCLAIMED = 60.0
-"""Seconds after which a waiting call is given up, if no step of its run has come for it."""
+"""Seconds after which a waiting call is cancelled, if no step of its run has claimed it."""
 
 Answered = list[tuple[Request, Json]]
 
 
 class WaitingCalls(Resource):
-    """The calls that wait in this process, by run. A run has one at most.
+    """The calls that are waiting in this process, by run id. A run has at most one such call.
 
-    This is only a cache. The run itself is in an ordinary wait, and outlasts the process.
+    This is only a cache. The run itself is in an ordinary wait, and survives the process.
     """
 
     def __init__(self, platform: Platform) -> None:
@@ -38,16 +38,18 @@ class WaitingCalls(Resource):
 
 
 class Segment(Record):
-    """How one ended. This is a stored format."""
+    """How a segment of a call ended: with an outcome or with a request. This is a stored format."""
 
     state: Json = None
     outcome: str | None = None
     request: Request | None = None
     is_lost: bool = False
-    """Whether nothing ran, because the call that was waiting has gone with its worker."""
+    """Whether nothing ran, because the waiting call was lost when its worker stopped."""
 
 
 class CodeCall:
+    """One call of a step's code. It runs in its own task, so that it can span several steps."""
+
     def __init__(
         self,
         code: Callable[[Access[Any]], Awaitable[str]],
@@ -56,7 +58,7 @@ class CodeCall:
         answered: Answered,
         key: object,
     ) -> None:
-        """`answered` is what an earlier start of the same code has asked, and need not again."""
+        """Start the call. `answered` has an earlier call's answers, which are not asked again."""
         step, lesser = scope.require_step(), visit.access(state)
         self.visit = visit.number
         self._run_id, self._waiting = (
@@ -74,10 +76,11 @@ class CodeCall:
         self._asked: asyncio.Future[Request] = asyncio.get_running_loop().create_future()
         self._answer: asyncio.Future[Json] | None = None
         self.moved_on = asyncio.Event()
-        """Set when the code stops waiting by itself, as under a timeout of its own."""
+        """Set when the code stops waiting without an answer, for example at its own timeout."""
         self._reaper: asyncio.TimerHandle | None = None
         self._emit = step.emit
-        # Its events go to whichever stretch is running, and its key is the same for each start.
+        # The call's events go to the step of the current segment. Its idempotency key stays the
+        # same when the code starts again.
         self._scope = scope.StepScope(
             step.origin, step.step, step.repeated, lambda event: self._emit(event), step.runner
         )
@@ -88,12 +91,12 @@ class CodeCall:
         self._task = asyncio.create_task(self._run(code), context=context)
 
     def rekey(self, key: object) -> None:
-        """From here on, what it does is keyed as by a call that was made with this key."""
+        """From now on, use the idempotency key that a new call with this `key` would have."""
         stable = derived_id("step", self._scope.origin.identity, self.visit, key)
         self._scope.step = dataclasses.replace(self._scope.step, idempotency_key=stable)
 
     async def go_on(self, closed: Json = None) -> Segment:
-        """Run until it waits or returns. If it was waiting, `closed` is how that ended."""
+        """Run until the code waits or returns. `closed` is the result of its last wait, if any."""
         self.claim()
         self._waiting.pop(self._run_id, None)
         self._emit = scope.require_step().emit
@@ -177,6 +180,6 @@ class CodeCall:
 
 
 def found(visit: Visit) -> CodeCall | None:
-    """Inside a step: the visit's call, if it is waiting in this process."""
+    """Return the visit's call if it is waiting in this process. Call this inside a step."""
     call = step_platform().resource(WaitingCalls).by_run.get(scope.require_step().origin.run_id)
     return call if call and call.visit == visit.number else None

@@ -1,7 +1,7 @@
-"""An agent step that an outside client carries out, as the body runs it.
+"""The workflow code of an agent step that an outside client executes.
 
-Each of the client's requests arrives as the value of a hook, and its reply leaves as an event. So
-the claim and the receipts are the body's own variables, and a replay restores them.
+Each request of the client arrives as the value of a hook, and the reply leaves as an event. So the
+claim and the receipts are variables of the workflow code, and a replay restores them.
 """
 
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ IDLE = 600.0
 
 
 class TaskRequest(Record):
-    """This is a stored format."""
+    """A client's request to claim a task, call a tool or submit the output. A stored format."""
 
     id: str
     task: int
@@ -45,17 +45,19 @@ def token_of(run_id: str) -> str:
 
 @dataclass
 class ClientStepRun:
+    """Serves a client's requests during one visit to an agent step."""
+
     instance: WorkflowInstance
     step: AgentStep
     visit: Visit
     _claim: str | None = None
     _heard_at: datetime | None = None
-    """From the client that has the claim. Another's requests do not keep that alive."""
+    """When the client with the claim last sent a request. Other clients do not renew the claim."""
     _receipts: dict[str, tuple[Json, Json]] = field(default_factory=dict)
     _output: Json = None
 
     async def run(self) -> Json:
-        """Its checked output."""
+        """Serve requests until the client submits a valid output, and return that output."""
         self._tools = {tool.name: tool for tool in tools_for(self.instance, self.step, self.visit)}
         self.instance.emit(StateChanged(key=TASK, value=self.visit.number))
         while self._output is None:

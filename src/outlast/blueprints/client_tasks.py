@@ -1,4 +1,4 @@
-"""The agent steps that runs leave to an outside client: claiming one, and working on it."""
+"""The agent steps that runs leave to an outside client: claiming a step, and working on it."""
 
 import asyncio
 import contextlib
@@ -18,11 +18,13 @@ PATIENCE = 300
 
 
 class Tasks:
+    """Sends a client's requests to a run, and waits for the run's replies."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
     async def claim(self, run_id: str, by: str) -> Json:
-        """The task, with the `claim` that its other requests need."""
+        """Claim the run's task. The result has the task, and the `claim` for later requests."""
         return await self._ask(run_id, by, action="claim", claim=token_urlsafe(16))
 
     async def call(

@@ -1,7 +1,8 @@
-"""A code step, as the body runs it.
+"""The workflow code of a code step.
 
-Each stretch of the code is a step, whose result has the state. Between two, the body is in an
-ordinary wait, while an idle step keeps the run on the worker that has the call in memory.
+Each segment of the author's code is a step, whose result includes the state. Between two segments
+the workflow is in an ordinary wait, while an idle step keeps the run on the worker that has the
+call in memory.
 """
 
 import asyncio
@@ -27,6 +28,8 @@ _LOST = {"is_lost": True}
 
 @dataclass
 class CodeStepRun:
+    """Executes one visit to a code step, segment by segment."""
+
     instance: WorkflowInstance
     step: CodeStep
     visit: Visit
@@ -35,7 +38,7 @@ class CodeStepRun:
     _has_moved_on: bool = False
     """Whether the code left its last wait without an answer."""
     _made: list[str] = field(default_factory=list)
-    """The ids of its steps."""
+    """The ids of the steps that this visit has issued."""
 
     async def run(self) -> str:
         entered_with = self.visit.state
@@ -102,7 +105,7 @@ class CodeStepRun:
         self._made += [] if future.cancelled() else [work.id]
         return future
 
-    # The rest runs in steps.
+    # `_go_on`, `_hold` and `_stop` run inside steps.
 
     async def _go_on(
         self, entered_with: Json, state: Json, saved: SavedWait | None, answered: Answered
@@ -110,7 +113,7 @@ class CodeStepRun:
         step, visit, recover = self.step, self.visit, self.step.recover
         if (saved or self._has_moved_on) and (call := calls.found(visit)):
             if saved and recover and not self._has_moved_on:
-                call.rekey(saved.id)  # After a crash, `recover` must arrive at the same keys.
+                call.rekey(saved.id)  # After a crash, `recover` must get the same keys.
             closed = answered[-1][1] if answered else None
             return (await call.go_on(closed)).model_dump(exclude_defaults=True)
         if self._has_moved_on and step.effect != "idempotent":
@@ -126,7 +129,7 @@ class CodeStepRun:
         return (await call.go_on()).model_dump(exclude_defaults=True)
 
     async def _hold(self) -> bool:
-        """True if the code has stopped waiting. False if its call has left memory."""
+        """Keep the call in memory. Returns True if it stops waiting, and False if it is gone."""
         runner = require_step().runner
         if (call := calls.found(self.visit)) is None:
             return False

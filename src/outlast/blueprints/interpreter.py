@@ -1,4 +1,4 @@
-"""The one body that runs every blueprint."""
+"""The workflow function that runs every blueprint."""
 
 import functools
 import itertools
@@ -24,6 +24,8 @@ from outlast.durable.instance import require_workflow
 
 @dataclass(frozen=True)
 class BlueprintProgram:
+    """Adapts a `Blueprint` to the engine's interface for programs."""
+
     blueprint: Blueprint
     dependencies: AgentDependencies
     kind: RunKind = "workflow"

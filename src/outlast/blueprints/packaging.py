@@ -1,4 +1,4 @@
-"""A blueprint as a wheel, and finding one that is installed."""
+"""Building a blueprint as a wheel, and loading an installed blueprint."""
 
 import ast
 import base64
@@ -17,7 +17,7 @@ from outlast.blueprints.topology import Blueprint
 from outlast.core.errors import OutlastError, UsageError
 
 PROTOCOL = 1
-"""Of what a wheel exports, and of the API that its code was written against."""
+"""The version of a wheel's exports, and of the API that its code was written against."""
 GROUP = "outlast.blueprints"
 
 _EXPORTS = """\
@@ -36,7 +36,7 @@ def build(
     include: Sequence[Path],
     into: Path,
 ) -> Path:
-    """With the modules beside it that it imports relatively, and with its skills."""
+    """Write a wheel with the blueprint, the modules that it imports relatively, and its skills."""
     if not re.fullmatch(r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)?", version) or not all(
         map(str.isprintable, requires)
     ):
@@ -140,7 +140,7 @@ def _hash(data: bytes) -> str:
 
 
 def installed(name: str) -> Blueprint:
-    """Its manifest is read before any of its code runs."""
+    """Load an installed blueprint. Its manifest is checked before any of its code runs."""
     if (
         entry := next(iter(entry_points(group=GROUP, name=name)), None)
     ) is None or entry.dist is None:

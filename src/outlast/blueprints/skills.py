@@ -1,4 +1,4 @@
-"""Skills: folders with a `SKILL.md`, of which a model sees one line until it loads them."""
+"""Skills: folders with a `SKILL.md`. A model sees only a skill's description until it loads it."""
 
 import os
 import re
@@ -12,7 +12,12 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 
 
 class Skill:
-    """`SKILL.md` opens with front matter that has a `description`, and perhaps a `name`."""
+    """Instructions and files that the model of an agent step can load when it needs them.
+
+    Args:
+        folder: A folder with a `SKILL.md`. That file starts with YAML front matter that has a
+            `description`, and optionally a `name`. The default name is the folder's name.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         import yaml

@@ -23,7 +23,7 @@ _VALUE = Codec[Json](Json, "The value")
 
 
 class StorageReader:
-    """`blueprint` and `stage` are by default the current ones. Lists have the newest first."""
+    """Reads artifacts and records. `blueprint` defaults to the current blueprint everywhere."""
 
     def __init__(
         self, database: Database, blueprint: str, stage: str | None, guard: Callable[[], None]
@@ -36,10 +36,12 @@ class StorageReader:
     async def get_artifact(
         self, stage: str | None = None, *, blueprint: str | None = None
     ) -> Artifact | None:
+        """Return a stage's artifact, or None. The default is the current stage."""
         found = await self.list_artifacts(blueprint=blueprint, stage=stage or self._stage or "")
         return next(iter(found.data), None)
 
     async def get_record(self, id: str, *, blueprint: str | None = None) -> StoredRecord | None:
+        """Return the record with this id, or None."""
         found = await self._read(artifacts.find_records, self._only(blueprint, 1, id=id), None, 1)
         return next(iter(found.data), None)
 
@@ -52,7 +54,7 @@ class StorageReader:
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Artifact]:
-        """Of every stage, unless one is named."""
+        """List artifacts, the newest first. Without `stage`, this covers every stage."""
         equal = self._only(blueprint, limit, stage=stage, run_id=run_id)
         return await self._read(artifacts.find_artifacts, equal, cursor, limit)
 
@@ -66,6 +68,7 @@ class StorageReader:
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[StoredRecord]:
+        """List records, the newest first. Without `stage`, this covers every stage."""
         equal = self._only(blueprint, limit, stage=stage, kind=kind, run_id=run_id)
         return await self._read(artifacts.find_records, equal, cursor, limit)
 
@@ -79,6 +82,8 @@ class StorageReader:
 
 
 class StorageWriter(StorageReader):
+    """`access.storage` in a code step: reads artifacts and records, and commits changes."""
+
     def __init__(
         self,
         database: Database,
@@ -91,7 +96,10 @@ class StorageWriter(StorageReader):
         self._write, self._clock = database.write, clock
 
     async def commit(self, changes: Sequence[Change]) -> list[Artifact | StoredRecord | None]:
-        """Apply all of them or none. Gives what each has made, or None for a removal."""
+        """Apply all the changes or none. Returns what each change made, or None for a removal.
+
+        Raises `revision_conflict` if a change expects a revision that is not the current one.
+        """
         self._guard()
         if (
             not isinstance(changes, list | tuple)

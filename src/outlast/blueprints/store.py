@@ -35,7 +35,10 @@ def find_records(tx: Tx, equal: Filters, cursor: str | None, limit: int) -> Page
 def commit(
     tx: Tx, blueprint: str, changes: Sequence[Change], run_id: str, now: datetime
 ) -> list[Artifact | StoredRecord | None]:
-    """Each change has its stage, its id and its value as JSON by now."""
+    """Apply the changes.
+
+    The caller has filled in their stages and ids, and encoded their values.
+    """
     lock(tx, [f"blueprint {blueprint}"])
     origin = {"blueprint": blueprint, "run_id": run_id, "at": now}
     results: list[Artifact | StoredRecord | None] = []
@@ -54,7 +57,7 @@ def commit(
 
 
 def _append(tx: Tx, new: StoredRecord) -> StoredRecord:
-    """Appending the very same again, as a repeated step does, changes nothing."""
+    """Insert a record. Appending the same record again, as a repeated step does, has no effect."""
     for old in find_records(tx, {"blueprint": new.blueprint, "id": new.id}, None, 1).data:
         if (old.run_id, old.value) != (new.run_id, new.value):
             raise _conflict(f"the record {new.id!r} exists, and a record never changes")

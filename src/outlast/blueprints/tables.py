@@ -5,7 +5,7 @@ from sqlalchemy import Boolean, Column, Index, Integer, Table
 from outlast.db.columns import JsonText, Label, Moment, Serial
 from outlast.db.tables import metadata
 
-# One that is removed keeps its row, so that its revision is never used again.
+# A removed artifact keeps its row, so that its revision is never used again.
 artifacts = Table(
     "outlast_artifacts",
     metadata,

@@ -1,4 +1,4 @@
-"""What an author declares. All that can be wrong with it without running is refused here."""
+"""The parts of a blueprint that an author declares. Mistakes in its structure are refused here."""
 
 import inspect
 from collections import Counter
@@ -26,9 +26,10 @@ Execution = Literal["host", "client"]
 
 @dataclass(frozen=True)
 class End:
-    """In a step's routes it ends the stage, and in a stage's the run, with this outcome."""
+    """In a step's routes, this ends the stage. In a stage's routes, it ends the run."""
 
     outcome: str = "done"
+    """The outcome with which the stage or the run ends."""
 
 
 Routes = Mapping[str, str | End]
@@ -36,11 +37,15 @@ Routes = Mapping[str, str | End]
 
 @dataclass(frozen=True)
 class CodeStep:
-    """
+    """A step of a stage that runs your own code. The code may do I/O.
+
     Args:
-        code: `async def code(input, access)`, which returns an outcome.
-        recover: `async def recover(saved, access)`, which goes on from a wait after a restart.
-        effect: With `idempotent`, a crash starts it again.
+        code: An `async def code(intent, access)` that returns an outcome, as a string.
+        routes: Maps each outcome to the name of the next step, or to `End(...)`.
+        recover: An `async def recover(saved, access)` that continues after a wait if the original
+            call is no longer in memory, for example after a restart.
+        effect: With `idempotent`, the code starts again after a crash. With `once`, a crash in the
+            middle of the code fails the run.
     """
 
     name: str
@@ -61,9 +66,16 @@ class CodeStep:
 
 @dataclass(frozen=True)
 class AgentStep:
-    """
+    """A step of a stage in which a model works on the run's intent and the stage's state.
+
     Args:
-        output: What the agent ends with. Its field `outcome`, plain or computed, is the step's.
+        instructions: The model's system prompt.
+        output: A Pydantic model that the answer must match. Its field `outcome`, which may be a
+            computed field, is the step's outcome.
+        routes: Maps each outcome to the name of the next step, or to `End(...)`.
+        model: The model to call, given as for an `Agent`.
+        tools: Functions with `@tool`. A tool changes the state through a `ToolAccess` parameter.
+        skills: The skills that the model may load.
     """
 
     name: str
@@ -100,6 +112,7 @@ class AgentStep:
 
     @property
     def all_tools(self) -> list[AnyTool]:
+        """The step's tools, and `load_skill` if it has skills."""
         return [*self.tools, *skill_tools(self.skills)]
 
 
@@ -108,10 +121,15 @@ AnyStep = CodeStep | AgentStep
 
 @dataclass(frozen=True)
 class Stage(Generic[S]):
-    """
+    """A group of steps that share one state.
+
     Args:
-        init: Given the run's id and intent on each entry, it gives the state, or None for none.
-        routes: Where each outcome with which its steps end it leads.
+        state: The Pydantic model of the state.
+        init: A sync or async `init(run_id, intent)`, called each time a run enters the stage. It
+            returns the initial state, or None for no state.
+        entry: The name of the first step.
+        routes: Maps each outcome of the stage to the name of the next stage, or to `End(...)`. A
+            step sets that outcome by routing to `End(outcome)`.
     """
 
     name: str
@@ -134,12 +152,36 @@ class Stage(Generic[S]):
 
 
 class Blueprint(Workflow[..., Any]):
-    """It starts like any workflow, with `intent` and perhaps `execution`.
+    """A workflow that is declared as stages of steps, which are routed by their outcomes.
+
+    Start it like any workflow, with an `intent`: a text that says what the run should do. With
+    `execution="client"`, the run leaves its agent steps to an MCP client.
 
     Args:
-        exclusive: Whether it may run only while no other workflow does.
+        entry: The name of the first stage.
+        exclusive: Whether it may run only while no other workflow is running.
         max_steps: How many steps one run may take, which bounds its loops.
         limits: The budget that all its agent steps share.
+
+    Example:
+        ```python
+        class Note(BaseModel):
+            text: str
+
+        async def keep(intent: str, access: Access[Note]) -> str:
+            await access.storage.commit([AppendRecord(access.state.value)])
+            return "kept"
+
+        save = Stage(
+            "save",
+            state=Note,
+            init=lambda run_id, intent: Note(text=intent),
+            entry="keep",
+            steps=[CodeStep("keep", keep, routes={"kept": End("saved")})],
+            routes={"saved": End()},
+        )
+        blueprint = Blueprint(name="note", entry="save", stages=[save])
+        ```
     """
 
     def __init__(
@@ -173,11 +215,12 @@ class Blueprint(Workflow[..., Any]):
 
     @property
     def codes(self) -> dict[str, CodeStep]:
-        """By `stage.step`."""
+        """The code steps, by `stage.step`."""
         return {name: step for name, step in self._steps.items() if isinstance(step, CodeStep)}
 
     @property
     def agent_specs(self) -> dict[str, AgentStep]:
+        """The agent steps, by `stage.step`."""
         return {name: step for name, step in self._steps.items() if isinstance(step, AgentStep)}
 
     @property

@@ -19,10 +19,12 @@ PLACE = "blueprint"
 
 @dataclass
 class Visit:
+    """One pass of a run through a step. A loop in the routes visits a step several times."""
+
     stage: Stage[Any]
     step: str
     number: int
-    """Among all of the run's visits."""
+    """The position among all visits of the run, starting at 1."""
     intent: str
     state: Json
 
@@ -31,7 +33,7 @@ class Visit:
         return f"{self.stage.name}.{self.step}"
 
     def keep(self, state: Json) -> None:
-        """In the body: take a step's state over."""
+        """Adopt the state that a step returned. Call this in workflow code."""
         if state != self.state:
             self.state = state
             self.show()
@@ -41,7 +43,7 @@ class Visit:
         require_workflow("A blueprint").emit(StateChanged(key=PLACE, value=place))
 
     def access(self, state: Json) -> ToolAccess[Any]:
-        """Inside a step: fresh access, on a state of its own."""
+        """Create a new access with its own copy of the state. Call this inside a step."""
         step, signal = require_step(), Signal()
         platform, blueprint, guard = step_platform(), step.origin.name, signal._guard
         entry = platform.toml.blueprints.get(blueprint)

@@ -1,1 +1,1 @@
-"""Chromium for agents: isolated contexts, each behind a gate that applies the address rules."""
+"""Chromium for agents: isolated contexts, each behind a proxy that applies the URL policy."""

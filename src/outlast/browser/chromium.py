@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Dialog, Page, Playwright, Response
 
 MAX_PAGES = 5
-"""In one context, with those that pages open."""
+"""The most pages in one context, including those that other pages open."""
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -31,7 +31,7 @@ _FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-net
 
 
 def find_chromium(environment: Environment) -> str | None:
-    """Its path, or None if it is reached over CDP. Raises if there is neither."""
+    """Return Chromium's path, or None if it is reached over CDP. Raises if it is unavailable."""
     require_extra("browser", "playwright", "A browser")
     if environment.browser_cdp_url:
         return None
@@ -47,7 +47,7 @@ def find_chromium(environment: Environment) -> str | None:
 
 @dataclass(eq=False)
 class Window:
-    """One context: its cookies, its pages and its gate."""
+    """One browser context: its cookies, its pages and its egress proxy."""
 
     context: "BrowserContext"
     gate: EgressProxy
@@ -58,12 +58,12 @@ class Window:
     observed: "Page | None" = None
     """The page whose refs the model has."""
     notices: deque[str] = field(default_factory=lambda: deque(maxlen=10))
-    """Dialogs and error statuses, which no snapshot shows. The reader empties it."""
+    """Dialogs and error statuses, which no snapshot shows. Each tool call clears this first."""
     closer: asyncio.TimerHandle | None = None
 
     @property
     def page(self) -> "Page":
-        """The newest, as a person would be looking at it."""
+        """The newest page, which is the page that a person would be looking at."""
         return self.context.pages[-1]
 
     async def watch(self, page: "Page") -> None:
@@ -87,19 +87,22 @@ class Window:
 
 
 class Chromium(Resource):
+    """Starts the browser when needed, and keeps a limited number of windows open in it."""
+
     def __init__(self, platform: Platform) -> None:
         self._environment = platform.environment
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
         self._windows: dict[object, Window] = {}
-        """The least recently used first."""
+        """The open windows, the least recently used first."""
         self._opening = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def window(self, key: object, rules: Rules) -> AsyncIterator[Window]:
-        """A key's window, for one caller at a time. It is a new one if the old one was lost."""
-        # In a task of its own: what it starts outlives the step, and must not be cut off halfway.
+        """Yield the window for a key, to one caller at a time. A lost window is replaced."""
+        # Use a separate task: the browser outlives the step, and its start must not be cancelled
+        # halfway.
         taking = asyncio.create_task(self._take(key, rules), context=contextvars.Context())
         try:
             window = await asyncio.shield(taking)
@@ -187,7 +190,8 @@ class Chromium(Resource):
                     executable_path=program,
                     args=_FLAGS.split(),
                     env={name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
-                    chromium_sandbox=getattr(os, "geteuid", lambda: 1)() != 0,  # Root has none.
+                    # Chromium's sandbox does not work for the root user.
+                    chromium_sandbox=getattr(os, "geteuid", lambda: 1)() != 0,
                 )
             )
         except Error as error:

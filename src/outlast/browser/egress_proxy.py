@@ -1,7 +1,7 @@
 """A SOCKS5 proxy through which all of one browser context's traffic goes.
 
-Intercepting requests in the browser would miss redirects and sockets. Here every connection is
-seen, and is made to the very address that was checked.
+Intercepting requests in the browser would miss redirects and sockets. The proxy sees every
+connection, and connects to exactly the address that it checked.
 """
 
 import asyncio
@@ -23,11 +23,11 @@ class EgressProxy:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.refusals: list[str] = []
-        """What was kept out or could not be reached. The reader empties it."""
+        """The connections that were refused or failed. Each tool call clears this first."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def open(self, host: str) -> str:
-        """Gives its URL."""
+        """Start listening, and return the proxy's URL."""
 
         def accept(reader: StreamReader, writer: StreamWriter) -> None:
             self._tasks.add(task := asyncio.create_task(self._serve(reader, writer)))
@@ -70,7 +70,10 @@ class EgressProxy:
 
 
 async def _destination(reader: StreamReader, writer: StreamWriter) -> tuple[str, int]:
-    """RFC 1928. Chromium sends every host as a name, an address too."""
+    """Read the host and port of a request (RFC 1928).
+
+    Chromium sends even an IP address as a name.
+    """
     _, methods = await reader.readexactly(2)
     await reader.readexactly(methods)
     writer.write(_NO_AUTHENTICATION)

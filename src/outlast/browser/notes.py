@@ -1,4 +1,4 @@
-"""The objects that note which browser context each session had last."""
+"""Deleting the stored objects that record the last browser context of a session."""
 
 from outlast.core import key_prefixes
 from outlast.db.database import Tx

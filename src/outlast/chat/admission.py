@@ -1,4 +1,4 @@
-"""Chat as every protocol needs it: a request starts a run, or finds the one that it belongs to."""
+"""Admitting a chat request from any protocol: it starts a run, or joins the run it belongs to."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -33,24 +33,29 @@ RETRY_WINDOW = timedelta(hours=1)
 
 @dataclass(frozen=True, kw_only=True)
 class ChatRequest:
+    """A chat request in a form that does not depend on its protocol."""
+
     agent: str
     messages: Sequence[Message]
     asks: ChatOptions = field(default_factory=ChatOptions)
     caller: Credential = CODE
     session: str | None = None
-    """As it is stored, with the caller's prefix."""
+    """The session's id as it is stored, including the caller's prefix."""
     state: Mapping[str, Json] = field(default_factory=dict)
-    """Keys that the agent does not list as editable are ignored."""
+    """Changes to the shared state.
+
+    Keys that are not in the agent's `editable_state` are ignored.
+    """
     idempotency_key: str | None = None
     is_retry: bool = False
     """Whether the client says that it has sent this request before."""
     has_ids: bool = False
-    """Whether the client keeps every message, with its id. It may then bring nothing new."""
+    """Whether the client keeps every message with its id. If so, no message need be new."""
     is_resume: bool = False
     may_answer: bool = True
-    """Whether its message may be taken as the answer to a question."""
+    """Whether the request's message may be taken as the answer to a question."""
     sees_only_replies: bool = False
-    """Whether its sender knows of a question only if a reply has shown it."""
+    """Whether the sender learns of a question only when a reply shows it."""
 
     @property
     def digest(self) -> str:
@@ -60,6 +65,8 @@ class ChatRequest:
 
 @dataclass(frozen=True)
 class AcceptedRun:
+    """The run that handles a request, and the point in its events where the reply starts."""
+
     run: Run
     after: int = 0
     """The run's events up to this `seq` had happened before the request."""
@@ -73,7 +80,7 @@ class ChatService:
     def __init__(self, engine: Engine, platform: Platform) -> None:
         self._engine, self._platform = engine, platform
         self._admitting = asyncio.Lock()
-        """So that messages queue in the order in which they arrived."""
+        """Makes messages queue in the order in which they arrived."""
 
     def program(self, agent: str) -> AgentProgram:
         program = self._engine.find("agent", agent)
@@ -105,7 +112,7 @@ class ChatService:
         )
 
     async def note_shown(self, waits: Sequence[Wait]) -> None:
-        """From now on a message can answer the question among these."""
+        """Record that the user saw the question in these waits, so that a message can answer it."""
         if sole_question(waits):
             await self._engine.context.database.write(answers.note_shown, waits[0])
 
@@ -113,7 +120,7 @@ class ChatService:
         return await self._platform.store.read(message_history.of_run, run)
 
     async def unfinished(self, agent: str, session: str) -> list[Run]:
-        """A session's unfinished runs, in the order of their turns."""
+        """Return a session's unfinished runs, in the order in which they execute."""
         key = concurrency.session_key(agent, session)
         return await self._platform.store.read(runs.unfinished_with_key, key)
 
@@ -131,6 +138,8 @@ class ChatService:
 
 
 class _Admission:
+    """Decides in one transaction whether a request is a repeat, an answer or a new run."""
+
     def __init__(self, program: AgentProgram, request: ChatRequest, backlog: int | None) -> None:
         self._backlog = backlog
         self._program, self._request, self._asked = program, request, request.digest
@@ -170,7 +179,7 @@ class _Admission:
         return accepted
 
     def _repeated(self, tx: Tx, now: datetime) -> AcceptedRun | None:
-        """What became of an earlier copy of the request."""
+        """Return the run that handled an earlier copy of this request, if there is such a run."""
         is_keyed, since = self._request.idempotency_key is not None, now - RETRY_WINDOW
         if not is_keyed and not self._request.is_retry:
             return None
@@ -183,8 +192,8 @@ class _Admission:
         earlier = _following(tx, wait) if wait else AcceptedRun(run) if run else None
         if earlier is None or is_keyed:
             return earlier
-        # Whoever has got that reply does not retry. But an answer that is sent again must not
-        # answer a question that its sender may not have seen.
+        # A client that received the reply does not retry, so its request is new. But an answer that
+        # is sent again must not answer a later question, which its sender may not have seen.
         was_delivered = wait is None and markers.get(tx, earlier.marker)
         return None if was_delivered or self._is_followed(tx, earlier.run, wait) else earlier
 
@@ -194,10 +203,13 @@ class _Admission:
         return last is None or last.id != run.id or answers.last_given(tx, run) != answered
 
     def _answer(self, tx: Tx, sent: Sequence[Message], now: datetime) -> AcceptedRun | None:
-        """Give the message to a run that has asked for it. One that waits otherwise refuses it."""
+        """Use the message as the answer to a run's question, if it is meant as that.
+
+        Raises if the run is blocked, or waits for a person and this message does not answer it.
+        """
         before = sent[-2] if len(sent) > 1 and not self._request.has_ids else None
         if before and named_question(before) and (wait := answers.given_after(tx, *sent[-2:])):
-            repeated = _following(tx, wait)  # It is only asked for the same reply again.
+            repeated = _following(tx, wait)  # The client only wants the same reply again.
             if self._request.caller.owns(repeated.run.key_id):
                 return repeated
         holder = concurrency.holder(tx, self._concurrency_key) if self._concurrency_key else None
@@ -212,7 +224,7 @@ class _Admission:
             wait := answers.answer(tx, run, sent[-1], self._request.caller, self._token, now)
         ):
             return _following(tx, wait)
-        if not sent[-1].is_structured:  # That comes from a system, and queues.
+        if not sent[-1].is_structured:  # A structured message comes from a program, and queues.
             reconcile.refuse_if_stuck(tx, run)
         return None
 

@@ -21,9 +21,9 @@ BY = "chat"
 def answer(
     tx: Tx, run: Run, message: Message, caller: Credential, token: str, now: datetime
 ) -> Wait | None:
-    """Close the run's question, if that is all that it waits for.
+    """Answer the run's question with the message, if the run waits only for questions.
 
-    The wait keeps the request's `token`, and which of the run's events the reply follows.
+    The wait stores the request's `token`, and the `seq` of the event after which the reply starts.
     """
     pending = [*map(caller.view_of, waits.stopping(tx, run))]
     if message.role != "user" or (asked := sole_question(pending)) is None:
@@ -39,7 +39,10 @@ def answer(
 
 
 class Unseen(OutlastError):
-    """Its text shows the question, so that the next message can answer it."""
+    """The user has not seen the open question.
+
+    The error shows it, so the next message can answer.
+    """
 
     def __init__(self, run: Run, wait: Wait) -> None:
         problem = "Your message was not handled, because a question came while you were away."
@@ -52,7 +55,7 @@ def note_shown(tx: Tx, wait: Wait) -> None:
 
 
 def require_seen(tx: Tx, run: Run, caller: Credential) -> None:
-    """A message that was written before its sender saw a question is no answer to it."""
+    """Raise `Unseen` if the sender has not seen the open question, and so cannot answer it."""
     pending = [*map(caller.view_of, waits.stopping(tx, run))]
     if sole_question(pending) and pending[0].audience:  # Older waits do not say what was shown.
         this = tables.waits.c.id == pending[0].id
@@ -68,17 +71,17 @@ def last_given(tx: Tx, run: Run) -> Wait | None:
 
 
 def given_with(tx: Tx, token: str) -> Wait | None:
-    """The latest question that a request like this one has answered."""
+    """Return the latest question that a request with this token has answered."""
     found = waits.where(tx, tables.waits.c.token == token, tables.waits.c.answered_by == BY)
     return found[-1] if found else None
 
 
 def given_after(tx: Tx, reply: Message, message: Message) -> Wait | None:
-    """The question that a message has already answered, when it followed that reply."""
+    """Return the question that `message` already answered when it was sent after `reply`."""
     table = tables.waits
     if wait_id := named_question(reply):
         which = table.c.id == wait_id
-    elif run_id := named_run(reply):  # The question came when nobody was listening.
+    elif run_id := named_run(reply):  # The question came after the reply had ended.
         which = table.c.run_id.in_(runs.family(run_id))
     else:
         return None
@@ -94,7 +97,7 @@ def is_meant_for(tx: Tx, run: Run, sent: Sequence[Message]) -> bool:
     """Whether the last message follows on from the run. An edit or a regeneration does not."""
     if len(sent) > 1 and (wait_id := named_question(sent[-2])):
         return wait_id in [wait.id for wait in waits.stopping(tx, run)[:1]]
-    if not run.input["messages"]:  # It only compacts.
+    if not run.input["messages"]:  # The run only compacts the history.
         return False
     own = Message(**run.input["messages"][-1])
     if len(sent) > 1:

@@ -1,7 +1,7 @@
 """Finding, among the branches of a session, the history that a client shows.
 
-A client knows only what it was shown. The ledger also has the tool calls and results behind each
-reply, and the model must go on seeing those.
+A client knows only what it was shown. The message history also has the tool calls and results
+behind each reply, and the model must continue to see those.
 """
 
 import re
@@ -21,7 +21,11 @@ _OUR_ID = re.compile(r"msg_[0-9a-f]{24}")
 
 
 class Tree:
-    """Both ways to locate a history give where the session goes on, and the messages it lacks."""
+    """A session's stored messages, as a tree of branches.
+
+    Both `locate_` methods return the place where the session continues, and the client's messages
+    that the session does not have yet.
+    """
 
     def __init__(self, stored: Sequence[StoredMessage], unfinished: Collection[str] = ()) -> None:
         self._unanswered = {item.message.id for item in stored if item.run_id in unfinished}
@@ -47,9 +51,9 @@ class Tree:
         return self._or_head(place), list(sent[known:])
 
     def locate_by_id(self, sent: Sequence[Message], *, again: bool) -> tuple[Place, list[Message]]:
-        """With `again`, a history that ends in a known message of the user's is answered anew."""
+        """Match messages by id. With `again`, a known user message at the end is answered again."""
         count, twin, is_edited = self._recognised(sent)
-        # An id of ours that was never stored is that of a reply which broke off.
+        # An id in our format that was never stored belongs to a reply that was interrupted.
         rest = [m for m in sent[count:] if m.is_input or not _OUR_ID.fullmatch(m.shown_id)]
         if twin is None:
             is_news = not is_edited and all(message.is_input for message in rest)
@@ -58,7 +62,7 @@ class Tree:
             return twin.parent_id, [sent[count - 1]]
         else:
             place = self._past_unseen_reply(twin.id)[-1]
-        # A client files a result under its call, so one that is late stands among known messages.
+        # A client puts a result next to its call, so a late result is among the known messages.
         owed = self.owed(place)
         late = {m.tool_call_id: m for m in sent if m.tool_call_id in owed}
         called = {call.id for message in rest for call in message.tool_calls}
@@ -66,7 +70,7 @@ class Tree:
         return self._or_head(place), new
 
     def _recognised(self, sent: Sequence[Message]) -> tuple[int, Message | None, bool]:
-        """How far the known messages reach, our copy of the last, and whether an edit ends them."""
+        """Return the count of known messages, our copy of the last, and whether an edit follows."""
         versions = defaultdict(list)
         for ours in self._by_id.values():
             versions[ours.shown_id].append(ours)
@@ -80,11 +84,11 @@ class Tree:
         return count, twin, False
 
     def _or_head(self, place: Place) -> Place:
-        """A run that is queued must follow whatever the run ahead of it still adds."""
+        """Use `HEAD` for the latest message, so a queued run follows all that earlier runs add."""
         return HEAD if place == self._latest else place
 
     def owed(self, place: Place) -> set[str]:
-        """The calls of a client's tools on a branch that have no result."""
+        """Return the ids of the calls to client tools on a branch that have no result."""
         place = self._latest if place == HEAD else place
         calls: set[str] = set()
         answered = set()
@@ -97,7 +101,10 @@ class Tree:
     def _follow(
         self, places: list[Place], shown: Sequence[Message], *, loosely: bool = False
     ) -> tuple[int, Place]:
-        """Descend along every branch that fits, and give the latest of those that go furthest."""
+        """Match messages along all branches.
+
+        Returns how many matched, and the latest match's end.
+        """
         for count, message in enumerate(shown):
             deeper = [end for place in places for end in self._matches(place, message)]
             if loosely and not deeper and not message.is_input:
@@ -121,9 +128,10 @@ class Tree:
                 yield reply[-1].message.id
 
     def _behind_lost_text(self, place: Place) -> Iterator[Place]:
-        """A client may show text that was never stored: it was stopped, void or is still coming.
+        """Yield the ends of the replies that a client's unmatched text may belong to.
 
-        The model must not forget the tools that ran behind it.
+        A client may show text that was never stored, because the reply was stopped, was restarted
+        or is still streaming. The model must still see the tools that ran in that reply.
         """
         replies = list(self._replies(place))
         for reply in replies:
@@ -133,7 +141,7 @@ class Tree:
             yield place
 
     def _replies(self, place: Place) -> Iterator[list[StoredMessage]]:
-        """Each sequence of messages that one run wrote after a place, without the caller."""
+        """Yield each sequence of messages that one run wrote after a place, up to an input."""
         for first in self._children[place]:
             if not first.message.is_input:
                 reply = [first]
@@ -146,7 +154,7 @@ class Tree:
                 yield reply
 
     def _past_unseen_reply(self, place: Place) -> list[Place]:
-        """A place, and the ends of what the client missed there: a reply, or a follow-up."""
+        """Return a place, and the ends of the replies and follow-ups that a client missed there."""
         places = [place, *(reply[-1].message.id for reply in self._replies(place))]
         for start in places:
             for sent in (c.message for c in self._children[start] if c.message.is_structured):

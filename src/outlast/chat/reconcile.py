@@ -1,4 +1,4 @@
-"""Turning the history that a chat client sends into what its session does not have yet."""
+"""Finding which messages in a chat client's history the session does not have yet."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,7 +21,7 @@ _REFUSALS = ("model_request_refused", "model_moderated", "model_context_exceeded
 
 
 def tidied(sent: Sequence[Message]) -> list[Message]:
-    """A client's messages, marked as its own and without what a provider would refuse."""
+    """Mark a client's tool calls and results as its own, and fix what a provider would refuse."""
     kept: list[Message] = []
     taken, renamed = {""}, dict[str | None, str]()
     for position, message in enumerate(sent, 1):
@@ -46,7 +46,7 @@ def tidied(sent: Sequence[Message]) -> list[Message]:
 def by_text(
     tx: Tx, agent: str, session_id: str | None, sent: Sequence[Message]
 ) -> tuple[Place, list[Message]]:
-    """For a client that shows only the text of a reply."""
+    """Find the new messages and their place, for a client that keeps only the text of replies."""
     if session_id is not None and len(sent) == 1 and sent[0].role == "user":
         return _past_refusal(tx, concurrency.session_key(agent, session_id)), list(sent)
     stored = SessionData.named(agent, session_id).messages.every(tx) if session_id else []
@@ -71,7 +71,7 @@ def by_text(
 
 
 def _without_queued(run: Run, sent: Sequence[Message]) -> list[Message]:
-    """A queued run's messages are not in the ledger yet, and are no news either."""
+    """Remove a queued run's messages. They are not in the message history yet, but are not new."""
     earlier = [message for message in sent[:-1] if named_run(message) != run.id]
     for queued in run.input["messages"]:
         copies = [n for n, m in enumerate(earlier) if says_the_same(Message(**queued), m)]
@@ -80,7 +80,7 @@ def _without_queued(run: Run, sent: Sequence[Message]) -> list[Message]:
 
 
 def _past_refusal(tx: Tx, concurrency_key: str) -> Place:
-    """Input that the provider will not take would fail every later message too."""
+    """Return where to continue. Skip input that the provider refused: it would fail again."""
     last = runs.last_with_key(tx, concurrency_key)
     if last and last.error and last.error.code in _REFUSALS:
         own = message_history.of_run(tx, last)
@@ -93,7 +93,7 @@ def _past_refusal(tx: Tx, concurrency_key: str) -> Place:
 def by_id(
     tx: Tx, agent: str, session_id: str, sent: Sequence[Message], *, again: bool
 ) -> tuple[Place, list[Message]]:
-    """For a client that keeps every message with its id. There may be nothing new."""
+    """Find the new messages, if any, and their place, for a client that keeps message ids."""
     waiting = runs.unfinished_with_key(tx, concurrency.session_key(agent, session_id))
     stored = SessionData.named(agent, session_id).messages.every(tx)
     queued = {m.get("client_id") for run in waiting for m in run.input["messages"]}
@@ -104,7 +104,7 @@ def by_id(
 
 
 def vouched(tx: Tx, agent: str, caller: Credential, sent: Sequence[Message]) -> list[Message]:
-    """A history in which a reply stands for a run only if that is this agent's and the caller's."""
+    """Remove each reply's reference to a run, unless the run belongs to this agent and caller."""
 
     def checked(message: Message) -> Message:
         run = named(tx, message)
@@ -116,12 +116,12 @@ def vouched(tx: Tx, agent: str, caller: Credential, sent: Sequence[Message]) -> 
 
 
 def named(tx: Tx, message: Message) -> Run | None:
-    """The run that a reply stands for."""
+    """Return the run that a reply refers to."""
     return runs.find(tx, run_id) if (run_id := named_run(message)) else None
 
 
 def folded(tx: Tx, sent: Sequence[Message]) -> list[Message]:
-    """Without the answers to a run's questions and the replies to those, which are of that run."""
+    """Remove the answers to a run's questions, and the replies to them: they belong to the run."""
     inner = set()
     for position in range(1, len(sent) - 1):
         if given_after(tx, sent[position - 1], sent[position]):
@@ -130,7 +130,7 @@ def folded(tx: Tx, sent: Sequence[Message]) -> list[Message]:
 
 
 def unfolded(tx: Tx, sent: Sequence[Message]) -> Iterator[Message]:
-    """As the model should see them: a reply that names its run gives way to the real messages."""
+    """Replace each reply that refers to a run with the run's real messages, for the model."""
     told = set()
     for message in sent:
         if (run := named(tx, message)) is None:
@@ -146,7 +146,7 @@ def unfolded(tx: Tx, sent: Sequence[Message]) -> Iterator[Message]:
 
 
 def plain(sent: Sequence[Message]) -> Iterator[Message]:
-    """Without our notices, and standing for no run."""
+    """Remove our notices from the messages, so that no message refers to a run."""
     for message in sent:
         if named_run(message):
             text = without_notice(message.content)

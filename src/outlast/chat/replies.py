@@ -22,6 +22,8 @@ from outlast.models import usage
 
 @dataclass(frozen=True)
 class TextDelta:
+    """A piece of a reply's text."""
+
     text: str
     is_reasoning: bool = False
     is_notice: bool = False
@@ -29,20 +31,22 @@ class TextDelta:
 
 @dataclass(frozen=True)
 class ReplyEnd:
+    """The last part of a reply: why it ended, and the tokens that it used."""
+
     completion: Completion
     tokens: Tokens
     calls: Sequence[ToolCall] = ()
-    """Of the client's own tools."""
+    """The calls to the client's own tools."""
     stop_sequence: str | None = None
     waits: Sequence[Wait] = ()
-    """Those of which the reply has told."""
+    """The waits that the reply's notice mentions."""
 
 
 ReplyParts = AsyncGenerator[TextDelta | ReplyEnd]
 
 
 class RunFollower:
-    """The events of a run that concern its client. Each `until` goes on where the last ended."""
+    """Reads the events of a run that its client needs. Each `until` continues after the last."""
 
     def __init__(self, engine: Engine, run: Run) -> None:
         self._engine, self._run_id = engine, run.id
@@ -56,7 +60,7 @@ class RunFollower:
         ]
         restarts = {e.message_id: e.seq for e in past if isinstance(e, TurnRestarted)}
         for event in past:
-            # Text that is already void is spared to a client that has not seen any of it.
+            # Skip the text of a turn that has restarted since. The client has not seen it yet.
             is_void = isinstance(event, Text | Reasoning) and event.seq < restarts.get(
                 event.message_id, 0
             )
@@ -70,7 +74,7 @@ class RunFollower:
                     yield event
 
     async def stopped(self) -> Run | None:
-        """The run, if it has stopped and its last event has been given."""
+        """Return the run if it is blocked, or if it has ended and its last event has been read."""
         run = await self._engine.context.database.read(runs.get, self._run_id)
         return run if run.status == "blocked" or (run.finished and self._has_ended) else None
 
@@ -85,9 +89,9 @@ class RunFollower:
 async def reply(
     engine: Engine, accepted: AcceptedRun, caller: Credential, *, live: bool, hold: float = 0
 ) -> ReplyParts:
-    """Up to the run's end, or until it has waited for `hold` seconds and will wait on.
+    """Yield a run's reply until the run ends, or is in a long wait after `hold` seconds.
 
-    A `live` reply comes token by token, and cannot survive a model call that starts again.
+    A `live` reply comes token by token, and fails if a model call restarts after sending text.
     """
     run, context, release_at = accepted.run, engine.context, time.monotonic() + hold
 
@@ -107,7 +111,7 @@ async def reply(
                     yield piece
         if ended := await follower.stopped():
             if not ended.error or ended.error.code != "model_reply_incomplete":
-                require_success(ended)  # That one is told by the finish reason.
+                require_success(ended)  # The finish reason reports an incomplete reply.
             break
         if pending := await context.database.read(
             stop_conditions.long_waits, run.id, context.clock.now()
@@ -119,7 +123,7 @@ async def reply(
             last = Message(role="assistant")
             break
     if ended and ended.error and last.completion in (None, "complete", "tool_calls"):
-        require_success(ended)  # It was another agent's reply that was cut off.
+        require_success(ended)  # The incomplete reply was another agent's, so this is an error.
     tokens = (await context.database.read(usage.of_family, run.id)).tokens
     yield ReplyEnd(
         last.completion or "complete",

@@ -21,6 +21,8 @@ from outlast.sessions.session import SessionData
 
 @dataclass(frozen=True)
 class SessionView:
+    """Reads a session and answers its waits, on behalf of one caller."""
+
     engine: Engine
     agent: str
     session: str
@@ -41,7 +43,7 @@ class SessionView:
         return (await self.engine.context.database.read(usage.of_family, run_id)).tokens
 
     async def waits(self) -> list[Wait]:
-        """What people must answer for the session to go on."""
+        """Return the waits that people must answer before the session can continue."""
 
         def read(tx: Tx) -> list[Wait]:
             holder = concurrency.holder(tx, concurrency.session_key(self.agent, self.session))
@@ -60,7 +62,7 @@ class SessionView:
             raise OutlastError("forbidden", "That wait is of a run that another key has started.")
 
     async def answer(self, wait: Wait, answer: Json) -> None:
-        """If somebody was quicker, their answer stands."""
+        """Answer a wait. If somebody else has already answered it, keep their answer."""
         try:
             await wait_resolver.answer(self.engine.context, wait, answer, self.caller.name)
         except OutlastError as error:

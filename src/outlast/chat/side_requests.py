@@ -1,4 +1,4 @@
-"""What a chat client asks beside the conversation. None of it makes a run or changes a session."""
+"""A chat client's requests outside the conversation. They start no run and change no session."""
 
 from outlast.agents.program import AgentProgram
 from outlast.agents.transcript import for_model
@@ -14,7 +14,7 @@ MAX_TOKENS = 1_024
 
 
 async def side_reply(program: AgentProgram, request: ChatRequest) -> ReplyParts:
-    """A title, tags or the like, from the agent's bare model."""
+    """Ask the agent's model for a title, tags or similar, without the agent's prompt or tools."""
     asks, messages = request.asks, for_model(list(plain(tidied(request.messages))))
     if not messages:
         raise OutlastError("request_invalid", "The request has no message to answer.")

@@ -1,1 +1,1 @@
-"""The sessions that an editor drives. This is the server side of `outlast.host`."""
+"""The sessions that an editor controls. This is the server side of `outlast.host`."""

@@ -1,4 +1,4 @@
-"""The sessions that an editor drives in this process."""
+"""The sessions that an editor controls in this process."""
 
 import contextlib
 import dataclasses
@@ -84,7 +84,7 @@ class EditorSessions:
             Checkpoints(environment.data_dir, runtime.folder).spare([*ours, self._mirrors])
 
     async def find(self, id: str) -> "HostedSession | None":
-        """Also one that began on another protocol, or that only its mirror holds."""
+        """Find a session, even if it began on another protocol or is only in a mirror file."""
         if not (0 < len(id) <= MAX_ID and id.isprintable()):
             problem = f"A session's id is one line of up to {MAX_ID} characters."
             raise OutlastError("request_invalid", problem)
@@ -108,7 +108,7 @@ class EditorSessions:
     async def start(
         self, id: str | None, title: str | None = None, source: "HostedSession | None" = None
     ) -> "HostedSession":
-        """A new one, perhaps with a copy of another's messages, but never with its grants."""
+        """Create a session. It gets a copy of the messages of `source`, but never its grants."""
         if await self.find(id := id or new_id("chat")):
             raise OutlastError("session_exists", f"There is a session {id!r} already.")
         if source and await source.messages():
@@ -128,6 +128,8 @@ class EditorSessions:
 
 
 class HostedSession:
+    """One editor session: sends its messages, follows its runs and answers their waits."""
+
     def __init__(self, owner: EditorSessions, id: str) -> None:
         self.id, self._owner, self._agent, self._store = id, owner, owner.agent, owner.store
         self._engine, self._concurrency_key = (
@@ -145,7 +147,7 @@ class HostedSession:
         return await self._change(lambda _: members)
 
     async def resume(self, mode: PermissionMode | None) -> list[Run]:
-        """Its unfinished runs, which go on here."""
+        """Open the session here, and return its unfinished runs, which this process continues."""
         found = await self.unfinished()
         if away := next(
             (run for run in found if run.folder != str(self._owner.runtime.folder)), None
@@ -162,7 +164,7 @@ class HostedSession:
         return found
 
     def open(self, mode: PermissionMode | None) -> None:
-        """Let this process drive its runs."""
+        """Let this process execute the session's runs."""
         if mode:
             self._owner.runtime.platform.resource(PermissionModes).set(self._agent, self.id, mode)
         self._engine.context.pinned_keys.add(self._concurrency_key)
@@ -177,7 +179,7 @@ class HostedSession:
     async def send(
         self, text: str, images: Sequence[str] = (), *, key: str | None = None, alone: bool = False
     ) -> Run:
-        """Queue a message. With `alone`, another unfinished run is a conflict."""
+        """Queue a message. With `alone`, raise if the session has an unfinished run."""
         message = Message(role="user", content=text, images=list(images))
         return await self._start(AgentInput(messages=[message]), key, 1 if alone else MAX_QUEUED)
 
@@ -185,14 +187,15 @@ class HostedSession:
         return await self._start(AgentInput(messages=[], only_compact=True), None, MAX_QUEUED)
 
     async def mirror(self) -> None:
-        """The database has it all, so a mirror that cannot be written stops nothing."""
+        """Update the mirror file. A failure is only logged, because the database has everything."""
         try:
-            if file := self._owner.mirror_of(self.id):  # As a write, so that two hosts take turns.
+            # Use a write transaction, so that two hosts take turns.
+            if file := self._owner.mirror_of(self.id):
                 await self._store.write(exports.mirror, self._agent, self.id, file)
         except (OSError, OutlastError) as error:
             logging.getLogger("outlast").warning("The session is not mirrored: %s", error)
 
-    # What a relay needs.
+    # The methods that `Relay` calls.
 
     def events(self, run_id: str) -> AsyncIterator[Event]:
         def over(tx: Tx, run_id: str, now: datetime) -> bool:

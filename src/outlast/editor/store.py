@@ -1,4 +1,4 @@
-"""What is kept of a session that an editor drives, beside its messages."""
+"""Storage for an editor session's own fields, such as its title and its grants."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -13,7 +13,7 @@ from outlast.editor.tables import desks
 
 
 class EditorSession(Record):
-    """This is a stored format."""
+    """What is stored about an editor session besides its messages. This is a stored format."""
 
     agent: str
     session: str
@@ -39,7 +39,7 @@ def get(tx: Tx, agent: str, session: str) -> EditorSession:
 
 
 def search(tx: Tx, agent: str, with_archived: bool, limit: int) -> list[EditorSession]:
-    """The most recently active first."""
+    """List an agent's editor sessions, the most recently active first."""
     rows = sa.select(desks.c.desk).filter_by(agent=agent).order_by(desks.c.updated_at.desc())
     rows = rows if with_archived else rows.filter_by(is_archived=False)
     return [EditorSession.model_validate(each) for each in tx.scalars(rows.limit(limit))]
@@ -52,7 +52,7 @@ def change(
     now: datetime,
     changes: Callable[[EditorSession], dict[str, object]],
 ) -> EditorSession:
-    """Set the fields that a function of the present record gives. A missing record is made."""
+    """Set the fields that `changes` returns for the current record. Creates a missing record."""
     lock(tx, [f"desk {agent} {session}"])
     old = find(tx, agent, session)
     old = old or EditorSession(agent=agent, session=session, created_at=now, updated_at=now)

@@ -1,4 +1,4 @@
-"""The table of the sessions that editors drive."""
+"""The table of editor sessions."""
 
 from sqlalchemy import Boolean, Column, Table
 

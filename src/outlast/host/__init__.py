@@ -1,4 +1,4 @@
-"""Driving an agent from an editor or app. This loads neither the engine nor the server."""
+"""Controlling an agent from an editor or app. This loads neither the engine nor the server."""
 
 from outlast.core.checkpoints import Checkpoint, Restoration
 from outlast.core.host_protocol.commands import ApprovalDecision

@@ -22,13 +22,26 @@ class AppServerError(RpcError):
 
 
 class AppServerClient:
-    """It starts the server and negotiates on first use. Each method gives the protocol's result.
+    """A client for many sessions of one agent, all in one child process.
+
+    It starts the server on first use. In this protocol, a thread is a session and a turn is a run.
+    Each request method returns the JSON-RPC result, or raises `AppServerError`. The callbacks may
+    be sync or async.
 
     Args:
-        max_pending: Requests in flight, past which another is refused at once.
-        on_approval: Given the request, it gives a boolean or an `ApprovalDecision`. By default no.
-        on_question: Given the request, it gives the answer, or None to decline.
-        on_notification: It is given each one's method and params.
+        agent: The agent's name. It is needed if the workspace has several agents.
+        workspace: The folder with the agent's code. The default is `cwd`.
+        cwd: The project folder, in which `project_tools()` work.
+        cli_path: The `outlast` command. The default is the Outlast of this Python interpreter.
+        env: Extra environment variables for the child process.
+        storage_backend: With `jsonl`, each session is also mirrored to a JSON Lines file.
+        state_directory: A folder for a separate session database, instead of the workspace's.
+        state_path: The file of such a database. Give this or `state_directory`, not both.
+        max_pending: The most requests in flight. Any further request is refused at once.
+        on_approval: Takes a request, and returns a boolean or an `ApprovalDecision`. Without it,
+            every approval is declined.
+        on_question: Takes a request, and returns the answer, or None to decline.
+        on_notification: Takes the method and the params of each notification.
     """
 
     def __init__(
@@ -73,6 +86,7 @@ class AppServerClient:
         await self.close()
 
     async def close(self) -> None:
+        """Stop the server, and wait for it to exit."""
         if self._starting:
             await asyncio.wait([self._starting])
         if self._child:
@@ -87,20 +101,30 @@ class AppServerClient:
         permission_mode: PermissionMode | None = None,
         idempotency_key: str | None = None,
     ) -> Object:
+        """Create a session.
+
+        Args:
+            thread_id: The id of the new session. The default is a generated id.
+            permission_mode: Which project tools may run without approval.
+            idempotency_key: A repeated request with the same key gets the earlier result.
+        """
         more = {"permissionMode": permission_mode, "idempotencyKey": idempotency_key}
         return await self._request("thread/start", threadId=thread_id, title=title, **more)
 
     async def thread_fork(
         self, thread_id: str, *, new_thread_id: str | None = None, title: str | None = None
     ) -> Object:
+        """Create a session with a copy of another session's messages, but not its grants."""
         return await self._request(
             "thread/fork", threadId=thread_id, newThreadId=new_thread_id, title=title
         )
 
     async def thread_archive(self, thread_id: str) -> Object:
+        """Archive a session, so that `thread_list` leaves it out by default."""
         return await self._request("thread/archive", threadId=thread_id)
 
     async def thread_read(self, thread_id: str, *, after: int = 0, limit: int = 100) -> Object:
+        """Read a session, and up to `limit` of its events with a `seq` greater than `after`."""
         return await self._request(
             "thread/read", threadId=thread_id, afterEventSeq=after, limit=limit
         )
@@ -113,23 +137,31 @@ class AppServerClient:
         after: int = 0,
         limit: int = 100,
     ) -> Object:
-        """Read it, and go on with its unfinished turn."""
+        """Read a session as `thread_read` does, unarchive it, and continue its unfinished run."""
         page = {"afterEventSeq": after, "limit": limit}
         return await self._request(
             "thread/resume", threadId=thread_id, permissionMode=permission_mode, **page
         )
 
     async def thread_list(self, *, include_archived: bool = False, limit: int = 100) -> Object:
+        """List the sessions, the most recently active first."""
         return await self._request("thread/list", includeArchived=include_archived, limit=limit)
 
     async def turn_start(
         self, thread_id: str, input: str, *, idempotency_key: str | None = None
     ) -> Object:
+        """Send a message, and return at once. Progress arrives at `on_notification`.
+
+        Args:
+            input: The text of the message.
+            idempotency_key: A repeated request with the same key gets the same run.
+        """
         return await self._request(
             "turn/start", threadId=thread_id, input=input, idempotencyKey=idempotency_key
         )
 
     async def turn_interrupt(self, thread_id: str, turn_id: str) -> Object:
+        """Cancel a run. The session stays usable."""
         return await self._request("turn/interrupt", threadId=thread_id, turnId=turn_id)
 
     async def _request(self, method: str, **params: Json) -> Object:
@@ -175,7 +207,8 @@ class AppServerClient:
                 task.cancel()
 
     def _receive(self, message: Json) -> None:
-        if isinstance(message, OutlastError):  # A line that cannot be read may have been any reply.
+        # An unreadable line could be the reply to any request.
+        if isinstance(message, OutlastError):
             self._peer.fail_requests(message)
         elif call := self._peer.receive(message):
             work = self._notice(call.method, call.params) if call.id is None else self._serve(call)

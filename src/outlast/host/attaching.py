@@ -1,4 +1,4 @@
-"""`attach`: joining a session that a runtime drives, over its HTTP API."""
+"""`attach`: joining a session on a running server, over its HTTP API."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from outlast.host.session_client import OnApproval, OnQuestion, SessionClient
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 POLL = 0.5
 MAX_OUTAGE = 120
-"""Tries in a row, a poll apart, after which a runtime that does not answer is given up."""
+"""How many times in a row to try a server that does not answer, `POLL` seconds apart."""
 
 
 def attach(
@@ -34,12 +34,27 @@ def attach(
     on_question: OnQuestion | None = None,
     on_elicitation: OnQuestion | None = None,
 ) -> "AttachedSession":
-    """Join a session inside `async with`. Leaving that stops nothing, and answers nothing.
+    """Join a session on a running server. Use the result with `async with`.
+
+    Leaving the block does not stop any run, and leaves open requests unanswered.
 
     Args:
-        url: By default `OUTLAST_URL`, as `api_key` is `OUTLAST_API_KEY`.
-        after: The `trace_id` of the last result that was seen. Every later run is replayed.
-            Without it, the unfinished runs are, or else the latest.
+        agent: The agent's name. It is needed if several agents have a session with this id.
+        url: The server's URL. The default is `OUTLAST_URL`, or else the default local port.
+        api_key: An operator key. The default is `OUTLAST_API_KEY`.
+        after: The `trace_id` of the last result that you saw. The events of every later run are
+            sent again. Without it, you get the unfinished runs, or else the latest run.
+        on_approval: Takes a request, and returns a boolean or an `ApprovalDecision`. Without it,
+            call `respond_approval`.
+        on_question: Takes a request, and returns the answer. Without it, call `answer_question`.
+        on_elicitation: Like `on_question`, for an MCP server's request for input.
+
+    Example:
+        ```python
+        async with attach("ticket-42", agent="support") as session:
+            await session.send("Where is my order?")
+            print((await session.next_result()).result)
+        ```
     """
     client = AsyncClient(
         url or os.environ.get("OUTLAST_URL") or DEFAULT_URL,
@@ -50,6 +65,8 @@ def attach(
 
 
 class AttachedSession(SessionClient):
+    """A session on a running server, as `attach` returns it."""
+
     def __init__(
         self,
         remote: "_RemoteSession",
@@ -62,7 +79,7 @@ class AttachedSession(SessionClient):
         self.session_id, self._remote, self._after = remote.id, remote, after
         self._relay = Relay(remote, self._receive)
         self._earlier: set[str | None] = set()
-        """The runs that had ended before it attached, and that nobody has asked for."""
+        """The runs that had ended before attaching, unless `after` asked for them."""
         self._has_sent = False
 
     async def __aenter__(self) -> Self:
@@ -80,12 +97,13 @@ class AttachedSession(SessionClient):
         await self.detach()
 
     async def next_result(self) -> Result:
-        """Once a message has been sent, this is never the reply that the session already had."""
+        """Wait for the next result. After `send`, skip results from before attaching."""
         while (result := await super().next_result()).trace_id in self._earlier and self._has_sent:
             pass
         return result
 
     async def detach(self) -> None:
+        """Stop following the session. Its runs continue on the server."""
         self._is_closing = True
         self._following.cancel()
         await asyncio.wait([self._following])
@@ -115,6 +133,8 @@ class AttachedSession(SessionClient):
 
 
 class _RemoteSession:
+    """The session operations that `Relay` needs, implemented over the HTTP API."""
+
     def __init__(self, client: AsyncClient, id: str, agent: str | None) -> None:
         self._client, self.id, self._agent = client, id, agent
         self._grants: set[str] = set()
@@ -129,7 +149,7 @@ class _RemoteSession:
         return runs
 
     async def runs(self, tries: int = MAX_OUTAGE) -> list[Run]:
-        """The latest hundred, the oldest first."""
+        """Return the session's latest 100 runs, the oldest first."""
         query = {"session_id": self.id, "kind": "agent", "children": "false", "limit": "100"}
         query |= {"name": self._agent} if self._agent else {}
         page = await self._call("GET", "/api/runs", params=query, tries=tries)
@@ -142,7 +162,7 @@ class _RemoteSession:
         await self._call("POST", f"/api/agents/{self._agent}/runs", body=body)
 
     async def events(self, run_id: str) -> AsyncIterator[Event]:
-        """It reconnects where it was, so a restart of the runtime loses nothing."""
+        """Yield a run's events. This reconnects at the last event, so a restart loses nothing."""
         path, seq = f"/api/runs/{path_segment(run_id)}", 0
         while True:
             with contextlib.suppress(OutlastError):

@@ -1,4 +1,4 @@
-"""The `outlast` command as a child process that speaks in lines."""
+"""The `outlast` command as a child process that reads and writes JSON lines."""
 
 import asyncio
 import contextlib
@@ -15,17 +15,17 @@ StrPath = str | os.PathLike[str]
 
 STDERR_KEPT = 4_000
 PATIENCE = 10
-"""Seconds that it gets to end by itself, and then again after SIGTERM."""
+"""Seconds that the child gets to exit by itself, and then again after SIGTERM."""
 
 
 def options(**given: object) -> list[str]:
-    """A value is joined to its flag, so that none is ever taken for a flag itself."""
+    """Build command-line flags as `--name=value`, so that no value is mistaken for a flag."""
     flags = {f"--{name.replace('_', '-')}": value for name, value in given.items() if value}
     return [flag if value is True else f"{flag}={value}" for flag, value in flags.items()]
 
 
 def absolute(path: StrPath | None) -> Path | None:
-    """The child has another working folder."""
+    """Make a path absolute, because the child has a different working folder."""
     return None if path is None else Path(path).resolve()
 
 
@@ -56,6 +56,8 @@ def exited(code: int | None, stderr: bytes) -> OutlastError:
 
 
 class Child:
+    """A running `outlast` process. It keeps the end of stderr, to explain an exit."""
+
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout and process.stderr
         self.process, self._stdin, self._stdout = process, process.stdin, process.stdout
@@ -63,7 +65,7 @@ class Child:
         self._draining = asyncio.create_task(self._drain(process.stderr))
 
     async def read(self) -> AsyncIterator[Json]:
-        """Its lines, and then the error that says how it ended."""
+        """Yield the child's lines as JSON. When it exits, raise `host_exited`."""
         decoder = LineDecoder()
         while chunk := await self._stdout.read(2**16):
             for value in decoder.feed(chunk):
@@ -71,7 +73,7 @@ class Child:
         raise await self._ending()
 
     def write_nowait(self, value: object) -> None:
-        """If the process has ended, `read` is what says so."""
+        """Write a line without waiting. If the process has exited, `read` reports that."""
         self._stdin.write(encode_line(value))
 
     async def write(self, value: object) -> None:
@@ -89,7 +91,7 @@ class Child:
                 return
 
     async def _ending(self) -> OutlastError:
-        # A process that it started may outlive it, and hold its stderr open.
+        # A process that the child started may outlive it, and hold its stderr open.
         await asyncio.wait([self._draining, asyncio.create_task(self.process.wait())], timeout=2)
         return exited(self.process.returncode, self._tail)
 

@@ -14,18 +14,39 @@ from outlast.host.session_client import OnApproval, OnQuestion, SessionClient, l
 
 
 class AgentSession(SessionClient):
-    """It is ready inside `async with`. Leaving that denies what is still asked.
+    """A session with an agent that runs in a child process. Use it with `async with`.
+
+    Leaving the block denies the requests that are still open. Callbacks may be sync or async.
 
     Args:
-        workspace: Where the agent's code is. By default in `cwd`.
-        cwd: The project folder, on which `project_tools()` work.
-        cli_path: The `outlast` command. By default this interpreter's.
-        resume: A session's id. With `fork`, it goes on in a copy.
-        on_approval: Gives a boolean or a `ApprovalDecision`. Without it, call `respond_approval`.
-        on_question: Gives the answer. With neither it nor `on_elicitation`, nothing is asked.
+        agent: The agent's name. It is needed if the workspace has several agents.
+        workspace: The folder with the agent's code. The default is `cwd`.
+        cwd: The project folder, in which `project_tools()` work.
+        cli_path: The `outlast` command. The default is the Outlast of this Python interpreter.
+        env: Extra environment variables for the child process.
+        resume: The id of a session to continue.
+        fork: With `resume`, continue in a copy of that session.
+        model: A model binding of the workspace, to use instead of the agent's model.
+        permission_mode: Which project tools may run without approval.
+        storage_backend: With `jsonl`, the session is also mirrored to a JSON Lines file.
+        state_directory: A folder for a separate session database, instead of the workspace's.
+        state_path: The file of such a database. Give this or `state_directory`, not both.
+        on_approval: Takes a request, and returns a boolean or an `ApprovalDecision`. Without it,
+            call `respond_approval`.
+        on_question: Takes a request, and returns the answer, or None to decline. Without it,
+            questions are declined.
+        on_elicitation: Like `on_question`, for an MCP server's request for input.
+
+    Example:
+        ```python
+        async with AgentSession(agent="coder", on_approval=lambda request: False) as session:
+            await session.send("Explain this project.")
+            print((await session.next_result()).result)
+        ```
     """
 
     init: System
+    """The child's first event, which names the agent, its model and its tools."""
 
     def __init__(
         self,
@@ -83,10 +104,14 @@ class AgentSession(SessionClient):
 
     @property
     def pid(self) -> int:
+        """The id of the child process."""
         return self._running().process.pid
 
     async def compact(self) -> None:
-        """Summarise the older history, after what is queued. A `compaction` event tells of it."""
+        """Queue a run that summarises the older history.
+
+        A `compaction` event reports the result.
+        """
         await self._command(commands.Control(type="compact"))
 
     async def _command(self, command: commands.Command) -> None:

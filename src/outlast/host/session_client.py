@@ -1,4 +1,4 @@
-"""What a host does with a session, however it reaches it."""
+"""What a host can do with a session, whether it runs in a child process or on a server."""
 
 import asyncio
 import inspect
@@ -31,6 +31,8 @@ async def called(callback: Callable[..., T | Awaitable[T]], *arguments: object) 
 
 
 class _Mailbox(Generic[T]):
+    """A queue that can be ended with an error. Readers get the remaining items first."""
+
     def __init__(self) -> None:
         self._items, self._stirred = deque[T](maxlen=MAX_UNREAD), asyncio.Event()
         self._error: OutlastError | None = None
@@ -53,6 +55,8 @@ class _Mailbox(Generic[T]):
 
 
 class SessionClient(ABC):
+    """The methods that `AgentSession` and `AttachedSession` share."""
+
     session_id: str
 
     def __init__(
@@ -74,11 +78,16 @@ class SessionClient(ABC):
         self._is_closing = False
 
     def on(self, type: str, listener: Callable[[Any], object]) -> None:
-        """Call it with each event of a type. For `text` and `thinking`, it gets a string."""
+        """Call a listener for each event of a type.
+
+        Args:
+            type: An event's `type`, or `text` or `thinking` for pieces of the reply as strings.
+            listener: A sync or async function that takes the event or the string.
+        """
         self._listeners[type].append(listener)
 
     async def __aiter__(self) -> AsyncIterator[host_events.AgentEvent]:
-        """Each event once, from the first. A later loop goes on where the last one stopped."""
+        """Yield each event once, from the first. A later loop continues where the last stopped."""
         try:
             while True:
                 yield await self._events.get()
@@ -87,23 +96,40 @@ class SessionClient(ABC):
                 raise
 
     async def send(self, text: str, *, images: Sequence[str] = ()) -> None:
-        """Queue a message. Each gets one result."""
+        """Queue a message, with `images` as URLs.
+
+        Each message gets one result from `next_result`.
+        """
         await self._command(commands.Send(text=text, images=list(images)))
 
     async def next_result(self) -> host_events.Result:
+        """Wait for the next result, which says how the run for a message ended."""
         return await self._results.get()
 
     async def interrupt(self) -> None:
+        """Cancel the current run. The session stays usable."""
         await self._command(commands.Control(type="interrupt"))
 
     async def respond_approval(self, id: str, decision: Verdict) -> None:
+        """Approve or decline a tool call.
+
+        Args:
+            id: The `id` of the `ApprovalRequest`.
+            decision: True to approve once, False to decline, or an `ApprovalDecision`.
+        """
         given, binding = ApprovalDecision.of(decision), self._bindings.get(id)
         await self._command(
             commands.Approve(id=id, approve=given.approves, decision=given, binding=binding)
         )
 
     async def answer_question(self, id: str, answer: object) -> None:
-        """None declines. An elicitation takes a dict in its `requestedSchema`."""
+        """Answer a question.
+
+        Args:
+            id: The `id` of the `QuestionRequest`.
+            answer: The answer, or None to decline. For an MCP server's form, give a dict that
+                matches the request's `requestedSchema`.
+        """
         await self._command(commands.Answer(id=id, answer=answer, binding=self._bindings.get(id)))
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Saved states of a project folder. They are kept in the data folder, and never in its git."""
+"""Saved states of a project folder. They are kept in the data folder, not in the project's git."""
 
 import contextlib
 import hashlib
@@ -22,18 +22,18 @@ KEPT = 100
 
 class _File(Record):
     blob: str
-    """The hash of its content or, for a link, of its target."""
+    """The hash of the file's content or, for a link, of its target."""
     mode: int | None
-    """None for a link."""
+    """The permission bits, or None for a link."""
 
 
 class _Manifest(Record):
-    """This is a stored format."""
+    """The list of the files in one checkpoint. This is a stored format."""
 
     about: Checkpoint
     files: dict[str, _File]
     left_alone: list[str]
-    """What was ignored or too large. It was there, so a restore must not take it for new."""
+    """The paths that were ignored or too large. They existed, so a restore must not remove them."""
 
 
 class Checkpoints:
@@ -43,12 +43,12 @@ class Checkpoints:
         self._home = data_dir / "checkpoints" / digest(self._root)[:24]
 
     def every(self) -> list[Checkpoint]:
-        """The newest first."""
+        """List the checkpoints, the newest first."""
         with self._locked():
             return [manifest.about for manifest in self._manifests()]
 
     def create(self, label: str, id: str | None = None) -> Checkpoint | None:
-        """None if there is one with this id."""
+        """Save the folder as a checkpoint. Returns None if a checkpoint with this id exists."""
         with self._locked():
             if id and (self._home / f"{id}.json").exists():
                 return None
@@ -76,7 +76,7 @@ class Checkpoints:
             return Restoration(checkpoint=then.about, changes=changes, safety=safety)
 
     def spare(self, paths: Iterable[Path]) -> None:
-        """Keep these out of every checkpoint and restore, as a database in the project must be."""
+        """Exclude paths from every checkpoint and restore, such as a database in the project."""
         with self._locked():
             spared = {*self._spared(), *map(str, paths)}
             replace_file(self._home / "spared", dumps(sorted(spared)).encode())
@@ -125,7 +125,7 @@ class Checkpoints:
         )
 
     def _is_blocked(self, path: str, removed: set[str]) -> bool:
-        """Whether something that stays, and that no checkpoint holds, is in its way."""
+        """Whether a file that the restore must keep is in the way of writing this path."""
         above = [self._root / up for up in reversed(PurePosixPath(path).parents[:-1])]
         for place in (*above, self._root / path):
             if place.is_symlink() or place.is_file():
@@ -160,7 +160,7 @@ class Checkpoints:
         return _Manifest.model_validate(loads((self._home / f"{id}.json").read_bytes()))
 
     def _prune(self) -> None:
-        if len([*self._home.glob("*.json")]) <= KEPT + KEPT // 10:  # So that it is seldom done.
+        if len([*self._home.glob("*.json")]) <= KEPT + KEPT // 10:  # The margin makes pruning rare.
             return
         manifests = self._manifests()
         for old in manifests[KEPT:]:
@@ -172,7 +172,7 @@ class Checkpoints:
 
     def _remove(self, path: str) -> None:
         (self._root / path).unlink()
-        with contextlib.suppress(OSError):  # The folders above it go too, as far as they are empty.
+        with contextlib.suppress(OSError):  # Also remove the parent folders that are now empty.
             for folder in PurePosixPath(path).parents[:-1]:
                 (self._root / folder).rmdir()
 

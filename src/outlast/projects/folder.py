@@ -1,4 +1,4 @@
-"""A project's folder, which a host has granted. This is trusted access, and no sandbox."""
+"""A project folder that a host has granted. This is trusted access, and not a sandbox."""
 
 import asyncio
 import contextlib
@@ -38,17 +38,18 @@ class ProjectFile(Record):
 
 
 class ProjectFolder:
-    """No path can leave the root, also not through a link."""
+    """Reads and writes files under one root. No path can leave the root, even through a link."""
 
     def __init__(self, root: Path, guard: Callable[[], None] = lambda: None) -> None:
         self.root, self._guard = root.resolve(), guard
 
     async def snapshot(self) -> list[ProjectFile]:
-        """Its files, without those that git ignores."""
+        """List the project's files, except those that git ignores."""
         self._guard()
         return await asyncio.to_thread(self.files)
 
     async def read(self, path: str) -> str:
+        """Return the content of a UTF-8 text file of at most 1 MiB."""
         with self._file(path) as file:
             if not file.is_file():
                 raise _invalid(path, "there is no such file")
@@ -56,13 +57,13 @@ class ProjectFolder:
             return (await asyncio.to_thread(file.read_bytes)).decode()
 
     async def write(self, path: str, text: str) -> None:
-        """Make or replace a file, whole or not at all, and the folders above it."""
+        """Create or replace a file atomically, and create any missing parent folders."""
         with self._file(path) as file:
             _require_size(path, len(content := text.encode()))
             await asyncio.to_thread(replace_file, file, content)
 
     async def remove(self, path: str) -> bool:
-        """Whether there was such a file. Of a link, only the link goes."""
+        """Remove a file, and return whether it existed. For a link, only the link is removed."""
         with self._file(str(Path(path).parent), may_be_root=True) as folder:
             if Path(path).name in ("", ".."):
                 raise _invalid(path, "it is no file")
@@ -72,7 +73,7 @@ class ProjectFolder:
         return False
 
     async def run(self, command: Sequence[str], *, timeout: Duration = 60) -> CommandResult:
-        """Run a program in the root. An exit code other than 0 is a result, and no error."""
+        """Run a program in the root folder. An exit code other than 0 is returned, not raised."""
         command = processes.checked_command(command)
         limit = processes.checked_timeout(timeout, MAX_SECONDS)
         env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
@@ -94,7 +95,7 @@ class ProjectFolder:
             raise _invalid(label or path, getattr(error, "strerror", None) or str(error)) from None
 
     def files(self, limit: int | None = None) -> list[ProjectFile]:
-        """A link is a file, and is not followed."""
+        """List the files that git does not ignore. A link counts as a file, and is not followed."""
         limit = limit or MAX_FILES
         listed = (p for p in self._listed() if self._is_file(p))
         files = (ProjectFile(path=p, size=(self.root / p).lstat().st_size) for p in listed)
@@ -103,9 +104,9 @@ class ProjectFolder:
         return sorted(found, key=lambda file: file.path)
 
     def ignored(self) -> set[str]:
-        """The files and whole folders that git passes over, nested repositories among them."""
+        """Return the files and whole folders that git ignores, and any nested repositories."""
         found = {p.rstrip("/") for p in self._by_git("--others", "--ignored", "--directory") or ()}
-        # Git also names a folder that happens to hold nothing else.
+        # Git also lists a folder that is not ignored itself, if it holds only ignored files.
         found -= {str(up) for path in found for up in PurePosixPath(path).parents}
         return found | {p.rstrip("/") for p in self._listed() if (self.root / p / ".git").exists()}
 
@@ -121,7 +122,7 @@ class ProjectFolder:
         return is_direct and (file.is_symlink() or file.is_file())
 
     def _by_git(self, *which: str) -> Iterable[str] | None:
-        """Outside a repository, an empty one is lent to git so that it reads `.gitignore`."""
+        """Run `git ls-files`. Outside a repository, use a temporary one so `.gitignore` applies."""
         listing = ["ls-files", "-z", "--exclude-standard", *which]
         listed = self._git(*listing)
         if listed is None and (self.root / ".gitignore").is_file():
@@ -149,7 +150,7 @@ def is_within(path: str, places: set[str]) -> bool:
 
 
 def is_private(path: str) -> bool:
-    """Whether it is among git's files or ours."""
+    """Whether the path is `.git` or `.outlast`, or is inside such a folder."""
     return not {*path.lower().split("/")}.isdisjoint(_PASSED_OVER)
 
 

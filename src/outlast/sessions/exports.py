@@ -1,4 +1,4 @@
-"""A session as JSON lines. It only ever grows, so a mirror is an export that is appended to."""
+"""A session as JSON lines. A session only grows, so a mirror is an export that is appended to."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -21,16 +21,18 @@ from outlast.sessions.session_hooks import SessionHooks
 
 
 class Header(Record):
+    """The first line of an export."""
+
     format: Literal["outlast-session"]
     version: Literal[1]
     agent: str
     session: str
     lines: int | None = None
-    """How many follow. A mirror, which grows, does not say."""
+    """How many lines follow. None in a mirror, because a mirror grows."""
 
 
 class ExportLine(Record):
-    """It has one of a message, a fact and the whole state. This is a stored format."""
+    """A line that holds a message, a fact or the whole state. This is a stored format."""
 
     message: Message | None = None
     run_id: str = ""
@@ -46,7 +48,7 @@ def export(tx: Tx, agent: str, id: str, hooks: SessionHooks) -> bytes:
 
 
 def mirror(tx: Tx, agent: str, id: str, file: Path) -> None:
-    """Append what the file lacks, in place of a torn last line if it has one."""
+    """Append the lines that the file lacks. A half-written last line is removed first."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("ab+") as opened:
         opened.seek(0)
@@ -74,7 +76,7 @@ def restore(
     data = sessions.reserve(tx, agent, checked_label("A session's name", id, "request_invalid"))
     header, lines = _parsed(content)
     said = [(line.run_id, line.message) for line in lines if line.message]
-    # Under its own name it keeps its ids, by which a mirror knows what it has.
+    # A session that keeps its name keeps its message ids, because a mirror finds lines by id.
     is_same = (header.agent, header.session) == (agent, id)
     ids: dict[str | None, str] = {}
     stored = []
@@ -119,7 +121,10 @@ def _encoded(lines: Iterable[Record]) -> bytes:
 
 
 def _parsed(content: bytes) -> tuple[Header, list[ExportLine]]:
-    """A crash may have torn a mirror's last line. Any other that is bad is an error."""
+    """Parse an export.
+
+    A last line that a crash left half-written is ignored. Other bad lines raise.
+    """
     decoder = LineDecoder()
     values = decoder.feed(content)
     values += [value for value in decoder.close() if not isinstance(value, OutlastError)]

@@ -14,13 +14,15 @@ from outlast.sessions.tables import facts, views
 
 @dataclass(frozen=True)
 class FactLog:
+    """The queries on one conversation's facts, and on the cached views of them."""
+
     agent: str
     area: str
 
     def append(
         self, tx: Tx, id: str, kind: str | None, value: Json, run_id: str, now: datetime
     ) -> Fact:
-        """The same id gives the same fact."""
+        """Append a fact. If a fact with this id exists, return that fact instead."""
         lock(tx, [f"facts {self.agent} {self.area}"])
         if row := tx.execute(facts.select().filter_by(id=id, area=self.area)).mappings().first():
             return Fact.model_validate(row)
@@ -39,7 +41,7 @@ class FactLog:
         return [Fact.model_validate(row) for row in tx.execute(rows).mappings()]
 
     def cached(self, tx: Tx, name: str, code: str) -> tuple[int, Json]:
-        """How many facts a view has folded, and its state then."""
+        """Return how many facts a view has folded, and its state at that point."""
         rows = sa.select(views.c.position, views.c.state).filter_by(
             **vars(self), name=name, code=code
         )

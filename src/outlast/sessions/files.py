@@ -1,4 +1,4 @@
-"""A conversation's files, attachments among them: objects in its agent's bucket `fs`."""
+"""A conversation's files, including attachments. They are objects in its agent's bucket `fs`."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable
@@ -18,11 +18,11 @@ from outlast.services.storage import Bucket
 
 @dataclass
 class Upload:
-    """Bytes that are in the object store, and belong to nobody until `keep` names them."""
+    """Bytes that are already in the object store, but belong to no file until `keep` is called."""
 
     bucket_key: BucketKey
     staged: dict[str, tuple[StoredObject, str]] = field(default_factory=dict)
-    """Each object with the id of its bytes, by its file's path."""
+    """Each object and its blob id, by the file's path."""
 
     def keep(self, tx: Tx, files: Iterable[Attachment]) -> None:
         for path in {file.path for file in files} & self.staged.keys():
@@ -54,7 +54,7 @@ class SessionFiles:
         return objects.created_after(tx, self.bucket, self.area, moment)
 
     def erase(self, tx: Tx, *, only_attachments: bool = False) -> list[str]:
-        """Gives the ids of their bytes, which the caller discards after the commit."""
+        """Delete the files' rows. Returns their blob ids, to discard after the commit."""
         folder = f"{self.area}/{FOLDER}" if only_attachments else self.area
         return objects.remove_folder(tx, self.bucket, folder)
 
@@ -72,7 +72,7 @@ class SessionFiles:
     async def uploading(
         self, platform: Platform, files: Iterable[Attachment]
     ) -> AsyncIterator[Upload]:
-        """So that a message and its files are stored by one transaction, or not at all."""
+        """Upload the bytes first, so that one transaction can store a message and its files."""
         upload = Upload(self.bucket)
         try:
             for file in {file.path: file for file in files if file.data is not None}.values():
@@ -90,7 +90,7 @@ class SessionFiles:
             await platform.store.write(upload.keep, files)
 
     async def loaded(self, platform: Platform, file: Attachment) -> Attachment:
-        """With its bytes, unless they have been deleted or overwritten."""
+        """Return the attachment with its bytes, unless they were deleted or overwritten."""
         key = (file.area or self.area) + file.path
         found = await platform.store.read(objects.find, self.bucket, key)
         if not found or found[0].sha256 != file.sha256:

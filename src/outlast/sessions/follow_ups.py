@@ -12,7 +12,7 @@ MAX_FOLLOW_UPS = 100
 
 
 def prefix_of(agent: str, area: str) -> str:
-    """How the names begin of those that a conversation has scheduled."""
+    """Return the prefix of the names of a conversation's schedules."""
     return f"{agent}:{area}:"
 
 
@@ -22,7 +22,10 @@ def every(tx: Tx, prefix: str) -> list[Schedule]:
 
 
 def put(tx: Tx, schedule: Schedule, prefix: str) -> None:
-    """Add one, in place of any of its name. One that repeats still waits for the last one's run."""
+    """Add a schedule, replacing any with the same name.
+
+    A repeating schedule still waits for the last run of the schedule that it replaces.
+    """
     lock(tx, [prefix])
     known = {each.name: each for each in every(tx, prefix)}
     if len(known.keys() - {schedule.name}) >= MAX_FOLLOW_UPS:

@@ -39,7 +39,7 @@ def copy_rows(tx: Tx, source: Session, at: str | None, id: str, now: datetime) -
 
 
 def files_at(tx: Tx, session: Session, at: str | None, skip_changed: bool) -> list[StoredObject]:
-    """The files that the session had at a message. Raises if one has been overwritten since."""
+    """List the session's files at a message. Raises if any changed since, unless `skip_changed`."""
     area, files = session.data.area, session.data.files.every(tx)
     if (moment := _moment_of(tx, session, at)) is None:
         return files
@@ -64,7 +64,10 @@ def _moment_of(tx: Tx, session: Session, at: str | None) -> datetime | None:
 
 
 def _state_at(tx: Tx, session: Session, moment: datetime | None) -> State:
-    """A key that a run has changed since then gets its earlier value, or is left out."""
+    """Return the state at a time.
+
+    A key that changed later gets its earlier value, or is left out.
+    """
     state = session.data.state.get(tx)
     if moment is None:
         return state

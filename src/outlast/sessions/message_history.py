@@ -1,4 +1,4 @@
-"""The messages of agent runs. They are only ever added, each pointing to the one before it."""
+"""The messages of agent runs. They are only ever added, and each points to the previous message."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -90,13 +90,16 @@ def store_messages(tx: Tx, commit: Commit) -> None:
 
 
 def erase_outside_sessions(tx: Tx, root_id: str) -> None:
-    """The messages of a run and its descendants, except those that belong to a session."""
+    """Delete the messages of a run and its descendants, except those that belong to a session."""
     own = messages.c.run_id.in_(runs.family(root_id)) & messages.c.session_id.is_(None)
     tx.execute(messages.delete().where(own))
 
 
 def rewrite_for_model(tx: Tx, message_id: str, members: dict[str, Json]) -> None:
-    """People and clients go on seeing the message as it was sent."""
+    """Store the fields that models see instead of a message's own.
+
+    Clients still see the original.
+    """
     this = messages.c.id == message_id
     stored = tx.execute(sa.select(messages.c.message).where(this)).scalar_one()
     if stored.get("rewritten") != members:
@@ -106,7 +109,8 @@ def rewrite_for_model(tx: Tx, message_id: str, members: dict[str, Json]) -> None
 def branch(tx: Tx, tip: str | None) -> list[Message]:
     """The conversation that ends in a message, oldest first."""
     texts = tx.scalars(_BRANCH, {"tip": tip}).all()
-    return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))  # At once, in half the time.
+    # Parsing all messages at once takes half the time.
+    return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))
 
 
 def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
@@ -120,7 +124,7 @@ def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
 
 
 def of_run(tx: Tx, run: Run) -> list[Message]:
-    """Without the copies that forks of its session have."""
+    """Return a run's messages, without the copies in forks of its session."""
     session_id = None if run.parent_id else run.session_id
     own = (messages.c.run_id == run.id) & (messages.c.session_id == session_id)
     return [stored.message for stored in _stored(tx, own)]

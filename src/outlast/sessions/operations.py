@@ -15,20 +15,30 @@ from outlast.sessions.store import Session
 
 
 class SessionDetail(Session):
+    """A session with the messages of one branch, and its shared state."""
+
     messages: list[Message]
     """One branch, oldest first."""
     tips: list[str]
     """The last message of every branch."""
     state: dict[str, Json]
     files_prefix: str
+    """The key prefix of the session's files in the agent's bucket `fs`."""
 
 
 class Imported(Record):
+    """The agent and id of the session that an import created."""
+
     agent: str
     id: str
 
 
 class Sessions:
+    """`runtime.sessions`: the conversations of all agents.
+
+    An agent's name and an id identify each.
+    """
+
     def __init__(self, platform: Platform, hooks: SessionHooks) -> None:
         self._store, self._clock = platform.store, platform.clock
         self._platform, self._hooks = platform, hooks
@@ -41,11 +51,21 @@ class Sessions:
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Session]:
-        """The most recently active first."""
+        """List sessions, the most recently active first.
+
+        Args:
+            agent: List only this agent's sessions.
+            prefix: List only the sessions whose id starts with this text.
+            cursor: The `next_cursor` of the previous page.
+        """
         return await self._store.read(sessions.search, agent, prefix, cursor, limit)
 
     async def get(self, agent: str, id: str, *, at: str | None = None) -> SessionDetail:
-        """With the current branch, or the one that ends in the message `at`."""
+        """Return a session with its messages and state. Raises `session_not_found`.
+
+        Args:
+            at: A message's id, to get the branch that ends there instead of the current branch.
+        """
 
         def read(tx: Tx) -> SessionDetail:
             session = sessions.get(tx, agent, id)
@@ -62,7 +82,11 @@ class Sessions:
         return await self._store.read(read)
 
     async def facts(self, agent: str, id: str, *, cursor: int = 0, limit: int = PAGE) -> Page[Fact]:
-        """The oldest first. The cursor is how many came before."""
+        """List the facts that were committed in a session, the oldest first.
+
+        Args:
+            cursor: How many facts to skip.
+        """
         check_limit(limit)
         session = await self._store.read(sessions.get, agent, id)
         found = await self._store.read(session.data.facts.after, cursor, limit + 1)
@@ -77,11 +101,13 @@ class Sessions:
         to: str | None = None,
         skip_changed_files: bool = False,
     ) -> Session:
-        """Copy the messages up to `at`, with the files and the state as they were then.
+        """Copy a session up to a message, with its facts, files and state as they were then.
 
         Args:
-            skip_changed_files: Leave out the files that have been overwritten since.
-                Otherwise such a fork is refused.
+            at: The id of the last message to copy. The default is the latest message.
+            to: The id of the new session. The default is a generated id.
+            skip_changed_files: Leave out the files that were overwritten after `at`. Without this,
+                such a file makes the fork fail.
         """
         to = checked_label(
             "A session's name", new_id("chat") if to is None else to, "request_invalid"
@@ -93,13 +119,19 @@ class Sessions:
         return fork
 
     async def export(self, agent: str, id: str) -> bytes:
-        """Its messages, facts and state as JSON lines, without its files and its runs."""
+        """Return a session's messages, facts and state as JSON lines, without files and runs."""
         return await self._store.read(exports.export, agent, id, self._hooks)
 
     async def import_(
         self, content: bytes, *, agent: str | None = None, to: str | None = None
     ) -> Imported:
-        """Store an export as a new session, by default of the same agent and name."""
+        """Store an export as a new session. Raises `session_exists` if the id is taken.
+
+        Args:
+            content: The bytes that `export` returned.
+            agent: The agent that gets the session. The default is the agent in the export.
+            to: The id of the new session. The default is the id in the export.
+        """
         header = exports.header_of(content)
         new = Imported(
             agent=checked_name("an agent", agent or header.agent), id=to or header.session
@@ -110,7 +142,10 @@ class Sessions:
         return new
 
     async def delete(self, agent: str, id: str) -> Session:
-        """With its files, sandboxes, state and runs, none of which may be unfinished."""
+        """Delete a session with its files, sandboxes, state and runs, and return it.
+
+        Raises `run_state_conflict` if any of its runs has not ended.
+        """
         session = await self._store.read(sessions.get, agent, id)
         for cleanup in await self._store.write(
             sessions.delete, self._platform, session, self._hooks

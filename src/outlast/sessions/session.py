@@ -1,4 +1,4 @@
-"""`SessionData`: the one way to a conversation's messages, state, facts and files.
+"""`SessionData`: the single entry point to a conversation's messages, state, facts and files.
 
 The methods of its parts are queries, so they are used like `database.read(data.state.get)`.
 """
@@ -23,7 +23,7 @@ class SessionData:
     area: str
     """The prefix under which its state, facts and files are kept. See `core/key_prefixes.py`."""
     id: str | None = None
-    """None for a run outside any session, and where only the area is known."""
+    """The session's id. None for a run outside any session, or if only `area` is known."""
 
     @classmethod
     def named(cls, agent: str, id: str) -> "SessionData":
@@ -50,12 +50,12 @@ class SessionData:
         return SessionFiles(self.agent, self.area)
 
     def erase(self, tx: Tx) -> list[str]:
-        """Gives the ids of the files' bytes, which the caller discards after the commit."""
+        """Delete the data. Returns the files' blob ids, to discard after the commit."""
         if self.id is not None:
             self.messages.erase(tx)
         self.state.erase(tx)
         self.facts.erase(tx)
-        # The other files of a run outside any session may be what it was started to produce.
+        # Outside a session, delete only attachments: the other files may be the run's product.
         return self.files.erase(tx, only_attachments=self.id is None)
 
 

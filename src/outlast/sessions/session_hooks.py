@@ -18,4 +18,4 @@ class SessionHooks:
     """The engine's delete hooks, because a session's runs are deleted with it."""
     on_import: Sequence[Callable[[Tx, str, str, datetime], None]]
     finders: Sequence[Callable[[Tx, str, str], object | None]]
-    """Each looks for a session that has no message yet."""
+    """Functions that can find a session that has no message yet, such as a new editor session."""

@@ -26,7 +26,7 @@ class SharedState:
         return tx.scalar(sa.select(states.c.state).filter_by(**vars(self))) or {}
 
     def change(self, tx: Tx, changes: Callable[[State], Mapping[str, Json]]) -> State:
-        """Set the keys that a function of the present state gives, and return those."""
+        """Set the keys that `changes` returns for the current state, and return those entries."""
         lock(tx, [f"state {self.agent} {self.area}"])
         state = self.get(tx)
         state |= (changed := dict(changes(state)))

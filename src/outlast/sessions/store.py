@@ -24,13 +24,15 @@ _WITH_HEAD = sa.select(sessions, messages.c.number).where(messages.c.id == sessi
 
 
 class Session(Record):
+    """A conversation with one agent."""
+
     agent: str
     id: str
     head_id: str
     """The latest message, which ends the current branch."""
     updated_at: datetime
     title: str = ""
-    """The start of its first message. Only a list has it."""
+    """The start of the first message. It is set only when sessions are listed."""
 
     @property
     def data(self) -> SessionData:
@@ -59,7 +61,7 @@ def get(tx: Tx, agent: str, id: str) -> Session:
 
 
 def reserve(tx: Tx, agent: str, id: str) -> SessionData:
-    """A session that is new. Nobody else can start it until the transaction ends."""
+    """Lock a new session's id until the transaction ends. Raises if the session exists."""
     lock(tx, [key := concurrency.session_key(agent, id)])
     if (data := SessionData.named(agent, id)).messages.head(tx) or concurrency.holder(tx, key):
         raise OutlastError("session_exists", f"The agent '{agent}' already has a session {id!r}.")
@@ -74,7 +76,7 @@ def branch_up_to(tx: Tx, session: Session, message_id: str | None) -> list[Store
 
 
 def delete(tx: Tx, platform: Platform, session: Session, hooks: SessionHooks) -> list[Cleanup]:
-    """Its runs go too, because their journals hold what was said."""
+    """Delete a session, and also its runs, because their journals hold what was said."""
     agent, id = session.agent, session.id
     lock(tx, [key := concurrency.session_key(agent, id)])
     cleanups: list[Cleanup] = []

@@ -41,7 +41,7 @@ states = Table(
 )
 
 
-# Numbered within their conversation, so that a view can go on from where it stopped.
+# Facts are numbered within their conversation, so that a view can continue where it stopped.
 facts = Table(
     "outlast_facts",
     metadata,

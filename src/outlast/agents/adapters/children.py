@@ -25,6 +25,8 @@ class _Child(AnyTool):
 
 
 class SubagentTool(_Child):
+    """A tool that gives a task to a subagent, in a child run."""
+
     def __init__(self, name: str, description: str) -> None:
         self.name = name
         self._description = description
@@ -42,6 +44,8 @@ class SubagentTool(_Child):
 
 
 class WorkflowTool(_Child):
+    """A tool that starts a workflow as a child run."""
+
     def __init__(self, workflow: Workflow[..., Any]) -> None:
         self.name = workflow.name
         self.workflow = workflow

@@ -1,4 +1,4 @@
-"""An MCP server's request for input, as a wait that the tool's step sits out."""
+"""An MCP server's request for input, as a held wait: the tool's step waits for it in memory."""
 
 from outlast.core.codec import Json, loads
 from outlast.core.errors import OutlastError
@@ -12,7 +12,10 @@ _TRUTH = {"yes": True, "no": False}
 
 
 async def elicit(params: Json) -> Json:
-    """A form becomes questions, and anything else a confirmation. Gives MCP's result."""
+    """Ask a person for the input that the server wants, and return MCP's elicitation result.
+
+    A form becomes questions. Any other request becomes a confirmation.
+    """
     title, schema = params["message"], params.get("requested_schema") or {}
     fields = dict([*schema.get("properties", {}).items()][:MAX_QUESTIONS])
     if not fields:
@@ -44,7 +47,7 @@ def _question(name: str, field: Json) -> Question:
         id=name,
         question=field.get("description") or field.get("title") or name,
         options=list(_TRUTH if field.get("type") == "boolean" else map(str, choices)),
-        skippable=True,  # Skipping them all declines.
+        skippable=True,  # Skipping every question declines the request.
     )
 
 

@@ -1,4 +1,4 @@
-"""LangChain's tools and LangGraph's graphs. Whoever has one has also imported the library."""
+"""Adapters for LangChain tools and LangGraph graphs. Importing this module loads neither."""
 
 import functools
 from typing import Any
@@ -82,11 +82,17 @@ def graph_tool(
     effect: Effect = "once",
     timeout: Duration | None = None,
 ) -> AnyTool:
-    """Make a compiled LangGraph or deepagents graph one tool, each call of which is one step.
+    """Turn a compiled LangGraph or deepagents graph into a tool. Each call is one step.
 
     Args:
-        input: The tool's arguments, which are the graph's first state. Its last state is the
-            result. Without this, it gets a task as a message, and its last message is the result.
+        graph: The result of the graph's `compile()`.
+        name: The name by which the model calls the tool.
+        description: When to use the tool. The model reads this.
+        input: A Pydantic model of the tool's arguments. They become the graph's first state, and
+            its last state is the result. Without `input`, the graph gets a task as a message, and
+            its last message is the result.
+        effect: `once` (never repeated after a crash), `idempotent` or `read`.
+        timeout: The time that each attempt may take.
     """
     if not hasattr(graph, "ainvoke"):
         raise UsageError("graph_tool takes a compiled graph. Call .compile() on it first.")

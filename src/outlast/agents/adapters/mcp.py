@@ -7,11 +7,16 @@ from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 
 Values = Mapping[str, str] | Callable[[], Awaitable[Mapping[str, str]]]
-"""A function is called before each connection, and may read `ambient.secrets`."""
+"""Headers or environment variables, or an async function that returns them.
+
+The function is called before each connection, and may read `ambient.secrets`.
+"""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class McpServer:
+    """The declaration of an MCP server, as `mcp_tools` returns it."""
+
     url: str | None
     command: tuple[str, ...]
     values: Values
@@ -31,14 +36,23 @@ def mcp_tools(
     prefix: str = "",
     timeout: Duration | None = None,
 ) -> McpServer:
-    """An MCP server's tools, as one item for `tools=`.
+    """Declare the tools of an MCP server, as one item for `tools=`. Give `url` or `command`.
 
     Args:
-        url: A server that speaks streamable HTTP.
-        command: A program and its arguments, started in the workspace, that speaks over stdio.
-        only: The tools to take, by the server's names. By default all.
-        prefix: Put before each name, to keep two servers' tools apart.
-        timeout: The time that each call may take, with any wait for a person.
+        url: The address of a server that uses streamable HTTP.
+        headers: The HTTP headers for `url`, or an async function that returns them. The function is
+            called before each connection, and may read `ambient.secrets`.
+        command: A program and its arguments. It starts in the workspace, and uses stdio.
+        env: The environment variables for `command`, or an async function that returns them.
+        only: The tools to use, by the names that the server gives them. The default is all.
+        prefix: Text to put before each tool's name, to keep two servers' tools apart.
+        timeout: The time that each call may take, including any wait for a person.
+
+    Example:
+        ```python
+        docs = mcp_tools(command=["python", "docs_server.py"], prefix="docs_")
+        agent = Agent(name="support", tools=[docs])
+        ```
     """
     if bool(url) == bool(command) or (env if url else headers):
         raise UsageError("mcp_tools takes either url= and headers=, or command= and env=.")

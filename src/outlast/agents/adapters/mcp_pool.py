@@ -1,4 +1,4 @@
-"""One connection to each of an agent's MCP servers, which all of its runs share."""
+"""The connections to MCP servers. All runs of an agent share one connection to each server."""
 
 import asyncio
 import contextlib
@@ -39,9 +39,10 @@ class McpPool:
         self._connections: dict[object, _Connection] = {}
 
     async def tools(self, agent: str, server: McpServer) -> list[AnyTool]:
-        """Raises `mcp_unavailable`. A connection that has been lost is made again."""
+        """Return a server's tools, and reconnect first if needed. Raises `mcp_unavailable`."""
         require_extra("mcp", "mcp", "An MCP server")
-        values = server.values  # The key outlasts a reload, and so calls in flight do too.
+        # The key stays the same after a code reload, so calls in flight survive the reload.
+        values = server.values
         given = getattr(values, "__name__", "") if callable(values) else frozenset(values.items())
         key = (agent, server.url, server.command, given)
         if key not in self._connections:
@@ -86,7 +87,7 @@ class _McpTool(AnyTool):
 
 
 def _with_structure(text: str, structured: Json) -> Json:
-    """Both, unless the text only spells the structured result out, as most servers' does."""
+    """Join the text and the structured result, unless the text only repeats it, as is usual."""
     if structured is None or not text:
         return text or structured
     said = [text, text.split("\n")]
@@ -97,7 +98,10 @@ def _with_structure(text: str, structured: Json) -> Json:
 
 
 class _Connection:
-    """The client lives in a task of its own, because the one that opens it must close it."""
+    """A connection to one server.
+
+    The client lives in its own task, because the task that opens a client must also close it.
+    """
 
     def __init__(self, server: McpServer, workspace: Path) -> None:
         self._server, self._workspace = server, workspace
@@ -118,7 +122,11 @@ class _Connection:
         return self._tools
 
     async def require_alive(self) -> None:
-        """Once a call is sent, a server that died earlier looks like one that died of it."""
+        """Check before a call that the server is alive.
+
+        After a call is sent, a server that died earlier looks the same as a server that died during
+        the call, and the call's outcome would be unknown.
+        """
         from mcp import ConnectionClosedError, MCPError
 
         keeper = self._keeper
@@ -191,7 +199,11 @@ class _Connection:
             await asyncio.Future()
 
     async def _elicit(self, context: object, params: Any) -> "types.ElicitResult | types.ErrorData":
-        """An older server does not say for which call it asks, and nobody else may be asked."""
+        """Pass the server's request for input to the run whose call caused it.
+
+        An older server does not say which call that is. If several runs have calls in flight,
+        refuse the request, so that the wrong person is never asked.
+        """
         from mcp import types
 
         if current_step() is None:

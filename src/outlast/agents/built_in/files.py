@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_SHOWN = 20_000
-"""Characters in what one of these tools gives."""
+"""The most characters that one of these tools returns."""
 ROW = 2_000
-"""A longer line is shown in several rows, so that all of it can be paged to."""
+"""A line with more characters is split into rows, so that paging can reach all of it."""
 SPILL_OVER = 40_000
 PREVIEW = 2_000
 
@@ -100,7 +100,7 @@ TOOLS = (ls, read_file, write_file, edit_file, glob, grep)
 
 
 async def spill(name: str, result: str) -> str:
-    """Put a large result in a file, and give what the model is told in its place."""
+    """Write a large result to a file, and return the text that the model gets instead."""
     path = f"/results/{name}.txt"
     await _save(path, result.encode(errors="replace").decode())
     return (
@@ -114,7 +114,7 @@ def _bucket() -> "Bucket":
 
 
 def _absolute(path: str) -> str:
-    """From the root, above which no `..` leads."""
+    """Normalise a path to start at the root. `..` cannot lead above the root."""
     return posixpath.normpath(f"/{path.strip().lstrip('/')}")
 
 

@@ -1,4 +1,4 @@
-"""What a handler does to the world, each as one step: connections and analytics."""
+"""A handler's side effects, each as one step: calls to connections, and analytics events."""
 
 import base64
 from collections.abc import Awaitable, Callable, Mapping
@@ -31,7 +31,10 @@ async def as_step(
     effect: Effect = "idempotent",
     retries: int = 8,
 ) -> T:
-    """One step, known by its name and its input. Only a transient error is retried."""
+    """Run `perform` as a step, identified by its name and input.
+
+    Only transient errors are retried.
+    """
     codec = Codec[T](hint, f"The result of {name}")
 
     async def encoded() -> Json:
@@ -64,8 +67,11 @@ async def invoke(binding: str, operation: str, given: Mapping[str, object], effe
 
 
 class AnalyticsSteps:
+    """`ctx.analytics`: records analytics events, each as one step."""
+
     @must_be_awaited
     async def emit(self, event: BaseModel) -> None:
+        """Record an event under the name of its class."""
         fields, frozen = fields_of(event), event.model_copy(deep=True)
 
         async def emit() -> None:

@@ -1,4 +1,7 @@
-"""A handler's later messages, as rows of the one table of schedules."""
+"""The messages that a handler schedules for later.
+
+They are rows in the engine's schedules table.
+"""
 
 from datetime import datetime
 
@@ -20,6 +23,8 @@ _INPUT = Codec[Json](Json, "A follow-up's input")
 
 
 class Scheduled(Record):
+    """A message that `ctx.schedule` has scheduled. `every` is its interval in seconds."""
+
     name: str
     agent: str
     next_at: datetime
@@ -56,7 +61,7 @@ async def put(
     said = {"text": input} if isinstance(input, str) else {"payload": _INPUT.encode(input)}
     message = MessageInput(kind=checked_name("a follow-up", name), **said).message
     target, interval = agent or origin.name, seconds_or_none(every)
-    # Without a session, this is how the later run finds the facts and the follow-ups.
+    # Without a session, the later run needs these prefixes to find the facts and follow-ups.
     home = run_context.setup.home if target == origin.name and not origin.session_id else None
 
     def write(tx: Tx) -> Scheduled:

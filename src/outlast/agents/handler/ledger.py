@@ -1,4 +1,4 @@
-"""`ctx.ledger`: committing facts, and views of them. A view is a step, so replays see the same."""
+"""`ctx.ledger`: committing facts and viewing them. A view is a step, so a replay sees the same."""
 
 import asyncio
 import functools
@@ -27,13 +27,15 @@ S = TypeVar("S")
 PAGE, MAX_PAGE = 50, 200
 MAX_FACT_BYTES = 64 * 2**10
 MAX_PAGE_BYTES = 2**20
-"""Of messages, beyond the newest."""
+"""The most bytes of messages in a page. The newest message is included whatever its size."""
 _AT_ONCE = 1_000
 
 _VALUE = Codec[Json](Json, "A fact")
 
 
 class Ledger:
+    """`ctx.ledger`: the session's facts and messages."""
+
     def __init__(self, run_context: AgentRunContext, conversation: Conversation) -> None:
         self._dependencies, self._conversation = run_context.dependencies, conversation
         self._database = run_context.dependencies.database
@@ -49,7 +51,13 @@ class Ledger:
     async def view(
         self, view: str | View[Any], *, limit: int = PAGE, cursor: str | None = None
     ) -> Any:
-        """The newest facts and messages, or the state of a fold over all the facts."""
+        """Read the newest facts and messages, or fold all the facts into one state.
+
+        Args:
+            view: `"history"` for a page of facts and messages, or a `View` for its state.
+            limit: The most facts, and the most messages, in a page. From 1 to 200.
+            cursor: The `next_cursor` of a page, to read the older entries.
+        """
         if isinstance(view, View):
             hint, name = _state_type(view), f"view {checked_label('A view', view.name)}"
             return await as_step(
@@ -82,7 +90,7 @@ class Ledger:
         return await as_step("commit", encoded, commit, Fact)
 
     def _page(self, tx: Tx, tip: str | None, cursor: str | None, limit: int) -> HistoryView:
-        """The cursor has how many facts are older, and the newest of the older messages."""
+        """Read a page. A cursor holds the count of older facts, and the next older message's id."""
         older, _, tip = cursor.partition(":") if cursor else (str(self._facts.count(tx)), "", tip)
         start = max(int(older) - limit, 0)
         messages, size = message_history.latest(tx, tip, limit), 0
@@ -125,7 +133,10 @@ def _state_type(view: View[Any]) -> Any:
 
 
 def _code_of(function: Any) -> object:
-    """So that a cache is dropped with the code that made it, also outside the agent's folder."""
+    """Identify a function's code, so that a change to it invalidates the view's cache.
+
+    The agent's digest is not enough, because the function may be outside the agent's folder.
+    """
     if isinstance(function, functools.partial):
         return _code_of(function.func), _constants([*function.args, *function.keywords.values()])
     try:

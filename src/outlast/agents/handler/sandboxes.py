@@ -1,4 +1,4 @@
-"""A handler's sandboxes and images. Each thing that it does with them is one step."""
+"""A handler's sandboxes and images. Each operation on them is one step."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,11 +19,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ImageSteps:
+    """A saved image of a sandbox, as a handler sees it."""
+
     _pool: str
     id: str
     cache_key: str | None = None
 
     async def delete(self) -> None:
+        """Delete the image."""
+
         async def delete() -> None:
             (await ambient.sandboxes(self._pool).image(self.id).delete()).unwrap()
 
@@ -32,16 +36,26 @@ class ImageSteps:
 
 @dataclass(frozen=True)
 class PoolSteps:
+    """A sandbox pool, as `ctx.sandbox_pool` returns it. Its async methods are steps."""
+
     name: str
     _agent: str
     _session: str
 
     def image(self, id: str) -> ImageSteps:
+        """Return a handle to the image with this id."""
         return ImageSteps(self.name, id)
 
     async def create_sandbox(
         self, *, image: ImageSteps | str | None = None, setup: Sequence[Sequence[str]] = ()
     ) -> "SandboxSteps":
+        """Return this session's sandbox, and create it if needed.
+
+        Args:
+            image: The image, or its id, that a new sandbox starts from. This is an error if the
+                session already has a sandbox.
+            setup: Commands that prepare a new sandbox, each as a program and its arguments.
+        """
         image_id = image.id if isinstance(image, ImageSteps) else image
 
         async def create() -> tuple[str, bool]:
@@ -57,6 +71,8 @@ class PoolSteps:
     async def create_image(
         self, sandbox: "SandboxSteps", *, cache_key: str | None = None
     ) -> ImageSteps:
+        """Save a sandbox as an image. `find_image` can find it later by `cache_key`."""
+
         async def create() -> str:
             pool, live = ambient.sandboxes(self.name), await sandbox._live()
             return (await pool.create_image(live, cache_key=cache_key)).unwrap().id
@@ -66,6 +82,8 @@ class PoolSteps:
         )
 
     async def find_image(self, cache_key: str) -> ImageSteps | None:
+        """Return the image that was saved with this cache key, or None."""
+
         async def find() -> str:
             found = (await ambient.sandboxes(self.name).find_image(cache_key)).unwrap()
             return found.id if found else ""
@@ -76,6 +94,8 @@ class PoolSteps:
 
 @dataclass(frozen=True)
 class SandboxSteps:
+    """A session's sandbox, as a handler sees it. Each method is one step."""
+
     _pool: PoolSteps
     id: str
     was_reset: bool
@@ -89,6 +109,13 @@ class SandboxSteps:
         stdin: str = "",
         effect: Effect = "once",
     ) -> CommandResult:
+        """Run a program in the sandbox.
+
+        Args:
+            command: The program and its arguments.
+            effect: `once` (never repeated after a crash), `idempotent` or `read`.
+        """
+
         async def run() -> CommandResult:
             live = await self._live()
             return (await live.exec(command, timeout=timeout, env=env, stdin=stdin)).unwrap()
@@ -99,18 +126,24 @@ class SandboxSteps:
         )
 
     async def read_file(self, path: str) -> bytes:
+        """Return the content of a file in the sandbox."""
+
         async def read() -> bytes:
             return (await (await self._live()).read_file(path)).unwrap()
 
         return await as_step("read file", path, read, bytes, "read")
 
     async def write_file(self, path: str, content: str | bytes) -> None:
+        """Create or replace a file in the sandbox."""
+
         async def write() -> None:
             (await (await self._live()).write_file(path, content)).unwrap()
 
         await as_step("write file", {"path": path, "content": fingerprint(content)}, write, None)
 
     async def delete(self) -> None:
+        """Delete the sandbox."""
+
         async def delete() -> None:
             (await ambient.sandboxes(self._pool.name)._sandbox(self.id).delete()).unwrap()
 

@@ -26,7 +26,10 @@ Function = Callable[..., Awaitable[Any]]
 
 
 class Subtask(Generic[T]):
-    """Await it for the task's result. It raises `run_failed` if the last try failed."""
+    """The handle that `ctx.spawn` returns.
+
+    Await it for the task's result. That raises `run_failed` if the last attempt failed.
+    """
 
     def __init__(self, function: Function, given: AgentInput, retries: int) -> None:
         self._name, self._restore = function.__name__, output_of(function).restore
@@ -37,10 +40,11 @@ class Subtask(Generic[T]):
         return self._result().__await__()
 
     async def cancel(self) -> None:
+        """Cancel the child run."""
         await (await asyncio.shield(self._started)).cancel()
 
     async def _result(self) -> T:
-        """Giving up on it, as a timeout does, cancels the child."""
+        """Wait for the result. Cancelling this wait, as a timeout does, also cancels the child."""
         try:
             return await asyncio.shield(self._outcome)
         except asyncio.CancelledError:
@@ -62,7 +66,7 @@ class Subtask(Generic[T]):
         return RunHandle(run_id, self._name, self._restore)
 
     async def _follow(self, retries: int) -> T:
-        """A retry goes on from where the child failed, so nothing that it finished is repeated."""
+        """Retry the child if it fails. A retry continues there, and repeats no finished step."""
         child = await asyncio.shield(self._started)
         for _ in range(retries):
             try:
@@ -78,13 +82,13 @@ async def _retry(run_id: str) -> None:
     try:
         await require_step().runner.retry(run_id)
     except OutlastError as error:
-        # An earlier attempt has done it, or only a person may.
+        # Either an earlier attempt has already retried the run, or only a person may retry it.
         if error.code not in ("run_state_conflict", "outcome_unknown"):
             raise
 
 
 async def see_out(subtasks: list[Subtask[Any]]) -> None:
-    """The session stays this run's until its subtasks have ended, also those nobody awaited."""
+    """Wait for all subtasks, even those never awaited. The run holds its session until they end."""
     for subtask in subtasks:
         if not subtask._outcome.done():
             await asyncio.wait([subtask._outcome])
@@ -145,6 +149,6 @@ def _input_type(function: Function) -> Any:
 
 
 def _hint(function: Function, name: str) -> Any:
-    """This one alone, because `Context` is often imported only for the type checker."""
+    """Resolve only one type hint, because `Context` is often imported only for the type checker."""
     hint = function.__annotations__.get(name, Any)
     return hints.resolved(hint, inspect.unwrap(function).__globals__, {})

@@ -1,1 +1,1 @@
-"""The tools that come with Outlast, and that an agent lists to have them."""
+"""The optional tools that come with Outlast. An agent must list them in `tools=`."""

@@ -25,3 +25,4 @@ class _AskUser(AnyTool):
 
 
 ask_user: AnyTool = _AskUser()
+"""A tool with which the model asks the user a question. The run waits for the answer."""

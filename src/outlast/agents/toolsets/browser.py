@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 MAX_SHOWN = 20_000
 MAX_EXTRACTED = 100_000
 PATIENCE = 45.0
-"""Seconds for one tool's work in the browser. An element gets ten, and a page thirty."""
+"""The timeout of one browser tool call, in seconds. An element gets 10, and a page load 30."""
 SETTLE = 0.25
 """Seconds in which a page may react to an action, or open a tab."""
 
@@ -49,10 +49,11 @@ Offset = Annotated[int, Field(ge=0)]
 
 
 def browser_tools(allowed_domains: Sequence[str] | None = None) -> list[AnyTool]:
-    """Tools to go to a page, observe it, act on it, extract from it and take a screenshot.
+    """Return tools to open a page, observe it, act on it, extract data and take a screenshot.
 
     Args:
-        allowed_domains: Each with its subdomains. By default, every public address.
+        allowed_domains: The domains that the browser may reach, including their subdomains. The
+            default is every public address.
     """
     try:
         Rules.of(allowed_domains)
@@ -82,7 +83,16 @@ def browser_subagent(
     model: str | None = None,
     interrupt_on: dict[str, bool] | None = None,
 ) -> Subagent:
-    """A subagent that has the browser's tools and no others, so that pages fill its context."""
+    """Return a subagent that has only the browser tools. It keeps pages out of the agent's context.
+
+    Args:
+        allowed_domains: The domains that the browser may reach, including their subdomains. The
+            default is every public address.
+        name: The name of the tool that calls the subagent.
+        description: When to use the subagent. The agent's model reads this.
+        model: The subagent's model. The default is the agent's model.
+        interrupt_on: The tools whose calls need approval, such as `{"browser_act": True}`.
+    """
     return Subagent(
         name=name,
         description=description,
@@ -184,7 +194,7 @@ class _Browser:
 
     @contextlib.asynccontextmanager
     async def _window(self, needs_page: bool = True) -> AsyncIterator[tuple["Window", bool]]:
-        """The conversation's window, and whether it had another before."""
+        """Yield the conversation's window, and whether it replaces a window that was lost."""
         from playwright.async_api import Error
 
         step, area = require_step(), require_areas("A browser").state
@@ -212,7 +222,7 @@ class _Browser:
 
 
 async def _follows_another(window: "Window", key: str) -> bool:
-    """The last window's id is stored, so that any worker can tell."""
+    """Whether the conversation last used another window. The id is stored, for all workers."""
     bucket = ambient.storage.bucket(BROWSER)
     last = await bucket.list(key, limit=1)
     known = [each.metadata["id"] for each in last.unwrap().data]

@@ -19,11 +19,16 @@ _RESULT = Codec[Json](Json, "The operation's result")
 def connector_tool(
     connector: str, operation: str, *, name: str | None = None, description: str | None = None
 ) -> AnyTool:
-    """Its schema is read from the installed connection for each turn.
+    """Turn one operation of a connection into a tool.
+
+    The tool's schema is read from the installed connection for each turn.
 
     Args:
         connector: The connection's id.
-        name: What the model and `interrupt_on` call it. By default the operation's Python name.
+        operation: The name of the operation.
+        name: The tool's name, for the model and for `interrupt_on`. The default is the operation's
+            Python name.
+        description: The text that the model reads. The default is the operation's description.
     """
     name = checked_name("a tool", name or python_name(operation)[:64])
     return _Declared(name, connector, operation, description)
@@ -31,6 +36,8 @@ def connector_tool(
 
 @dataclass(eq=False)
 class _Declared(AnyTool):
+    """A connector tool as the code declares it, before its connection is read."""
+
     name: str
     connection: str
     operation: str
@@ -39,7 +46,7 @@ class _Declared(AnyTool):
 
     @property
     def spec(self) -> ToolSpec:
-        """For the manifest, which knows only the code."""
+        """A placeholder for the manifest, which is built from the code alone."""
         about = self.description or f"{self.operation} of the connection '{self.connection}'."
         return ToolSpec(name=self.name, description=about, parameters={"type": "object"})
 
@@ -53,6 +60,8 @@ class _Declared(AnyTool):
 
 
 class _Described(AnyTool):
+    """A connector tool with the schema and effect of the installed operation."""
+
     def __init__(self, declared: _Declared, connector: Connector, operation: Operation) -> None:
         self.name, self._declared = declared.name, declared
         self._connector, self._operation = connector, operation
@@ -79,7 +88,10 @@ class _Described(AnyTool):
 
 
 async def call_in_step(connection: str, operation: str, arguments: Json, effect: Effect) -> Json:
-    """Its failure says whether the step may be tried again."""
+    """Call an operation.
+
+    If it fails, the type of the error says whether the step may be retried.
+    """
     try:
         return await call_connector(connection, operation, arguments)
     except OutlastError as error:

@@ -32,13 +32,16 @@ _CREDENTIALS = re.compile(
     r"\.(envrc|npmrc|pypirc|netrc|pgpass)|id_(rsa|ecdsa|ed25519)|.+\.(env|pem|key|p12|pfx)",
     re.IGNORECASE,
 )
-"""Names for which reading asks first, even in a folder that has no `.gitignore`."""
+"""File names that need approval before reading, even in a folder that has no `.gitignore`."""
 _editing = weakref.WeakValueDictionary[Path, asyncio.Lock]()
-"""The model's calls run at once, and two edits of one file must not undo each other."""
+"""A lock for each file. Tool calls run in parallel, and two edits must not undo each other."""
 
 
 def project_tools() -> list[Tool[..., Any]]:
-    """Read, search, edit and run commands in a host's folder. Other runs do not see them."""
+    """Return tools that read, search and edit files and run commands in a host's project folder.
+
+    Only runs that a host has started get these tools.
+    """
     return [*_READING, *_EDITING, run_command]
 
 
@@ -61,9 +64,9 @@ async def search_project(text: Annotated[str, Field(min_length=1)], glob: str = 
     folder, found = _folder(), list[str]()
     ignored = await asyncio.to_thread(folder.ignored)
     for path in await _matching(glob):
-        if _is_secret(folder.root, path, ignored):  # As a link to an ignored file may be.
+        if _is_secret(folder.root, path, ignored):  # It may be a link to an ignored file.
             continue
-        with contextlib.suppress(OutlastError):  # It is too large, or no text.
+        with contextlib.suppress(OutlastError):  # Skip a file that is too large, or is not text.
             lines = enumerate((await _folder(path).read(path)).split("\n"), 1)
             hits = (
                 f"{path}:{n}: {line[:300]}" for n, line in lines if text.lower() in line.lower()
@@ -123,7 +126,7 @@ def _reads_a_secret(hosting: Hosting, arguments: Json) -> bool:
 def _is_secret(root: Path, path: str, ignored: set[str]) -> bool:
     from outlast.projects.folder import is_private, is_within
 
-    with contextlib.suppress(OSError, ValueError, RuntimeError):  # Then it cannot be read either.
+    with contextlib.suppress(OSError, ValueError, RuntimeError):  # Such a path cannot be read.
         file = (root / path).resolve()
         inside = file.relative_to(root).as_posix()
         is_closed = _KEYS.fullmatch(file.name) or is_private(inside)
@@ -154,7 +157,10 @@ def _hosting() -> Hosting:
 
 
 def _folder(path: str = ".") -> "ProjectFolder":
-    """An edit of a git hook would be a command that nobody approved, and `.env` has the keys."""
+    """Return the project folder, or raise if the tools may not access `path`.
+
+    Editing a git hook would run a command that nobody approved, and `.env` holds secret keys.
+    """
     from outlast.projects.folder import ProjectFolder, is_private
 
     folder = ProjectFolder(Path(_hosting().folder))

@@ -1,4 +1,4 @@
-"""`rag_tool`: passages from a collection, each with where it stands."""
+"""`rag_tool`: searches a collection, and returns passages with their sources."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,11 +19,14 @@ def rag_tool(
     top_k: int = 5,
     filter: Mapping[str, Json] | None = None,
 ) -> Tool[..., Any]:
-    """A tool that searches a collection. The model chooses the query, and never the filter.
+    """Return a tool that searches a collection of documents.
 
     Args:
-        name: By default `search_` and the collection's name.
-        description: What the documents are about, for the model to read.
+        collection: The name of the collection.
+        name: The tool's name. The default is `search_` followed by the collection's name.
+        description: What the documents are about. The model reads this.
+        top_k: The most passages that one search returns.
+        filter: A metadata filter for every search. The model cannot change it.
     """
 
     async def search(query: str) -> str:

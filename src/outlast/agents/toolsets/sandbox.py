@@ -30,10 +30,12 @@ Seconds = Annotated[float, Field(gt=0, le=600)]
 
 
 def sandbox_tools(pool: str = "default", *, setup: Sequence[Sequence[str]] = ()) -> list[AnyTool]:
-    """Tools to run commands and Python, and to read and write files, in a pool's sandbox.
+    """Return tools to run commands and Python, and to read and write files, in a sandbox.
 
     Args:
-        setup: Commands that prepare each new sandbox. They run once, and their image is cached.
+        pool: The name of a sandbox pool, from `[sandboxes]` in `outlast.toml`.
+        setup: Commands that prepare each new sandbox. They run once, and the resulting image is
+            cached.
     """
     box = _Box(pool, setup)
     effects: dict[Callable[..., Any], Effect] = {
