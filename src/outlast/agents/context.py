@@ -147,8 +147,8 @@ class Context:
             message = sent.model_copy(update={"content": message})
         if sent and isinstance(message, Message):
             said = {"content", "images", "files", "kind", "payload"}
-            if (members := message.model_dump(include=said)) != sent.model_dump(include=said):
-                self._rewritten = sent.id, members
+            if (fields := message.model_dump(include=said)) != sent.model_dump(include=said):
+                self._rewritten = sent.id, fields
 
     def tell_model(self, text: str) -> None:
         """Add a message to the conversation that the model sees and clients do not."""

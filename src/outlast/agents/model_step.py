@@ -76,7 +76,7 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
         return None
     calls = list(_with_own_ids(reply.message.tool_calls, branch, slot.message_id))
     gates = await run_context.gates(lineage) if calls else {}
-    rulings = [await _rule(call, tools, gates, run_context) for call in calls]
+    rulings = [await _plan_call(call, tools, gates, run_context) for call in calls]
     for index, plan in enumerate(rulings):
         if plan.way == "client":
             id = client_call_id(step.origin.run_id, slot.number, index)
@@ -185,7 +185,7 @@ def _with_own_ids(
         yield call.model_copy(update={"id": id})
 
 
-async def _rule(
+async def _plan_call(
     call: ToolCall,
     tools: Mapping[str, AnyTool],
     gates: Mapping[str, bool],

@@ -96,9 +96,9 @@ class AgentProgram:
             try:
                 output = self._output(given, handler, await handler(argument, ctx), conversation)
             except Exception:
-                await subtasks.see_out(ctx._subtasks)
+                await subtasks.wait_for_all(ctx._subtasks)
                 raise
-            await subtasks.see_out(ctx._subtasks)
+            await subtasks.wait_for_all(ctx._subtasks)
             reply = "" if output.json is None else as_text(output.json)
             if squeezed(reply) not in ("", squeezed(conversation.last_shown)):
                 conversation.add(Message(role="assistant", content=reply, completion="complete"))

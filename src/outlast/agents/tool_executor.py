@@ -37,13 +37,13 @@ class ToolExecutor:
     async def result(self) -> Message | None:
         """Run the call and return its result, or None if the chat client must run the tool."""
         if self.plan.problem:
-            return self._told(self.plan.problem, is_error=True)
+            return self._result_message(self.plan.problem, is_error=True)
         arguments, preface = Encoded(self.plan.arguments, self.plan.exact), ""
         if self.plan.gate is not None:
             decision = await self._approval(arguments)
             if decision.status == "rejected":
                 why = f" The reason: {decision.reason}" if decision.reason else ""
-                return self._told(
+                return self._result_message(
                     f"A person rejected this call, so it did not run.{why}", is_error=True
                 )
             if decision.payload.json != arguments.json:
@@ -55,14 +55,14 @@ class ToolExecutor:
             value, returned = await self._carry_out(arguments)
             text = as_text(value)
         except OutcomeUnknown as error:
-            return self._told(preface + error.message, is_error=True)
+            return self._result_message(preface + error.message, is_error=True)
         except Exception as error:
             failure = f"The tool failed with {type(error).__name__}: {error}"
-            return self._told(preface + failure, is_error=True)
-        told = self._told(preface + await self._fitting(text or "(no output)"))
+            return self._result_message(preface + failure, is_error=True)
+        told = self._result_message(preface + await self._fitting(text or "(no output)"))
         return told.model_copy(update={"files": returned})
 
-    def _told(self, content: str, *, is_error: bool = False) -> Message:
+    def _result_message(self, content: str, *, is_error: bool = False) -> Message:
         return Message(role="tool", tool_call_id=self.call.id, content=content, is_error=is_error)
 
     async def _approval(self, asked: Encoded) -> Decision[Encoded]:

@@ -46,7 +46,7 @@ class AiChat:
         self.completions = Completions(scope)
 
 
-class _AiMember(Service):
+class _AiService(Service):
     """The base of the `ambient.ai` services. It chooses the model for a call."""
 
     capability = "ai.provider"
@@ -67,7 +67,7 @@ class _AiMember(Service):
         return models.alone(models.config().binding(await self._name(model, setting)))
 
 
-class Completions(_AiMember):
+class Completions(_AiService):
     """`ambient.ai.chat.completions`: replies from a chat model."""
 
     @overload
@@ -129,7 +129,7 @@ class Completions(_AiMember):
         return _parsed(cast("ChatCompletion", reply), shape) if is_parsed else reply
 
 
-class Embeddings(_AiMember):
+class Embeddings(_AiService):
     """`ambient.ai.embeddings`: vectors for texts."""
 
     @operation
@@ -148,7 +148,7 @@ class Embeddings(_AiMember):
         )
 
 
-class Images(_AiMember):
+class Images(_AiService):
     """`ambient.ai.images`: image generation."""
 
     @operation
@@ -176,7 +176,7 @@ class Images(_AiMember):
         )
 
 
-class Models(_AiMember):
+class Models(_AiService):
     """`ambient.ai.models`: the models that the provider offers."""
 
     @operation

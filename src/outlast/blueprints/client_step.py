@@ -51,7 +51,7 @@ class ClientStepRun:
     step: AgentStep
     visit: Visit
     _claim: str | None = None
-    _heard_at: datetime | None = None
+    _last_request_at: datetime | None = None
     """When the client with the claim last sent a request. Other clients do not renew the claim."""
     _receipts: dict[str, tuple[Json, Json]] = field(default_factory=dict)
     _output: Json = None
@@ -69,13 +69,15 @@ class ClientStepRun:
             except OutlastError as error:
                 reply = {"error": {"code": error.code, "message": error.message}}
             if request.claim == self._claim:
-                self._heard_at = self.instance.now
+                self._last_request_at = self.instance.now
             self.instance.emit(StateChanged(key=REPLY, value={"id": request.id, **reply}))
         self.instance.emit(StateChanged(key=TASK, value=None))
         return self._output
 
     async def _next(self) -> TaskRequest | None:
-        silent_for = (self.instance.now - (self._heard_at or self.instance.now)).total_seconds()
+        silent_for = (
+            self.instance.now - (self._last_request_at or self.instance.now)
+        ).total_seconds()
         closed = await self.instance.issue(
             OpenWait(
                 kind="hook",

@@ -56,8 +56,8 @@ class Tree:
         # An id in our format that was never stored belongs to a reply that was interrupted.
         rest = [m for m in sent[count:] if m.is_input or not _OUR_ID.fullmatch(m.shown_id)]
         if twin is None:
-            is_news = not is_edited and all(message.is_input for message in rest)
-            place = self._latest if is_news else None
+            is_new = not is_edited and all(message.is_input for message in rest)
+            place = self._latest if is_new else None
         elif again and not rest and twin.role == "user":
             return twin.parent_id, [sent[count - 1]]
         else:

@@ -10,7 +10,7 @@ def workers(as_json: AsJson = False) -> None:
     listing(
         api_client().get("/api/workers"),
         as_json,
-        columns | {"HEARD": "seen_at"},
+        columns | {"SEEN": "seen_at"},
         "No worker is running.",
     )
 

@@ -74,6 +74,6 @@ def _masked(body: bytes) -> bytes:
     """Mask secrets in a body. JSON escapes can hide a secret, so decode such a body first."""
     if b"\\u" in body:
         with contextlib.suppress(ValueError, RecursionError):
-            if (credential_store := masked(value := loads(body))) != value:
-                return dumps(credential_store).encode()
+            if (safe := masked(value := loads(body))) != value:
+                return dumps(safe).encode()
     return bytes(masked(body))

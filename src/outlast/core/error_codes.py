@@ -145,7 +145,9 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     "blueprint_protocol_unsupported": ErrorInfo(
         500, "An installed blueprint was built for another protocol version."
     ),
-    "body_not_deterministic": ErrorInfo(500, "A body did something that only a step may do."),
+    "body_not_deterministic": ErrorInfo(
+        500, "Workflow code did something that only a step may do."
+    ),
     "browser_unavailable": ErrorInfo(
         503, "Chromium is missing, cannot be started, or has no room for another page."
     ),
@@ -268,7 +270,7 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     ),
     "run_blocked": ErrorInfo(409, "The code no longer matches the run's journal."),
     "run_cancelled": ErrorInfo(409, "The run was cancelled."),
-    "run_failed": ErrorInfo(500, "An exception left the run's body."),
+    "run_failed": ErrorInfo(500, "An exception left the run's code."),
     "run_held": ErrorInfo(
         409, "The run is held, because its parent has failed or its database was restored."
     ),

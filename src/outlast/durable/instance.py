@@ -314,8 +314,9 @@ class WorkflowInstance:
 
     def _check_progress(self) -> None:
         if not self.finished and not self.pending:
-            self.loop.protest(
-                "The body waits for something that no step, wait or timer will provide, such as "
+            self.loop.fail_run(
+                "The workflow code waits for something that no step, wait or timer will provide, "
+                "such as "
                 "a module-level lock or an event that nothing sets. Move this into a step."
             )
 

@@ -113,16 +113,18 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                     handle._run()
                 except SystemExit:
                     pass
-        self.protest("The body spins without waiting for anything. Await a step or a sleep in it.")
+        self.fail_run(
+            "The workflow code spins without waiting for anything. Await a step or a sleep in it."
+        )
 
-    def protest(self, reason: str, code: ErrorCode = "body_not_deterministic") -> OutlastError:
+    def fail_run(self, reason: str, code: ErrorCode = "body_not_deterministic") -> OutlastError:
         where = self._ticking and author_s_line()
         self.refusal = self.refusal or OutlastError(code, f"{where}: {reason}" if where else reason)
         return self.refusal
 
     def refuse(self, what: str) -> NoReturn:
-        raise self.protest(
-            f"A body is replayed, so it cannot {what}. Move this into a step."
+        raise self.fail_run(
+            f"Workflow code is replayed, so it cannot {what}. Move this into a step."
         ).with_traceback(None)
 
     def close(self) -> None:
@@ -153,9 +155,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         if self._ticking:
             self._ready.append(handle)
         elif not self._closing:
-            self.protest(
-                "The body waits for something that is shared with other code, such as a "
-                "module-level lock or queue. Create it in the body, or move this into a step."
+            self.fail_run(
+                "The workflow code waits for something that is shared with other code, such as a "
+                "module-level lock or queue. Create it in the workflow, or move this into a step."
             )
         return handle
 
@@ -180,7 +182,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     def create_future(self) -> "asyncio.Future[Any]":
         if sys.version_info < (3, 12) and _called_from(asyncio.wait_for.__code__, within=1):
-            raise self.protest(
+            raise self.fail_run(
                 "asyncio.wait_for schedules differently from Python 3.12 on, so an upgrade would "
                 "strand this run. Use `async with asyncio.timeout(...)` instead."
             )
@@ -191,7 +193,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":  # type: ignore[override, unused-ignore]
         if _called_from(_AS_COMPLETED, within=4):
             coro.close()
-            raise self.protest(
+            raise self.fail_run(
                 "asyncio.as_completed starts bare coroutines in an order that differs on replay. "
                 "Wrap each in asyncio.create_task first."
             )

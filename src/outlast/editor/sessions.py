@@ -143,8 +143,8 @@ class HostedSession:
     async def record(self) -> EditorSession:
         return await self._store.read(editor_sessions.get, self._agent, self.id)
 
-    async def change(self, **members: object) -> EditorSession:
-        return await self._change(lambda _: members)
+    async def change(self, **fields: object) -> EditorSession:
+        return await self._change(lambda _: fields)
 
     async def resume(self, mode: PermissionMode | None) -> list[Run]:
         """Open the session here, and return its unfinished runs, which this process continues."""
@@ -155,7 +155,7 @@ class HostedSession:
             where = (
                 f"Resume it in {away.folder}"
                 if away.folder
-                else "A server drives it, so attach to it"
+                else "A server executes it, so attach to it"
             )
             problem = f"The session's run {away.id} has not ended. {where}, or cancel that run."
             raise OutlastError("run_state_conflict", problem)

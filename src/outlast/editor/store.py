@@ -9,7 +9,7 @@ from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.db import rows
 from outlast.db.database import Tx, lock
-from outlast.editor.tables import desks
+from outlast.editor.tables import editor_sessions
 
 
 class EditorSession(Record):
@@ -28,7 +28,7 @@ class EditorSession(Record):
 
 
 def find(tx: Tx, agent: str, session: str) -> EditorSession | None:
-    found = tx.scalar(sa.select(desks.c.desk).filter_by(agent=agent, session=session))
+    found = tx.scalar(sa.select(editor_sessions.c.desk).filter_by(agent=agent, session=session))
     return None if found is None else EditorSession.model_validate(found)
 
 
@@ -40,7 +40,11 @@ def get(tx: Tx, agent: str, session: str) -> EditorSession:
 
 def search(tx: Tx, agent: str, with_archived: bool, limit: int) -> list[EditorSession]:
     """List an agent's editor sessions, the most recently active first."""
-    rows = sa.select(desks.c.desk).filter_by(agent=agent).order_by(desks.c.updated_at.desc())
+    rows = (
+        sa.select(editor_sessions.c.desk)
+        .filter_by(agent=agent)
+        .order_by(editor_sessions.c.updated_at.desc())
+    )
     rows = rows if with_archived else rows.filter_by(is_archived=False)
     return [EditorSession.model_validate(each) for each in tx.scalars(rows.limit(limit))]
 
@@ -58,7 +62,7 @@ def change(
     old = old or EditorSession(agent=agent, session=session, created_at=now, updated_at=now)
     new = old.model_copy(update={**changes(old), "revision": old.revision + 1, "updated_at": now})
     values = {"desk": new, "is_archived": new.is_archived, "updated_at": now}
-    rows.put(tx, desks, {"agent": agent, "session": session, **values})
+    rows.put(tx, editor_sessions, {"agent": agent, "session": session, **values})
     return new
 
 
@@ -68,4 +72,4 @@ def touch(tx: Tx, agent: str, session: str, now: datetime) -> None:
 
 
 def erase(tx: Tx, agent: str, session: str) -> None:
-    tx.execute(desks.delete().filter_by(agent=agent, session=session))
+    tx.execute(editor_sessions.delete().filter_by(agent=agent, session=session))

@@ -5,7 +5,7 @@ from sqlalchemy import Boolean, Column, Table
 from outlast.db.columns import JsonText, Label, Moment
 from outlast.db.tables import metadata
 
-desks = Table(
+editor_sessions = Table(
     "outlast_desks",
     metadata,
     Column("agent", Label, primary_key=True),

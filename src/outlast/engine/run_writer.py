@@ -44,14 +44,14 @@ class RunWriter:
 
     async def open(self) -> tuple[History, Signals]:
         context, claim = self._context, self._claim
-        history = await _patiently(
+        history = await _retrying(
             lambda: context.database.read(journal.history, claim.run_id, context.clock.now())
         )
         self._lease = Lease(
             history.origin, claim.concurrency_key, claim.fence, len(history.journal), claim.seq
         )
         for hook in context.hooks.on_execute:
-            self._listeners.append(await _patiently(functools.partial(hook, history.origin)))
+            self._listeners.append(await _retrying(functools.partial(hook, history.origin)))
         self._journal = list(history.journal) if context.options.rehearse else []
         if claim.begun:
             return history, await self.fetch_signals(open_too=True)
@@ -63,7 +63,7 @@ class RunWriter:
 
     async def fetch_signals(self, *, open_too: bool = False) -> Signals:
         context = self._context
-        return await _patiently(
+        return await _retrying(
             lambda: context.database.write(
                 stored.fetch_signals, self._lease, context.clock.now(), open_too=open_too
             )
@@ -71,7 +71,7 @@ class RunWriter:
 
     async def is_cancelled(self) -> bool:
         read = self._context.database.read
-        return await _patiently(lambda: read(runs.is_cancelled, self._claim.run_id))
+        return await _retrying(lambda: read(runs.is_cancelled, self._claim.run_id))
 
     def emit(self, event: Event) -> None:
         """Show an event to live subscribers now. It is stored with the next commit."""
@@ -99,7 +99,7 @@ class RunWriter:
             self.emit(event)
         batch.events = self._recent[self._stored - self._floor :]
         context, lease = self._context, dataclasses.replace(self._lease, seq=self._last)
-        held = await _patiently(
+        held = await _retrying(
             lambda: context.database.write(
                 stored.commit, lease, batch, context.hooks.on_commit, context.clock.now()
             )
@@ -129,7 +129,7 @@ class RunWriter:
         return self._floor + len(self._recent)
 
 
-async def _patiently(transaction: Callable[[], Awaitable[T]]) -> T:
+async def _retrying(transaction: Callable[[], Awaitable[T]]) -> T:
     """Retry until the database is available. Giving up would lose the results held in memory."""
     delay = 0.1
     while True:

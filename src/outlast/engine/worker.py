@@ -143,7 +143,7 @@ class Worker:
             )
         except Exception:
             log.exception(
-                "Driving the run %s failed. It will be picked up again.",
+                "Executing the run %s failed. It will be picked up again.",
                 run_id,
                 extra={"run_id": run_id},
             )

@@ -62,10 +62,10 @@ class Content(NamedTuple):
         images = [url for part in parts for url in part.images]
         return cls(text, images, [file for part in parts for file in part.files])
 
-    def message(self, role: Literal["user", "assistant", "tool"], **members: Any) -> Message:
+    def message(self, role: Literal["user", "assistant", "tool"], **fields: Any) -> Message:
         files = [] if role == "assistant" else sent_files(self.files)
-        members = {"content": self.text, "images": [*self.images], "files": files, **members}
-        return Message(role=role, **members)
+        fields = {"content": self.text, "images": [*self.images], "files": files, **fields}
+        return Message(role=role, **fields)
 
 
 def with_images_shown(messages: Iterable[Message]) -> list[Message]:

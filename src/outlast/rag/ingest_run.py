@@ -123,11 +123,13 @@ class _Job:
                 raise
             return Skipped(id=file.id, code=error.code, reason=error.message).model_dump()
         index = await Index.of(self.scope.platform, self.collection)
-        return (await index.put(draft, _told(file.id))).model_dump() | {"warnings": warnings}
+        return (await index.put(draft, _progress_events(file.id))).model_dump() | {
+            "warnings": warnings
+        }
 
     async def reembed(self) -> None:
         index = await Index.of(self.scope.platform, self.collection)
-        await index.reembed(_told(self.collection))
+        await index.reembed(_progress_events(self.collection))
 
     async def clear(self, files: list[StoredFile]) -> None:
         for file in files:
@@ -146,7 +148,7 @@ class _Job:
         return chunks, parsed.warnings
 
 
-def _told(subject: str) -> Progress:
+def _progress_events(subject: str) -> Progress:
     emit = require_step().emit
     return lambda done, of: emit(
         StateChanged(key="chunks", value={"id": subject, "done": done, "of": of})

@@ -169,7 +169,7 @@ class Runtime:
             with needing("otel", "OTEL_EXPORTER_OTLP_ENDPOINT"):
                 from outlast.telemetry import Telemetry
             telemetry = Telemetry(endpoint, platform.store)
-            hooks = dataclasses.replace(hooks, on_execute=[telemetry.watch])
+            hooks = dataclasses.replace(hooks, on_execute=[*hooks.on_execute, telemetry.watch])
             exits.push_async_callback(telemetry.close)
         locks = platform.environment.data_dir / "workers"
         context = EngineContext(

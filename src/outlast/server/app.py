@@ -104,8 +104,8 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         administration,
     ):
         app.include_router(part.router(runtime))
-    for wire in (openai, anthropic, agui, systemone, mcp):
-        app.include_router(wire.router(runtime))
+    for protocol in (openai, anthropic, agui, systemone, mcp):
+        app.include_router(protocol.router(runtime))
     studio.install(app)
     errors.install(app)
     app.add_middleware(BodyLimit, lambda: runtime.platform.environment)

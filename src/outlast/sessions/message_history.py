@@ -95,15 +95,15 @@ def erase_outside_sessions(tx: Tx, root_id: str) -> None:
     tx.execute(messages.delete().where(own))
 
 
-def rewrite_for_model(tx: Tx, message_id: str, members: dict[str, Json]) -> None:
+def rewrite_for_model(tx: Tx, message_id: str, fields: dict[str, Json]) -> None:
     """Store the fields that models see instead of a message's own.
 
     Clients still see the original.
     """
     this = messages.c.id == message_id
     stored = tx.execute(sa.select(messages.c.message).where(this)).scalar_one()
-    if stored.get("rewritten") != members:
-        tx.execute(messages.update().where(this).values(message=stored | {"rewritten": members}))
+    if stored.get("rewritten") != fields:
+        tx.execute(messages.update().where(this).values(message=stored | {"rewritten": fields}))
 
 
 def branch(tx: Tx, tip: str | None) -> list[Message]:

@@ -81,13 +81,16 @@ class Sessions:
 
         return await self._store.read(read)
 
-    async def facts(self, agent: str, id: str, *, cursor: int = 0, limit: int = PAGE) -> Page[Fact]:
+    async def facts(
+        self, agent: str, id: str, *, cursor: int | str = 0, limit: int = PAGE
+    ) -> Page[Fact]:
         """List the facts that were committed in a session, the oldest first.
 
         Args:
             cursor: How many facts to skip.
         """
         check_limit(limit)
+        cursor = int(cursor)
         session = await self._store.read(sessions.get, agent, id)
         found = await self._store.read(session.data.facts.after, cursor, limit + 1)
         return Page(data=found[:limit], next_cursor=str(cursor + limit) if found[limit:] else None)

@@ -7,7 +7,7 @@ from typing import Any
 from outlast.blueprints.topology import AgentStep, End, Stage
 
 BOX, HEIGHT, GAP = 220, 34, 36
-LINE, LANE, LETTER = 18, 12, 7.5
+LINE, EDGE_GAP, LETTER = 18, 12, 7.5
 """The height of a label, the gap between two routes, and about the width of a letter."""
 MAX_LABEL = 24
 
@@ -102,12 +102,12 @@ def _beside(
     Each route has its own vertical line, and its label is at its start.
     """
     rim = BOX if side > 0 else 0
-    concurrency_key = rim + side * LETTER * max(map(len, routes.values()), default=0)
+    x = rim + side * LETTER * max(map(len, routes.values()), default=0)
     edges, used = [], Counter[int]()
     for source, target in sorted(routes, key=lambda rows: abs(rows[0] - rows[1])):
-        concurrency_key, used[source] = concurrency_key + side * LANE, used[source] + 1
+        x, used[source] = x + side * EDGE_GAP, used[source] + 1
         start = nodes[source].y + nodes[source].height - 4 - LINE * (used[source] - 1)
-        path = f"M{rim} {start} H{concurrency_key} V{nodes[target].y + 6} H{rim + side * 3}"
+        path = f"M{rim} {start} H{x} V{nodes[target].y + 6} H{rim + side * 3}"
         anchor = "start" if side > 0 else "end"
         edges.append(Edge(path, routes[source, target], rim + side * 6, start - 4, anchor))
-    return concurrency_key + side * LANE, edges
+    return x + side * EDGE_GAP, edges

@@ -12,16 +12,16 @@ MAX_COMPARED = 2_000
 
 
 def changes(old: str, new: str) -> Iterator[Change]:
-    for before, after in _stretches(old.splitlines(keepends=True), new.splitlines(keepends=True)):
+    for before, after in _segments(old.splitlines(keepends=True), new.splitlines(keepends=True)):
         words = (re.findall(r"\S+\s*|\s+", text) for text in (before, after))
-        for gone, come in [(before, after)] if before == after else _stretches(*words):
+        for gone, come in [(before, after)] if before == after else _segments(*words):
             found: list[Change] = (
                 [("same", gone)] if gone == come else [("del", gone), ("ins", come)]
             )
             yield from (change for change in found if change[1])
 
 
-def _stretches(old: Sequence[str], new: Sequence[str]) -> list[tuple[str, str]]:
+def _segments(old: Sequence[str], new: Sequence[str]) -> list[tuple[str, str]]:
     if max(len(old), len(new)) > MAX_COMPARED:
         return [("".join(old), "".join(new))]
     edits = SequenceMatcher(None, old, new).get_opcodes()

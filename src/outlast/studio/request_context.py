@@ -164,8 +164,8 @@ class _Guarded(APIRoute):
 
 def _require_own_page(request: Request) -> None:
     """Refuse cross-site posts. Another site cannot send `hx-request`, because CORS forbids it."""
-    context = request.headers.get("sec-fetch-site", "same-origin")
-    if "hx-request" not in request.headers or context != "same-origin":
+    site = request.headers.get("sec-fetch-site", "same-origin")
+    if "hx-request" not in request.headers or site != "same-origin":
         raise OutlastError("forbidden", "Only the Studio's own pages may post its forms.")
 
 

@@ -87,7 +87,7 @@ async def _retry(run_id: str) -> None:
             raise
 
 
-async def see_out(subtasks: list[Subtask[Any]]) -> None:
+async def wait_for_all(subtasks: list[Subtask[Any]]) -> None:
     """Wait for all subtasks, even those never awaited. The run holds its session until they end."""
     for subtask in subtasks:
         if not subtask._outcome.done():

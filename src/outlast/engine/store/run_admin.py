@@ -61,8 +61,8 @@ def revive(
     journal.replace(tx, failed.id, entries)
     waits = tables.waits
     # Keep a person's answer that the code never received. The other waits open again.
-    unheard = (waits.c.status == "answered") & waits.c.kind.in_(FOR_PEOPLE)
-    tx.execute(waits.delete().where(waits.c.id.in_(void_waits), ~unheard))
+    undelivered = (waits.c.status == "answered") & waits.c.kind.in_(FOR_PEOPLE)
+    tx.execute(waits.delete().where(waits.c.id.in_(void_waits), ~undelivered))
     tx.execute(waits.update().where(waits.c.id.in_(void_waits)).values(awaited=True))
     watching = (waits.c.kind == "child") & (waits.c.token == failed.id) & waits.c.awaited
     reopen = waits.update().where(watching, waits.c.status == "answered")

@@ -50,7 +50,7 @@ class Translation:
                     content=self._caller.reading(result).content,
                     role="tool",
                 )
-            case ours.ChildStarted(kind="agent") if self._is_news(event):
+            case ours.ChildStarted(kind="agent") if self._is_new(event):
                 self.subagents.append(event.run_id)
                 yield ag.SubagentStartedEvent(
                     subagent_run_id=event.run_id,
@@ -77,7 +77,7 @@ class Translation:
             else:
                 yield ag.SubagentErrorEvent(subagent_run_id=id, message="The run ended first.")
 
-    def _is_news(self, child: ours.ChildStarted) -> bool:
+    def _is_new(self, child: ours.ChildStarted) -> bool:
         return child.run_id not in self.subagents and child.tool_call_id not in self._answered
 
     def _write(self, id: str, delta: str) -> Events:

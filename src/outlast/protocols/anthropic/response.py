@@ -99,8 +99,8 @@ def _error(error: OutlastError) -> Json:
     return {"type": "error", "error": detail, "request_id": None}
 
 
-def _event(type: str, **members: Json) -> bytes:
-    return frame({"type": type, **members}, event=type)
+def _event(type: str, **fields: Json) -> bytes:
+    return frame({"type": type, **fields}, event=type)
 
 
 def _envelope(exchange: Exchange, tokens: Tokens) -> dict[str, Json]:

@@ -172,8 +172,8 @@ class Stream:
             }
         self._emit(host_events.SlashCommandResult(**reply))
 
-    def _system(self, subtype: str, **members: Json) -> None:
-        self._emit(host_events.System(subtype=subtype, **members))
+    def _system(self, subtype: str, **fields: Json) -> None:
+        self._emit(host_events.System(subtype=subtype, **fields))
 
     def _emit(self, event: host_events.AgentEvent) -> None:
         if self._options.deltas or not isinstance(event, host_events.StreamEvent):

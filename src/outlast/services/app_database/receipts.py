@@ -56,7 +56,10 @@ async def exactly_once(
         raise UsageError(problem)
     # Transactions wait on this semaphore, because a wait for the pool or for SQLite's lock would
     # time out.
-    room = asyncio.Semaphore(1 if engine.dialect.name == "sqlite" else AT_ONCE)
+    pool_size = AMBIENT.get().environment.pool_size
+    room = asyncio.Semaphore(
+        1 if engine.dialect.name == "sqlite" else min(AT_ONCE, max(pool_size - 1, 1))
+    )
     async with _rooms.setdefault(engine.sync_engine, room), _begun(engine) as connection:
         # Insert the receipt first, so that a concurrent attempt blocks here until this attempt
         # ends.

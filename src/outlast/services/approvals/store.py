@@ -50,9 +50,9 @@ def search(
     return page(tx, rows, Wait.model_validate, cursor, limit)
 
 
-def withdraw(tx: Tx, wait_id: str, minder: str, now: datetime) -> Wait:
+def withdraw(tx: Tx, wait_id: str, system_workflow: str, now: datetime) -> Wait:
     run = runs.get(tx, get(tx, wait_id).run_id, for_update=True)
-    if run.name != minder:
+    if run.name != system_workflow:
         problem = f"The run {run.id} waits on that approval. Reject it, or cancel the run."
         raise OutlastError("run_state_conflict", problem)
     if (wait := get(tx, wait_id)).status != "cancelled":
