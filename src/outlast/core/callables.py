@@ -1,4 +1,4 @@
-"""Functions as people write them: partials, callable objects, wrappers and generators."""
+"""Inspecting any kind of callable: partials, callable objects, wrappers and generators."""
 
 import copy
 import functools
@@ -46,7 +46,7 @@ def description_of(function: Any) -> str:
 
 
 def signature_of(function: Any) -> inspect.Signature:
-    """Without the arguments that a partial has bound."""
+    """Return the signature, without the arguments that a partial has bound."""
     signature = inspect.signature(function)
     bound = getattr(inspect.unwrap(function), "keywords", None)
     bound = bound if isinstance(inspect.unwrap(function), functools.partial) else None
@@ -55,7 +55,7 @@ def signature_of(function: Any) -> inspect.Signature:
 
 
 def seen_through(function: Any) -> Any:
-    """A wrapper that takes anything and lacks `functools.wraps`, described by what it wraps."""
+    """Apply `functools.wraps` to a `*args, **kwargs` wrapper whose author left it out."""
     if not inspect.isfunction(function):
         return function
     kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
@@ -66,7 +66,7 @@ def seen_through(function: Any) -> Any:
 
 
 def is_method(function: Any) -> bool:
-    """Whether it is being defined in a class, and waits for its instance or its class."""
+    """Whether the function is defined in a class, and is not yet bound to `self` or `cls`."""
     plain = getattr(function, "__func__", function)
     if inspect.ismethod(function) or not inspect.isfunction(plain):
         return False
@@ -75,7 +75,7 @@ def is_method(function: Any) -> bool:
 
 
 def takes_only_keywords(function: Any) -> bool:
-    """As a `**kwargs` wrapper does, whatever the function inside it takes."""
+    """Whether the outermost function has `**kwargs` and no `*args`, as some wrappers do."""
     if not inspect.isfunction(function):
         return False
     kinds = {p.kind for p in inspect.signature(function, follow_wrapped=False).parameters.values()}
@@ -83,7 +83,7 @@ def takes_only_keywords(function: Any) -> bool:
 
 
 async def collected(result: object, label: str) -> object:
-    """What a generator yields, as a list. Any other result is given back."""
+    """Collect a generator's items in a list. Any other result is returned unchanged."""
     if isinstance(result, AsyncIterator):
         items = []
         async for item in result:
@@ -100,7 +100,7 @@ async def collected(result: object, label: str) -> object:
 
 
 def as_called(function: Any) -> Any:
-    """With its instance bound if it is a method, so that its signature lacks `self`."""
+    """Bind a method to a dummy instance, so that its signature has no `self`."""
     return function.__get__(object(), object) if is_method(function) else function
 
 

@@ -13,21 +13,23 @@ actor: ContextVar[str] = ContextVar("outlast_actor", default="code")
 
 @dataclass(frozen=True, kw_only=True)
 class Credential:
+    """The identity and the permissions of whoever makes a request."""
+
     name: str
     key_id: str | None = None
     is_operator: bool = False
     may_approve: bool = False
     agents: tuple[str, ...] = ()
-    """The only ones that it may talk to. If none, all that are not internal."""
+    """The only agents that this caller may use. Empty means all agents that are not internal."""
 
     @classmethod
     def local(cls, name: str) -> "Credential":
-        """Where there are no keys, everyone is an operator."""
+        """Return an operator's credential. When keys are not in use, everyone is an operator."""
         return cls(name=name, is_operator=True, may_approve=True)
 
     @property
     def prefix(self) -> str:
-        """How the stored names of its sessions begin. An operator sees them all, in full."""
+        """The prefix of this caller's stored session names. Operators see all names in full."""
         return "" if self.is_operator else f"{self.key_id}/"
 
     def owns(self, key_id: str | None) -> bool:
@@ -37,7 +39,7 @@ class Credential:
         return self.is_operator or wait.audience != "operator"
 
     def view_of(self, wait: Wait) -> Wait:
-        """For where it must be told that a run waits, even if it may not see for what."""
+        """Return the wait, with its details hidden if this caller may not see them."""
         if self.sees(wait):
             return wait
         hidden = {"kind": "confirmation", "title": "A member of staff has been asked"}
@@ -46,7 +48,10 @@ class Credential:
         )
 
     def reading(self, message: Message) -> Message:
-        """A tool's error is for its model and for operators. It may hold anything."""
+        """Return the message as this caller may see it.
+
+        A tool's error may contain anything, so only the model and operators see its text.
+        """
         is_hidden = message.is_error and message.source != "client" and not self.is_operator
         return (
             message.model_copy(update={"content": "The tool call did not succeed."})

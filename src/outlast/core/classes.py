@@ -10,9 +10,9 @@ MOVED = {
     "outlast.services.approval_run:Approval": "outlast.services.approvals.approval:Approval",
     "outlast.services.bindings:NoProvider": "outlast.models.config:NoProvider",
 }
-"""Where our own classes are now, by the names under which journals have them.
+"""Maps the old paths of Outlast's classes, as journals store them, to their current paths.
 
-Without its line here, an `except` for a class that has moved would stop matching in waiting runs.
+If a moved class is not listed here, an `except` for that class stops matching in waiting runs.
 """
 
 
@@ -21,7 +21,10 @@ def path_of(kind: type) -> str:
 
 
 def class_at(path: str) -> type | None:
-    """None if it is gone. Of the classes that one function has made, this is the latest."""
+    """Return the class at a `module:name` path, or None if it no longer exists.
+
+    If a function has created several classes with this path, the latest class is returned.
+    """
     module, _, name = MOVED.get(path, path).partition(":")
     found: object = None
     if "<locals>" not in name:

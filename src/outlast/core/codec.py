@@ -49,20 +49,20 @@ class Record(BaseModel):
 
 
 def _plain(value: object) -> Json:
-    # Python mode, because Pydantic's JSON mode cannot spell a lone surrogate in a key.
+    # Python mode, because Pydantic's JSON mode cannot encode a lone surrogate in a key.
     if isinstance(value, BaseModel):
         return value.model_dump(by_alias=True)
     return to_jsonable_python(value)
 
 
 dumps = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
-"""JSON in ASCII, so that any Python string, NUL and lone surrogates too, fits any database."""
+"""Encodes JSON as ASCII, so that any database can store any string, even NUL or a surrogate."""
 
 loads = json.loads
 
 
 def dumps_strict(value: object) -> str:
-    """JSON for other programs, whose parsers know no NaN or Infinity: those become strings."""
+    """Encode JSON for other programs. NaN and Infinity, which they cannot parse, become strings."""
     text = dumps(value)
     if "NaN" in text or "Infinity" in text:
         return dumps(loads(text, parse_constant=str))
@@ -70,7 +70,7 @@ def dumps_strict(value: object) -> str:
 
 
 def is_json(value: object, what: str, depth: int = 0) -> bool:
-    """Whether a value is made of JSON's own types. Refuses one that nests too deeply."""
+    """Whether a value consists only of JSON's own types. Raises if it nests too deeply."""
     if depth > MAX_DEPTH:
         raise OutlastError("value_too_large", f"{what} nests deeper than {MAX_DEPTH} levels.")
     if type(value) is dict:
@@ -99,8 +99,11 @@ class Encoded:
     json: Json
     """What people and the API see."""
     exact: Json = None
-    """A digest of its hint and, unless the JSON is the value, its exact form. Without this, the
-    JSON has yet to be validated: it is from outside, or from a release that kept no more."""
+    """A digest of the type hint, followed by the exact form unless the value is plain JSON.
+
+    None means that the JSON must still be validated: it came from outside, or from an older release
+    that stored only JSON.
+    """
 
     @classmethod
     def of(cls, value: "Encoded | Json") -> "Encoded":
@@ -112,7 +115,7 @@ class Encoded:
 
 
 def _copied(data: Json, what: str, limit: int = MAX_VALUE_BYTES) -> Json:
-    """Exactly what reading it back from storage will give."""
+    """Return a copy that equals what storage will return. Raises if the JSON is too large."""
     if len(text := dumps(data)) > limit:
         raise OutlastError(
             "value_too_large",
@@ -124,7 +127,7 @@ def _copied(data: Json, what: str, limit: int = MAX_VALUE_BYTES) -> Json:
 
 @contextlib.contextmanager
 def validating(what: str, *, skip: int = 0) -> Iterator[None]:
-    """Whatever an author's validator raises, it is the value that is refused."""
+    """Turn any exception from an author's validator into a `value_invalid` error."""
     try:
         yield
     except ValidationError as error:
@@ -139,7 +142,7 @@ def validating(what: str, *, skip: int = 0) -> Iterator[None]:
 
 
 def in_full(value: object) -> Json:
-    """JSON with every field as it is, whatever the value's class would leave out or rewrite."""
+    """Return JSON with every field, ignoring the class's own exclusions and serializers."""
     if isinstance(value, RootModel):
         return in_full(value.root)
     if isinstance(value, Enum):
@@ -161,7 +164,7 @@ def in_full(value: object) -> Json:
 
 
 def name_shown(kind: type, field: str) -> str:
-    """The name under which outside data gives a field."""
+    """Return the name that a field has in outside data: its alias, if it has one."""
     info = getattr(kind, "__pydantic_fields__", {}).get(field)
     return info.validation_alias if info and isinstance(info.validation_alias, str) else field
 
@@ -173,7 +176,7 @@ def conformed(hint: object, value: object) -> object:
 class Codec(Generic[T]):
     """Converts values of one type hint. `what` names them in errors, as in "The result of x".
 
-    `store` and `restore` carry a value exactly. `encode` and `decode` go through its JSON alone.
+    `store` and `restore` preserve a value exactly. `encode` and `decode` use only its JSON.
     """
 
     def __init__(self, hint: object, what: str) -> None:
@@ -183,7 +186,7 @@ class Codec(Generic[T]):
     @cached_property
     def _adapter(self) -> TypeAdapter[list[T]]:
         hints.admit_typed_dicts(self._hint)
-        # A list of the type, because a bare model or dataclass would refuse our config.
+        # Wrap the type in a list: Pydantic refuses a config for a bare model or dataclass.
         try:
             return TypeAdapter(list[hints.with_lists(self._hint)], config=CONFIG)  # type: ignore[misc, arg-type]
         except PydanticUserError:
@@ -200,7 +203,10 @@ class Codec(Generic[T]):
 
     @cached_property
     def _classes(self) -> dict[str, type]:
-        """Those that the hint names, although a reload or a factory may have made others."""
+        """The classes that the hint names, and their subclasses, by path.
+
+        These win over classes with the same path that a reload or a factory has created.
+        """
         named = [*hints.classes_in(self._hint)]
         derived = [
             sub
@@ -242,14 +248,17 @@ class Codec(Generic[T]):
         return value
 
     def conform(self, value: object) -> T:
-        """A value that code has given. It is validated only if it is not yet of this type."""
+        """Accept a value from code. It is validated only if it is not already of this type."""
         if isinstance(value, Coroutine):
             value.close()
             raise UsageError(f"{self._what} is a call that has not been awaited. Add `await`.")
         return cast(T, value) if self.fits(value) else self.decode(value)
 
     def store(self, value: T) -> Encoded:
-        """Raises `value_invalid`, with the part, unless `restore` will give the same value."""
+        """Encode a value so that `restore` returns an equal value.
+
+        Raises `value_invalid`, naming the part at fault, if that is not possible.
+        """
         with self._storing():
             if is_json(value, self._what):
                 return Encoded(_copied(value, self._what), [self._digest])
@@ -267,7 +276,7 @@ class Codec(Generic[T]):
             return value
         if reader.lacks_a_class and not self.fits(value):
             with contextlib.suppress(OutlastError):
-                return self.decode(value)  # It has the fields that the JSON leaves out.
+                return self.decode(value)  # Unlike the JSON, `value` has every field.
         return self.decode(stored.json)
 
     def show(self, value: T) -> Json:
@@ -298,7 +307,7 @@ class Codec(Generic[T]):
         return data
 
     def _dumped(self, value: T) -> Json:
-        """JSON that can be read back. An alias that is only for writing would prevent that."""
+        """Return JSON that `decode` can read. Aliases are dropped if they work only for writing."""
         dump = partial(self._adapter.dump_python, [value], round_trip=True, fallback=_unknown)
         [data] = dump(mode="json", by_alias=True)
         check_depth(data, self._what)
@@ -313,7 +322,7 @@ class Codec(Generic[T]):
 
 
 def _with_python_numbers(data: Any, depth: int = 0) -> Any:
-    """Pydantic would take a NumPy integer through a float, and lose its last digits."""
+    """Convert NumPy numbers. Pydantic would read a NumPy integer as a float, and lose digits."""
     if type(data) in (list, tuple) and depth < MAX_DEPTH:
         return type(data)(_with_python_numbers(item, depth + 1) for item in data)
     if type(data) is dict and depth < MAX_DEPTH:

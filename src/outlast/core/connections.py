@@ -1,4 +1,4 @@
-"""What a connection is made of. These are stored formats, and none holds a secret."""
+"""The types that describe a connection. They are stored formats, and hold no secrets."""
 
 import keyword
 import re
@@ -14,20 +14,22 @@ AuthKind = Literal["none", "api-key", "bearer", "basic", "client-credentials", "
 
 
 class Auth(Record):
+    """How a connection authenticates to its provider."""
+
     model_config = ConfigDict(extra="forbid")
 
     kind: AuthKind | None = None
-    """By default what the document declares."""
+    """By default, the kind that the connector's document declares."""
     header: str | None = None
     query: str | None = None
     cookie: str | None = None
-    """Where an API key goes: one of these three."""
+    """`header`, `query` and `cookie` name where an API key is sent. Set only one of them."""
     client_id: str | None = None
     token_url: str | None = None
     authorize_url: str | None = None
     scopes: list[str] | None = None
     client_auth: Literal["basic", "post"] = "basic"
-    """How the token endpoint is shown the client's secret."""
+    """How the client secret is sent to the token endpoint."""
 
     @property
     def is_oauth(self) -> bool:
@@ -35,16 +37,20 @@ class Auth(Record):
 
 
 class Parameter(Record):
+    """How one argument of an operation is put into the HTTP request."""
+
     name: str
-    """On the protocol."""
+    """The name in the HTTP request."""
     place: Literal["path", "query", "header", "member", "body"]
-    """`member` is one of the body's, and `body` is all of it."""
+    """`member` means one field of the request body, and `body` means the whole body."""
     style: Literal["spread", "joined", "deep", "json"] = "spread"
-    """A list or an object as several fields, as one, as fields with brackets, or as JSON."""
+    """How a list or an object is sent: as several fields, one field, bracketed fields, or JSON."""
     separator: str = ","
 
 
 class Operation(Record):
+    """One call that a connection offers: an OpenAPI operation or an MCP server's tool."""
+
     name: str
     description: str = ""
     method: str = ""
@@ -56,14 +62,16 @@ class Operation(Record):
     media_type: str | None = None
     accepts: str = "application/json, */*;q=0.5"
     files: list[str] = []
-    """The members of a multipart body that are files."""
+    """The fields of a multipart body that are files."""
     has_body: bool = False
-    """Whether it needs one, even an empty one."""
+    """Whether the request needs a body, even if that body is empty."""
     idempotency_header: str | None = None
     is_read: bool = False
 
 
 class Connector(Record):
+    """The operations of an API, as read from its OpenAPI document or its MCP server."""
+
     title: str = ""
     operations: dict[str, Operation] = {}
     definitions: dict[str, Json] = {}
@@ -98,7 +106,11 @@ def python_name(name: str) -> str:
 
 
 def by_python_name(names: Iterable[str]) -> dict[str, str]:
-    """Of two names that Python spells alike, the one already spelled so wins, or else the first."""
+    """Map Python names to the original names.
+
+    If two names have the same Python name, the name that already equals it wins. If neither does,
+    the first name wins.
+    """
     listed = list(names)
     spelled = {python_name(name): name for name in reversed(listed)}
     return spelled | {name: name for name in listed if name in spelled}

@@ -27,9 +27,9 @@ Capability = Literal[
 SERVED: tuple[Capability, ...] = get_args(Capability)
 
 VERSION = 1
-"""The contract that this release speaks, as a runtime and as a client."""
+"""The contract version that this release uses, as a runtime and as a client."""
 OLDEST = 1
-"""The oldest contract that it works with, on either side."""
+"""The oldest contract version that this release supports, as a runtime and as a client."""
 
 
 def release() -> str:
@@ -45,6 +45,8 @@ class Build(Record):
 
 
 class Contract(Record):
+    """The contract versions and the capabilities that a runtime supports."""
+
     version: StrictInt
     min_supported: StrictInt
     capabilities: list[str]

@@ -10,19 +10,19 @@ from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 
 UPLOADS = "rag-uploads"
-"""The bucket whose objects an ingest removes when it has no more use for them."""
+"""The bucket for uploaded files. An ingest removes them when it no longer needs them."""
 MAX_FILES = 10_000
-"""In one ingest."""
+"""The most files that one ingest may have."""
 
 
 class Located(Record):
-    """Where in its document a text stands."""
+    """The position of a text in its document."""
 
     page: int | None = None
-    """Of a PDF, or the number of a slide. Counted from 1."""
+    """The number of a PDF's page or of a slide, counted from 1."""
     sheet: str | None = None
     heading: str | None = None
-    """With those above it: `Refunds > Damaged goods`."""
+    """The heading with its parent headings, as in `Refunds > Damaged goods`."""
 
     @property
     def place(self) -> str:
@@ -38,6 +38,8 @@ class Part(Located):
 
 
 class Parsed(Record):
+    """The text that was read from a file."""
+
     parts: list[Part]
     empty_pages: list[int] = []
     warnings: list[str] = []
@@ -57,7 +59,7 @@ class Collection(Record):
     documents: int
     chunks: int
     model: str | None
-    """What its chunks were embedded with. Without one it is searched by keyword alone."""
+    """The model that embedded the chunks. If None, the collection is searched by keyword only."""
 
 
 class Document(Record):
@@ -68,15 +70,19 @@ class Document(Record):
 
 
 class Ingested(Record):
+    """The result of ingesting one document."""
+
     id: str
     status: Literal["added", "replaced", "unchanged"]
     chunks: int
     embedded: int
-    """How many of the chunks went to the model just now."""
+    """How many chunks this ingest sent to the embedding model."""
     warnings: list[str] = []
 
 
 class Skipped(Record):
+    """A document that an ingest left out, with the reason."""
+
     id: str
     code: ErrorCode
     reason: str
@@ -88,12 +94,14 @@ class IngestReport(Record):
 
 
 class Hit(Chunk):
+    """A chunk that a search has found."""
+
     document_id: str
     metadata: dict[str, Json]
     score: float
-    """From 0 to 1, by rank: 1 if it came first in every way of searching."""
+    """From 0 to 1, based on rank. It is 1 if the chunk came first in every search method."""
     similarity: float | None = None
-    """Its cosine with the query, if it was among the nearest."""
+    """The cosine similarity to the query, if the vector search found this chunk."""
 
     @property
     def source(self) -> str:
@@ -105,7 +113,7 @@ Mode = Literal["hybrid", "keyword", "vector"]
 
 
 class Hits(list[Hit]):
-    """The best first, and how they were found."""
+    """Search results, with the best first. `mode` says which search method was used."""
 
     def __init__(self, hits: Iterable[Hit], mode: Mode) -> None:
         super().__init__(hits)

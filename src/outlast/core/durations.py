@@ -40,7 +40,10 @@ def seconds_or_none(duration: Duration | None) -> float | None:
 
 
 def later(moment: datetime, delay: float) -> datetime:
-    """The time `delay` seconds on. An endless delay is a century, which a datetime can hold."""
+    """Return the time `delay` seconds later.
+
+    The delay is capped at a century, to fit a datetime.
+    """
     return moment + timedelta(seconds=min(delay, _CENTURY))
 
 
@@ -58,7 +61,7 @@ def _parse(text: str) -> float:
 
 
 def retry_after(header: str) -> float | None:
-    """HTTP's header, which is a number of seconds or a date."""
+    """Parse a `Retry-After` header, which is a number of seconds or a date, into seconds."""
     import email.utils
 
     with contextlib.suppress(ValueError):

@@ -122,6 +122,7 @@ ErrorCode = Literal[
     "workflow_not_found",
     "workspace_invalid",
 ]
+"""The value of `OutlastError.code`. docs/errors.md explains each code."""
 
 
 class ErrorInfo(NamedTuple):
@@ -332,4 +333,5 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
 
 
 def is_error_code(text: str) -> TypeGuard[ErrorCode]:
+    """Return whether a string is one of Outlast's error codes, and narrow its type if so."""
     return text in CATALOGUE

@@ -1,4 +1,4 @@
-"""What an exception holds, in its exact form: masked, bounded, and without a request's headers."""
+"""Storing an exception's arguments and fields: masked, limited in size, without request headers."""
 
 import importlib
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from outlast.core.codec import Json, conformed
 from outlast.core.redaction import redacted
 
 MAX_PART = 2**20
-"""Characters or bytes in one text of an exception."""
+"""The most characters or bytes that are kept of one string in an exception."""
 MAX_BODY = 2**16
 MAX_FAULTS = 100
 
@@ -21,6 +21,8 @@ _HEADERS = ("content-type", "retry-after")
 
 
 class PartWriter(exact.Writer):
+    """Writes exact forms, including those of nested exceptions and HTTP requests and responses."""
+
     def __init__(self, write_error: Callable[[BaseException], Json]) -> None:
         self._write_error = write_error
 
@@ -55,6 +57,8 @@ def _body_of(response: Any) -> bytes:
 
 
 class PartReader(exact.Reader):
+    """Rebuilds the values that `PartWriter` has written."""
+
     def __init__(self, read_error: Callable[[Json], Exception]) -> None:
         super().__init__(lambda path: None, conformed)
         self._read_error = read_error
@@ -74,7 +78,7 @@ class PartReader(exact.Reader):
 
 
 def faults_of(error: ValidationError, writer: PartWriter) -> Json:
-    """Pydantic's error keeps its parts out of Python's sight."""
+    """Return the details of a Pydantic error, which does not keep them in Python attributes."""
 
     def written(value: object) -> Json:
         try:
@@ -91,6 +95,6 @@ def validation_error(stored: Json, reader: PartReader) -> ValidationError:
     for fault in faults:
         try:
             ValidationError.from_exception_data("", [fault])
-        except (KeyError, TypeError):  # It is of the author's own type.
+        except (KeyError, TypeError):  # The author has defined this error type.
             fault["type"] = PydanticCustomError(fault["type"], fault["msg"], fault.pop("ctx", None))
     return ValidationError.from_exception_data(stored["title"], faults)

@@ -1,4 +1,4 @@
-"""The exceptions that Outlast raises, and those with which a step steers its retries."""
+"""The exceptions that Outlast raises, and the exceptions with which a step controls its retries."""
 
 from collections.abc import Mapping
 
@@ -9,12 +9,19 @@ from outlast.core.error_codes import CATALOGUE, ErrorCode, is_error_code
 
 
 class OutlastError(Exception):
-    """An expected failure, with a code from the catalogue."""
+    """An expected failure, identified by an error code. docs/errors.md lists the codes.
+
+    Args:
+        code: Which failure this is. Compare the code, not the message.
+        message: An explanation for people.
+        retry_after: Seconds to wait before the next attempt, if that is known.
+        faults: What is wrong with each field of an invalid value, by the field's dotted path.
+    """
 
     code: ErrorCode
     message: str
     patience: float | None = None
-    """If set, a step waits this error out for so many seconds, and uses up none of its retries."""
+    """If set, a step keeps retrying for this many seconds, without using up its `retries`."""
     partial_text: str | None = None
     """What the model had written, if the code is `model_reply_incomplete`."""
 
@@ -31,22 +38,35 @@ class OutlastError(Exception):
         self.message = message
         self.retry_after = retry_after
         self.faults = dict(faults or {})
-        """What is wrong with each member of a value, by its dotted path."""
+        """What is wrong with each field of an invalid value, by the field's dotted path."""
 
     @property
     def transient(self) -> bool:
+        """Whether the same call may succeed later. A step retries only transient errors."""
         return CATALOGUE[self.code].transient
 
 
 class UsageError(OutlastError):
-    """The author's mistake, as opposed to a run's failure."""
+    """The SDK was used in a way that it does not allow. Fix the calling code."""
 
     def __init__(self, message: str) -> None:
         super().__init__("usage_error", message)
 
 
 class OutcomeUnknown(OutlastError):
-    """A `once` step began and left no result: its effect may or may not have happened."""
+    """A `once` step began and left no result: its effect may or may not have happened.
+
+    Workflow code gets this error when such a step times out or its worker crashes. The step is not
+    repeated, so catch the error and find out what happened.
+
+    Example:
+        ```python
+        try:
+            await transfer(amount)  # A step with effect="once".
+        except OutcomeUnknown:
+            answer = await confirm(f"Does the bank show a transfer of {amount}?")
+        ```
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__("outcome_unknown", message)
@@ -57,7 +77,24 @@ class FatalError(Exception):
 
 
 class RetryableError(Exception):
-    """Raise this in a step to say that nothing happened, so that another attempt is safe."""
+    """Raise this in a step to say that nothing happened, so that another attempt is safe.
+
+    This is the only error after which a `once` step is retried. The step's `retries` still applies.
+
+    Args:
+        message: Why this attempt failed.
+        retry_after: How long to wait before the next attempt. By default, the step's backoff.
+
+    Example:
+        ```python
+        @step(effect="once")
+        async def charge(order_id: str) -> None:
+            response = await http.post(f"/orders/{order_id}/charge")
+            if response.status_code == 429:
+                raise RetryableError("The shop is busy.", retry_after="30s")
+            response.raise_for_status()
+        ```
+    """
 
     def __init__(self, message: str = "", *, retry_after: Duration | None = None) -> None:
         super().__init__(message)
@@ -73,7 +110,7 @@ def error_in(body: object) -> OutlastError:
 
 
 def faults_in(error: ValidationError, *, skip: int = 0) -> list[tuple[str, str]]:
-    """Each invalid member's dotted path and its fault, without its value."""
+    """Return the dotted path and the problem of each invalid field, but not the field's value."""
     found = error.errors(include_url=False, include_input=False)[:10]
     return [(".".join(map(str, fault["loc"][skip:])), fault["msg"]) for fault in found]
 

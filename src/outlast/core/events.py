@@ -13,7 +13,7 @@ from outlast.core.runs import RunError, RunKind, RunStatus, Wait
 
 
 class Stamped(BaseModel):
-    """The run's outbox fills these in."""
+    """The base class of events. `seq` and `at` are filled in when the run writes the event."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -45,7 +45,7 @@ class Reasoning(Stamped):
 
 
 class TurnRestarted(Stamped):
-    """The model call begins again: whatever was streamed for this message is void."""
+    """The model call starts again. Discard whatever was streamed for this message."""
 
     type: Literal["turn_restarted"] = "turn_restarted"
     message_id: str
@@ -101,9 +101,9 @@ class ChildStarted(Stamped):
     run_id: str
     kind: RunKind
     name: str
-    """The workflow's, the agent's or the subagent's."""
+    """The name of the workflow, agent or subagent."""
     tool_call_id: str | None = None
-    """The model's call that it carries out, if any."""
+    """The tool call that the child run carries out, if any."""
 
 
 class ChildEnded(Stamped):

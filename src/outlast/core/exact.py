@@ -1,6 +1,6 @@
 """The exact form of a value: JSON from which it comes back equal, and of the same class.
 
-JSON's own values stand for themselves, and anything else is an object with a `$` member. This is
+JSON's own values stand for themselves, and anything else is an object with a `$` field. This is
 a stored format. It is read only from our own database, and it rebuilds only models, dataclasses,
 named tuples, enums and the standard types, without running their constructors or validators.
 """
@@ -29,7 +29,7 @@ _shapes = weakref.WeakKeyDictionary[type, str]()
 
 
 class Unstorable(ValueError):
-    """Its text names the part."""
+    """A value has no exact form. The message names the part that cannot be stored."""
 
     def __init__(self, what: str) -> None:
         self.what, self.path = what, list[object]()
@@ -39,6 +39,8 @@ class Unstorable(ValueError):
 
 
 class Writer:
+    """Converts a value to its exact form."""
+
     def write(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
         if kind in _JSON:
@@ -102,7 +104,10 @@ class Writer:
 
 
 class Reader:
-    """Raises ValueError where a class has changed so that what was stored no longer fits it."""
+    """Rebuilds a value from its exact form.
+
+    Raises ValueError if a class has changed so that the stored value no longer fits it.
+    """
 
     def __init__(
         self, known: Callable[[str], type | None], conform: Callable[[object, object], object]
@@ -111,7 +116,10 @@ class Reader:
         self._known, self._conform = known, conform
         self._classes: dict[str, type | None] = {}
         self.lacks_a_class = False
-        """If so, a dict of its fields or a member's value stands in for each of its instances."""
+        """Whether a stored class was not found.
+
+        Instances of that class are then read as dicts of their fields, or as plain enum values.
+        """
 
     def read(self, form: Any) -> Any:
         if type(form) is list:
@@ -136,7 +144,7 @@ class Reader:
 
     def _class(self, path: str) -> type | None:
         if path not in self._classes:
-            generic, _, _ = path.partition("[")  # A fresh process may not have made `Page[Order]`.
+            generic, _, _ = path.partition("[")  # A fresh process may not have `Page[Order]` yet.
             found = self._known(path) or class_at(path)
             self._classes[path] = found or (self._class(generic) if generic != path else None)
         return self._classes[path]
@@ -162,7 +170,7 @@ class Reader:
         return records.assembled(kind, values, attributes, given, extra)
 
     def _updated(self, kind: type, stored: dict[str, object]) -> dict[str, object]:
-        """The fields of a class that has been edited since."""
+        """Fit stored fields to a class that was edited after they were stored."""
         hints = fields_of(kind)
         values = {n: self._conform(hint, stored[n]) for n, hint in hints.items() if n in stored}
         values |= records.defaults_of(kind, values)
@@ -179,7 +187,7 @@ def is_standard(value: object) -> bool:
 
 
 def python_number(value: Any) -> object:
-    """Python's own number for one of NumPy's. Any other value is given back."""
+    """Convert a NumPy scalar to a Python number. Any other value is returned unchanged."""
     is_scalar = type(value).__module__ == "numpy" and getattr(value, "shape", None) == ()
     return value.item() if is_scalar else value
 

@@ -1,4 +1,4 @@
-"""Importing late: what only an extra installs, and what few programs use."""
+"""Lazy imports, for optional dependencies and for modules that few programs use."""
 
 import contextlib
 import importlib.util
@@ -17,7 +17,7 @@ def needing(extra: str, what: str) -> Iterator[None]:
 
 
 def require_extra(extra: str, module: str, what: str) -> None:
-    """Without the time that importing it takes."""
+    """Raise `extra_missing` unless the module is installed. It is not imported, to save time."""
     if importlib.util.find_spec(module) is None:
         raise missing_extra(extra, module, what)
 
@@ -28,7 +28,7 @@ def missing_extra(extra: str, module: str | None, what: str) -> OutlastError:
 
 
 def on_first_use(package: str, homes: Mapping[str, Sequence[str]]) -> Callable[[str], object]:
-    """A package's `__getattr__`, so that a program pays only for the names that it uses."""
+    """Return a `__getattr__` for a package, which imports each name when it is first used."""
 
     def find(name: str) -> object:
         for module, names in homes.items():

@@ -1,4 +1,4 @@
-"""Exceptions as JSON. One comes back as its own class, with its fields, and without pickle."""
+"""Storing exceptions as JSON, and rebuilding them with their class and fields, without pickle."""
 
 import contextlib
 import types
@@ -17,9 +17,9 @@ from outlast.core.tracebacks import format_traceback
 
 MAX_TEXT = 20_000
 MAX_FIELD = 2**21
-"""Bytes in the exact form of one argument or field."""
+"""The most bytes that the exact form of one argument or field may have."""
 MAX_NESTED = 20
-"""Exceptions that one failure keeps as causes and fields."""
+"""The most exceptions that one failure keeps as causes and fields."""
 
 
 class ExactFailure(Record):
@@ -33,18 +33,20 @@ class ExactFailure(Record):
 
 
 class Failure(Record):
+    """An exception as the journal stores it."""
+
     classes: list[str]
     """`module:name` of the class and then of its bases, in case the class is gone later."""
     message: str
     args: list[Json] = []
     binary: list[int] = []
-    """Which of the args are bytes, as those of a UnicodeDecodeError must be."""
+    """The indexes of the args that are bytes. UnicodeDecodeError, for example, requires bytes."""
     fields: dict[str, Json] = {}
     causes: list["Failure"] = []
-    """The members of an exception group."""
+    """The exceptions inside an exception group."""
     traceback: str = ""
     exact: ExactFailure | None = None
-    """Without it, the exception is rebuilt from `args` and `fields`."""
+    """If None, the exception is rebuilt from `args` and `fields`."""
 
     @property
     def type(self) -> str:
@@ -55,7 +57,7 @@ class Failure(Record):
         return _Recorder().failure(error, traceback_of(error))
 
     def exception(self) -> Exception:
-        """Rebuild the exception as the nearest of its classes that exists and can be made."""
+        """Rebuild the exception, as the first of `classes` that exists and can be instantiated."""
         error = Exception(self.message)
         for kind in map(class_at, self.classes):
             with contextlib.suppress(Exception):
@@ -105,6 +107,8 @@ class Failure(Record):
 
 
 class _Recorder:
+    """Converts an exception to a `Failure`, with at most `MAX_NESTED` nested exceptions."""
+
     def __init__(self) -> None:
         self._room = MAX_NESTED
         self._writer = PartWriter(lambda error: self._nested(error).model_dump())
@@ -113,7 +117,7 @@ class _Recorder:
         group = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
         args, fields = error.args[:1] if group else error.args, _fields_of(error)
         kept = {name: form for name, value in fields.items() for form in self._exact(value)}
-        # Those of an exception that was rebuilt, and is now raised again.
+        # A rebuilt exception that is raised again may have lost fields already.
         lost = [n for n, member in vars(type(error)).items() if isinstance(member, _NotKept)]
         is_pydantic = isinstance(error, ValidationError)
         exact = ExactFailure(
@@ -166,7 +170,7 @@ def _reader() -> PartReader:
 
 
 def _fields_of(error: BaseException) -> dict[str, object]:
-    """With those that a built-in class or `__slots__` keeps out of `vars`."""
+    """Return an exception's attributes, including the slots that `vars` does not show."""
     slots = {
         name: value
         for base in type(error).__mro__

@@ -27,8 +27,13 @@ _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff\"<>]")
 class File(Record):
     """A PDF, an image or a text file, for `runtime.send(files=)` or as a tool's result.
 
-    Example: `File(name="orders.csv", data=b"id,total")`, or `File.read("invoice.pdf")`.
-    What the file is, and a text's encoding, are found from its bytes.
+    The file's type and a text's encoding are detected from its bytes. The size limit is 10 MiB.
+
+    Example:
+        ```python
+        orders = File(name="orders.csv", data=b"id,total")
+        await runtime.send("clerk", "Compare these.", files=[orders, File.read("invoice.pdf")])
+        ```
     """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -36,11 +41,12 @@ class File(Record):
     type: Literal["outlast.file"] = "outlast.file"
     """Marks a file in a tool's result, once that result is JSON."""
     name: str
+    """The file name that the model sees, such as `orders.csv`."""
     data: bytes = Field(repr=False)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        """The file at a path on this machine."""
+        """Read a local file. Raises `OutlastError` if it is unreadable or too large."""
         path = Path(path)
         try:
             with path.open("rb") as opened:
@@ -53,7 +59,7 @@ class File(Record):
 
     @classmethod
     def from_base64(cls, name: str | None, text: str) -> Self:
-        """From plain base64, or from a `data:` URL that has it."""
+        """Create a file from base64 text, or from a `data:` URL that contains base64."""
         name, encoded = name or "file", text.partition(",")[2] if text.startswith("data:") else text
         try:
             return cls(
@@ -66,18 +72,22 @@ class File(Record):
 
 
 class Attachment(Record):
-    """A message's reference to a file, whose bytes are among the conversation's files."""
+    """A message's reference to a file. The bytes are stored with the conversation's files."""
 
     name: str
     media_type: str
     size: int
+    """The size in bytes."""
     sha256: str
     encoding: str | None = None
-    """Set for a text file."""
+    """The text encoding. None if the file is not text."""
     area: str | None = None
-    """Set if the bytes belong to an earlier run, whose reply a client has sent back."""
+    """The storage key prefix of an earlier run, if the bytes are stored there.
+
+    This happens when a client sends that run's reply back as part of its history.
+    """
     data: bytes | None = Field(default=None, exclude=True, repr=False)
-    """The bytes, on their way into storage or to a model. A stored message never has them."""
+    """The bytes, while they are being stored or sent to a model. None in a stored message."""
 
     @classmethod
     def of(cls, file: File) -> Self:
@@ -111,7 +121,7 @@ class Attachment(Record):
 
     @property
     def path(self) -> str:
-        """Among the conversation's files. The same file sent twice has the same path."""
+        """The path among the conversation's files. The same file always has the same path."""
         return f"/{FOLDER}/{self.sha256[:12]}/{self.name}"
 
 
@@ -122,7 +132,7 @@ def attachments_of(files: Sequence[File]) -> list[Attachment]:
 
 
 def sent_files(files: Sequence[File]) -> list[Attachment]:
-    """For a message from outside, whose sender should hear at once if no model could read one."""
+    """Convert the files of an incoming message, and refuse at once any that no model can read."""
     attachments = attachments_of(files)
     for file in attachments:
         if file.kind == "other" or not file.size:

@@ -21,7 +21,7 @@ def fingerprint(value: object) -> str:
 def canonical(value: object, depth: int = 0) -> Json:
     """A value as JSON, with sets sorted and defaults left out.
 
-    Without defaults, giving a model a new optional field changes no fingerprint.
+    Defaults are left out so that adding an optional field to a model changes no fingerprint.
     Raises ValueError for a value that has no JSON form.
     """
     if value is None or type(value) in (str, int, float, bool):

@@ -27,7 +27,7 @@ _READ_ONCE = (
 
 
 def resolved(hint: object, module: dict[str, Any], local_names: Mapping[str, object]) -> object:
-    """A hint that may be postponed. Raises NameError for a name that is nowhere to be found."""
+    """Evaluate a hint that may be a string. Raises NameError if it uses an unknown name."""
     holder, names = types.SimpleNamespace(__annotations__={"it": hint}), dict(local_names)
     while True:
         try:
@@ -51,7 +51,10 @@ def _import_for_checkers(name: str | None, module: dict[str, Any], names: dict[s
 
 
 def enclosing_names(function: Callable[..., object]) -> dict[str, object]:
-    """What its hints name among the variables of the functions that are defining it right now."""
+    """Return the local variables of enclosing functions that the function's hints refer to.
+
+    This works only while those enclosing functions are still running.
+    """
     spelled = " ".join(map(str, getattr(function, "__annotations__", {}).values()))
     wanted, found = set(re.findall(r"\w+", spelled)), dict[str, object]()
     frame, path = inspect.currentframe(), getattr(function, "__qualname__", "")
@@ -79,7 +82,7 @@ def fields_of(kind: type) -> dict[str, Any]:
 
 
 def classes_in(hint: object, seen: set[int] | None = None) -> Iterator[type]:
-    """Those that a hint names, and those that their fields name."""
+    """Yield the classes that a hint names, and recursively the classes of their fields."""
     if id(hint) in (seen := set() if seen is None else seen):
         return
     origin = typing.get_origin(hint)
@@ -106,7 +109,7 @@ def aliased(hint: object) -> object:
 
 
 def with_lists(hint: Any) -> Any:
-    """With `list[T]` for each iterable, which Pydantic would make one that can be read once."""
+    """Replace each iterable in a hint with `list[T]`, or Pydantic would return an iterator."""
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in _READ_ONCE:
         return list[with_lists(arguments[0]) if arguments else Any]  # type: ignore[misc]
@@ -135,5 +138,5 @@ def _add_schema(kind: Any) -> None:
 
 
 def digest_of(hint: object) -> str:
-    """Equal in every process, until the hint is edited."""
+    """Return a digest of a hint. It is the same in every process, until the hint is edited."""
     return digest(re.sub(r" at 0x\w+", "", repr(hint)))[:8]

@@ -19,7 +19,7 @@ def new_id(prefix: str) -> str:
 
 
 def derived_id(prefix: str, *parts: object) -> str:
-    """An id that is the same whenever its parts are, so that making it twice makes one thing."""
+    """Return the same id for the same parts, so that a repeated call creates no duplicate."""
     return f"{prefix}_{digest(*parts)[:24]}"
 
 
@@ -39,7 +39,7 @@ def checked_name(what: str, name: str) -> str:
 
 
 def checked_label(what: str, text: object, code: ErrorCode = "usage_error") -> str:
-    """A key of the caller's own, such as a session's name or a hook's token."""
+    """Check a key that the caller has chosen, such as a session's name or a hook's token."""
     if not isinstance(text, str) or not _LABEL.fullmatch(text):
         problem = f"{what} must be one line of 1 to 200 characters, and {text!r:.220} is not."
         raise UsageError(problem) if code == "usage_error" else OutlastError(code, problem)

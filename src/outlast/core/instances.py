@@ -1,4 +1,4 @@
-"""Whether a value is already of a type, told without running any of the author's validators."""
+"""Testing whether a value is already of a type, without running any of the author's validators."""
 
 import collections.abc as abc
 import functools
@@ -46,7 +46,7 @@ def instance_test(hint: Any) -> Test:
     if origin is typing.Literal:
         return lambda value: any(type(value) is type(a) and value == a for a in arguments)
     if (target := aliased(origin)) is not origin:
-        later = functools.cache(lambda: instance_test(target))  # It may name itself.
+        later = functools.cache(lambda: instance_test(target))  # An alias may be recursive.
         return lambda value: later()(value)
     if typing_extensions.is_typeddict(origin):
         return _typed_dict_test(origin)
@@ -88,7 +88,7 @@ def _typed_dict_test(kind: Any) -> Test:
 
 
 def _within_constraints(hint: Any, notes: tuple[object, ...]) -> Test:
-    """Constraints before a validator are about its input, and not about what it gives."""
+    """Test an `Annotated` hint. Constraints before a validator apply to its input, so skip them."""
     constraints: list[object] = []
     for note in (n for each in notes for n in _spread(each)):
         constraints = [] if isinstance(note, _VALIDATORS) else [*constraints, note]

@@ -1,6 +1,6 @@
-"""A run's journal: everything that reached its body from outside, in the order it arrived.
+"""A run's journal: everything that reached its workflow code from outside, in order of arrival.
 
-This is a stored format. A member may be added, with a default; none may change its meaning.
+This is a stored format. A field may be added, with a default. No field may change its meaning.
 """
 
 from datetime import datetime
@@ -17,14 +17,15 @@ Effect = Literal["read", "idempotent", "once"]
 CallKind = Literal["step", "turn", "tool", "timeout"] | WaitKind
 
 _UNIQUE, _BY_NAME = "u", "v"
-"""A seed's first letter says how its run derives ids, and a run keeps the ids that it began with.
+"""A seed's first letter is the version of the rules by which its run derives ids.
 
-From `u` on, its keys derive from the seed. From `v` on, its steps are known by bound arguments.
+A run keeps the version that it began with. Since `u`, keys are derived from the seed. Since `v`, a
+step is identified by its arguments bound to parameter names, however they were passed.
 """
 
 
 class Call(Record):
-    """One thing that a body asked for."""
+    """One step or wait that workflow code asked for."""
 
     id: str
     """`name:fingerprint:n`, for the nth call of that name with those arguments."""
@@ -48,7 +49,7 @@ class Completed(Record):
     call: Call
     value: Json = None
     exact: Json = None
-    """What goes with the value in an `Encoded`. The API never shows it."""
+    """The value's `Encoded.exact`. The API never shows it."""
     attempt: int = 1
     started_at: datetime | None = None
     warnings: list[str] = []
@@ -63,13 +64,13 @@ class Failed(Record):
     started_at: datetime | None = None
     warnings: list[str] = []
     retry_at: datetime | None = None
-    """When the next attempt is due. None makes the failure final, and the body sees it."""
+    """When the next attempt is due. If None, the failure is final and workflow code sees it."""
     is_outage: bool = False
-    """Whether the step waits this failure out, so that it does not count against `retries`."""
+    """Whether the failure is an outage, which is retried without counting against `retries`."""
 
 
 class Dropped(Record):
-    """The body stopped waiting for a call that had begun, as when it loses a race."""
+    """Workflow code stopped waiting for a call that had begun, as when the call loses a race."""
 
     type: Literal["dropped"] = "dropped"
     at: datetime
@@ -92,7 +93,7 @@ class Patched(Record):
 
 
 class Kept(Record):
-    """An outcome from before a retry or a fork, for when the body asks for its call again."""
+    """An outcome from before a retry or a fork. It is reused if the same call is made again."""
 
     type: Literal["kept"] = "kept"
     outcome: Annotated[Completed | Failed, Field(discriminator="type")]
@@ -110,7 +111,7 @@ ENTRIES: TypeAdapter[list[Entry]] = TypeAdapter(list[_Tagged], config=ConfigDict
 
 
 class Origin(Record):
-    """All that a body is given at its start."""
+    """Everything that workflow code is given at its start."""
 
     run_id: str
     kind: RunKind
@@ -123,12 +124,12 @@ class Origin(Record):
 
     @property
     def is_first_format(self) -> bool:
-        """Whether its steps are known by their arguments as those were passed."""
+        """Whether steps are identified by their arguments as passed, and not by parameter name."""
         return not self.seed.startswith(_BY_NAME)
 
     @property
     def identity(self) -> str:
-        """What its keys and ids derive from. A run's id alone is free again once it is pruned."""
+        """The source of the run's keys and ids. A run id alone can be reused after pruning."""
         is_unique = self.seed.startswith((_UNIQUE, _BY_NAME))
         return f"{self.run_id}:{self.seed}" if is_unique else self.run_id
 
@@ -145,7 +146,7 @@ class History(Record):
     journal: list[_Tagged]
 
     def shown(self) -> Json:
-        """Without the exact forms, which may hold fields that their classes keep out of JSON."""
+        """Return the history without exact forms, which may hold fields excluded from JSON."""
         history = self.model_dump(exclude={"origin": {"exact"}})
         entries = [entry.get("outcome", entry) for entry in history["journal"]]
         for part in entries:

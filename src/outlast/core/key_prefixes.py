@@ -5,13 +5,13 @@ from urllib.parse import quote, unquote
 from outlast.core.ids import digest
 
 FILES = "fs"
-"""The bucket, of each agent's own, that has the files of all its conversations."""
+"""The bucket in which each agent keeps the files of all its conversations."""
 
 BROWSER = "browser"
-"""The bucket that notes which browser context each conversation had last."""
+"""The bucket that records the latest browser context of each conversation."""
 
 WORKFLOWS = "workflows"
-"""The files that an agent with `files="shared"` keeps across the runs that workflows start."""
+"""The area where an agent with `files="shared"` keeps files across runs that workflows start."""
 
 
 def of_session(session_id: str) -> str:
@@ -29,5 +29,5 @@ def of(run_id: str, session_id: str | None) -> str:
 
 
 def name_of(area: str) -> str:
-    """The session's name or the run's id, as far as the area spells it."""
+    """Return the session's name or the run's id in an area. A hashed name stays hashed."""
     return unquote(area.partition("/")[2])

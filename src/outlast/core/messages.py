@@ -11,7 +11,7 @@ Completion = Literal["complete", "tool_calls", "length", "filtered"]
 
 
 class ToolSpec(Record):
-    """A tool as a model is told of it."""
+    """The description of a tool that is sent to a model."""
 
     name: str
     description: str = ""
@@ -20,19 +20,23 @@ class ToolSpec(Record):
 
 
 class ToolCall(Record):
+    """A model's request to run a tool."""
+
     id: str
+    """The tool's result refers to this id in `Message.tool_call_id`."""
     name: str
     arguments: str
-    """The text that the model wrote, which need not be valid JSON."""
+    """The arguments as the model wrote them. The text may not be valid JSON."""
     opaque: dict[str, Json] = Field(default_factory=dict)
+    """Provider-specific fields, which are sent back unchanged in later requests."""
     for_client: bool = False
-    """Whether the chat client declared the tool, and so owes the result."""
+    """Whether the chat client declared the tool, and so must supply the result."""
     fault: str | None = None
     """Why the provider itself rejected the call. Such a call never runs."""
 
 
 class Block(Record):
-    """One part of a reply, with all that its provider wants back in later requests."""
+    """One part of a reply, with the data that its provider needs back in later requests."""
 
     kind: Literal["text", "reasoning", "tool_call"]
     """The nth `tool_call` block stands for the message's nth call."""
@@ -44,49 +48,64 @@ class Block(Record):
 
 
 class Message(Record):
+    """One message of a conversation: a user's input, a model's reply or a tool's result."""
+
     role: Literal["user", "assistant", "tool"]
     content: str = ""
     images: list[str] = Field(default_factory=list)
     """Web or `data:` URLs, which only the provider opens."""
     files: list[Attachment] = Field(default_factory=list)
+    """The files that are attached to the message."""
     kind: str | None = None
+    """For structured input to a handler: a label that says what `payload` is."""
     payload: Json = None
-    """Structured input, for a handler: what it is, and its data."""
+    """For structured input to a handler: the data."""
     id: str = ""
     parent_id: str | None = None
     """The message before this one. Messages form a tree, so a conversation can branch."""
     client_id: str | None = None
-    """The id by which a client knows it, if that is another."""
+    """The id that a client uses for this message, if it differs from `id`."""
     source: Literal["client", "correction", "summary", "foreign", "working"] | None = None
-    """Set for a result that a client gave, for an answer of the wrong shape and our complaint
-    about it, for a summary that stands in for earlier messages, for a reply in a client's history
-    that names a run which is not the client's, and for a handler's turn that no client is shown."""
+    """Where the message came from, if it is not an ordinary message.
+
+    - `client`: a tool result that a client supplied.
+    - `correction`: an answer that did not fit the output schema, or the request to correct it.
+    - `summary`: a summary that replaces earlier messages.
+    - `foreign`: a reply in a client's history that names a run which is not that client's.
+    - `working`: a handler's turn that is not shown to clients.
+    """
     covers: str | None = None
-    """The last message that a summary stands in for, together with that one's tool results."""
+    """For a summary: the id of the last message that it replaces, with its tool results."""
 
     rewritten: dict[str, Json] | None = None
-    """The members that a model gets in place of these, because a handler has changed them."""
+    """Fields that a handler has changed. The model gets these values in place of the originals."""
 
     tool_calls: list[ToolCall] = Field(default_factory=list)
     completion: Completion | None = None
+    """Why the model stopped writing."""
     refusal: str | None = None
+    """The model's explanation, if it refused to answer."""
     reasoning_content: str | None = None
+    """The model's reasoning as text, if the provider returned it."""
     model: str | None = None
+    """The model that wrote the reply."""
     protocol: str | None = None
     """The provider's protocol in which the reply came. None stands for chat completions."""
     blocks: list[Block] = Field(default_factory=list)
-    """The reply's parts in their order, for a model on that protocol."""
+    """The reply's parts in order. They are sent back only to the same model and protocol."""
     opaque: dict[str, Json] = Field(default_factory=dict)
-    """The members of a chat completion that its model wants back, such as signed reasoning."""
+    """Fields of a chat completion that must be sent back to its model, such as signed reasoning."""
     prefix: str | None = None
-    """A digest of all that the model had been sent, if its reasoning is bound to that."""
+    """A digest of the request, if the reply's reasoning is valid only after that exact request."""
 
     tool_call_id: str | None = None
+    """For a tool's result: the id of the call that it answers."""
     is_error: bool = False
+    """For a tool's result: whether the call failed."""
 
     @property
     def text(self) -> str:
-        """What a person is shown."""
+        """The text to show to a person: the content, or else the refusal."""
         return self.content or self.refusal or ""
 
     @property
@@ -105,7 +124,7 @@ class Message(Record):
 
     @property
     def is_internal(self) -> bool:
-        """Whether it is for the model alone."""
+        """Whether only the model sees this message."""
         return self.source in ("correction", "summary", "working")
 
     @property
@@ -114,10 +133,12 @@ class Message(Record):
 
 
 class Tokens(Record):
+    """The token counts of one or more model calls. Counts can be added with `+`."""
+
     input: int = 0
-    """All of the prompt, cached or not."""
+    """All tokens of the prompt, including cached tokens."""
     output: int = 0
-    """With the model's reasoning."""
+    """All tokens that the model wrote, including its reasoning."""
     cached: int = Field(default=0, exclude_if=lambda count: not count)
     """The part of `input` that was read from the provider's cache."""
     cache_write: int = Field(default=0, exclude_if=lambda count: not count)
@@ -133,9 +154,11 @@ class Tokens(Record):
 
 
 class Cost(Record):
+    """The tokens and the money that one or more model calls used. Costs can be added with `+`."""
+
     tokens: Tokens = Field(default_factory=Tokens)
     usd: float | None = None
-    """None when the price is unknown."""
+    """The price in US dollars, or None if it is unknown."""
 
     def __add__(self, other: "Cost") -> "Cost":
         usd = None if self.usd is None or other.usd is None else self.usd + other.usd

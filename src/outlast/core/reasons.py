@@ -1,4 +1,4 @@
-"""Why a run is or is not moving. The engine works it out, and front ends only put it in words."""
+"""Why a run is or is not making progress. The engine finds the reason, and front ends word it."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ ReasonKind = Literal[
     "code_changed",
     "no_worker",
     "stopping",
-    "behind",  # Another run with its concurrency key has the turn.
+    "behind",  # Another run with the same concurrency key goes first.
     "needs_person",
     "child_blocked",
     "queued",
@@ -24,9 +24,9 @@ ReasonKind = Literal[
 class Reason(Record):
     kind: ReasonKind
     run_id: str | None = None
-    """The run to look at next: the one ahead, the child, or the parent that holds it."""
+    """The run to look at next: the run ahead in the queue, the child, or the failed parent."""
     wait_id: str | None = None
     step: str | None = None
     """For `code_changed`, the position of the step that no longer fits, if there is one."""
     is_resting: bool = False
-    """Whether nothing happens before an answer, a hook, a deploy or the end of a sleep."""
+    """Whether the run can continue only after an answer, a hook, a deploy or a sleep's end."""

@@ -18,7 +18,7 @@ def is_record(kind: type) -> bool:
 
 
 def values_of(record: Any) -> dict[str, Any]:
-    """Its fields that have a value, by name."""
+    """Return the record's fields that have a value, by name."""
     kind = type(record)
     if isinstance(record, BaseModel):
         state = record.__dict__
@@ -32,7 +32,7 @@ def values_of(record: Any) -> dict[str, Any]:
 
 
 def attributes_of(record: Any) -> dict[str, Any]:
-    """What it holds besides its fields: private attributes, or what `__post_init__` has added."""
+    """Return what is not a field: private attributes, or those that `__post_init__` has added."""
     if isinstance(record, BaseModel):
         return dict(record.__pydantic_private__ or {})
     kind, fields = type(record), getattr(record, "__dataclass_fields__", ())
@@ -46,13 +46,13 @@ def attributes_of(record: Any) -> dict[str, Any]:
 
 
 def is_made_anew(kind: type, attribute: str) -> bool:
-    """Whether a model has a factory for a private attribute, as it has for a lock."""
+    """Whether a model's private attribute, such as a lock, has a factory that can recreate it."""
     private = getattr(kind, "__private_attributes__", {}).get(attribute)
     return private is not None and private.default_factory is not None
 
 
 def defaults_of(kind: Any, given: Mapping[str, object]) -> dict[str, Any]:
-    """For the fields that are not given. A required one is `ABSENT`."""
+    """Return the defaults of the fields that are not given. A required field gets `ABSENT`."""
     if issubclass(kind, tuple):
         return {n: kind._field_defaults.get(n, ABSENT) for n in kind._fields if n not in given}
     if infos := getattr(kind, "__pydantic_fields__", None):
@@ -80,7 +80,11 @@ def assembled(
     given: set[str],
     extra: dict[str, Any] | None,
 ) -> object:
-    """`given` and `extra` are a model's fields that were set, and its undeclared ones."""
+    """Build a record without validating it.
+
+    For a Pydantic model, `given` names the fields that were set explicitly, and `extra` holds the
+    undeclared fields.
+    """
     if issubclass(kind, tuple):
         return tuple.__new__(kind, [values[name] for name in kind._fields])
     record = object.__new__(kind)

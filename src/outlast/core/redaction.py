@@ -1,7 +1,7 @@
-"""Errors and log lines, without the credentials that libraries put into them.
+"""Removes credentials from errors and log lines.
 
-Beyond revealed secrets, that is URLs' queries and passwords, and credential variables' values.
-Results are left as they are, because there a URL may be what was asked for.
+This masks revealed secrets, the queries and passwords in URLs, and the values of environment
+variables that hold credentials. Results are not redacted, because a URL may be the wanted result.
 """
 
 import os
@@ -30,7 +30,7 @@ def watch(variables: Mapping[str, str]) -> None:
 
 
 def redacted(data: Any) -> Any:
-    """Text, or JSON with text in it."""
+    """Mask the credentials in a string, or in all strings of a JSON value."""
     if isinstance(data, dict):
         return {masked(key): redacted(item) for key, item in data.items()}
     if isinstance(data, list):

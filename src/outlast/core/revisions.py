@@ -13,7 +13,10 @@ from outlast.core.hints import fields_of
 
 
 def revised(value: Any, edited: Json, validate: Callable[[Json], Any]) -> Any:
-    """`edited` is `in_full(value)` after the edit. `validate` checks it as new data."""
+    """Return the value with an edit applied.
+
+    `edited` is `in_full(value)` after the edit. `validate` checks data as if it were new.
+    """
     if edited == (shown := in_full(value)):
         return value
     if _has_fields(value) and isinstance(edited, dict) and _is_same_kind(value, shown, edited):
@@ -41,7 +44,7 @@ def revised(value: Any, edited: Json, validate: Callable[[Json], Any]) -> Any:
 
 
 def _kept_items(items: Any, shown: list[Json], edited: list[Json]) -> dict[int, object]:
-    """By their new places. Items may have been added or removed around them."""
+    """Return the items that can be reused, by their index in the edited list."""
     kept: dict[int, object] = {}
     for place, item in enumerate(edited):
         if place < len(shown) and shown[place] == item:
@@ -63,7 +66,7 @@ def _is_edited_record(value: object, shown: Json, edited: Json) -> bool:
 
 
 def _is_same_kind(record: Any, shown: Json, edited: Json) -> bool:
-    """With other keys, or another tag, it may be another member of a union."""
+    """Whether the edit keeps the class. New keys or a new tag may mean another type in a union."""
     kind = type(record)
     tags = [
         name_shown(kind, name)
@@ -86,7 +89,7 @@ def _revised_record(record: Any, shown: Json, edited: Json) -> object:
 
 
 def _checked_field(record: Any, values: dict[str, Any], name: str, data: Json) -> object:
-    """By assigning it on a copy, so that the rules across its fields hold too."""
+    """Validate one field by assigning it on a copy, so that rules across fields also run."""
     kind: Any = type(record)
     if isinstance(record, BaseModel) and record.model_config.get("frozen"):
         kind = type(kind.__name__, (kind,), {"model_config": {"frozen": False}})
@@ -96,7 +99,7 @@ def _checked_field(record: Any, values: dict[str, Any], name: str, data: Json) -
         return getattr(trial, name)
     value = TypeAdapter(fields_of(kind)[name]).validate_python(data)
     object.__setattr__(trial, name, value)
-    if len(kind.__dataclass_fields__) == len(values):  # Otherwise it may want an InitVar.
+    if len(kind.__dataclass_fields__) == len(values):  # Otherwise it may need an InitVar.
         getattr(trial, "__post_init__", lambda: None)()
     return getattr(trial, name)
 

@@ -23,15 +23,17 @@ WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
 Audience = Literal["operator", "caller"]
 Editable = bool | list[str]
 Link = Literal["attached", "detached"]
-"""An attached child is held while its parent is failed. A detached one even outlives a cancel.
+"""How a child run depends on its parent.
 
-A child with neither, such as one that a tool starts, is only cancelled with its parent.
+An attached child is held while its parent is failed. A detached child continues even if its parent
+is cancelled. A child with no link, such as one that a tool starts, is cancelled with its parent,
+but is never held.
 """
 RESTORE = "restore"
-"""In place of a run's id, for what holds the runs of a restored database."""
+"""The value of `Run.held_by` for runs that are held because their database was restored."""
 
 APPROVAL, RAG_INGEST = SYSTEM = ("outlast.approval", "rag-ingest")
-"""The names of our own workflows."""
+"""The names of Outlast's built-in workflows."""
 
 ELICITATION = "mcp.elicitation"
 """The topic of a wait in which an MCP server asks for input."""
@@ -70,13 +72,13 @@ class RunError(Record):
 
     @property
     def for_client(self) -> "RunError":
-        """A chat client is told of our own failures, but not of the author's exceptions."""
+        """The error for a chat client. The text of an author's own exception is left out."""
         told = self.type or "Error" if self.code == "run_failed" else self.message
         return RunError(code=self.code, message=told)
 
     @property
     def summary(self) -> str:
-        """One sentence: an exception's own text often makes no sense without its class."""
+        """The error in one line, with the exception's class, which its text often needs."""
         steps = ", ".join(dict.fromkeys(id.rsplit(":", 2)[0] for id in self.step_ids))
         if self.code != "run_failed" or self.type == "OutlastError":
             return self.message
@@ -84,40 +86,53 @@ class RunError(Record):
 
 
 class Run(Record):
+    """One durable execution of a workflow, or of an agent on one message.
+
+    This is a snapshot. Fetch the run again to see later changes.
+    """
+
     id: str
     kind: RunKind
     name: str
+    """The name of the workflow or agent."""
     status: RunStatus
     input: Json
     output: Json = None
+    """The result as JSON, once the run has completed."""
     exact_output: Json = Field(default=None, exclude=True, repr=False)
+    """Internal: the data from which the output is rebuilt with its original types."""
     error: RunError | None = None
+    """Why the run failed or is blocked."""
     session_id: str | None = None
     parent_id: str | None = None
+    """The run that started this run, if any."""
     forked_from: str | None = None
+    """The id of the run that this run is a fork of, if any."""
     key_id: str | None = None
-    """The key with which a chat request started it."""
+    """The id of the API key whose chat request started the run, if any."""
     version: str | None = None
+    """The version of the code with which the run began."""
     digest: str | None = None
-    """Of an agent's folder. It and the version are those with which the run began."""
+    """A digest of the agent's folder at the time when the run began."""
     folder: str | None = None
-    """The project folder of the host that started it. Only hosts in that folder drive it."""
+    """The project folder of the host that started the run. Only hosts in that folder execute it."""
     held_by: str | None = None
-    """The failed run that holds it, or `restore`."""
+    """Why the run is held: the id of a failed run, or `restore` after a database restore."""
     cost: Cost | None = None
-    """Of its own model calls, without its children's."""
+    """The cost of the run's own model calls, without those of its children."""
     created_at: datetime
     started_at: datetime | None = None
     ended_at: datetime | None = None
     wake_at: datetime | None = None
-    """When the run next needs a worker. None while only an answer can move it."""
+    """When the run next needs a worker. None while only an answer can wake it."""
 
     @property
     def finished(self) -> bool:
+        """Whether the run has completed, has failed or was cancelled."""
         return self.status not in UNFINISHED
 
     def result(self) -> Json:
-        """The output of a completed run. Any other status is raised as an error."""
+        """Return the output of a completed run. Raises `OutlastError` for any other status."""
         if self.status == "completed":
             return self.output
         label = f"The {self.kind} '{self.name}' (run {self.id})"
@@ -135,6 +150,11 @@ class Run(Record):
 
 
 class Wait(Record):
+    """A durable pause of a run: an approval, question, confirmation, hook, timer or child.
+
+    This is a snapshot. Fetch the wait again to see later changes.
+    """
+
     model_config = ConfigDict(validate_by_name=True)
 
     id: str
@@ -143,8 +163,11 @@ class Wait(Record):
     status: WaitStatus
     title: str
     topic: str | None = None
+    """A label for grouping waits. For the approval of a tool call, it is the tool's name."""
     token: str | None = None
+    """A key for finding the wait, such as a hook's token or the id of a tool call."""
     payload: Json = None
+    """The data to show, such as the value to approve or the questions to answer."""
     json_schema: Json = Field(default=None, alias="schema")
     """The JSON Schema of a hook's value, or of an approval's payload."""
     editable: Editable | None = None
@@ -152,27 +175,33 @@ class Wait(Record):
     audience: Audience | None = None
     """Whom a question or a confirmation is for. With `operator`, a chat key does not see it."""
     answer: Json = None
+    """The answer as JSON, once the wait is answered."""
     exact: Json = Field(default=None, exclude=True, repr=False)
-    """Of a hook's value, or of an edited payload."""
+    """Internal: the exact form of a hook's value or of an edited payload."""
     answered_by: str | None = None
     reason: str | None = None
+    """The reason that was given when the wait was closed, if any."""
     created_at: datetime
     expires_at: datetime | None = None
+    """The deadline, if there is one. For a timer, this is when it fires."""
     closed_at: datetime | None = None
 
     def is_open(self, now: datetime) -> bool:
-        """A wait that is past its deadline stays pending until its run hears of that."""
+        """Whether the wait can still be answered.
+
+        After the deadline, `status` stays `pending` until the run wakes and records the expiry.
+        """
         return self.status == "pending" and (self.expires_at is None or now < self.expires_at)
 
     @property
     def is_gate(self) -> bool:
-        """Whether it is the approval of an agent's tool call, whose id is then its token."""
+        """Whether this is the approval of an agent's tool call. `token` is then the call's id."""
         is_named = self.title == f"Approve {self.topic}" and self.token is not None
         return self.kind == "approval" and self.json_schema is not None and is_named
 
     @property
     def verdict(self) -> str:
-        """Its status, or for a decision what that was."""
+        """The decision, such as `approved` or `declined`, or else the status."""
         if self.status == "answered" and self.kind == "approval":
             return "approved" if self.answer["approved"] else "rejected"
         if self.status == "answered" and self.kind == "confirmation":

@@ -11,7 +11,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
 
 MAX_COUNTED = 10_000
-"""Of the ticks that were missed in one gap."""
+"""The most missed ticks that are counted in one gap."""
 
 
 _NICKNAMES = {
@@ -33,7 +33,7 @@ class FollowUp(Record):
     session_id: str | None
     key_id: str | None = None
     every: float | None = None
-    """Seconds. Without them it is sent once."""
+    """The interval in seconds. If None, the message is sent once."""
 
 
 class Missed(Record):
@@ -53,7 +53,7 @@ class Schedule(Record):
     follow_up: FollowUp | None = None
     """Set in place of `workflow` and `cron`, which are then empty."""
     declared: bool
-    """Whether `@workflow(cron=)` made it. A deploy changes only these."""
+    """Whether `@workflow(cron=)` created the schedule. A deploy changes only such schedules."""
     paused: bool = False
     next_at: datetime
     last_at: datetime | None = None
@@ -76,7 +76,7 @@ class Schedule(Record):
         return CronSim(self.cron, self.next_at).explain()
 
     def tick_after(self, now: datetime) -> datetime | None:
-        """An interval counts from the first tick, so it never drifts."""
+        """Return the next tick. An interval counts from the first tick, so it never drifts."""
         if self.follow_up is None:
             return self._after(now)
         if self.next_at > now:
@@ -86,7 +86,7 @@ class Schedule(Record):
         return self.latest_tick(now) + timedelta(seconds=self.follow_up.every)
 
     def latest_tick(self, now: datetime) -> datetime:
-        """The last of the ticks that are due, of which `next_at` is the first."""
+        """Return the latest tick that is due. `next_at` is the earliest."""
         if self.follow_up:
             every = timedelta(seconds=self.follow_up.every or 0)
             return self.next_at + every * ((now - self.next_at) // every if every else 0)
@@ -99,7 +99,10 @@ class Schedule(Record):
         return tick
 
     def having_missed(self, *, before: datetime, also_that: bool) -> Missed | None:
-        """With the ticks from `next_at` up to another."""
+        """Return `missed`, plus the ticks from `next_at` until `before`.
+
+        With `also_that`, the tick at `before` counts as missed too.
+        """
         count, last, tick = 0, self.next_at, self.next_at
         every = timedelta(seconds=self.follow_up.every or 0) if self.follow_up else None
         while tick < before and count < MAX_COUNTED:
@@ -125,7 +128,8 @@ def zone_named(name: str) -> ZoneInfo:
 def next_tick(cron: str, timezone: str, after: datetime) -> datetime:
     """The first tick after a moment.
 
-    On a clock change, a tick at a fixed hour happens once, and one at every hour keeps real time.
+    When daylight saving time starts or ends, a tick at a fixed hour happens once, and hourly
+    ticks follow real time.
     """
     zone, cron = zone_named(timezone), _NICKNAMES.get(cron.strip().lower(), cron)
     try:

@@ -14,7 +14,7 @@ MAX_SCHEMA_BYTES = 2**17
 
 
 def _validator(schema: Json, text: str) -> Any:
-    """For the schema's own draft. Only drafts before 2020 have a list as `items`."""
+    """Return the validator class for the schema's draft. A list as `items` implies draft 7."""
     from jsonschema import Draft7Validator, Draft202012Validator, validators
 
     usual = Draft7Validator if '"items":[{' in text else Draft202012Validator
@@ -24,7 +24,7 @@ def _validator(schema: Json, text: str) -> Any:
 
 @functools.cache
 def _without_patterns(draft: Any) -> Any:
-    """A stranger's regular expression could hold up the whole worker, so none is run."""
+    """Disable `pattern`, because an untrusted regular expression could block the whole worker."""
     from jsonschema import validators
 
     return validators.extend(draft, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
@@ -57,7 +57,10 @@ def _referred_to(schema: Json, text: str) -> Iterator[Json]:
 
 
 def target(document: Json, reference: str) -> Json:
-    """Raises LookupError. No other file is ever fetched."""
+    """Return the part of a document that a `$ref` names, or raise LookupError.
+
+    Nothing is fetched.
+    """
     root, *path = unquote(reference).split("/")
     try:
         found = {"#": document}[root]
@@ -69,12 +72,12 @@ def target(document: Json, reference: str) -> Json:
 
 
 def _without_dialect(members: dict[str, Json]) -> dict[str, Json]:
-    """Naming one would bring in the library's own validator, which does run patterns."""
+    """Remove `$schema`, which would select the library's own validator, which runs patterns."""
     return {k: v for k, v in members.items() if k != "$schema" or not isinstance(v, str)}
 
 
 def fitted(what: str, schema: Json, value: Json) -> Json:
-    """The value, or an error that names where it does not fit. No reference is ever fetched."""
+    """Return the value if it fits the schema, or raise `value_invalid`. No `$ref` is fetched."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 

@@ -10,20 +10,36 @@ from outlast.core.errors import OutlastError, UsageError
 
 MASK = "***"
 MIN_MASKED = 6
-"""A shorter value is too likely to occur by chance."""
+"""Shorter values are not masked, because they are too likely to occur by chance."""
 UNIQUE_FROM = 16
-"""A shorter value counts only where it stands alone, and not inside another word or number."""
+"""Shorter values are masked only where they stand alone, not inside another word or number."""
 
 _CLIPPED = re.compile(r"(?<=input_value=).{0,40}\.\.\..{0,40}(?=, input_type=)")
 """Pydantic's errors show the two ends of a long value, which may be those of a secret."""
 
 _revealed: dict[str, str] = {}
-"""Each spelling of a revealed value, with its secret's name."""
+"""Maps each encoded form of a revealed value to the name of its secret."""
 _pattern = re.compile("")
 
 
 @final
 class Secret:
+    """A secret value that cannot be printed, stored or copied by accident.
+
+    Call `reveal()` to get the value. Using a `Secret` as a string raises `UsageError`. A step
+    cannot return one, so read the secret in the step that uses it.
+
+    Args:
+        name: The secret's name, which is safe to show.
+        value: The secret text.
+
+    Example:
+        ```python
+        key = (await ambient.secrets.get("payments_key")).unwrap()
+        headers = {"authorization": f"Bearer {key.reveal()}"}
+        ```
+    """
+
     __slots__ = ("_value", "name")
 
     def __init__(self, name: str, value: str) -> None:
@@ -31,7 +47,10 @@ class Secret:
         self._value = value
 
     def reveal(self) -> str:
-        """The value. From now on this process masks it."""
+        """Return the value. From now on, this process masks it in logs and errors.
+
+        A value shorter than six characters is not masked.
+        """
         global _revealed, _pattern
         value = self._value
         if len(value) >= MIN_MASKED and value not in _revealed:
@@ -40,7 +59,7 @@ class Secret:
             escaped = (as_json := json.dumps(value)[1:-1], as_json.replace("/", r"\/"))
             spellings = (value, *escaped, repr(value)[1:-1], *quoted, *lowered)
             known = _revealed | dict.fromkeys(spellings, self.name)
-            # Replaced whole, because other threads may be reading it.
+            # Replace the dict instead of changing it, because other threads may be reading it.
             _pattern, _revealed = pattern_for(known), known
         return value
 
@@ -61,6 +80,7 @@ class Secret:
         raise self.refusal()
 
     def refusal(self) -> OutlastError:
+        """Return the error to raise when something tries to store or copy this secret."""
         return OutlastError(
             "secret_leaked",
             f"The secret '{self.name}' cannot be stored or copied. Read it where it is used.",
@@ -71,7 +91,7 @@ def pattern_for(values: Iterable[str]) -> re.Pattern[str]:
     def finding(value: str) -> str:
         if len(value) >= UNIQUE_FROM:
             return re.escape(value)
-        # An escape such as %3D or \n ends in a letter, and is no part of a word.
+        # An escape such as %3D or \n ends in a letter, but is not part of a word.
         before = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt]))" * value[0].isalnum()
         after = r"(?![A-Za-z0-9])" * value[-1].isalnum()
         if value.isdecimal():

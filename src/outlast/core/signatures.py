@@ -19,7 +19,7 @@ from outlast.core.threads import invoke
 T = typing.TypeVar("T")
 
 _PREFIX = "argument_"
-"""With it and an alias, a parameter can have a name that a field cannot, such as `schema`."""
+"""A prefix for field names, so that a parameter can have a name that Pydantic reserves."""
 
 
 class Typed(dict[str, Any]):
@@ -27,7 +27,10 @@ class Typed(dict[str, Any]):
 
 
 class Signature:
-    """Hints are read at first use, so a function may name a class that is defined below it."""
+    """Validates, stores and passes a function's arguments according to its type hints.
+
+    Hints are read at first use, so a function may name a class that is defined below it.
+    """
 
     def __init__(self, function: Callable[..., object], label: str) -> None:
         self.function = function
@@ -106,7 +109,7 @@ class Signature:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        """Each parameter's name, by that name and by its alias."""
+        """Maps each parameter's name and alias to its name."""
         aliases = {str(field.alias): name for name, field in self._fields.items()}
         return {name: name for name in self._fields} | aliases
 
@@ -132,7 +135,7 @@ class Signature:
         return UsageError(f"A parameter of the {self.label} has a type with no JSON form.")
 
     def check(self, *, stores_input: bool = True) -> None:
-        """Raise now what the hints would raise at the first call, or after its effect."""
+        """Raise any error in the hints now, and not at the first call or after its effect."""
         self.output.check()
         self.schema()
         for codec in self._codecs.values() if stores_input else ():
@@ -146,7 +149,7 @@ class Signature:
             raise self._shapeless() from None
         return {key: item for key, item in schema.items() if key != "title"}
 
-    # From what was given to the values that the function gets.
+    # Validating, storing and restoring arguments.
 
     def validate(self, arguments: object) -> Typed:
         """Data from outside is validated. A value that is already of its type is left alone."""
@@ -184,7 +187,7 @@ class Signature:
     def restore(self, stored: Encoded) -> Typed:
         if stored.exact is None:
             return self.validate(stored.json)
-        # By their order, because a parameter may have been given another alias since.
+        # Match by position, because a parameter's alias may have changed since it was stored.
         given = dict(zip(stored.exact, stored.json.values(), strict=True))
         ready = {
             name: self._codec(name).restore(Encoded(given[name], exact))
@@ -211,7 +214,7 @@ class Signature:
     def _validated(self, others: Typed, name: str, data: Json) -> object:
         return self._completed({name: data}, {n: v for n, v in others.items() if n != name})[name]
 
-    # Calling it.
+    # Calling the function.
 
     def bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, Any]:
         """A call's arguments by name. Raises TypeError where calling the function would."""
@@ -221,7 +224,7 @@ class Signature:
             raise TypeError(f"The {self.label} was called wrongly: {error}.") from None
 
     def by_name(self, bound: Mapping[str, Any]) -> Typed:
-        """From what `bind` gave, with each of the `**kwargs` as an argument of its own."""
+        """Flatten the result of `bind`, so that each of the `**kwargs` is its own argument."""
         named = {n: v for n, v in bound.items() if self._parameters[n].kind not in VARIADIC}
         return Typed(named | (bound.get(self._rest.name, {}) if self._rest else {}))
 
@@ -233,7 +236,7 @@ class Signature:
         return {name: value for name, value in bound.items() if not is_default(name, value)}
 
     def spellings(self, bound: Mapping[str, Any]) -> list[list[object]]:
-        """Each way to pass these arguments, as its positional ones and its keywords."""
+        """Return every way to split these arguments into positional and keyword arguments."""
         whole = inspect.BoundArguments(self._signature, dict(bound))
         pairs = [*zip(self._parameters, whole.args, strict=False)]
         return [[whole.args[:n], dict(pairs[n:]) | whole.kwargs] for n in range(len(pairs) + 1)]
@@ -253,12 +256,12 @@ class Signature:
     async def call(
         self, values: Typed, function: Callable[..., object] | None = None, *more: object
     ) -> Any:
-        """Call it, or a method that it stands for, with validated arguments."""
+        """Call the function with validated arguments, or call `function` if that is given."""
         result = await self.begin(values, partial(invoke, function or self.function), more)
         return await callables.collected(result, self.label)
 
     def unnamed(self, bound: Mapping[str, Any]) -> tuple[object, ...]:
-        """The `*args` among what `bind` gave."""
+        """Return the `*args` from the result of `bind`."""
         kinds = ((self._parameters[name].kind, value) for name, value in bound.items())
         return next((value for kind, value in kinds if kind is VARIADIC[0]), ())
 

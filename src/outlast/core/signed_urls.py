@@ -1,4 +1,4 @@
-"""URLs that carry their own permission: to do one thing to one subject, until one time."""
+"""Signed URLs. Each permits one action on one subject, until it expires."""
 
 import hashlib
 import hmac
@@ -15,7 +15,7 @@ from outlast.core.ids import digest
 class UrlSigner:
     base_url: str
     keys: Callable[[], Sequence[bytes]]
-    """The first signs. A URL that any of them signed is good."""
+    """The first key signs new URLs. A URL that was signed by any of the keys is valid."""
 
     def sign(self, path: str, permission: Sequence[str], expires_at: datetime, **query: str) -> str:
         expires = int(expires_at.timestamp())

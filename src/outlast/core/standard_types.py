@@ -23,9 +23,11 @@ _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str,
 
 
 class StandardType(NamedTuple):
+    """How to split the values of one type into parts, and how to rebuild them."""
+
     kind: type
     parts: Callable[[Any], list[Any]]
-    """They may be of any type that can be stored. Raises ValueError if there is no such form."""
+    """Splits a value into storable parts. Raises ValueError if that is not possible."""
     build: Callable[..., object]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from outlast.core.errors import OutlastError
 
 _PLACEHOLDER = re.compile(r"\{\{[ \t]*(\w(?:[\w .|-]{0,62}\w)?)[ \t]*\}\}")
-"""Whatever a reader would take for one, such as `{{first-name}}`, so that none is sent unfilled."""
+"""Matches anything that looks like a placeholder, even `{{first-name}}`, so none stays unfilled."""
 
 
 def placeholders(template: str, *, except_for: Collection[str] = ()) -> list[str]:
@@ -14,7 +14,7 @@ def placeholders(template: str, *, except_for: Collection[str] = ()) -> list[str
 
 
 def render(template: str, variables: Mapping[str, object]) -> str:
-    """One pass, so a value that looks like a placeholder stays text."""
+    """Fill in the placeholders in one pass, so a value that looks like a placeholder stays text."""
     if missing := placeholders(template, except_for=variables):
         problem = f"The prompt needs a value for {', '.join(map(repr, missing))}."
         raise OutlastError("prompt_variable_missing", problem)

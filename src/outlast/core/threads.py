@@ -11,9 +11,10 @@ from typing import Any
 
 
 async def invoke(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-    """A sync function gets a thread of its own.
+    """Call a sync or async function. A sync function runs in a new thread.
 
-    In a pool it would queue while its timeout ran, and could keep the process from exiting.
+    A thread pool is not used: the call could wait in the pool's queue while its timeout ran, and a
+    pool's thread could keep the process from exiting.
     """
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
@@ -23,7 +24,7 @@ async def invoke(function: Callable[..., Any], /, *args: object, **kwargs: objec
         if done.set_running_or_notify_cancel():
             try:
                 done.set_result((function(*args, **kwargs), None))
-            except BaseException as error:  # As a value: a future cannot hold a StopIteration.
+            except BaseException as error:  # Not `set_exception`, which fails for StopIteration.
                 done.set_result((None, error))
 
     threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()

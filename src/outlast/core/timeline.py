@@ -25,7 +25,7 @@ class Attempt(Record):
 
 class StepRow(BaseModel, defer_build=True):
     position: int
-    """Counted from 1, in the order in which the journal first mentions each."""
+    """Counted from 1, in the order in which the journal first mentions each step or wait."""
     id: str
     kind: CallKind
     name: str
@@ -35,7 +35,7 @@ class StepRow(BaseModel, defer_build=True):
     error: StepError | None = None
     attempts: list[Attempt] = []
     warnings: list[str] = []
-    """Each `Err` that the step was given, whether or not it looked."""
+    """Each `Err` that the step received, whether or not the step checked it."""
     started_at: datetime
     ended_at: datetime | None = None
 

@@ -1,4 +1,4 @@
-"""Where a browser may go. These rules are pure: the caller looks names up."""
+"""Which addresses a browser may visit. The rules do no I/O: the caller resolves host names."""
 
 import contextlib
 import ipaddress
@@ -36,30 +36,33 @@ class _Allowed:
 
 @dataclass(frozen=True)
 class Rules:
+    """The allow-list of domains and addresses."""
+
     entries: frozenset[_Allowed]
     own_port: int | None = None
-    """The runtime's."""
+    """The port on which the runtime itself listens."""
 
     @classmethod
     def of(cls, allowed: Iterable[str] | None, own_port: int | None = None) -> "Rules":
-        """None allows every public address. Raises ValueError."""
+        """Parse an allow-list. None allows every public address. Raises ValueError if invalid."""
         if not isinstance(allowed, list | tuple | set | None) or len(allowed or ()) > MAX_ENTRIES:
             raise ValueError(f"it must be a list of up to {MAX_ENTRIES:,} domains")
         return cls(frozenset(map(_Allowed.of, ["*"] if allowed is None else allowed)), own_port)
 
     def name_refusal(self, host: str, port: int) -> str | None:
-        """Why a host may not even be looked up."""
+        """Return why a host is refused before its name is resolved, or None if it is allowed."""
         host = _spelled(host)
         is_covered = any(entry.covers(host, port) for entry in self.entries)
         return None if is_covered else f"{host}:{port} is not among the allowed domains"
 
     def address_refusal(self, host: str, port: int, address: Address) -> str | None:
-        """Why an allowed name may not lead to this address."""
+        """Return why an allowed host may not resolve to this address, or None if it may."""
         host, address = _spelled(host), _unwrapped(address)
         if address.is_global and not address.is_multicast:
             return None
         is_here = address.is_loopback or address.is_unspecified
-        # Whoever controls a name can point it anywhere, so no name vouches for these.
+        # A name's owner can point it anywhere. So loopback and link-local addresses must be listed
+        # as addresses, except that `localhost` also allows loopback.
         by_name = host == "localhost" if is_here else not address.is_link_local
         names = {str(address), host} if by_name else {str(address)}
         ports = {port} if port == self.own_port else {port, None}
@@ -84,7 +87,7 @@ def _spelled(host: str) -> str:
 
 
 def _unwrapped(address: Address) -> Address:
-    """An IPv6 address can carry an IPv4 one."""
+    """Return the IPv4 address inside an IPv6 address, if there is one."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64 or 1 < int(address) < 2**32:

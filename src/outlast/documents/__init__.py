@@ -1,1 +1,1 @@
-"""Reading the files that people have. Begin with `formats.py`."""
+"""Extracting text from PDF, Office and text files. Begin with `formats.py`."""

@@ -1,4 +1,4 @@
-"""A file as the readers get it, and the limits on one."""
+"""The file that is passed to each format's reader, and the limits on its size."""
 
 import io
 import re
@@ -15,7 +15,7 @@ MAX_CELLS = 5_000_000
 MAX_CHARACTERS = 20_000_000
 
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
-"""With these, two more are guessed. Given all, the library takes ordinary French for Czech."""
+"""Only these, cp1252 and cp932 are guessed. With all encodings, French is mistaken for Czech."""
 _JAPANESE = re.compile("(?<![A-Za-z])[\u3041-\u30ff\u4e00-\u9fff]{2}")
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 
@@ -45,7 +45,11 @@ class DocumentFile:
         return text.removeprefix("\ufeff")
 
     def _guess(self, declared: str | None) -> str:
-        """In our order: the library would take a short text in UTF-8 or cp1252 for Shift-JIS."""
+        """Guess the encoding.
+
+        Candidates are ranked here, because the library mistakes short UTF-8 or cp1252 for
+        Shift-JIS.
+        """
         from charset_normalizer import from_bytes
 
         choice = [*_UNICODE, declared] if declared else [*_UNICODE, "cp1252", "cp932"]
@@ -66,13 +70,13 @@ class DocumentFile:
         return best.encoding if best else "utf_8"
 
     def package(self) -> io.BytesIO:
-        """An Office file, which is a zip archive."""
+        """Return an Office file's zip archive, after checking its format and unpacked size."""
         if self.data.startswith(_COMPOUND_FILE):
             problem = "it is encrypted, or in an old format. Save a copy without a password"
             raise self.fault("document_unreadable", problem)
         if not zipfile.is_zipfile(stream := io.BytesIO(self.data)):
             raise self.fault("document_unreadable", "it is cut off, or not what its name says")
-        with zipfile.ZipFile(stream) as archive:  # It unpacks no more than each member declares.
+        with zipfile.ZipFile(stream) as archive:  # zipfile never exceeds the declared sizes.
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise self.too_large(f"{MAX_UNPACKED_BYTES // 2**20} MiB unpacked")
         return stream

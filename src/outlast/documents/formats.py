@@ -49,14 +49,14 @@ def parse(name: str, data: bytes, encoding: str | None) -> Parsed:
         raise
     except RecursionError:
         raise file.fault("document_too_large", "it nests too deeply") from None
-    except Exception as error:  # What a library raises for a broken file cannot be listed.
+    except Exception as error:  # The libraries may raise any exception for a broken file.
         problem = f"it is damaged, or not what its name says ({error!s:.200})"
         raise file.fault("document_unreadable", problem) from None
     return finished(file, parsed)
 
 
 def finished(file: DocumentFile, parsed: Parsed) -> Parsed:
-    """Without the parts that have no text, which are reported."""
+    """Clean the text, drop the parts that have none, and warn about empty pages."""
     if sum(len(part.text) for part in parsed.parts) > MAX_CHARACTERS:
         raise file.too_large(f"{MAX_CHARACTERS:,} characters")
     parts = [part.model_copy(update={"text": cleaned(part.text)}) for part in parsed.parts]

@@ -57,7 +57,7 @@ def _slide_rows(table: Any) -> Iterator[list[str]]:
 
 
 def _fill_down(rows: list[list[str]], top: int, column: int, height: int) -> None:
-    """A cell that is merged over rows belongs to each."""
+    """Copy the text of a vertically merged cell into each row that it covers."""
     text = "".join(rows[top][column : column + 1]) if top < len(rows) else ""
     for row in filter(any, rows[top + 1 : top + height]):
         row += [""] * (column + 1 - len(row))
@@ -67,7 +67,7 @@ def _fill_down(rows: list[list[str]], top: int, column: int, height: int) -> Non
 def _chart(chart: Any) -> Iterator[str]:
     if chart.has_title:
         yield chart.chart_title.text_frame.text
-    with contextlib.suppress(ValueError, NotImplementedError):  # Kinds that the library lacks.
+    with contextlib.suppress(ValueError, NotImplementedError):  # Unsupported chart types.
         for plot in chart.plots:
             rows = [[series.name, *map(_spelled, series.values)] for series in plot.series]
             yield as_markdown([["Series", *plot.categories], *rows])
@@ -81,7 +81,7 @@ def read_workbook(file: DocumentFile) -> Parsed:
             if sheet.sheet_state != "visible":
                 file.warnings.append(f"The hidden sheet {sheet.title} was left out.")
                 continue
-            sheet.reset_dimensions()  # Programs state them wrongly.
+            sheet.reset_dimensions()  # Some programs save wrong dimensions.
             rows = []
             for row in sheet.iter_rows():
                 if (cells := cells + max(len(row), 1)) > MAX_CELLS:
@@ -93,7 +93,7 @@ def read_workbook(file: DocumentFile) -> Parsed:
 
 
 def _complete(file: DocumentFile, sheet: Any, rows: list[list[str]]) -> None:
-    """What the library's streaming reader passes over: merged cells, and formulas with no value."""
+    """Handle what openpyxl's read-only mode skips: merged cells, and formulas with no value."""
     with sheet._get_source() as source:
         xml = source.read()
     for span in _MERGED.findall(xml):
@@ -106,7 +106,7 @@ def _complete(file: DocumentFile, sheet: Any, rows: list[list[str]]) -> None:
 
 
 def _spelled(value: object, format: str = "") -> str:
-    """As the sheet shows it, where that is what people will search for."""
+    """Format a value as the sheet shows it, because people search for that form."""
     match value:
         case None:
             return ""

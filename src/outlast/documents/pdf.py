@@ -1,4 +1,4 @@
-"""PDF: the text layer of each page, under the outline's heading for it."""
+"""Reads the text layer of each PDF page, with the page's heading from the outline."""
 
 import contextlib
 import re

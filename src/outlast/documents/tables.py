@@ -21,7 +21,10 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
 
 
 def as_markdown(rows: Iterable[Sequence[str]]) -> str:
-    """Without empty rows and columns. Titles above a header become lines of text."""
+    """Return rows as Markdown tables, without empty rows and columns.
+
+    Titles above a header become lines of text.
+    """
     grid = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows]
     tables: list[list[Row]] = []
     for is_filled, group in itertools.groupby(grid, any):
@@ -33,12 +36,12 @@ def as_markdown(rows: Iterable[Sequence[str]]) -> str:
 
 
 def as_prose(text: str) -> str:
-    """Text whose lines cannot be taken for Markdown's headings or fences."""
+    """Escape the lines that Markdown would read as headings or code fences."""
     return _MARKUP.sub(r"\\", text)
 
 
 def _is_another(table: Sequence[Row], block: Sequence[Row]) -> bool:
-    """After an empty row: words, and only words, where the table above has numbers."""
+    """Whether a block starts a new table: it has only words where the table above has numbers."""
     last, first = table[-2], next((row for row in block[:3] if _width(row) > 1), [])
     has_header = any(_width(row) > 1 for row in table[-4:-2])
     numeric = [n for n, cell in enumerate(last) if _NUMBER.fullmatch(cell)]
@@ -83,7 +86,7 @@ def _header(grid: Sequence[Row], filled: Sequence[int]) -> int:
 
 
 def _heads_groups(row: Row, below: Row) -> bool:
-    """As 2025 and 2026 do, each merged over its quarters."""
+    """Whether a row names groups of columns, such as years that are merged over their quarters."""
     starts = [n for n, cell in enumerate(row) if cell]
     has_gap = any(later - earlier > 1 for earlier, later in itertools.pairwise(starts))
     return has_gap and _width(row) < _width(below) and _is_words(below)
@@ -131,7 +134,7 @@ def read_separated(file: DocumentFile) -> Parsed:
 
 
 def _regularity(text: str, separator: str) -> int:
-    """How many of the first rows a separator splits alike."""
+    """Count how many of the first rows this separator splits into the same number of cells."""
     lines = io.StringIO(text[:100_000], newline="")
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     widths = Counter(len(row) for row in itertools.islice(filter(any, rows), _LOOKED_AT))

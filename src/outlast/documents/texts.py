@@ -34,7 +34,7 @@ def read_html(file: DocumentFile) -> Parsed:
     title = " ".join(page.title.get_text().split()) if page.title and not page.h1 else ""
     for tag in page(_NOT_CONTENT):
         tag.extract()
-    for tag in page("font"):  # Old pages never close them, and so nest without end.
+    for tag in page("font"):  # Old pages leave these unclosed, which nests them too deeply.
         tag.unwrap()
     text = _Converter(heading_style=ATX, strip=["a"]).convert_soup(page).strip()
     return Parsed(parts=[Part(text=f"# {title}\n\n{text}" if title and text else text)])
@@ -52,7 +52,7 @@ class _Converter(MarkdownConverter):
 
     def convert_table(self, el: Tag, text: str, parent_tags: Any) -> str:
         is_broken = any(cell.find_parent("tr") is None for cell in el(["td", "th"]))
-        if is_broken or el.find(["table", "h1", "h2", "h3"]):  # Or it only lays the page out.
+        if is_broken or el.find(["table", "h1", "h2", "h3"]):  # A table used for page layout.
             return f"\n\n{text}\n\n"
         caption = el.caption.get_text(" ") if el.caption else ""
         return f"\n\n{caption}\n\n{as_markdown(_rows(el))}\n\n"
@@ -95,7 +95,7 @@ def _span(cell: Tag, name: str) -> int:
 
 
 def read_json(file: DocumentFile) -> Parsed:
-    """One value or, as in JSON Lines, several. Each line of the result says whose value it is."""
+    """Read JSON or JSON Lines. Each value becomes one line of text, labelled with its path."""
     text, values, lines, size = file.text(), [], [], 0
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=tuple)
     position = len(text) - len(text.lstrip())

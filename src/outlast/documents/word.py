@@ -1,4 +1,4 @@
-"""Word: the body in its order, with text boxes, then notes, headers and footers."""
+"""Reads Word files: the main text with its text boxes, and then notes, headers and footers."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ _P, _TABLE, _ROW, _CELL, _VALUE = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc", "w:va
 _SPELLED = {qn("w:tab"): " ", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-"}
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
 _UNSEEN = (_FALLBACK, qn("w:del"), qn("w:moveFrom"), qn("w:pPr"))
-"""A second copy for old readers, text that a tracked change removes, and tab stops."""
+"""Elements to skip: copies for old readers, text removed by tracked changes, and tab stops."""
 _AROUND = re.compile(r"/word/(footnotes|endnotes|header|footer)\d*\.xml")
 
 
@@ -36,7 +36,7 @@ def read(file: DocumentFile) -> Parsed:
 
 
 def _level(style: Any) -> int:
-    """Files name the built-in styles in English, whatever the language of their Word."""
+    """Return a style's heading level, or 0. Built-in styles have English names in any language."""
     for _ in range(10):
         if found := re.fullmatch(r"title|heading (\d)", (style.name or "").lower()):
             return min(int(found[1] or 1), 6)
@@ -57,7 +57,7 @@ def _blocks(parent: Element, levels: Mapping[str, int]) -> Iterator[str]:
         elif text:
             is_item = element.find(f"{qn('w:pPr')}/{qn('w:numPr')}") is not None
             yield f"- {text}" if is_item else as_prose(text)
-        yield from _blocks(element, levels)  # Its text boxes.
+        yield from _blocks(element, levels)  # The paragraph's text boxes.
 
 
 def _run(run: Element) -> str:

@@ -1,4 +1,4 @@
-"""Models: the interface that an agent calls, and the providers that stand behind it."""
+"""Models: the interface that an agent calls, and its implementations for each provider."""
 
 from outlast.core.files import Attachment
 from outlast.core.messages import Cost, Message, Tokens, ToolCall, ToolSpec

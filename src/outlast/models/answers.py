@@ -9,12 +9,12 @@ _FENCE_START = re.compile(r"```(?:json\w?)?", re.IGNORECASE)
 
 
 def demand_for(schema: Json) -> str:
-    """For the system text, because not every provider can hold a model to a schema."""
+    """Return a system instruction that asks for JSON. Not every provider can enforce a schema."""
     return f"Your final answer must be only JSON that fits this schema: {dumps(schema)}"
 
 
 def json_in(answer: str) -> str:
-    """Without the thoughts before it, or a code fence around it, closed or not."""
+    """Extract the JSON from an answer, dropping leading reasoning and any code fence around it."""
     text = answer.strip()
     thoughts = _THOUGHTS_END.search(text)
     # Some servers put the opening tag into the prompt, so that only the closing one is written.

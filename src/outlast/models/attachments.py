@@ -10,19 +10,20 @@ from outlast.core.messages import Message
 from outlast.core.secrets import masked
 
 MAX_INLINE = 100_000
-"""Characters of one file that a model gets at once, if it has a tool to read the rest."""
+"""The most characters of a file that a model gets at once, if it has a tool to read the rest."""
 FROM_TOOLS = "[The files that the tools above returned]"
 
 PdfText = Callable[[str, bytes], str]
-"""Gives a PDF's text, from its name and its bytes. Raises OutlastError."""
+"""Takes a PDF's name and bytes, and returns its text. Raises OutlastError."""
 
 
 async def inlined(
     messages: Sequence[Message], pdf_text: PdfText | None, *, can_read_on: bool
 ) -> list[Message]:
-    """Text files become content and images `images`. Without `pdf_text`, PDFs stay `files`.
+    """Move text files into `content` and image files into `images`.
 
-    Few protocols let a tool's result hold more than text, so its media follow as the user's.
+    PDFs become text too, unless `pdf_text` is None. Few protocols allow media in a tool's result,
+    so such media follow in a user message.
     """
     ready: list[Message] = []
     media = Message(role="user", content=FROM_TOOLS)
@@ -47,7 +48,10 @@ async def inlined(
 
 
 def without_earlier_images(messages: Sequence[Message]) -> list[Message]:
-    """Only the sender of the last message can be told of a refused image. Others give way."""
+    """Replace images with a note, except in a final user message.
+
+    The sender of that message can be shown the refusal. An earlier image must not end the session.
+    """
     note = "[An image is left out here, because this model refuses it.]"
     is_request = messages[-1].role == "user" and messages[-1].content != FROM_TOOLS
     return [
@@ -98,7 +102,11 @@ def _decoded(file: Attachment, data: bytes, can_read_on: bool) -> str:
 
 
 async def _extracted(name: str, data: bytes, pdf_text: PdfText, is_request: bool) -> str:
-    """The sender is told of a PDF that cannot be read. An older one must not end the session."""
+    """Return a PDF's text.
+
+    If the PDF is unreadable, raise when the user has just sent it. For an earlier PDF, return a
+    note, so that the session can continue.
+    """
     try:
         return await asyncio.to_thread(pdf_text, name, data)
     except OutlastError as error:

@@ -1,4 +1,4 @@
-"""A model as its callers have it: with fallbacks, patience, pacing and a price."""
+"""Calling a model with fallbacks, retries during outages, pacing and cost tracking."""
 
 import contextlib
 import re
@@ -27,13 +27,15 @@ _ABOUT_PDF = re.compile(r"pdf|\bfile|document", re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class BoundModel:
+    """A model with its fallbacks. It paces each call, and charges the cost to the run."""
+
     route: Route
     fallbacks: Sequence[tuple[str, Callable[[], Route]]] = ()
     pdf_text: PdfText
     is_dev: bool = False
 
     async def load(self) -> None:
-        """Raise unless it and its fallbacks have their keys and their SDKs. Nothing is called."""
+        """Raise unless the model and its fallbacks have their keys and SDKs. No call is made."""
         await self.route.model()
         for _, find in self.fallbacks:
             await find().model()
@@ -44,7 +46,7 @@ class BoundModel:
         stream: Stream = discard,
         restart: Callable[[], None] = lambda: None,
     ) -> ModelReply:
-        """`restart` is called when a fallback takes over, and what was streamed is void."""
+        """Get one reply. `restart` is called when a fallback makes the streamed text invalid."""
         streamed = _Counted(stream)
 
         async def attempt(route: Route) -> ModelReply:
@@ -56,7 +58,7 @@ class BoundModel:
         return await self.call(attempt)
 
     async def call(self, attempt: Callable[[Route], Awaitable[T]]) -> T:
-        """Try each binding in turn. If all fail, the error tells the step how long to wait."""
+        """Try each binding in turn. If all fail, the error says how long the step should wait."""
         failures: list[OutlastError] = []
         routes: list[tuple[str, Callable[[], Route]]] = [("", lambda: self.route), *self.fallbacks]
         for number, (name, find) in enumerate(routes, 1):
@@ -73,7 +75,7 @@ class BoundModel:
         raise self._outage(failures)
 
     async def reply_from(self, route: Route, request: ModelRequest, stream: Stream) -> ModelReply:
-        """One call to one binding's model, which is charged whether it fails or not."""
+        """Call one binding's model. The cost is charged even if the call fails."""
         streamed = _Counted(stream)
         try:
             reply = await self._with_files(route, request, streamed)
@@ -91,7 +93,7 @@ class BoundModel:
                 "'assistant'."
             )
         message, cost = reply.message, reply.cost
-        if route.binding.price and cost == Cost():  # No count, and it was certainly not free.
+        if route.binding.price and cost == Cost():  # No usage was reported, so estimate it.
             cost = Cost(tokens=Tokens(input=request.tokens, output=tokens_of(message)))
         usual = "tool_calls" if message.tool_calls else "complete"
         whole = {
@@ -103,14 +105,14 @@ class BoundModel:
         )
 
     async def _with_files(self, route: Route, request: ModelRequest, stream: Stream) -> ModelReply:
-        """A PDF that is refused goes again as text, and an earlier image as a note."""
+        """Call the model. Resend a refused PDF as text, and a refused earlier image as a note."""
         model, can_read_on = await route.model(), any(t.name == "read_file" for t in request.tools)
         pdf_text = None if await route.takes_pdf() else self.pdf_text
         messages = await inlined(request.messages, pdf_text, can_read_on=can_read_on)
         while True:
             sent = replace(request, messages=messages)
             if route is not self.route or route.is_ollama:
-                await route.require_room(sent)  # Compaction knows only the first one's window.
+                await route.require_room(sent)  # Compaction ignores a fallback's window.
             try:
                 return await model.reply(sent, stream)
             except ModelError as error:
@@ -128,7 +130,8 @@ class BoundModel:
     async def _paced(
         self, route: Route, attempt: Callable[[Route], Awaitable[T]], *, is_last: bool
     ) -> T:
-        await route.model()  # First, or all that queue behind an import would then call at once.
+        # Load before pacing, or all calls that waited for the import would be sent at once.
+        await route.model()
         if not is_last:
             route.pacer.require_not_silent()
         await route.pacer.admit(LINGER if is_last else 0)
@@ -141,7 +144,7 @@ class BoundModel:
         return result
 
     def _outage(self, failures: list[OutlastError]) -> OutlastError:
-        """A fallback that refuses outright is no reason to stop waiting for the others."""
+        """Choose the error to raise. If any failure is temporary, the step keeps retrying."""
         passing = [error for error in failures if error.code in _WAITED_OUT]
         outage = _plain((passing or failures)[0])
         if passing:
@@ -154,6 +157,8 @@ class BoundModel:
 
 
 class _Counted:
+    """A stream that counts the characters that pass through it."""
+
     def __init__(self, stream: Stream) -> None:
         self._stream, self.characters = stream, 0
 
@@ -164,7 +169,7 @@ class _Counted:
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
-    """For what may fail after `call` has returned, such as a stream."""
+    """Convert provider errors that are raised after `call` has returned, as by a stream."""
     try:
         yield
     except ModelError as error:
@@ -172,7 +177,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def _plain(error: OutlastError) -> OutlastError:
-    """The journal keeps an error's class and fields, and should have none of a provider's."""
+    """Drop the provider's details, because the journal stores an error's class and fields."""
     if not isinstance(error, ModelError):
         return error
     return OutlastError(error.code, error.message, retry_after=error.retry_after)

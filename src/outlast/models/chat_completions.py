@@ -1,4 +1,4 @@
-"""A model behind any OpenAI-compatible server, on our own client."""
+"""A model on any OpenAI-compatible server, called through Outlast's own HTTP client."""
 
 import re
 from collections.abc import Set
@@ -20,7 +20,7 @@ from outlast.models.stream import IN_CONTENT, StreamAssembler
 _CONSTRAINS_WITH_TOOLS = re.compile(r"\bgpt-(4o|4\.1|[5-9])")
 _AZURE = (".azure.com", ".azure.us", ".azure.cn")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-"""What Gemini's docs prescribe for a call that Gemini did not write."""
+"""The signature that Gemini's docs prescribe for a tool call that Gemini did not write."""
 
 
 class ChatCompletions(ProviderModel[dict[str, Json]]):
@@ -30,7 +30,7 @@ class ChatCompletions(ProviderModel[dict[str, Json]]):
         super().__init__()
         self.name, self.endpoint, self._binding = binding.model, endpoint, binding
         host = urlsplit(endpoint.base_url).hostname or ""
-        self.takes_pdf = host == "openrouter.ai"  # It reads a PDF for a model that cannot.
+        self.takes_pdf = host == "openrouter.ai"  # OpenRouter reads PDFs for any model.
         self.constrains_with_tools = bool(_CONSTRAINS_WITH_TOOLS.search(binding.model))
         if host.endswith(_AZURE) or "max_completion_tokens" in binding.options:
             self.workarounds = {Workaround.NEW_TOKEN_LIMIT}
@@ -67,7 +67,7 @@ class ChatCompletions(ProviderModel[dict[str, Json]]):
         if Workaround.NO_STREAM_OPTIONS not in workarounds:
             body["stream_options"] = {"include_usage": True}
         if "claude" in self.name.lower() and Workaround.NO_CACHE not in workarounds:
-            body.setdefault("cache_control", {"type": "ephemeral"})  # Others cache unasked.
+            body.setdefault("cache_control", {"type": "ephemeral"})  # Others cache by default.
         if request.tools:
             body["tools"] = [{"type": "function", "function": dict(t)} for t in request.tools]
         if request.must_call:
@@ -107,7 +107,7 @@ def _message(message: Message, workarounds: Set[Workaround]) -> dict[str, Json]:
     unwanted = [IN_CONTENT]
     if Workaround.NO_PLAIN_REASONING in workarounds:
         unwanted += ["reasoning", "reasoning_content"]
-    # Older sessions have their blocks in fragments.
+    # Stored sessions may hold reasoning blocks as fragments, so join them.
     return sent | {
         member: joined(value) if isinstance(value, list) else value
         for member, value in message.opaque.items()

@@ -1,4 +1,4 @@
-"""A chat completion's request and reply, for `ambient.ai` on a provider with its own protocol."""
+"""Converts chat completion requests and replies, for `ambient.ai` on a provider's own protocol."""
 
 import time
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from outlast.core.messages import Message, ToolCall, ToolSpec
 from outlast.models.interface import ModelReply, ModelRequest
 
 STATE = "provider_state"
-"""The member of a reply's message that takes its signed reasoning to the next request."""
+"""The field of a reply's message that carries its signed reasoning to the next request."""
 
 _KEPT = {"model", "protocol", "blocks", "prefix"}
 _FINISH_REASONS = {"tool_calls": "tool_calls", "length": "length", "filtered": "content_filter"}
@@ -95,7 +95,7 @@ def _message(given: Mapping[str, Json]) -> Message:
 
 
 class Completion:
-    """One reply, whole or in chunks."""
+    """Formats one reply as a chat completion, whole or in chunks."""
 
     def __init__(self) -> None:
         self._head = {"id": new_id("chatcmpl"), "created": int(time.time())}

@@ -15,7 +15,7 @@ from outlast.core.urls import HttpUrl
 OPENROUTER = "https://openrouter.ai/api/v1"
 EMBEDDING = "embedding"
 LOCAL = "local:"
-"""How the id of an embedding model that runs in this process begins."""
+"""The prefix of the id of an embedding model that runs in this process."""
 SILENCE = 300.0
 """Seconds for which a provider may send nothing, unless the binding says otherwise."""
 
@@ -36,7 +36,7 @@ class Price(Record):
     cached: NonNegativeFloat | None = None
     """For input that is read from the provider's cache. By default the same as `input`."""
     cache_write: NonNegativeFloat | None = None
-    """For input that is written to that cache. By default a quarter more than `input`."""
+    """For input that is written to that cache. By default, 1.25 times `input`."""
 
 
 class ModelBinding(Record):
@@ -45,19 +45,21 @@ class ModelBinding(Record):
     model_config = ConfigDict(extra="forbid")
 
     model: str = ""
-    """By default the one that OUTLAST_MODEL names, or OUTLAST_EMBEDDING_MODEL for `embedding`."""
+    """The model's id. By default OUTLAST_MODEL, or OUTLAST_EMBEDDING_MODEL for `embedding`."""
     provider: Annotated[str, BeforeValidator(lambda name: str(name).strip().lower())] | None = None
-    """Whose own protocol to speak. Without one, the server must be OpenAI-compatible."""
+    """The provider whose own protocol is used. If None, the server must be OpenAI-compatible."""
     base_url: HttpUrl | None = None
     api_key_env: str | None = None
-    """The variable that holds the key. The key itself never stands in this file."""
+    """The variable that holds the key. The key itself is never written in `outlast.toml`."""
     headers: dict[HeaderName, str] = {}
     """`${NAME}` in a value stands for a variable."""
     protocol: Literal["chat", "systemone"] = "chat"
     context_window: PositiveInt | None = None
     options: dict[str, Json] = {}
     fallback: list[str] = []
+    """The bindings to try, in order, if this model is unavailable."""
     patience: Seconds = 600
+    """For how many seconds a step keeps retrying an outage or a rate limit."""
     timeout: Annotated[Seconds, Field(gt=0)] | None = None
     price: Price | None = None
     pdf: StrictBool | None = None
@@ -92,7 +94,7 @@ class ModelConfig:
     variable: Callable[[str], str | None]
 
     def binding(self, name: str) -> ModelBinding:
-        """Its model is "" if a variable should have named one."""
+        """Return the binding for a name. Its model is "" if the needed variable is not set."""
         by_variable = {"default": self.model or "", EMBEDDING: self.embedding_model or ""}
         binding = self.bindings.get(name) or ModelBinding(model="" if name in by_variable else name)
         model = binding.model or by_variable.get(name, self.model or "")
@@ -100,7 +102,7 @@ class ModelConfig:
         return binding.model_copy(update={"model": model, "provider": provider})
 
     def _usual_provider(self, name: str, binding: ModelBinding, model: str) -> str | None:
-        """OUTLAST_PROVIDER goes with OUTLAST_MODEL, and with a model that has no other server."""
+        """Apply OUTLAST_PROVIDER to OUTLAST_MODEL, and to any model that has no other server."""
         if binding.base_url or binding.protocol != "chat" or model.startswith(LOCAL):
             return None
         is_usual_model = not binding.model and name != EMBEDDING
@@ -139,7 +141,7 @@ class ModelConfig:
 
 
 def checked_header(what: str, value: str) -> str:
-    """An HTTP client would refuse a wrong value too, but would quote it in its error."""
+    """Check a header's value here, because the HTTP client's own error would reveal the value."""
     if not _HEADER_VALUE.fullmatch(value.strip()):
         problem = f"{what} has a line break, or a character that is not ASCII. Paste it again."
         raise OutlastError("model_not_configured", problem)

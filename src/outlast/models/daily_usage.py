@@ -17,9 +17,9 @@ from outlast.engine.store.runs import Condition
 class Day(Record):
     date: date
     runs: dict[str, int]
-    """The root runs that began on it, by their present status."""
+    """The number of root runs that began on this day, by their current status."""
     usd: float
-    """Of all runs that began on it, as far as their models' prices are known."""
+    """The cost of all runs that began on this day, where their models' prices are known."""
     tokens: int
     unpriced: int
     """The runs that called a model whose price is unknown, and so are not in `usd`."""
@@ -28,7 +28,7 @@ class Day(Record):
 def last_days(
     tx: Tx, count: int, now: datetime, zone: tzinfo, internal: Collection[tuple[RunKind, str]]
 ) -> list[Day]:
-    """Up to today. The runs of `internal` programs add to the cost, but are not counted."""
+    """Return `count` days, ending today. Runs of `internal` programs count only for the cost."""
     today = now.astimezone(zone).date()
     dates = (today - timedelta(days=n) for n in reversed(range(count)))
     return [_of_day(tx, day, zone, runs.other_than(internal)) for day in dates]

@@ -24,6 +24,8 @@ LAST_BYTES = 0.1
 
 @dataclass(kw_only=True)
 class Endpoint:
+    """An OpenAI-compatible server, with the key and the HTTP client for calling it."""
+
     base_url: str
     key: str | None = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
@@ -38,8 +40,8 @@ class Endpoint:
     async def stream(self, path: str, body: Json, read: Callable[[Json], None]) -> None:
         """Give `read` each chunk, or the whole reply of a server that does not stream.
 
-        Not through OpenAI's SDK, whose types assume more than providers keep to, and which takes
-        as much CPU as all the rest of a turn.
+        This does not use OpenAI's SDK. Many providers do not match its types, and it takes as much
+        CPU as all the rest of a turn.
         """
         async with self._watchdog() as feed, self._request("POST", path, body) as response:
             import httpx2
@@ -62,12 +64,12 @@ class Endpoint:
                         pass
 
     async def client(self) -> "AsyncOpenAI":
-        """For those who want OpenAI's own types. Use it inside `failures()`."""
+        """Return OpenAI's SDK client, for calls that need its types. Use it in `failures()`."""
         if self.sdk is None:
             await asyncio.to_thread(importlib.import_module, "openai")  # It takes about a second.
         import openai
 
-        # Retries are the step's, so that they are journalled and can outlast this process.
+        # The step does the retries, so that they are journalled and survive a restart.
         self.sdk = self.sdk or openai.AsyncOpenAI(
             base_url=self.base_url,
             api_key=self.key or NO_KEY,
@@ -107,7 +109,7 @@ class Endpoint:
             "content-type": "application/json",
         }
         headers |= {name.lower(): value for name, value in self.headers.items()}
-        content = None if body is None else dumps(body)  # ASCII, which can spell any string.
+        content = None if body is None else dumps(body)  # Escaped ASCII can encode any string.
         with self._transport_failures():
             async with self.http.stream(method, url, content=content, headers=headers) as response:
                 if not response.is_success:

@@ -1,4 +1,4 @@
-"""From whatever a provider says of a failure to an error with one of our codes."""
+"""Converts a provider's failures into errors with Outlast's codes."""
 
 import asyncio
 import contextlib
@@ -39,23 +39,23 @@ _STATUS_OF = {
     "authentication_error": 401,
     "permission_error": 403,
 }
-"""For an error inside a stream, which has no status of its own."""
+"""The HTTP status to assume for an error inside a stream, which has no status of its own."""
 _WAIT_IN_TEXT = re.compile(
     r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:\d+(?:\.\d+)? ?[a-z]+)+)", re.I
 )
 
 
 class ModelError(OutlastError):
-    """A failed call, with what workarounds, fallbacks and charging need to know of it."""
+    """A failed model call, with the details that workarounds, fallbacks and charging need."""
 
     reason: str = ""
-    """In the provider's words."""
+    """The provider's own error message."""
     details: Mapping[str, Json] = {}
     cost: Cost | None = None
     """What the provider says that the call had used."""
     is_unreachable: bool = False
     is_slow: bool = False
-    """Whether it took a timeout to find out."""
+    """Whether the call failed by timing out."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,10 @@ class ErrorReader:
 
     @contextlib.asynccontextmanager
     async def watchdog(self, silence: float | None) -> AsyncIterator[Callable[[], None]]:
-        """Call what it gives at each piece of a reply. A keep-alive is no such piece."""
+        """Time out when the provider sends nothing for `silence` seconds.
+
+        Call the yielded function for each piece of the reply, but not for a keep-alive.
+        """
         loop = asyncio.get_running_loop()
 
         def feed() -> None:
@@ -120,7 +123,7 @@ class ErrorReader:
             raise self.silent(silence) from None
 
     def of_transport(self, error: BaseException, silence: float | None) -> ModelError:
-        """For an error of the HTTP client."""
+        """Convert an error of the HTTP client."""
         import httpx2
 
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
@@ -158,7 +161,7 @@ def _root(error: BaseException) -> str:
 
 
 def _unwrapped(body: Json) -> tuple[dict[str, Json], str]:
-    """An error's members and its message, which gateways wrap in errors of their own."""
+    """Return an error's fields and message, after removing any wrapper that a gateway added."""
     if isinstance(body, str):
         with contextlib.suppress(ValueError, RecursionError):
             body = json.loads(body)
@@ -196,7 +199,7 @@ def _code(
         return "model_credit_exhausted"
     if labels[0] in _MODERATED or "flagged_input" in _metadata(details):
         return "model_moderated"
-    if status == 429 and "request too large" not in reason.lower():  # That would never fit.
+    if status == 429 and "request too large" not in reason.lower():  # Waiting cannot fix that.
         return "model_rate_limited"
     if status in (None, 400, 413, 422, 429, 500) and _TOO_LONG.search(said):
         return "model_context_exceeded"

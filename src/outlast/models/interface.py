@@ -13,62 +13,86 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model as PydanticAiModel
 
 Stream = Callable[[Literal["text", "reasoning"], str], None]
-"""Takes each piece of a reply while it is written: `stream("text", "Hel")`."""
+"""A callback that takes each piece of a reply as it is written: `stream("text", "Hel")`.
+
+The first argument is `"text"` or `"reasoning"`.
+"""
 
 
 def discard(kind: str, delta: str) -> None:
-    """The stream of a reply that nobody follows."""
+    """A `Stream` that ignores every piece."""
 
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """All that a model is sent for one reply."""
+    """Everything that is sent to a model for one reply."""
 
     system: str
+    """The system prompt. It may be empty."""
     messages: Sequence[Message]
-    """Each tool call has an id of its own, and is followed by exactly one result."""
+    """The conversation. Each tool call has a unique id, and is followed by exactly one result."""
     tools: Sequence[ToolSpec] = ()
+    """The tools that the model may call."""
     must_call: bool = False
     """Whether the reply has to call one of the tools."""
     answer_schema: Json = None
     """The JSON Schema that a final answer has to fit. The caller checks the answer."""
     max_tokens: int | None = None
+    """The most tokens that the reply may have."""
     logprobs: bool = False
     """Whether the caller could use `ModelReply.logprobs`. A model may ignore this."""
     options: Mapping[str, Json] = field(default_factory=dict)
-    """What a caller of `ambient.ai` has passed besides, such as `temperature`."""
+    """Other options that a caller of `ambient.ai` has passed, such as `temperature`."""
 
     @property
     def tokens(self) -> int:
-        """An estimate, which needs no tokenizer."""
+        """An estimate of the request's size in tokens, made without a tokenizer."""
         preamble = tokens_in(self.system + "".join(map(dumps, self.tools)))
         return preamble + sum(map(tokens_of, self.messages))
 
 
 @dataclass(frozen=True)
 class ModelReply:
-    """One whole reply."""
+    """A model's complete reply to one `ModelRequest`."""
 
     message: Message
-    """With the role `assistant`, and its text, its tool calls or both."""
+    """The reply. It must have the role `assistant`, and holds text, tool calls or both."""
     cost: Cost = field(default_factory=Cost)
+    """The tokens that the call used, and its price if known."""
     logprobs: Sequence[Json] = ()
-    """For each token, as OpenAI's API has them, if they were asked for and given."""
+    """The log probabilities of each token, in OpenAI's format, if requested and available."""
 
 
 class Model(Protocol):
-    """Implement this to put any provider behind an agent: `Agent(model=Echo())`.
+    """The interface that an agent calls. Implement it to use any provider.
 
+    Three attributes are optional. `name` is shown in runs. `context_window` is the model's limit in
+    tokens, so that compaction can start in time. With `takes_pdf = True`, PDFs arrive in
+    `Message.files`, and not as extracted text.
+
+    Example:
+        ```python
         class Echo:
             async def reply(self, request: ModelRequest, stream: Stream) -> ModelReply:
-                return ModelReply(Message(role="assistant", content=request.messages[-1].text))
+                text = request.messages[-1].text
+                stream("text", text)
+                return ModelReply(Message(role="assistant", content=text))
 
-    Three attributes are optional. `name` is shown in runs, `context_window` starts compaction in
-    time, and `takes_pdf = True` brings PDFs as `Message.files` in place of their text.
+
+        agent = Agent(name="echo", model=Echo())
+        ```
     """
 
     async def reply(self, request: ModelRequest, stream: Stream) -> ModelReply:
-        """To have a failure waited out, raise `OutlastError("model_unavailable", "why")`."""
+        """Return the model's complete reply.
+
+        For a temporary failure, raise `OutlastError("model_unavailable", "why")`. The call is then
+        retried.
+
+        Args:
+            request: The system prompt, the messages and the tools.
+            stream: Call this with each piece of the reply, to show it while it is written.
+        """
 
 
 ModelChoice: TypeAlias = "str | Model | PydanticAiModel[Any]"
@@ -76,7 +100,7 @@ ModelChoice: TypeAlias = "str | Model | PydanticAiModel[Any]"
 
 
 def is_pydantic_ai(model: object) -> bool:
-    """Found without importing that library."""
+    """Whether this is a Pydantic AI model. The check does not import that library."""
     classes = {(each.__module__, each.__name__) for each in type(model).__mro__}
     return ("pydantic_ai.models", "Model") in classes
 

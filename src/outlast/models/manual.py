@@ -27,7 +27,7 @@ class ManualModel:
         return "manual (a stand-in, not an AI: you type the tool calls)"
 
     async def reply(self, request: ModelRequest, stream: Stream) -> ModelReply:
-        if request.logprobs:  # Nobody could play a judge.
+        if request.logprobs:  # An evaluation needs a real model.
             raise NoProvider
         last = request.messages[-1]
         if last.content == FROM_TOOLS:
@@ -60,7 +60,7 @@ def _calls(text: str, tools: dict[str, ToolSpec]) -> list[ToolCall]:
 
 
 def _value(text: str, schema: Json) -> Json:
-    """A value reaches to the next name=, so it needs no quotes, though it may have them."""
+    """Parse one argument's value. It extends to the next `name=`, so quotes are optional."""
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1]
     if any(option.get("type") == "string" for option in schema.get("anyOf", [schema])):

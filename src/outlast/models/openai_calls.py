@@ -30,7 +30,7 @@ async def create_embeddings(
 
 
 def masked_request(request: dict[str, Any]) -> dict[str, Any]:
-    """No secret reaches a model. Headers and the query are for the provider, and may hold one."""
+    """Mask secrets, except in the headers and the query, which only the provider sees."""
     return {
         k: v if k in ("extra_headers", "extra_query") else masked(v) for k, v in request.items()
     }

@@ -1,7 +1,7 @@
-"""What the runs of one process have learned of a provider's rate limit.
+"""Paces the model calls of one process to stay under a provider's rate limit.
 
-After a refusal, nobody calls until the provider's wait is over. Calls then go one by one, at an
-interval that doubles with each new refusal and shrinks with each success, until it is gone.
+After a refusal, no call is made until the provider's wait is over. Calls then go one by one. The
+interval between them doubles with each new refusal and shrinks with each success, down to zero.
 """
 
 import asyncio
@@ -14,25 +14,30 @@ FIRST_INTERVAL = 0.05
 MAX_INTERVAL = 15.0
 RECOVERY = 0.97
 USUAL_PAUSE = 1.0
-"""After a refusal that names no wait."""
+"""Seconds to pause after a refusal that does not say how long to wait."""
 MAX_PAUSE = 60.0
-"""A limit may be raised at any time, so a longer wait binds only the run that was told of it."""
+"""The longest pause for all runs.
+
+A limit may be raised at any time, so a longer wait applies only to the run that was refused.
+"""
 MAX_QUEUE = 30.0
-"""The furthest ahead that a run is told to come back, beyond the pause."""
+"""The most seconds by which a run's retry is put off beyond the next free turn."""
 
 
 class Pacer:
+    """Decides when the next call to one model may be sent."""
+
     def __init__(self, clock: Clock) -> None:
         self.has_answered = False
-        """Whether anything has ever been at the provider's address."""
+        """Whether the provider's address has ever been reachable."""
         self._clock = clock
         self._interval = 0.0
         self._paused_until = 0.0
         self._next_call = 0.0
         self._last_return = 0.0
-        """When the run that was sent away last is to come back."""
+        """The retry time that was given to the most recently postponed run."""
         self._may_slow_down = True
-        """The calls that were under way at one refusal are all refused, and count as one."""
+        """False from a refusal until a success, so that calls refused together count only once."""
         self._refusal: OutlastError | None = None
         self._silence: tuple[float, OutlastError] | None = None
 
@@ -52,7 +57,7 @@ class Pacer:
                 return
 
     def require_not_silent(self) -> None:
-        """Where there is a fallback, one run's timeout spares the others theirs for a while."""
+        """Raise if a call timed out recently, so that other runs use their fallback at once."""
         if self._silence and self._now() < self._silence[0]:
             raise OutlastError(self._silence[1].code, self._silence[1].message)
 
@@ -66,7 +71,7 @@ class Pacer:
         self.has_answered |= not (isinstance(error, ModelError) and error.is_unreachable)
         if isinstance(error, ModelError) and error.is_slow:
             self._silence = self._now() + MAX_PAUSE, error
-        # Any other failure may be one request's own, and holds nobody else up.
+        # Any other failure may concern only this request, so it does not delay other calls.
         if error.code != "model_rate_limited" and error.retry_after is None:
             return
         pause = USUAL_PAUSE if error.retry_after is None else min(error.retry_after, MAX_PAUSE)

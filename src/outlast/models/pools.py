@@ -15,6 +15,8 @@ _SDK_HEADERS = ("ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS")
 
 
 class Pools:
+    """The HTTP clients for providers. Bindings with the same settings share a client."""
+
     def __init__(self) -> None:
         self._clients: dict[object, AsyncClient] = {}
 

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, PriceCalculation
 
 CACHE_WRITE = 1.25
-"""What those who charge for writing to the cache take, against plain input."""
+"""The default price of writing to the cache, as a multiple of the input price."""
 
 
 def cost_in(usage: Mapping[str, Json]) -> Cost:
-    """From the `usage` of an OpenAI-compatible reply."""
+    """Read the cost from the `usage` of an OpenAI-compatible reply."""
     details = usage.get("prompt_tokens_details") or {}
     prompt = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
     written = usage.get("completion_tokens") or usage.get("output_tokens") or 0
@@ -42,7 +42,7 @@ def dollars(tokens: Tokens, price: Price) -> float:
 
 
 class Listing:
-    """One model in the price list, which finds a provider by its name or by its address."""
+    """One model's entry in the price list. The provider is found by its name or its address."""
 
     def __init__(self, model: str, *, provider: str | None = None, url: str | None = None) -> None:
         self._model, self._provider, self._url = model, provider, url

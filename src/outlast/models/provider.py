@@ -1,7 +1,7 @@
-"""What a call to any provider has in common, whichever protocol it speaks.
+"""The logic that calls to all providers share, whichever protocol they use.
 
-No list of what each model accepts stays true for long. So a request asks for all that it wants, and
-if the provider refuses a part that can be done without, the request is sent again without it.
+A list of what each model accepts would soon be out of date. So a request uses every feature that it
+wants. If the provider refuses an optional feature, the request is sent again without it.
 """
 
 import contextlib
@@ -28,7 +28,10 @@ MALFORMED_CALL = ToolCall(id="", name="unnamed", arguments="", fault="The call w
 
 
 class Workaround(enum.Enum):
-    """Each value finds the refusals that the workaround answers. They are tried in this order."""
+    """A change to a request that a provider has refused.
+
+    Each value is a pattern that matches the refusal's message. They are tried in this order.
+    """
 
     UNFORCED_TOOL = r"tool.?choice"
     UNCONSTRAINED = (
@@ -45,15 +48,17 @@ class Workaround(enum.Enum):
 
 
 class ProviderModel(ABC, Generic[Payload]):
+    """The base class of provider models. It resends a refused request with workarounds."""
+
     name: str
     protocol: str | None
     takes_pdf: bool
     constrains_with_tools: bool
-    """Whether it is known to call tools while it is held to a schema. Many models do not."""
+    """Whether the model is known to call tools while a schema is enforced. Many do not."""
 
     def __init__(self) -> None:
         self.workarounds: Set[Workaround] = frozenset()
-        """Those that this model has been found to need."""
+        """The workarounds that this model has needed so far."""
 
     @abstractmethod
     def _payload(self, request: ModelRequest, workarounds: Set[Workaround]) -> Payload: ...
@@ -83,7 +88,7 @@ class ProviderModel(ABC, Generic[Payload]):
     def _workaround(
         self, error: ModelError, request: ModelRequest, used: Set[Workaround]
     ) -> Workaround:
-        """The first that fits the refusal and changes the request. If none does, this raises."""
+        """Return the first workaround that fits the error and changes the request, or raise."""
 
         def payload(workarounds: Set[Workaround]) -> Payload:
             return self._payload(self._adapted(request, workarounds), workarounds)
@@ -111,7 +116,7 @@ class ProviderModel(ABC, Generic[Payload]):
     def _history(self, request: ModelRequest, workarounds: Set[Workaround]) -> list[Message]:
         history, is_own = [], False
         for message in request.messages:
-            if message.role == "assistant":  # The results that follow it go the same way.
+            if message.role == "assistant":  # `is_own` also covers its tool results.
                 is_own = (message.model, message.protocol) == (self.name, self.protocol)
             if not is_own and (message.tool_calls or message.tool_call_id):
                 message = with_legal_ids(message)
@@ -128,7 +133,7 @@ def _instructed(request: ModelRequest, instruction: str) -> ModelRequest:
 
 
 def _rejected_generation(error: ModelError) -> ModelReply | None:
-    """Groq checks what its model wrote, and fails the request. The model should hear of that."""
+    """Turn Groq's rejection of its model's output into a reply, so the model can correct it."""
     code, written = error.details.get("code"), str(error.details.get("failed_generation") or "")
     cost = error.cost or Cost(usd=0)
     if code == "json_validate_failed":

@@ -1,8 +1,8 @@
-"""Which of a history's reasoning goes back to a model.
+"""Decides which reasoning in a message history is sent back to a model.
 
-Signed reasoning is of use only to the model that wrote it, on the same protocol. Claude also binds
-a block to all that came before it: the system text, the tools, the messages and their reasoning.
-So such a reply keeps a digest of that prefix, and its blocks are left out once the prefix differs.
+Signed reasoning is useful only to the model that wrote it, on the same protocol. Claude also binds
+a block to everything before it: the system text, the tools, the messages and their reasoning. So
+such a reply keeps a digest of that prefix, and its blocks are left out once the prefix differs.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from outlast.core.messages import Message
 from outlast.models.interface import ModelRequest
 
 _TEXT_OF = {"reasoning.text": "text", "reasoning.summary": "summary", "thinking": "thinking"}
-"""The kinds of block that are streamed in fragments, and the member that holds their text."""
+"""The kinds of block that are streamed in fragments, and the field that holds their text."""
 
 
 def joined(fragments: Iterable[Json]) -> list[Json]:
@@ -39,7 +39,7 @@ def _whole(fragments: list[dict[str, Json]]) -> dict[str, Json]:
     member = _TEXT_OF[fragments[0]["type"]]
     *earlier, last = (str(fragment.get(member) or "") for fragment in fragments)
     text = "".join(earlier)
-    repeats_all = fragments[-1].get("signature") and last == text  # As LiteLLM ends a block.
+    repeats_all = fragments[-1].get("signature") and last == text  # LiteLLM repeats the text.
     given = {k: v for fragment in fragments for k, v in fragment.items() if v not in (None, "")}
     return given | {member: text if repeats_all else text + last}
 
@@ -59,7 +59,7 @@ def without_stale(request: ModelRequest) -> ModelRequest:
     for position, message in enumerate(request.messages):
         if signatures := bound_signatures(message):
             if kept and message.prefix == prefix.digest(with_reasoning=False):
-                # It was written after the provider had refused all earlier reasoning.
+                # This reply was written after the provider had refused all earlier reasoning.
                 for earlier in kept:
                     messages[earlier] = without_reasoning(messages[earlier])
                 kept, prefix.signatures = [], []
@@ -81,7 +81,7 @@ def prefix_of(sent: ModelRequest) -> str:
 
 
 def bound_signatures(message: Message) -> list[str]:
-    """The signatures of those blocks that are Claude's."""
+    """Return the signatures of the reasoning blocks that Claude wrote."""
     if message.blocks:
         is_claude = message.protocol == "anthropic" or "claude" in (message.model or "").lower()
         return [block.signature for block in message.blocks if is_claude and block.signature]
@@ -102,6 +102,8 @@ def _is_claude_s(block: Json) -> bool:
 
 
 class _Prefix:
+    """A running digest of everything that comes before a reply."""
+
     def __init__(self, request: ModelRequest) -> None:
         self._content = hashlib.sha256(dumps([request.system, *map(dict, request.tools)]).encode())
         self.signatures: list[str] = []

@@ -1,4 +1,4 @@
-"""From what an author names as a model to the model itself."""
+"""Resolves the value of `model=` to a model that can be called."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -23,13 +23,13 @@ OPENAI_HOST = "api.openai.com"
 
 
 class ModelRegistry:
-    """One for each runtime, so that its runs share connections and what is known of limits."""
+    """A runtime's models. Its runs share their connections and their rate limit state."""
 
     def __init__(self, config: Callable[[], ModelConfig], clock: Clock, pdf_text: PdfText) -> None:
         self.config = config
         self.is_dev = False
         self.substitute: Model | None = None
-        """In a test, what stands in for every provider at its own address."""
+        """In a test, the model that replaces every named provider that has no `base_url`."""
         self._clock, self._pdf_text = clock, pdf_text
         self._pools = Pools()
         self._routes: dict[object, Route] = {}
@@ -43,7 +43,7 @@ class ModelRegistry:
         return self._bound(self._of_model(binding), others)
 
     def alone(self, binding: ModelBinding) -> BoundModel:
-        """Without its fallbacks. Another model's embeddings, for one, would be of no use."""
+        """Bind a model without its fallbacks. Embeddings from another model would be useless."""
         return self._bound(self._of_model(binding))
 
     def route(self, binding: ModelBinding) -> Route:
@@ -72,7 +72,7 @@ class ModelRegistry:
         return self._routes[identity]
 
     def forget(self) -> None:
-        """After a reload, which makes new objects and may change a provider's usual key."""
+        """Drop the routes that a reload makes stale: it creates new models, and may change keys."""
         routes = self._routes.items()
         self._routes = {k: r for k, r in routes if isinstance(k, tuple) and not r.binding.provider}
 
@@ -122,7 +122,7 @@ class ModelRegistry:
     def _of_object(self, model: ModelChoice) -> Route:
         binding = ModelBinding(model=name_of(model))
 
-        def load() -> Model:  # It holds the object, so no other can get its id.
+        def load() -> Model:  # This closure keeps `model` alive, so its id is not reused.
             if not is_pydantic_ai(model):
                 return cast(Model, model)
             from outlast.models.native.providers import wrapped

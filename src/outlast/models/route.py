@@ -1,4 +1,4 @@
-"""One binding's way to its model, with what this process has learned of that model."""
+"""How one binding reaches its model, and what this process knows about that model."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,9 +19,11 @@ OLLAMA_PORT = 11434
 
 @dataclass(kw_only=True)
 class Route:
+    """One binding's model, loaded on first use, with its pacer and its prices."""
+
     binding: ModelBinding
     label: str
-    """For people: the model, and where it is."""
+    """The model and its location, for use in messages."""
     load: Callable[[], Model]
     """Called once, in a thread, because it may import a provider's SDK."""
     pacer: Pacer
@@ -37,7 +39,7 @@ class Route:
         return self._model
 
     async def endpoint(self) -> Endpoint:
-        """For what only OpenAI's API has: embeddings, images and the list of models."""
+        """Return the endpoint for OpenAI-only calls: embeddings, images and listing models."""
         if isinstance(found := getattr(await self.model(), "endpoint", None), Endpoint):
             return found
         problem = f"{self.label} is not OpenAI-compatible, and this call needs a binding that is."
@@ -50,7 +52,7 @@ class Route:
 
     @property
     def is_ollama(self) -> bool:
-        """It cuts a prompt that is too long, and does not say so."""
+        """Whether the server is Ollama, which silently truncates a prompt that is too long."""
         return self.binding.provider == "ollama" or self.port == OLLAMA_PORT
 
     async def require_room(self, request: ModelRequest) -> None:
@@ -72,7 +74,7 @@ class Route:
             usd = dollars(cost.tokens, self.binding.price)
         elif usd is None and self.listing:
             usd = await self.listing.dollars(cost.tokens)
-        # OpenRouter names a price only with a whole reply, and the run's total should stay known.
+        # OpenRouter prices only complete replies. Use 0 for a failure, to keep the total known.
         priced = Cost(tokens=cost.tokens, usd=(usd or 0) if has_failed else usd)
         if step := current_step():
             step.emit(Usage(model=self.binding.model, cost=priced, step_id=step.step.step_id))

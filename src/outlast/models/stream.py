@@ -1,6 +1,6 @@
 """Assembling one assistant message from the chunks of a chat completion.
 
-Providers differ in what they leave out and what they repeat, so little is taken on trust.
+Providers differ in what they leave out and what they repeat, so this code assumes little.
 """
 
 import json
@@ -14,9 +14,9 @@ from outlast.models.provider import MALFORMED_CALL
 from outlast.models.reasoning import joined
 
 ECHOED = ("reasoning_content", "reasoning_details", "thinking_blocks", "extra_content")
-"""Members that providers want back unchanged, and without which they refuse the next request."""
+"""Fields that must be sent back unchanged, or the provider refuses the next request."""
 IN_CONTENT = "thinking"
-"""Under this name a message keeps the reasoning that came inside its content, as Mistral's does."""
+"""The key in `Message.opaque` for reasoning that came inside the content, as Mistral's does."""
 
 _CUT_SHORT: dict[str, Completion] = {"length": "length", "content_filter": "filtered"}
 
@@ -67,7 +67,7 @@ class StreamAssembler:
         if "MALFORMED_FUNCTION_CALL" in str(self._finish_reason).upper():
             calls.append(MALFORMED_CALL)
         opaque = _whole(self._opaque)
-        if opaque.keys() & ECHOED:  # It is then only a copy, for people to read.
+        if opaque.keys() & ECHOED:  # `reasoning` is then only a readable copy.
             opaque.pop("reasoning", None)
         return Message(
             role="assistant",

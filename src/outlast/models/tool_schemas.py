@@ -31,7 +31,7 @@ _WITH_NAMED_SCHEMAS = ("$defs", "definitions", "patternProperties")
 
 
 class LegalTools:
-    """The tools of one request."""
+    """Rewrites one request's tools so that providers accept them, and maps the calls back."""
 
     def __init__(self, request: ModelRequest) -> None:
         self._arguments: dict[str, str] = {}
@@ -92,7 +92,7 @@ class LegalTools:
 
 
 def with_legal_ids(message: Message) -> Message:
-    """One provider's ids for calls may be too long for the next, or have signs that it refuses."""
+    """Replace call ids that another provider may refuse for their length or their characters."""
     if message.tool_call_id:
         legal = _legal_id(message.tool_call_id)
         return message.model_copy(update={"tool_call_id": legal})
@@ -105,7 +105,7 @@ def _legal_id(id: str) -> str:
 
 
 def _legal(name: str, pattern: re.Pattern[str]) -> str:
-    """The digest keeps `DateSent<` apart from `DateSent>`, and from any real name."""
+    """Return a name that fits the pattern. A digest keeps `DateSent<` and `DateSent>` distinct."""
     if pattern.fullmatch(name):
         return name
     stem = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")[:55]
@@ -113,7 +113,7 @@ def _legal(name: str, pattern: re.Pattern[str]) -> str:
 
 
 def _plain_object(schema: Json) -> dict[str, Json]:
-    """At the top, providers want an object with `properties`, and no choice between schemas."""
+    """Flatten the top of a schema into one object with `properties`, as providers require."""
     plain: dict[str, Json] = {"type": "object", "properties": {}} | (
         schema if isinstance(schema, dict) else {}
     )
@@ -148,7 +148,7 @@ def _renamed(call: ToolCall, name: str, arguments: Mapping[str, str]) -> ToolCal
                 text, object_pairs_hook=lambda pairs: {arguments.get(k, k): v for k, v in pairs}
             )
         except (ValueError, RecursionError):
-            pass  # The model is told of that when the call is checked.
+            pass  # The model gets an error for this when the call is validated.
         else:
             text = text if mapped == given else json.dumps(mapped, ensure_ascii=False)
     is_same = (name, text) == (call.name, call.arguments)

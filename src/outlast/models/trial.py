@@ -28,6 +28,8 @@ _ADVICE = {
 
 @dataclass
 class Trial:
+    """The result of trying a model: the features that work, and the first problem."""
+
     works: list[str] = field(default_factory=list)
     problem: str | None = None
 

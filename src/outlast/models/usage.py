@@ -14,7 +14,7 @@ from outlast.engine.run_hooks import Commit
 from outlast.engine.store import runs
 
 _TURNS = tables.runs.c.turns
-# Parallel turns claim theirs in any order.
+# Parallel turns claim their numbers in any order, so only a higher number is stored.
 _CLAIM_TURN = tables.runs.update().where(
     tables.runs.c.id == runs.RUN, sa.func.coalesce(_TURNS, 0) < sa.bindparam("claimed")
 )
@@ -25,10 +25,12 @@ _OF_FAMILY = sa.select(_TURNS, tables.runs.c.cost).where(
 
 @dataclass(frozen=True)
 class Spent:
+    """What a run and its descendants have used so far."""
+
     turns: int
     tokens: Tokens
     usd: float
-    """Of the runs whose price is known."""
+    """The total cost of the runs whose price is known."""
     is_priced: bool
 
 
@@ -57,7 +59,10 @@ def of_family(tx: Tx, run_id: str) -> Spent:
 
 
 def working_time(tx: Tx, run: Run, now: datetime) -> float:
-    """The seconds since a run began in which none of its family waited for a person or slept."""
+    """Return the seconds since a run began, without time that it or a descendant was waiting.
+
+    Waiting for a child counts as working time.
+    """
     waits, since, worked = tables.waits, run.started_at or now, 0.0
     pauses = sa.select(waits.c.created_at, waits.c.closed_at).where(
         waits.c.run_id.in_(runs.family(run.id)), waits.c.kind != "child"

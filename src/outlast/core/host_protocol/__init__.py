@@ -1,1 +1,1 @@
-"""Stream JSON, as both ends of the host protocol know it. Nothing here does I/O."""
+"""The parts of the Stream JSON host protocol that both ends share. Nothing here does I/O."""

@@ -1,4 +1,4 @@
-"""A wait for a person as the requests that a host is sent, and its replies as the wait's answer."""
+"""Turns a wait for a person into requests to the host, and the host's replies into an answer."""
 
 import json
 
@@ -15,6 +15,7 @@ _TRUTH = {True: "yes", False: "no"}
 
 
 def grant_for(wait: Wait) -> str:
+    """Return a digest that identifies an approval by its tool, title and arguments."""
     return digest(wait.topic, wait.title, json.dumps(wait.payload, sort_keys=True))
 
 
@@ -31,7 +32,10 @@ def approval_request(wait: Wait) -> ApprovalRequest:
 
 
 class Interview:
-    """A wait with several questions sends one request for each, and is answered after the last."""
+    """The open questions of one wait.
+
+    Each question is sent as its own request, and the wait is answered after the last reply.
+    """
 
     def __init__(self, wait: Wait, session: str, run_id: str) -> None:
         self.wait, self.is_elicitation = wait, wait.topic == ELICITATION
@@ -63,7 +67,7 @@ class Interview:
         return {**about, "mode": "form", "requestedSchema": schema}
 
     def take(self, id: str, answer: Json) -> Json:
-        """The wait's answer so far, or None if the person will not give one that it needs."""
+        """Record a reply and return the answer so far, or None if a required one was skipped."""
         if self.wait.kind == "confirmation":
             is_yes = answer is not None if self.is_elicitation else _is_yes(answer)
             return {"confirmed": is_yes}

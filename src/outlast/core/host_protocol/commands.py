@@ -13,10 +13,16 @@ Short = Annotated[str, Field(min_length=1, max_length=160)]
 
 
 class ApprovalDecision(Record):
-    """A grant covers that tool with those exact arguments. `cancel` also interrupts the run."""
+    """A host's answer to an `ApprovalRequest`."""
 
     kind: Literal["acceptOnce", "acceptForTurn", "acceptForSession", "decline", "cancel"]
+    """What was decided.
+
+    `acceptForTurn` and `acceptForSession` also approve later calls of the same tool with exactly
+    the same arguments. `cancel` declines, and also interrupts the run.
+    """
     reason: str | None = Field(default=None, max_length=4_096)
+    """An explanation, which is stored with the answer."""
 
     @property
     def approves(self) -> bool:

@@ -1,6 +1,6 @@
-"""What a host receives: the protocol's 37 types of event, of which we send a part.
+"""The events that a host receives. The protocol has 37 types, and Outlast sends some of them.
 
-Every event keeps the members that it has beyond those named here.
+Every event also keeps any fields that are not declared here.
 """
 
 from typing import Annotated, Any, Literal
@@ -12,7 +12,7 @@ Object = dict[str, Any]
 
 
 class AgentEvent(BaseModel):
-    """Any event. One of a type that this release does not know is of this very class."""
+    """The base class of all events. An event of an unknown type is a plain `AgentEvent`."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 
@@ -23,72 +23,97 @@ class AgentEvent(BaseModel):
     """The id of the run."""
 
     def to_json(self) -> Object:
-        """As on the protocol, where a member that has no value is left out."""
+        """Return the event as the protocol sends it, without declared fields that are None."""
         own = type(self).model_fields
         return {name: value for name, value in self if value is not None or name not in own}
 
 
 class System(AgentEvent):
+    """An event about the session itself, such as its start. `subtype` says which."""
+
     type: Literal["system"] = "system"
     subtype: str
     model: str | None = None
     permission_mode: str | None = None
     tools: list[str] | None = None
     resumed_messages: int | None = None
+    """How many messages the resumed session already had."""
     resumed_runs: int | None = None
-    """How many had not ended. Each is told again from its start, and has a result."""
+    """How many runs were unfinished. Each is streamed again from its start, and has a result."""
 
 
 class StreamEvent(AgentEvent):
+    """A piece of the model's text or reasoning, sent while the model writes it."""
+
     type: Literal["stream_event"] = "stream_event"
     event: Object
+    """The raw `content_block_delta` object. `text` and `thinking` read from it."""
 
     @property
     def text(self) -> str:
+        """The new piece of the reply, or an empty string."""
         return str(self.event.get("delta", {}).get("text", ""))
 
     @property
     def thinking(self) -> str:
+        """The new piece of the reasoning, or an empty string."""
         return str(self.event.get("delta", {}).get("thinking", ""))
 
 
 class ToolUse(AgentEvent):
+    """The model has called a tool."""
+
     type: Literal["tool_use"] = "tool_use"
     tool: str
     id: Id | None = None
+    """The id of the call. The matching `ToolResult` has the same id."""
     args: Object = {}
 
 
 class ToolResult(AgentEvent):
+    """A tool call has ended. It has `error` if `is_error` is true, and otherwise `result`."""
+
     type: Literal["tool_result"] = "tool_result"
     tool: str
     id: Id | None = None
+    """The id of the matching `ToolUse`."""
     is_error: bool = False
     result: Any = None
     error: str | None = None
 
 
 class Result(AgentEvent):
+    """The last event of a run, which says how the run ended."""
+
     type: Literal["result"] = "result"
     subtype: str
+    """For example `success`, `interrupted`, `error`, `error_max_turns` or `error_max_budget`."""
     is_error: bool
     result: str | None = None
+    """The run's output as text, if the run succeeded."""
     error: str | None = None
     code: str | None = None
-    """Of the error, from the catalogue."""
+    """The `ErrorCode`, if the run failed."""
     interrupted: bool | None = None
     usage: Object | None = None
+    """The `input_tokens` and `output_tokens` of the run and its children."""
 
 
 class ApprovalRequest(AgentEvent):
+    """The run waits for the host to approve an action, usually a tool call."""
+
     type: Literal["approval_request"] = "approval_request"
     id: Id
     tool: str | None = None
     tool_use_id: str | None = None
+    """The id of the `ToolUse` that needs the approval."""
     args: Any = None
     risk: str | None = None
+    """`high` for `run_command`, and otherwise `medium`."""
     reason: str | None = None
+    """The approval's title, to show to the user."""
     binding: str | None = None
+    """A digest of this request. Send it back with the decision, to show what was approved."""
 
 
 class ApprovalResolved(AgentEvent):
@@ -99,15 +124,21 @@ class ApprovalResolved(AgentEvent):
 
 
 class QuestionRequest(AgentEvent):
+    """The run waits for the user to answer a question or a confirmation."""
+
     type: Literal["question_request"] = "question_request"
     id: Id
     question: str = Field(min_length=1, max_length=8_192)
     options: list[Any] | None = None
+    """The allowed answers. None means that the answer is not limited to a list."""
     binding: Object | None = None
+    """Identifies this question. If an answer includes a binding, it must equal this value."""
     metadata: Object | None = None
+    """For an MCP elicitation, its mode and its schema or URL."""
 
     @property
     def is_elicitation(self) -> bool:
+        """Whether an MCP server is asking for this input."""
         return (self.metadata or {}).get("kind") == "mcp_elicitation"
 
 
@@ -123,6 +154,8 @@ class QuestionResponseRejected(AgentEvent):
 
 
 class ElicitationDeferred(AgentEvent):
+    """An MCP server asked for input, and was declined because nobody could answer."""
+
     type: Literal["elicitation_deferred"] = "elicitation_deferred"
     mode: Literal["form", "url"]
     message: str
@@ -171,7 +204,7 @@ class SlashCommandResult(AgentEvent):
 
 
 class Note(AgentEvent):
-    """The types that require no member."""
+    """An event of any type that has no required fields."""
 
     type: Literal[
         "compaction",

@@ -1,4 +1,4 @@
-"""Telling what a JSON value is to the host protocol."""
+"""Recognising, validating and parsing the events of the host protocol."""
 
 import contextlib
 from typing import Any, Literal, TypeGuard, get_args
@@ -24,23 +24,24 @@ _NEVER_SENT: dict[str, dict[str, Any]] = {
     "recovery_degraded": {"component": str, "error": str},
     "remote_control": {"subtype": str},
 }
-"""With their required fields. `validate_event` knows the whole protocol, and not only our part."""
+"""The event types that Outlast never sends, with their required fields, for `validate_event`."""
 for _name, _fields in _NEVER_SENT.items():
     _fields = {**_fields, "type": Literal[_name]}
     MODELS[_name] = create_model(_name, __base__=AgentEvent, **_fields)
 
 
 def is_agent_event(value: object) -> TypeGuard[dict[str, Any]]:
-    """Whether it is an object with a type, be that one of the future."""
+    """Return whether a value is a dict with a string `type`, even if that type is unknown."""
     return isinstance(value, dict) and isinstance(value.get("type"), str)
 
 
 def is_known_agent_event(value: object) -> TypeGuard[dict[str, Any]]:
+    """Return whether a value is an event whose type this release knows. Fields are not checked."""
     return is_agent_event(value) and value["type"] in MODELS
 
 
 def validate_event(value: object) -> AgentEvent:
-    """Strictly: raises OutlastError unless its type is known and its members are right."""
+    """Parse an event strictly. Raises `OutlastError` for an unknown type or an invalid field."""
     if not is_known_agent_event(value):
         raise OutlastError("value_invalid", f"{value!r:.200} is no event of a known type.")
     try:
@@ -51,7 +52,10 @@ def validate_event(value: object) -> AgentEvent:
 
 
 def parse_event(value: dict[str, Any]) -> AgentEvent:
-    """What does not fit a known type is a plain `AgentEvent`, and loses nothing."""
+    """Parse an event leniently. An unknown or invalid event becomes a plain `AgentEvent`.
+
+    No field is lost.
+    """
     with contextlib.suppress(OutlastError):
         return validate_event(value)
     return AgentEvent.model_construct(**value)

@@ -1,4 +1,4 @@
-"""One JSON value a line."""
+"""Encoding and decoding JSON Lines: one JSON value on each line."""
 
 from outlast.core.codec import Json, check_depth, dumps_strict, loads
 from outlast.core.errors import OutlastError
@@ -11,18 +11,25 @@ def encode_line(value: object) -> bytes:
 
 
 class LineDecoder:
-    """Takes bytes that are split anywhere. A bad line gives an error in its value's place."""
+    """Decodes JSON Lines from bytes that may be split at any point.
+
+    A bad line does not raise. An `OutlastError` is returned in place of its value.
+
+    Args:
+        limit: The most bytes that one line may have.
+    """
 
     def __init__(self, limit: int = MAX_LINE) -> None:
         self._limit, self._line, self._is_skipping = limit, bytearray(), False
 
     def feed(self, data: bytes) -> list[Json | OutlastError]:
+        """Add bytes, and return the values of the lines that are now complete."""
         *whole, begun = data.split(b"\n")
         found = [value for piece in whole for value in (*self._add(piece), *self.close())]
         return [*found, *self._add(begun)]
 
     def close(self) -> list[Json | OutlastError]:
-        """End the line, as the end of the input does."""
+        """Decode the unfinished line, if there is one. Call this at the end of the input."""
         line, self._line, self._is_skipping = self._line, bytearray(), False
         if not line.strip():
             return []

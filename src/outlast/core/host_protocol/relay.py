@@ -18,12 +18,12 @@ _CLOSED_VIA = {"expired": "timeout", "cancelled": "interrupted"}
 
 
 class RelayedSession(Protocol):
-    """As it is reached in this process, or over HTTP."""
+    """What the relay needs from a session, which may be in this process or behind HTTP."""
 
     id: str
 
     def events(self, run_id: str) -> AsyncIterator[ours.Event]:
-        """From its first until it stops."""
+        """Yield the run's events, from the first event until the run stops."""
 
     async def is_open(self, wait: Wait) -> bool: ...
     async def answer(self, wait: Wait, answer: Json, by: str) -> None: ...
@@ -34,6 +34,8 @@ class RelayedSession(Protocol):
 
 
 class Relay:
+    """Sends a session's runs to a host as events, and applies the host's replies to waits."""
+
     def __init__(
         self,
         session: RelayedSession,
@@ -42,7 +44,10 @@ class Relay:
         approves: bool = True,
         answers: bool = True,
     ) -> None:
-        """`approves` and `answers` say whether the host does. If not, asking means denying."""
+        """`approves` and `answers` say whether the host can reply to approvals and questions.
+
+        A request that the host cannot reply to is declined.
+        """
         self._session, self._send = session, emit
         self._no_approvals = None if approves else "non-interactive"
         self._no_answers = None if answers else "non-interactive"
@@ -51,10 +56,10 @@ class Relay:
         self._approvals: dict[str, Wait] = {}
         self._interviews: dict[str, Interview] = {}
         self._floor = asyncio.Lock()
-        """So that a wait is reported as resolved once, and before whatever follows from that."""
+        """Ensures that a wait is reported as resolved only once, and before any later event."""
 
     async def follow(self, run_id: str) -> host_events.Result:
-        """Pass on all of a run but its result, which is given."""
+        """Send a run's events to the host. The result event is returned, and not sent."""
         self._run_id, self._granted, translation = run_id, set(), Translation(run_id)
         end = await self._follow(run_id, None, translation)
         *notes, result = translation.ending(end)
@@ -97,7 +102,7 @@ class Relay:
                 )
 
     async def abandon(self, via: str) -> None:
-        """The host is gone, so whatever is asked from now on is denied."""
+        """Decline all open and future requests, because the host is gone."""
         async with self._floor:
             self._no_approvals = self._no_answers = via
             for wait in list(self._approvals.values()):
@@ -108,7 +113,7 @@ class Relay:
     async def _follow(
         self, run_id: str, parent_id: str | None, translation: Translation
     ) -> ours.RunEnded | None:
-        """A child's events come between its start and its end, as they happened."""
+        """Send one run's events. A child's events are sent between its start and its end."""
         children: dict[str, asyncio.Task[None]] = {}
         try:
             async for event in self._session.events(run_id):
@@ -234,7 +239,7 @@ class Relay:
 
 @contextlib.contextmanager
 def _unless_closed() -> Iterator[None]:
-    """If somebody was quicker, their answer stands, and the run's events will tell of it."""
+    """Ignore `wait_closed`: somebody else answered first, and the run's events will report it."""
     try:
         yield
     except OutlastError as error:

@@ -1,4 +1,4 @@
-"""One end of a JSON-RPC 2.0 connection. Its owner moves the lines, so this does no I/O."""
+"""One end of a JSON-RPC 2.0 connection. The caller reads and writes the lines: no I/O is here."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -35,7 +35,7 @@ class RpcPeer:
         self._replies: dict[RequestId, asyncio.Future[Json]] = {}
 
     async def request(self, method: str, params: Json) -> Json:
-        """The other end's result. Raises RpcError if it refuses."""
+        """Send a request and return its result. Raises RpcError if the other end refuses."""
         id = next(self._ids)
         self._replies[id] = reply = asyncio.get_running_loop().create_future()
         try:
@@ -51,7 +51,7 @@ class RpcPeer:
         self._send(id=id, result=result)
 
     def refuse(self, id: object, error: RpcError, **more: Json) -> None:
-        known = id if isinstance(id, RequestId) else "unknown"  # Null stops some clients for good.
+        known = id if isinstance(id, RequestId) else "unknown"  # A null id stops some clients.
         self._send(id=known, error={"code": error.code, "message": error.message[:2_000], **more})
 
     def receive(self, message: Json) -> RpcCall | None:

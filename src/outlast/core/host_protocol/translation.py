@@ -1,4 +1,4 @@
-"""A run's events as a host's. Its waits are the relay's business."""
+"""Translates a run's events into host events. Waits are handled in `relay.py`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ MAX_ID = 160
 
 
 class Translation:
+    """Translates the events of one run and its children, and adds up their token usage."""
+
     def __init__(self, run_id: str) -> None:
         self._run_id, self._tokens, self._turns = run_id, Tokens(), 0
         self._streamed: set[str] = set()
@@ -70,7 +72,7 @@ class Translation:
                 yield from self.of(event)
 
     def ending(self, end: ours.RunEnded | None) -> Events:
-        """A blocked run has no end."""
+        """Yield the final events, with the result last. `end` is None for a blocked run."""
         spent: Json = {"usage": _usage(self._tokens), "num_turns": self._turns}
         if end and end.status == "completed":
             text = end.output if isinstance(end.output, str) else dumps(end.output)
@@ -123,7 +125,7 @@ def _delta(kind: str, text: str, message_id: str) -> host_events.StreamEvent:
 
 
 def _name(given: str) -> str:
-    """A model may call a tool by any name."""
+    """Limit a tool's name, because a model may write an empty or very long name."""
     return given[:256] or "?"
 
 

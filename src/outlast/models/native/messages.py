@@ -1,4 +1,4 @@
-"""Between our messages and Pydantic AI's. None of its types is ever stored."""
+"""Converts between Outlast's messages and Pydantic AI's. Pydantic AI's types are never stored."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -38,6 +38,8 @@ class _Payload:
 
 
 class NativeModel(ProviderModel[_Payload]):
+    """Adapts a Pydantic AI model to Outlast's `Model` interface."""
+
     def __init__(
         self,
         model: Model[Any],
@@ -71,7 +73,7 @@ class NativeModel(ProviderModel[_Payload]):
 
     @property
     def endpoint(self) -> Endpoint | None:
-        """For the rest of OpenAI's API, if this provider has it."""
+        """The endpoint for other OpenAI calls, such as embeddings, if this provider has one."""
         sdk = getattr(self._model, "client", None)
         if self._http is None or not isinstance(sdk, AsyncOpenAI):
             return None
@@ -88,14 +90,14 @@ class NativeModel(ProviderModel[_Payload]):
         return settings_from(options, self._model, self.protocol)
 
     def _can_constrain(self, request: ModelRequest) -> bool:
-        # Claude's grammar needs every object closed, which would empty one that has free keys.
+        # Claude's structured output forbids undeclared keys, so a free-form object would be empty.
         is_claude = self.protocol in ("anthropic", "bedrock")
         return super()._can_constrain(request) and not (
             is_claude and _has_free_keys(request.answer_schema)
         )
 
     def _payload(self, request: ModelRequest, workarounds: Set[Workaround]) -> _Payload:
-        # Retries are the step's, and the history is ours: the provider need keep no copy.
+        # The step does the retries. Outlast stores the history, so the provider need not store it.
         usual: dict[str, Any] = (
             {"max_retries": 0, "openai_store": False}
             if self.protocol == "responses"
@@ -130,7 +132,7 @@ class NativeModel(ProviderModel[_Payload]):
                 response = await self._response(payload, stream, feed)
         except OutlastError:
             raise
-        except Exception as error:  # What each provider's SDK may raise cannot be listed.
+        except Exception as error:  # A provider's SDK may raise any exception.
             raise self._failure(error) from None
         message, cost = message_of(response), _cost_of(response)
         is_broken = response.finish_reason == "error" or response.state != "complete"
@@ -211,13 +213,13 @@ class NativeModel(ProviderModel[_Payload]):
 
 def _can_stream(model: Model[Any]) -> bool:
     has_method = type(model).request_stream is not Model.request_stream
-    return has_method and getattr(model, "stream_function", True) is not None  # FunctionModel's.
+    return has_method and getattr(model, "stream_function", True) is not None  # FunctionModel
 
 
 def _profile_of(model: Model[Any]) -> Mapping[str, Any]:
     try:
         return model.profile
-    except NotImplementedError:  # A model that chooses among others has none.
+    except NotImplementedError:  # A model that delegates to other models has no profile.
         return {}
 
 
@@ -240,7 +242,7 @@ def _parameters(request: ModelRequest) -> ModelRequestParameters:
 
 
 def _forward(piece: object, stream: Stream) -> int:
-    """Stream a part or a delta. Gives its length."""
+    """Stream a part or a delta, and return its length."""
     match piece:
         case theirs.TextPart(content=text) | theirs.TextPartDelta(content_delta=text) if text:
             stream("text", text)

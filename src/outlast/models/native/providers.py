@@ -1,4 +1,4 @@
-"""From a binding that names a provider to Pydantic AI's model, with the right key and no other."""
+"""Builds the Pydantic AI model for a binding, and gives it only that provider's key."""
 
 import functools
 import inspect
@@ -30,7 +30,7 @@ _KEYS = {
     "bedrock": "AWS_BEARER_TOKEN_BEDROCK",
     "gateway": "PYDANTIC_AI_GATEWAY_API_KEY",
 }
-"""For those whose classes do not name their variable."""
+"""The key variables of providers whose classes do not declare them."""
 _VARIABLES = {
     "azure_endpoint": ["AZURE_OPENAI_ENDPOINT"],
     "api_version": ["OPENAI_API_VERSION"],
@@ -42,7 +42,7 @@ _VARIABLES = {
     "project": ["GOOGLE_CLOUD_PROJECT"],
     "location": ["GOOGLE_CLOUD_LOCATION"],
 }
-"""What a provider's class would read from the environment, and should find in `.env` too."""
+"""The variables that provider classes read. They are passed explicitly, so that `.env` works."""
 _URL_PARAMETERS = ("base_url", "azure_endpoint", "api_base")
 _KEY_PARAMETERS = ("api_key", "token")
 
@@ -50,7 +50,7 @@ _KEY_PARAMETERS = ("api_key", "token")
 def native_model(
     config: ModelConfig, binding: ModelBinding, key: str | None, http: AsyncClient
 ) -> NativeModel:
-    """`key` is the one that the binding itself has been given, if it has."""
+    """Build the model for a binding. `key` is the binding's own key, if it has one."""
     name = binding.provider or ""
     family, make = name.replace("/", "-").partition("-")[0], _factory(name)
     parameters = inspect.signature(make).parameters
@@ -125,7 +125,7 @@ def _first(config: ModelConfig, variables: list[str]) -> str | None:
 
 
 def wrapped(model: Any, binding: ModelBinding) -> NativeModel:
-    """For a model that the author has made, with its own client and settings."""
+    """Adapt a Pydantic AI model that the author has created, with its own client and settings."""
     key = getattr(getattr(model, "client", None), "api_key", None)
     errors = ErrorReader(
         model.base_url or model.model_name, [key if isinstance(key, str) else None]

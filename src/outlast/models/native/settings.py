@@ -1,4 +1,4 @@
-"""From a binding's options, which may be written as for chat completions, to Pydantic AI's."""
+"""Converts a binding's options, which may use chat completion names, to Pydantic AI's settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +23,7 @@ _AT_OPENAI = {
     "user": "openai_user",
 }
 _NOTES_FOR_OPENAI = ("user", "store", "metadata", "safety_identifier", "prompt_cache_key")
-"""These do not change a reply, so a call that has them can go to another provider without."""
+"""These options do not change a reply, so they are dropped for other providers."""
 _PREFIXES = ("openai_", "anthropic_", "google_", "bedrock_")
 
 
