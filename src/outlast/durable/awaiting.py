@@ -52,7 +52,7 @@ class Unawaited(Coroutine[Any, Any, Any]):
         self.close()
         problem = f"{self._name}(...) was called without `await`, so it did nothing."
         instance = current_workflow()
-        raise instance.loop.protest(problem, "usage_error") if instance else UsageError(problem)
+        raise instance.loop.fail_run(problem, "usage_error") if instance else UsageError(problem)
 
 
 def must_be_awaited(function: F) -> F:

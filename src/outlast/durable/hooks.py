@@ -84,7 +84,6 @@ def hook_url(token: str, *, expires_in: Duration = "7d") -> str:
     if current_workflow():
         raise UsageError(
             "hook_url depends on the time and on a secret, so workflow code cannot call it. Call "
-            "it in "
-            "the step that hands the URL over."
+            "it in the step that hands the URL over."
         )
     return current_runner().hook_url(checked_label("A token", token), seconds(expires_in))
