@@ -2,18 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 FRONTEND := tests/kit/frontend
 
-.PHONY: dev test pytest test-slow lint format docs promise bench chaos
+.PHONY: dev check test test-ci pytest test-slow lint format docs promise bench chaos
 
 dev: .venv/.installed
 	$(BIN)/outlast dev examples/support
 
+check: .venv/.installed
+	$(MAKE) --no-print-directory -j2 lint pytest TIER='not (process or ci or slow)'
+
 test: .venv/.installed $(FRONTEND)/node_modules
-	$(MAKE) --no-print-directory -j2 lint pytest
+	$(MAKE) --no-print-directory -j2 lint pytest TIER='not (ci or slow)'
+
+test-ci: .venv/.installed $(FRONTEND)/node_modules
+	$(MAKE) --no-print-directory pytest TIER='ci and not slow'
 
 # Compiled first, because the tests start hundreds of processes that may not write bytecode.
 pytest: .venv/.installed
 	$(BIN)/python -m compileall -q src tests/kit
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m '$(TIER)'
 
 test-slow: .venv/.installed
 	$(BIN)/pytest -m slow

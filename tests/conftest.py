@@ -45,6 +45,21 @@ if Path("/etc/ssl/certs").is_dir():  # Each HTTP client would take 30 ms to pars
     os.environ.setdefault("SSL_CERT_DIR", "/etc/ssl/certs")
 
 
+_WITH_PROCESSES = {"serve", "_postgres", "s3", "page"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Sort tests into the tiers that CONTRIBUTING.md describes."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        is_on_postgres = params.get("database") == "postgres"
+        if is_on_postgres or _WITH_PROCESSES & {*item.fixturenames}:
+            item.add_marker("process")
+        if is_on_postgres and not item.get_closest_marker("contract"):
+            item.add_marker("ci")
+
+
 @pytest.fixture
 def postgres(_postgres):
     yield _postgres

@@ -64,6 +64,7 @@ def ref(page, name):
     return re.search(rf'"{name}".*?\[ref=(\w+)', page)[1]
 
 
+@pytest.mark.process
 async def test_a_form_the_allow_list_and_a_crash(workspace, model, use, shop, outside):
     async with TestRuntime(
         workspace, model=model, env={"OUTLAST_BROWSER_CONTEXTS": "2"}
@@ -112,6 +113,7 @@ async def test_a_form_the_allow_list_and_a_crash(workspace, model, use, shop, ou
         assert f"{RESET} Go to a URL first" in await use(runtime, "observe")
 
 
+@pytest.mark.process
 async def test_over_cdp_with_an_idle_context_closed(
     workspace, model, use, shop, chromium, tmp_path
 ):

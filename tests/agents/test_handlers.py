@@ -54,6 +54,7 @@ async def test_a_turn_sees_what_it_is_given_and_its_tools_are_gated(runtime, mod
     assert seen == ["Go", "", "Paid 5", "Done", '{"kind": "ping", "payload": [1]}']
 
 
+@pytest.mark.process
 async def test_every_wire_gets_the_returned_reply_and_no_working_turn(live, provider, api):
     async def handler(message, ctx):
         if message.kind:
@@ -145,6 +146,7 @@ async def chatter(message: Message, ctx: Context) -> None:
         await ctx.turn(objective=message.text)
 
 
+@pytest.mark.process
 async def test_a_subtask_has_only_what_was_listed_and_shares_the_budget(runtime, model):
     async def handler(message, ctx):
         paid = await ctx.spawn(settle_up, Paid(team="", amount=2), retries=2)
@@ -204,6 +206,7 @@ async def late(input, ctx):
     await ctx.commit("late")
 
 
+@pytest.mark.process
 async def test_a_timeout_cancels_a_subtask_and_a_sessionless_follow_up_replaces_itself(runtime):
     async def handler(message, ctx):
         with pytest.raises(TimeoutError):
@@ -256,6 +259,7 @@ async def test_an_event_is_recorded_once_and_can_be_summed(runtime):
         assert (await http.get("/api/analytics/Paid?interval=week")).json()["data"][0]["count"] >= 2
 
 
+@pytest.mark.process
 async def test_a_connection_is_invoked_and_a_later_run_restores_a_sandbox(workspace):
     shutil.which("bwrap") or missing("bubblewrap")
 

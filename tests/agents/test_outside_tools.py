@@ -100,6 +100,7 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.mark.process
 async def test_an_mcp_server_is_shared_by_runs_and_its_questions_are_waits(server, live, provider):
     await deploy(live, Agent(name="a", tools=[server]))
     provider.script(
@@ -119,6 +120,7 @@ async def test_an_mcp_server_is_shared_by_runs_and_its_questions_are_waits(serve
     assert (first, booking) == (second, "Booked Friday for 4")
 
 
+@pytest.mark.process
 async def test_a_server_that_dies_in_a_call_is_started_again_with_its_secret(live, provider):
     async def env():
         return {"TOKEN": (await ambient.secrets.get("token")).unwrap().reveal()}
@@ -134,6 +136,7 @@ async def test_a_server_that_dies_in_a_call_is_started_again_with_its_secret(liv
     assert [t["function"]["name"] for t in provider.requests[0]["tools"]] == ["x_die", "x_whoami"]
 
 
+@pytest.mark.process
 async def test_a_server_that_died_before_a_call_leaves_no_doubt(live, provider):
     def kill_then_call(request):
         if len(provider.requests) > 2:
@@ -156,6 +159,7 @@ async def test_a_server_that_cannot_start_fails_the_run_by_name(runtime):
     assert (await runtime.runs.get(run.id)).error.code == "mcp_unavailable"
 
 
+@pytest.mark.process
 async def test_the_model_sees_an_mcp_tool_s_image(runtime, model):
     data = base64.b64encode(PNG).decode()
     await deploy(runtime, Agent(name="a", tools=[mcp_tools(command=COMMAND)]))

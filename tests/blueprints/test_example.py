@@ -152,6 +152,7 @@ async def test_without_the_right_a_message_answers_no_question(workspace, model)
         assert await use("agent_a", message="This", session="s") == "approval_pending"
 
 
+@pytest.mark.process
 def test_the_wheel_runs_in_another_workspace(tmp_path, monkeypatch):
     source, site = copy_example("spec", tmp_path), tmp_path / "site"
     wheel = json.loads(outlast("build", "spec", "--version", "2.1", "--json", cwd=source).stdout)[

@@ -31,6 +31,7 @@ def test_a_crash_inside_a_once_tool_is_an_unknown_outcome(desk, provider, connec
     assert (desk.done(), len(provider.requests)) == (["counter"], 2)
 
 
+@pytest.mark.process
 def test_a_waiting_run_outlasts_edits_and_a_restart_with_its_reasoning(desk, provider, connect):
     signed = [{"type": "reasoning.encrypted", "data": "opaque", "index": 0}]
     provider.script(calls("refund", reasoning_details=signed), says("Refunded."))
@@ -68,6 +69,7 @@ def test_a_subagent_s_approval_outlasts_a_restart(desk, provider, connect):
     assert provider.texts() == ["Go", "clerk", "Did it."]
 
 
+@pytest.mark.process
 def test_an_empty_reply_is_asked_for_again_but_not_for_ever(provider, window):
     provider.script(says(), says("Here"))
     assert window.say("U1") == "Here"
@@ -77,6 +79,7 @@ def test_an_empty_reply_is_asked_for_again_but_not_for_ever(provider, window):
     assert len(provider.requests) == 5
 
 
+@pytest.mark.process
 def test_unusable_arguments_are_the_model_s_to_mend(desk, provider, window):
     provider.script(
         calls("counter", '{"label": "cut'),
@@ -95,6 +98,7 @@ def test_retry_after_is_obeyed(provider, connect):
     assert provider.times[1] - provider.times[0] >= 2
 
 
+@pytest.mark.process
 def test_an_error_under_status_200_is_shown_and_is_no_turn(desk, provider, window):
     provider.respond = lambda request: Plain(
         200, {"error": {"message": "No such key", "code": 401}}
@@ -104,6 +108,7 @@ def test_an_error_under_status_200_is_shown_and_is_no_turn(desk, provider, windo
     assert [message["role"] for message in desk.stored(window)] == ["user"]
 
 
+@pytest.mark.process
 def test_a_stream_that_breaks_off_runs_nothing_and_doubles_nothing(desk, provider, window):
     half = calls("counter", content="Half")[:2]
     provider.script([*half[:1], gate := threading.Event(), *half[1:]], says("Whole"))
@@ -114,6 +119,7 @@ def test_a_stream_that_breaks_off_runs_nothing_and_doubles_nothing(desk, provide
     assert [message["content"] for message in desk.stored(window)] == ["Go", "Whole"]
 
 
+@pytest.mark.process
 def test_a_loose_provider_loses_no_call_and_no_text(desk, provider, window):
     pieces = [{"function": {"name": "counter", "arguments": {"label": label}}} for label in "ab"]
     loose = [delta(content=[{"type": "text", "text": "On it."}]), delta("stop", tool_calls=pieces)]
@@ -122,6 +128,7 @@ def test_a_loose_provider_loses_no_call_and_no_text(desk, provider, window):
     assert sorted(desk.done()) == ["a", "b"]
 
 
+@pytest.mark.process
 def test_gated_calls_are_decided_in_any_order(desk, provider, window):
     provider.script(calls_all(*[("refund", {"amount": n}) for n in (1, 2, 3)]), says("Done"))
     window.say("Go")
@@ -136,6 +143,7 @@ def test_gated_calls_are_decided_in_any_order(desk, provider, window):
     assert "Too much" in provider.texts()[-2]
 
 
+@pytest.mark.process
 def test_after_a_cancel_the_model_sees_what_was_done_and_what_was_not(desk, provider, window):
     provider.script(
         calls_all(("counter", {"label": "quick"}), ("counter", {"label": "slow"})), says("I see.")
@@ -149,6 +157,7 @@ def test_after_a_cancel_the_model_sees_what_was_done_and_what_was_not(desk, prov
     assert (quick, "cancelled" in slow) == ("did quick", True)
 
 
+@pytest.mark.process
 def test_two_messages_at_once_run_in_order(desk, provider, connect, window):
     provider.script(calls("counter"), says("A1"), says("A2"))
     other = connect("openai", window.session)

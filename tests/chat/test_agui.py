@@ -21,6 +21,7 @@ def result(call_id, text):
     return {"role": "tool", "toolCallId": call_id, "content": text}
 
 
+@pytest.mark.process
 def test_twenty_messages_store_forty_under_the_ids_that_the_client_has(desk, provider, window):
     provider.respond = lambda request: says("Same")
     for _ in range(20):
@@ -30,6 +31,7 @@ def test_twenty_messages_store_forty_under_the_ids_that_the_client_has(desk, pro
     assert window.seen("TEXT_MESSAGE_START")[0]["messageId"] == stored[-1]
 
 
+@pytest.mark.process
 def test_an_approval_then_a_frontend_tool(desk, provider, window):
     provider.script(calls("refund"), calls("locate"), says("Sent to Oslo."))
     window.say("Refund me", tools=LOCATE, context=[{"description": "Page", "value": "Checkout"}])
@@ -46,6 +48,7 @@ def test_an_approval_then_a_frontend_tool(desk, provider, window):
     assert (desk.done(), window.outcome) == (["refund 5"], {"type": "success"})
 
 
+@pytest.mark.process
 def test_each_entry_of_a_resume_counts_once_and_only_in_its_thread(desk, provider, window, connect):
     provider.script(
         calls_all(*[("refund", {"amount": n}) for n in (1, 2, 3)]), says("Hi"), says("Done")
@@ -60,6 +63,7 @@ def test_each_entry_of_a_resume_counts_once_and_only_in_its_thread(desk, provide
     assert (window.send(resume=[foreign]), desk.done()) == ("", ["refund 7"])
 
 
+@pytest.mark.process
 def test_a_bad_answer_or_a_message_is_refused_while_an_approval_is_open(desk, provider, window):
     provider.script(calls("refund"))
     window.say("Go")
@@ -77,6 +81,7 @@ def test_a_bad_answer_or_a_message_is_refused_while_an_approval_is_open(desk, pr
     assert len(desk.waits(window)) == 1
 
 
+@pytest.mark.process
 def test_a_question_is_answered_or_dismissed(provider, window):
     provider.script(*[calls("ask_user", {"question": "Colour?"})] * 2, says("Red then."))
     window.say("Paint")
@@ -90,6 +95,7 @@ def test_a_question_is_answered_or_dismissed(provider, window):
     assert (provider.texts()[2], "chose not to answer" in provider.texts()[4]) == ("Red", True)
 
 
+@pytest.mark.process
 def test_a_frontend_tool_s_result_may_come_late(provider, window):
     provider.script(calls("locate"), says("A2"), says("Oslo, then."), says("A4"))
     window.say("Where?", tools=LOCATE)
@@ -102,6 +108,7 @@ def test_a_frontend_tool_s_result_may_come_late(provider, window):
     assert sum(text.endswith("\nOslo") for text in provider.texts()) == 1
 
 
+@pytest.mark.process
 def test_state_is_shared_but_only_editable_keys_are_the_client_s(provider, window):
     todos = [{"content": "Paint", "status": "completed"}]
     provider.script(calls("paint"), calls("write_todos", {"todos": todos}), says("Done"))
@@ -115,6 +122,7 @@ def test_state_is_shared_but_only_editable_keys_are_the_client_s(provider, windo
     assert window.state == {"colour": "red", "wall/paint": "red", "todos": todos}
 
 
+@pytest.mark.process
 def test_a_subagent_is_shown_and_its_approval_surfaces(desk, provider, window):
     provider.script(
         calls("clerk", {"task": "Chore"}), calls("refund"), says("Did it."), says("Done")
@@ -127,6 +135,7 @@ def test_a_subagent_is_shown_and_its_approval_surfaces(desk, provider, window):
     assert window.seen("SUBAGENT_FINISHED")[0]["outcome"] == {"type": "success"}
 
 
+@pytest.mark.process
 def test_a_client_that_lost_its_stream_gets_the_rest(desk, provider, window):
     provider.script(calls("counter"), says("Done"))
     desk.stall()
@@ -145,6 +154,7 @@ def test_a_client_that_lost_its_stream_gets_the_rest(desk, provider, window):
     assert len(provider.requests) == 2
 
 
+@pytest.mark.process
 def test_text_that_is_written_again_is_an_error_and_then_mended(desk, provider, window):
     provider.script([delta(content="Half")], says("Whole"))
     with pytest.raises(Failed, match="being written again"):
@@ -153,6 +163,7 @@ def test_text_that_is_written_again_is_an_error_and_then_mended(desk, provider, 
     assert [message["content"] for message in window.messages] == ["Go", "Whole"]
 
 
+@pytest.mark.process
 def test_a_cancelled_run_is_a_deliberate_stop(desk, provider, window):
     provider.script(calls("counter"))
     desk.stall()
@@ -166,6 +177,7 @@ def test_a_cancelled_run_is_a_deliberate_stop(desk, provider, window):
     assert window.outcome == {"type": "cancelled"}
 
 
+@pytest.mark.process
 def test_a_fork_is_opened_without_a_run(desk, provider, window, connect):
     provider.script(says("A1"), says("A2"))
     window.say("U1")

@@ -26,6 +26,7 @@ def whole(window, text, client=None, **options):
     return client.messages.create(max_tokens=9, **request).content[0].text
 
 
+@pytest.mark.process
 def test_parts_are_read_in_every_role_and_invented_members_are_ignored(provider, window):
     provider.script(says("Hi"))
     parts = [{"type": "text", "text": "One"}, {"type": "text", "text": "two"}]
@@ -47,6 +48,7 @@ def test_parts_are_read_in_every_role_and_invented_members_are_ignored(provider,
     assert "invented" not in json.dumps(provider.requests)
 
 
+@pytest.mark.process
 def test_an_image_reaches_the_model(provider, connect):
     data = PIXEL.partition(",")[2]
     for wire, image in {
@@ -86,6 +88,7 @@ def test_the_sdk_s_retries_do_not_repeat_a_slow_tool(desk, provider, connect, wi
     assert desk.done() == ["counter"]
 
 
+@pytest.mark.process
 def test_a_failure_after_a_tool_raises_and_the_next_message_knows_of_the_tool(
     desk, provider, window
 ):
@@ -126,6 +129,7 @@ def test_a_dropped_stream_is_reattached_from_any_point(desk, provider, connect):
     assert all(events(event["seq"]) == every[n:] for n, event in enumerate(every, 1))
 
 
+@pytest.mark.process
 def test_the_model_sees_the_visible_branch_with_the_results_behind_it(provider, window):
     provider.script(calls("counter"), *map(says, ["A1", "A2", "A2 again", "A3", "A4"]))
     start = ["U1", "counter", "did counter", "A1"]
@@ -255,6 +259,7 @@ def test_a_client_s_schema_is_enforced(provider, connect, wire):
     assert dumps(SCHEMA) in provider.requests[0]["messages"][0]["content"]
 
 
+@pytest.mark.process
 def test_reasoning_is_streamed_apart_from_text(provider, connect):
     thinking = [delta(reasoning_content="Hm"), delta(content="A"), delta(reasoning_content="m")]
     provider.respond = lambda request: [*thinking, *says("B")]
@@ -271,6 +276,7 @@ def test_reasoning_is_streamed_apart_from_text(provider, connect):
     assert "".join(m["content"] for m in window.messages if m["role"] == "reasoning") == "Hmm"
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("wire", ["openai", "anthropic", "agui"])
 def test_an_unknown_agent_is_a_404_that_lists_the_known(connect, wire):
     with pytest.raises(ERRORS, match=r"(?s)404.*Known: desk"):
@@ -292,6 +298,7 @@ def test_anthropic_s_other_routes(desk, provider, connect):
     assert "messages" in refused.json()["error"]["message"]
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("format", "path"), [("openai-chat", "openai/v1"), ("anthropic", "anthropic/v1")]
 )

@@ -168,6 +168,7 @@ def test_check_finds_the_runs_that_a_deploy_would_block(workspace, serve, databa
     server.run_when(run_id, "waiting")
 
 
+@pytest.mark.process
 def test_mistakes_get_one_line_and_no_traceback(new, tmp_path):
     nowhere = {"OUTLAST_URL": f"http://127.0.0.1:{free_port()}"}
     fails(outlast("runs", "list", cwd=new, env=nowhere), "outlast dev")

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.kit import copy_example, write
 from tests.kit.servers import outlast
 from tests.kit.stand_ins import Says
@@ -12,6 +14,7 @@ def examined(shop, env=None):
     return {finding["topic"]: finding["detail"] for finding in problems}
 
 
+@pytest.mark.process
 def test_the_doctor_names_what_is_missing_and_writes_nothing(tmp_path, provider):
     shop = copy_example("support", tmp_path)
     assert "MODEL_PROVIDER_API_KEY" in examined(shop)["model default"]
@@ -22,12 +25,14 @@ def test_the_doctor_names_what_is_missing_and_writes_nothing(tmp_path, provider)
     assert ((shop / ".outlast").exists(), provider.requests) == (False, [])
 
 
+@pytest.mark.process
 def test_the_doctor_is_content_once_its_advice_is_followed(tmp_path, provider):
     shop = copy_example("support", tmp_path)
     assert outlast("db", "upgrade", cwd=shop).returncode == 0
     assert examined(shop, provider.env) == {}
 
 
+@pytest.mark.process
 def test_the_doctor_calls_each_binding_and_says_what_to_change(tmp_path, stand_ins):
     good, mute = stand_ins("anthropic"), stand_ins("openrouter")
     good.brain = lambda seen: (
@@ -54,6 +59,7 @@ def test_the_doctor_calls_each_binding_and_says_what_to_change(tmp_path, stand_i
     assert (done.returncode, good.seen[1].thoughts) == (1, 1)
 
 
+@pytest.mark.process
 def test_the_doctor_asks_for_ollama_s_window(tmp_path):
     shop = write(
         tmp_path / "shop",

@@ -265,7 +265,7 @@ def test_the_commands_and_the_stub(serve, tmp_path, mail):
     until(lambda: "send_mail" not in stub.read_text())
 
 
-@pytest.mark.slow
+@pytest.mark.ci
 def test_mypy_knows_the_operations(serve, tmp_path, site):
     server = serve(copy_example("mailer", tmp_path), "--no-reload")
     add = f"connections add mail --openapi mail.yaml --base-url {site.url} --auth none"

@@ -114,5 +114,6 @@ print(heavy & set(sys.modules), [name for name in read if not name.startswith("P
 """
 
 
+@pytest.mark.process
 def test_the_authoring_names_load_nothing_heavy_and_read_no_variable():
     assert subprocess.check_output([sys.executable, "-c", IMPORTING], text=True) == "set() []\n"

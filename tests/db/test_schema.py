@@ -12,7 +12,7 @@ from tests.kit import free_port, refused, write
 from tests.kit.schema import metadata
 from tests.kit.servers import outlast
 
-pytestmark = pytest.mark.unmigrated
+pytestmark = [pytest.mark.unmigrated, pytest.mark.contract]
 
 
 @pytest.fixture
@@ -56,6 +56,7 @@ async def test_an_unusable_database_is_named_without_its_password(workspace, tmp
         assert "hunter2" not in caught.value.message
 
 
+@pytest.mark.process
 async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     workspace, database, connect
 ):

@@ -79,6 +79,7 @@ async def test_adding_the_options_blocks_no_waiting_run(runtime):
     assert await runtime.result(run) is True
 
 
+@pytest.mark.process
 async def test_waits_of_the_release_keep_who_may_answer_and_edit(tmp_path):
     stored = gzip.decompress((HERE / "tables_0010.db.gz").read_bytes())
     (tmp_path / "outlast.db").write_bytes(stored)
@@ -162,6 +163,7 @@ async def test_a_confirmation_is_for_operators_unless_it_is_addressed(live, prov
         assert (await live.waits.get(wait.id)).status == ("answered" if to else "pending")
 
 
+@pytest.mark.process
 def test_check_names_the_places_where_a_default_matters(workspace):
     source = """
         from outlast import ambient, request_approval, step, workflow

@@ -39,6 +39,7 @@ async def test_a_reply_that_is_cut_off_is_an_error_with_its_text(live, api, prov
     assert (choice["message"]["content"], choice["finish_reason"]) == ("The dose is 1", reason)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("file", "text", "words"),
     [

@@ -7,6 +7,7 @@ import stat
 from urllib.parse import urlsplit
 
 import httpx2
+import pytest
 
 from outlast import Agent, Runtime, ambient, tool
 from outlast.server import create_app
@@ -103,6 +104,7 @@ async def test_a_signed_upload_url_works_once(api):
         assert (statuses, (await bucket.download("f")).data) == ([200, 403], content)
 
 
+@pytest.mark.process
 async def test_only_the_owner_can_read_the_data_and_the_env_file(tmp_path):
     outlast("init", "mine", cwd=tmp_path)
     (data := tmp_path / "mine/.outlast").mkdir(0o755)

@@ -30,6 +30,7 @@ def sql(file, statement):
         return database.execute(statement).fetchall()
 
 
+@pytest.mark.process
 async def test_dev_leaves_a_migration_that_drops_to_the_author(workspace, caplog):
     file = workspace / ".outlast/app.db"
     for column in ("text", "body"):

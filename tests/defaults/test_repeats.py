@@ -60,6 +60,7 @@ async def test_a_write_with_no_key_makes_a_plain_step_once(runtime, method, stat
     assert (run.status, len(site.seen)) == ("failed", sent)
 
 
+@pytest.mark.process
 async def test_nor_is_it_sent_again_after_a_kill_until_somebody_allows_that(workspace):
     source = """
         from outlast import ambient, step, workflow

@@ -1,7 +1,11 @@
 import asyncio
 
+import pytest
+
 from outlast import request_approval, sleep, step, workflow
 from tests.kit import deploy, launch, pending, refused
+
+pytestmark = pytest.mark.contract
 
 
 async def test_serial_runs_take_turns_in_order_and_a_waiting_one_keeps_its_place(runtime):

@@ -35,6 +35,7 @@ async def execute(runtime, program, chance):
     return run
 
 
+@pytest.mark.ci
 def test_random_programs_replay_alike(workspace, database):
     write(workspace, SOURCE)
 
@@ -61,6 +62,7 @@ def test_random_programs_replay_alike(workspace, database):
 REPLAY = "import asyncio, sys, outlast.testing as t; asyncio.run(t.replay(*sys.argv[1:]))"
 
 
+@pytest.mark.process
 async def test_a_history_replays_under_other_hash_seeds(workspace, tmp_path):
     source = """
         import asyncio
@@ -106,6 +108,7 @@ def _kill_at_random(workspace, env, program, chance):
     return kills
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "examples", [2, pytest.param(60, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
 )

@@ -7,6 +7,8 @@ from outlast import now, request_approval, workflow
 from outlast.testing import TestRuntime
 from tests.kit import deploy, refused, write
 
+pytestmark = pytest.mark.contract
+
 
 def ticking(cron, timezone="UTC", **options):
     @workflow(cron=cron, timezone=timezone, **options)

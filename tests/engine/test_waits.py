@@ -21,6 +21,8 @@ from outlast import (
 from outlast.engine.store import hooks
 from tests.kit import deploy, eventually, launch, pending, refused
 
+pytestmark = pytest.mark.contract
+
 
 @workflow
 async def approval(timeout: str | None = None, fallback: str = "reject") -> list:

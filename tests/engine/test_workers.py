@@ -13,6 +13,8 @@ from tests.kit import deploy, eventually, launch, pending, stories, write
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.processes import KILLED, play, spawn
 
+pytestmark = pytest.mark.contract
+
 GATED = """
     import asyncio, os
     from pathlib import Path
@@ -58,6 +60,7 @@ async def elsewhere(workspace):
         process.join()
 
 
+@pytest.mark.process
 async def test_a_second_worker_leaves_a_running_step_alone(workspace, database, elsewhere):
     gated(workspace)
     first = await elsewhere(database)
@@ -68,6 +71,7 @@ async def test_a_second_worker_leaves_a_running_step_alone(workspace, database, 
     assert began(workspace) == [first.pid]
 
 
+@pytest.mark.process
 async def test_a_restart_takes_over_without_waiting_out_the_lease(workspace, database, elsewhere):
     gated(workspace)
     first = await elsewhere(env := database | {"OUTLAST_LEASE": "1h"})
@@ -150,6 +154,7 @@ FATAL = """
 """
 
 
+@pytest.mark.process
 async def test_a_run_that_kills_its_worker_is_stopped_and_its_neighbour_is_not(workspace, database):
     write(workspace, {"workflows/main.py": FATAL})
     exits = [play(workspace, database, stories.run_main_and_bystander) for _ in range(6)]

@@ -49,6 +49,7 @@ async def driven(place, callbacks, **options):
     assert [event["seq"] for event in seen] == list(range(1, len(seen) + 1))
 
 
+@pytest.mark.process
 async def test_a_session_through_approvals_questions_interrupt_resume_and_fork(place, provider):
     with_servers(place["workspace"], "tests/kit/mcp_server.py")
     verdicts = [True, {"kind": "decline", "reason": "Too much"}, {"kind": "acceptForSession"}, True]
@@ -109,6 +110,7 @@ async def test_a_session_through_approvals_questions_interrupt_resume_and_fork(p
         assert "rejected" in (await ask(["pay", {"amount": 3}]))["result"]
 
 
+@pytest.mark.process
 async def test_the_app_server(place, tmp_path):
     notes = []
 

@@ -40,6 +40,7 @@ async def next_of(session, type):
         return await anext(event async for event in session if event.type == type)
 
 
+@pytest.mark.process
 async def test_after_a_kill_the_approval_is_asked_again_and_only_in_its_folder(place, database):
     place["env"] |= database
     async with AgentSession(**place) as session:
@@ -61,6 +62,7 @@ async def test_after_a_kill_the_approval_is_asked_again_and_only_in_its_folder(p
             assert (await again.next_result()).result == "Done: paid 1 | paid 2"
 
 
+@pytest.mark.process
 async def test_modes_grants_and_checkpoints(place, project):
     asked = []
 
@@ -103,6 +105,7 @@ def lines(place, *options, input=""):
     return done, [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("mode", "ran"),
     [("default", []), ("plan", []), ("auto", [EDIT]), ("bypassPermissions", [EDIT, RUN])],
@@ -117,6 +120,7 @@ def test_without_a_person_only_what_the_mode_allows_runs(place, mode, ran):
     assert endings == ["init", "error", "success", "end"]
 
 
+@pytest.mark.process
 def test_what_cannot_be_served_is_an_error(place):
     for options, words in {
         ("--resume", "nope"): "no session 'nope'",
@@ -127,6 +131,7 @@ def test_what_cannot_be_served_is_an_error(place):
         assert (done.returncode, events, words in done.stderr) == (1, [], True)
 
 
+@pytest.mark.process
 async def test_an_accept_needs_its_binding_and_a_closed_stdin_denies(place):
     async with AgentSession(**place, on_question=lambda _: asyncio.Future()) as session:
         for binding, via in ((None, "binding-missing"), ("sha256:0", "binding-mismatch")):
@@ -148,6 +153,7 @@ async def test_an_accept_needs_its_binding_and_a_closed_stdin_denies(place):
     assert rest[-1].subtype == "end"
 
 
+@pytest.mark.process
 async def test_a_mirror_alone_can_be_resumed_though_its_last_line_is_torn(
     place, provider, tmp_path
 ):
@@ -202,6 +208,7 @@ async def test_attaching_replays_answers_and_stops_nothing(place):
             await attach("nope", url=url).__aenter__()
 
 
+@pytest.mark.process
 def test_reading_sessions_without_a_server_runs_none_of_the_author_s_code(workspace):
     write(workspace, {"workflows/a.py": "raise SystemExit('loaded')"})
     assert outlast("sessions", "list", "--workspace", ".", cwd=workspace).returncode == 0
@@ -238,6 +245,7 @@ def require_causal(trace, names, text):
     assert text == f"Done: {' | '.join(results)}"
 
 
+@pytest.mark.process
 async def test_parallel_calls_have_one_causal_order_in_the_sdk(place):
     async with AgentSession(**place, on_approval=lambda request: request.args == PAY[1]) as session:
         trace = []
@@ -249,6 +257,7 @@ async def test_parallel_calls_have_one_causal_order_in_the_sdk(place):
             trace.clear()
 
 
+@pytest.mark.process
 async def test_parallel_calls_have_one_causal_order_in_the_app_server(place):
     trace, results = [], asyncio.Queue()
 
@@ -276,6 +285,7 @@ async def test_parallel_calls_have_one_causal_order_in_the_app_server(place):
             trace.clear()
 
 
+@pytest.mark.process
 async def test_parallel_calls_have_one_causal_order_in_agui(place):
     def converse(url):
         window = AguiWindow(url, "coder", "s")
@@ -308,6 +318,7 @@ async def test_parallel_calls_have_one_causal_order_in_agui(place):
         await asyncio.to_thread(converse, url)
 
 
+@pytest.mark.process
 def test_the_terminal_host(place):
     example = ROOT / "examples/terminal_host.py"
     done = subprocess.run(
@@ -330,6 +341,7 @@ def test_it_loads_neither_the_engine_nor_the_server():
     assert not {"outlast.engine", "outlast.server", "outlast.store", "sqlalchemy"} & {*loaded}
 
 
+@pytest.mark.process
 async def test_ignored_files_ask_first_and_commands_get_no_credentials(place, project):
     write(project, {".gitignore": "local.txt\n", "local.txt": "mine", ".npmrc": "mine"})
     place["env"] |= {"AWS_SECRET_ACCESS_KEY": "ours-and-nobody-elses"}

@@ -108,7 +108,7 @@ def _main(workspace, env, story, kill_at):
 def _die_at_commit(side, fatal):
     # Commits that come by the clock would shift the numbering from one process to the next.
     run_writer.FLUSH = worker.HEARTBEAT = 3_600
-    PostgresNotifier.tell = lambda self, word: None
+    PostgresNotifier.send = lambda self, subject: None
     commit, commits = DefaultDialect.do_commit, itertools.count(1)
 
     def hooked(dialect, connection):

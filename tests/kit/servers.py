@@ -81,11 +81,35 @@ class Server(DevServer):
         return [json.loads(line) for line in self.output.splitlines()]
 
 
+class _Reusable:
+    """An app for one runtime after another, because building its routes takes most of a second."""
+
+    idle = []
+
+    def __init__(self, runtime):
+        self.runtime = runtime
+        self.app = create_app(self, require_keys=False)
+
+    def __getattr__(self, name):
+        return getattr(self.runtime, name)
+
+
 @contextlib.asynccontextmanager
 async def serving(runtime, app=None):
     """Gives the base URL."""
+    with contextlib.ExitStack() as exits:
+        if app is None:
+            reused = _Reusable.idle.pop() if _Reusable.idle else _Reusable(runtime)
+            reused.runtime, app = runtime, reused.app
+            exits.callback(_Reusable.idle.append, reused)
+        async with _serving(app) as url:
+            yield url
+
+
+@contextlib.asynccontextmanager
+async def _serving(app):
     config = uvicorn.Config(
-        app or create_app(runtime, require_keys=False),
+        app,
         log_config=None,
         timeout_graceful_shutdown=1,
         ws="none",

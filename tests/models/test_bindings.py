@@ -160,6 +160,7 @@ async def test_a_binding_that_cannot_work_says_why(open_runtime, table, words):
     assert (words in message, "sk-one" in message) == (True, False)
 
 
+@pytest.mark.process
 def test_no_provider_s_sdk_is_imported_before_it_is_used():
     program = "import outlast, outlast.models, outlast.runtime.runtime, sys; print(*sys.modules)"
     loaded = subprocess.run(

@@ -191,6 +191,7 @@ async def test_a_step_that_unwraps_a_model_s_error_waits_too(runtime, provider):
     assert await runtime.result(await in_step(runtime, work)) == "Hello"
 
 
+@pytest.mark.ci
 async def test_200_runs_outlast_20_seconds_of_refusals(runtime, provider):
     await deploy(runtime, Agent(name="a", files=False, planning=False))
     until = runtime.now() + timedelta(seconds=20)
@@ -201,6 +202,7 @@ async def test_200_runs_outlast_20_seconds_of_refusals(runtime, provider):
     assert len(provider.requests) < 300
 
 
+@pytest.mark.ci
 async def test_200_runs_complete_against_10_calls_a_second(workspace, provider, with_tables):
     admitted, lock = deque(maxlen=10), threading.Lock()
 

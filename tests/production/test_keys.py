@@ -248,6 +248,7 @@ async def test_limits_are_settings_and_say_when_to_come_back(workspace):
     ] * 2
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 async def test_mounted_in_an_author_s_app_with_signing_in_and_out(live, provider):
     own = FastAPI()

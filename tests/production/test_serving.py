@@ -24,6 +24,8 @@ from tests.kit.provider import Plain, delta, says
 from tests.kit.servers import Server, outlast
 from tests.production import chaos
 
+pytestmark = pytest.mark.contract
+
 
 @pytest.fixture
 def plant(tmp_path):
@@ -207,6 +209,7 @@ def test_a_full_disk_is_an_error_and_the_runs_go_on_when_there_is_room(plant, se
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+@pytest.mark.ci
 def test_schemathesis_finds_no_server_error(tmp_path, serve, provider, postgres):
     provider.respond = lambda request: Plain(200, {"data": []})
     env = {

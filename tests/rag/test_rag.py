@@ -11,6 +11,8 @@ from tests.kit import code, configure, events, eventually, in_tool, missing, pro
 from tests.kit.documents import embeds, pdf, vector_of
 from tests.kit.provider import Plain
 
+pytestmark = pytest.mark.contract
+
 
 @pytest.fixture
 def env(request, database, provider):
@@ -200,6 +202,7 @@ async def ingest_many(runtime):
     await runtime.client.rag.ingest(id="big", chunks=MANY)
 
 
+@pytest.mark.process
 async def test_after_a_crash_no_finished_batch_is_embedded_again(workspace, env, provider):
     gate, reached = threading.Event(), threading.Event()
     provider.respond, env = held_at(3, gate, reached), {**env, "OUTLAST_LEASE": "1s"}

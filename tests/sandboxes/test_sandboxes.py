@@ -33,6 +33,7 @@ async def opened(runtime, session="s", pool="default", **options):
     return (await runtime.client.sandboxes(pool).create_sandbox("a", session, **options)).unwrap()
 
 
+@pytest.mark.process
 async def test_a_command_is_cut_off_from_the_machine_and_limited(live, workspace):
     box = await opened(live)
 
@@ -61,6 +62,7 @@ async def test_a_command_is_cut_off_from_the_machine_and_limited(live, workspace
     assert (await run("sleep", "30", timeout=0.1)).timed_out
 
 
+@pytest.mark.process
 async def test_an_image_outlasts_its_sandbox_a_restart_and_its_machine(
     workspace, database, tmp_path
 ):
@@ -92,6 +94,7 @@ async def test_an_image_outlasts_its_sandbox_a_restart_and_its_machine(
         assert code(await pool.create_sandbox("a", "t", image=image)) == "sandbox_not_found"
 
 
+@pytest.mark.process
 async def test_a_set_up_is_cached_until_its_image_is_deleted(live):
     pool, setup = live.client.sandboxes(), [["sh", "-c", "head -c 9 /dev/urandom > seed"]]
 
@@ -114,6 +117,7 @@ async def test_without_bubblewrap_only_a_pool_that_says_so_runs(live, monkeypatc
     assert (await (await opened(live, pool="bare")).exec(["true"])).data.exit_code == 0
 
 
+@pytest.mark.process
 async def test_the_example_s_agent_runs_code_and_its_session_takes_the_sandbox_along(
     tmp_path, model
 ):

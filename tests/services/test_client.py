@@ -228,6 +228,7 @@ async def rights(code: Access[Draft], tool: ToolAccess[Draft]) -> None:
 """
 
 
+@pytest.mark.ci
 def test_wrong_code_fails_the_type_checker(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", tmp_path / "typed.py"]

@@ -1,8 +1,12 @@
 import asyncio
 from datetime import date
 
+import pytest
+
 from outlast import Ok, ambient
 from tests.kit import code, in_step, in_tool, refused, write
+
+pytestmark = pytest.mark.contract
 
 
 async def test_an_agent_s_values_lie_over_the_workspace_s(runtime, model):

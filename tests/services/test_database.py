@@ -10,6 +10,8 @@ from tests.kit import launch, refused, stories, write
 from tests.kit.processes import KILLED, play
 from tests.kit.servers import outlast
 
+pytestmark = pytest.mark.contract
+
 
 async def query(sql):
     async with ambient.database.engine.begin() as connection:
@@ -78,9 +80,7 @@ LEDGER = """
 """
 
 
-@pytest.mark.parametrize(
-    "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.ci
 def test_a_transaction_happens_exactly_once_with_a_kill_at_any_commit(database, request, tmp_path):
     async def outcome():
         async with Runtime(workspace, env=env) as runtime:
@@ -114,6 +114,7 @@ BROKEN = """
 """
 
 
+@pytest.mark.process
 async def test_migrations_are_written_applied_by_dev_and_fail_whole(workspace, database, tmp_path):
     env = database | {"OUTLAST_DATA_DIR": str(tmp_path / "data")}
 

@@ -31,6 +31,7 @@ async def runtime(request, workspace, model, tmp_path):
         yield opened
 
 
+@pytest.mark.process
 async def test_an_object_from_upload_to_removal(runtime):
     await bucket.upload("a/b.txt", b"first")
     stored = (await bucket.upload("a/b.txt", "zweite Größe", metadata={"Order": "A1"})).unwrap()

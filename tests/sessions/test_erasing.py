@@ -1,5 +1,6 @@
 """Pruning a run takes all that its family has kept outside any session."""
 
+import pytest
 import sqlalchemy as sa
 
 from outlast import Agent, call_agent, workflow
@@ -7,6 +8,8 @@ from outlast.engine import tables
 from outlast.sessions.tables import messages, states
 from outlast.testing import call
 from tests.kit import deploy
+
+pytestmark = pytest.mark.contract
 
 
 async def test_a_family_goes_with_its_messages_and_state_and_a_session_stays(runtime, model):

@@ -7,6 +7,8 @@ from outlast.agents import ask_user
 from outlast.testing import call
 from tests.kit import deploy, refused
 
+pytestmark = pytest.mark.contract
+
 
 @pytest.fixture
 async def say(runtime, model):

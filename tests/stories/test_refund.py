@@ -92,17 +92,10 @@ async def _inspect(shop, env):
         return run, await runtime.runs.steps(run.id), (await runtime.waits.list()).data, events
 
 
-_QUICK = [("agent", "after", "sqlite")]
-
-
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("story", "side", "database"),
-    [
-        pytest.param(*case, marks=[] if case in _QUICK else [pytest.mark.slow])
-        for case in itertools.product(
-            ("agent", "workflow"), ("after", "before"), ("sqlite", "postgres")
-        )
-    ],
+    [*itertools.product(("agent", "workflow"), ("after", "before"), ("sqlite", "postgres"))],
     indirect=["database"],
 )
 @pytest.mark.timeout(400)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.kit import ROOT, copy_example, until, write
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.ci, pytest.mark.timeout(900)]
 
 
 def run(*command, cwd):

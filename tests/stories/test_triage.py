@@ -29,12 +29,13 @@ async def outcome(workspace, env):
         )
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("side", "stride", "database"),
     [
         ("after", 5, "sqlite"),
         *(
-            pytest.param(side, 1, database, marks=pytest.mark.slow)
+            pytest.param(side, 1, database, marks=pytest.mark.ci)
             for side, database in itertools.product(("after", "before"), ("sqlite", "postgres"))
         ),
     ],

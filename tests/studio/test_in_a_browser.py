@@ -5,6 +5,7 @@ import threading
 from datetime import date
 from typing import Literal
 
+import pytest
 from playwright.async_api import expect
 from pydantic import BaseModel, Field
 
@@ -38,6 +39,7 @@ async def say(page, text):
     await page.keyboard.press("Enter")
 
 
+@pytest.mark.process
 async def test_chatting_with_a_reload_in_mid_answer_and_an_edited_approval(visit, provider, paid):
     gate = threading.Event()
     hostile = "<img src=x onerror=alert(1)> [link](javascript:alert(1)) ![i](http://127.0.0.1:9/)"
@@ -73,6 +75,7 @@ async def test_chatting_with_a_reload_in_mid_answer_and_an_edited_approval(visit
     await expect(page.locator(".call summary")).to_contain_text("done")
 
 
+@pytest.mark.process
 async def test_the_playground_shows_to_dos_subagents_and_files(visit, live, provider):
     await deploy(live, Agent(name="a", subagents=[Subagent(name="scribe", description="Writes.")]))
     provider.script(
@@ -92,6 +95,7 @@ async def test_the_playground_shows_to_dos_subagents_and_files(visit, live, prov
     assert (await (await download.value).path()).read_text() == "<script>alert(1)</script>"
 
 
+@pytest.mark.process
 async def test_the_playground_sends_files(visit, live, provider):
     await deploy(live, Agent(name="a"))
     provider.script(says("Read"), says("Again"))
@@ -112,6 +116,7 @@ async def test_the_playground_sends_files(visit, live, provider):
     assert provider.texts()[-1] == "More"
 
 
+@pytest.mark.process
 async def test_two_people_get_one_winner_and_a_refresh_keeps_what_is_typed(
     visit, live, provider, paid
 ):
@@ -140,6 +145,7 @@ async def test_two_people_get_one_winner_and_a_refresh_keeps_what_is_typed(
     assert paid == []
 
 
+@pytest.mark.process
 async def test_whoever_is_typing_is_told_that_another_has_decided(visit, live):
     approval = (await live.client.approval.request(title="Pay?")).unwrap()
     page = await visit("/inbox")
@@ -148,6 +154,7 @@ async def test_whoever_is_typing_is_told_that_another_has_decided(visit, live):
     await expect(page.locator("#note")).to_contain_text(re.compile("been decided.*I doubt it"))
 
 
+@pytest.mark.process
 async def test_a_published_prompt_takes_effect_and_is_rolled_back(visit, live, provider, paid):
     async def instruction():
         provider.script(says("Hi"))
@@ -179,6 +186,7 @@ class Address(BaseModel):
     floor: int = Field(default=0, le=50)
 
 
+@pytest.mark.process
 async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(visit, live):
     tries = []
 
@@ -249,6 +257,7 @@ async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(vis
     assert (len(tries), len(asked)) == (3, 4)
 
 
+@pytest.mark.process
 async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     @workflow(cron="0 9 * * MON")
     async def weekly() -> None: ...
@@ -303,6 +312,7 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     await expect(page.locator("h1")).to_contain_text("Completed at")
 
 
+@pytest.mark.process
 async def test_documents_are_uploaded_searched_and_browsed(visit, live):
     page = await visit("/documents")
     contents = {"tea.md": b"# Green\nSteep <b>briefly</b>.", "scan.pdf": b"%PDF"}
@@ -316,6 +326,7 @@ async def test_documents_are_uploaded_searched_and_browsed(visit, live):
     await expect(page.locator("article")).to_contain_text("Chunk 1 Green # Green Steep <b>briefly")
 
 
+@pytest.mark.process
 async def test_a_connection_is_installed_authorized_and_tested(visit, live):
     page = await visit("/connections")
     live.platform.resource(Broker).links = UrlSigner(
@@ -336,6 +347,7 @@ async def test_a_connection_is_installed_authorized_and_tested(visit, live):
     await expect(page.locator("table")).to_contain_text("list_messages(page_size)")
 
 
+@pytest.mark.process
 async def test_the_list_is_live_and_no_page_is_wider_than_a_phone(visit, live, provider, paid):
     page = await visit("/runs", viewport={"width": 360, "height": 700}, color_scheme="dark")
     provider.script(calls("refund", {"order": "A" * 300, "amount": 5}))

@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 
 _PACKAGES = ("agents", "workflows")
+_INSTALLED: dict[str, ModuleType] = {}
+"""Modules that belong to no workspace. There are thousands, so each is examined only once."""
 
 
 class _Mount:
@@ -75,13 +77,15 @@ def _claim_packages(root: Path) -> None:
 
 
 def own_modules(root: Path | None) -> dict[str, ModuleType]:
-    return {
-        name: module
-        for name, module in list(sys.modules.items())
-        if root
-        and name.partition(".")[0] not in ("outlast", "__main__")
-        and _is_under(module, root)
-    }
+    found = {}
+    for name, module in list(sys.modules.items()) if root else ():
+        if _INSTALLED.get(name) is module or name.partition(".")[0] in ("outlast", "__main__"):
+            continue
+        if "site-packages" in (getattr(module, "__dict__", {}).get("__file__") or ""):
+            _INSTALLED[name] = module
+        elif root and _is_under(module, root):
+            found[name] = module
+    return found
 
 
 def _is_under(module: ModuleType | None, root: Path) -> bool:
