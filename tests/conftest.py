@@ -54,7 +54,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
         is_on_postgres = params.get("database") == "postgres"
-        if is_on_postgres or _WITH_PROCESSES & {*item.fixturenames}:
+        if is_on_postgres or "s3" in params.values() or _WITH_PROCESSES & {*item.fixturenames}:
             item.add_marker("process")
         if is_on_postgres and not item.get_closest_marker("contract"):
             item.add_marker("ci")

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 from tables import OrderRow, RefundRow
 
-from outlast import FatalError, OutlastError, ambient, transaction
+from outlast import FatalError, NotDone, OutlastError, ambient, invocation_context, transaction
 
 
 class Order(BaseModel):
@@ -34,11 +34,29 @@ async def pay_back(order_id: str, amount: float) -> Receipt:
     limit = (await ambient.config.get("max_refund", float)).unwrap()
     if amount > limit:
         raise FatalError(f"A refund may be {limit:.2f} at most.")
-    receipt = await _record_refund(order_id, round(amount * 100))
+    return await _filed(await _record_refund(order_id, round(amount * 100)))
+
+
+async def find_refund(order_id: str, amount: float) -> Receipt:
+    """After a crash in `pay_back`, look whether the money has moved."""
+    async with ambient.database.session() as session:
+        refund = await session.scalar(select(RefundRow).filter_by(key=_key()))
+    if refund is None:
+        raise NotDone
+    return await _filed(Receipt(refund_id=refund.id, order_id=order_id, amount=refund.cents / 100))
+
+
+def _key() -> str | None:
+    """It is the same in a step and in that step's check."""
+    context = invocation_context()
+    return context.active_step.idempotency_key if context and context.active_step else None
+
+
+async def _filed(receipt: Receipt) -> Receipt:
     try:
         receipts = ambient.storage.bucket("receipts", shared=True)
         text = await _printed(receipt)
-        (await receipts.upload(f"{order_id}/{receipt.refund_id}.txt", text)).unwrap()
+        (await receipts.upload(f"{receipt.order_id}/{receipt.refund_id}.txt", text)).unwrap()
     except OutlastError:  # The money has moved, so this must not fail the refund.
         logging.exception("The receipt of refund %s was not filed.", receipt.refund_id)
     return receipt
@@ -50,7 +68,7 @@ async def _record_refund(session: AsyncSession, order_id: str, cents: int) -> Re
     left = round((order.total - order.refunded) * 100)
     if not 0 < cents <= left:
         raise FatalError(f"Between 0.01 and {left / 100:.2f} can be paid back on {order_id}.")
-    session.add(refund := RefundRow(order_id=order_id, cents=cents))
+    session.add(refund := RefundRow(order_id=order_id, cents=cents, key=_key()))
     await session.flush()
     return Receipt(refund_id=refund.id, order_id=order_id, amount=cents / 100)
 

@@ -23,3 +23,4 @@ class RefundRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     order_id: Mapped[str] = mapped_column(ForeignKey("orders.id"))
     cents: Mapped[int]
+    key: Mapped[str | None]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from outlast.core.error_codes import ErrorCode, is_error_code
     from outlast.core.errors import (
         FatalError,
+        NotDone,
         OutcomeUnknown,
         OutlastError,
         RetryableError,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from outlast.core.secrets import Secret
     from outlast.durable.approvals import Decision, request_approval
     from outlast.durable.children import RunHandle, call_agent
+    from outlast.durable.continuation import continue_as_new
     from outlast.durable.deterministic import now, patched, random, sleep, uuid
     from outlast.durable.hooks import hook_url, wait_for_hook
     from outlast.durable.questions import Confirmation, Question, ask, confirm
@@ -39,7 +41,9 @@ else:  # So that `outlast.client` and `outlast.host` load nothing else.
             "agents.tools": ["tool"],
             "ambient_client.client": ["ambient", "create_client"],
             "core.error_codes": ["ErrorCode", "is_error_code"],
+            "durable.continuation": ["continue_as_new"],
             "core.errors": [
+                "NotDone",
                 "FatalError",
                 "OutcomeUnknown",
                 "OutlastError",
@@ -74,6 +78,7 @@ __all__ = [
     "ErrorCode",
     "FatalError",
     "File",
+    "NotDone",
     "Ok",
     "OutcomeUnknown",
     "OutlastError",
@@ -90,6 +95,7 @@ __all__ = [
     "ask",
     "call_agent",
     "confirm",
+    "continue_as_new",
     "create_client",
     "hook_url",
     "invocation_context",

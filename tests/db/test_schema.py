@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 import sqlalchemy as sa
@@ -28,7 +29,8 @@ async def test_the_migrations_give_the_schema_also_when_workers_start_together(c
 
     def differences(tx):
         context = MigrationContext.configure(tx, opts={"version_table": schema.VERSION_TABLE})
-        return [d for d in compare_metadata(context, metadata) if "outlast_terms" not in str(d)]
+        found = compare_metadata(context, metadata)
+        return [d for d in found if not re.search("outlast_(terms|run_texts)", str(d))]
 
     assert await connect().read(differences) == []
 
@@ -78,12 +80,19 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         run = await runtime.runs.settle((await runtime.start("main")).id)
     later_tables = "versions secrets objects states keys sign_ins audit"
     later_tables += " terms vectors chunks facets documents collections connections sandboxes"
-    later_tables += " facts views measures analytics releases artifacts records desks markers"
+    later_tables += (
+        " facts views measures analytics releases artifacts records desks markers "
+        "unknown_outcomes run_texts earlier_attempts"
+    )
+    is_postgres = "postgres" in database["OUTLAST_DATABASE_URL"]
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
     for statement in (
-        *([stemming] if "postgres" in database["OUTLAST_DATABASE_URL"] else []),
+        *([stemming] if is_postgres else []),
         *(f"DROP TABLE outlast_{name}" for name in later_tables.split()),
-        "DROP INDEX outlast_runs_by_key",
+        "DROP TRIGGER outlast_old_claims" + " ON outlast_leases" * is_postgres,
+        *(f"DROP INDEX outlast_runs_by_{name}" for name in ("key", "kind", "end")),
+        "DROP INDEX outlast_waits_by_run_status",
+        "ALTER TABLE outlast_leases DROP COLUMN claimed_by",
         "ALTER TABLE outlast_workers DROP COLUMN about",
         *(
             f"ALTER TABLE outlast_runs DROP COLUMN {name}"
@@ -97,6 +106,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
                 "desk",
                 "link",
                 "held_by",
+                *("generation", "rewrites", "suspect_steps", "on_trial", "crash_cause"),
                 "exact_input",
                 "exact_output",
             )

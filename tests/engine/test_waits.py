@@ -132,7 +132,7 @@ async def test_an_answer_in_time_beats_a_deadline_that_passes_before_the_run_wak
 
     run = await launch(runtime, main)
     [wait] = await pending(runtime, run)
-    async with runtime.engine.worker._sweeping:  # As if no worker were running.
+    async with runtime.engine.worker._claiming:  # As if no worker were running.
         await runtime.waits.approve(wait.id)
         runtime._clock.advance_to(runtime.now() + timedelta(days=1))
     assert await runtime.result(run) == "approved"
@@ -331,7 +331,7 @@ async def test_a_value_that_misses_a_timeout_goes_to_the_next_wait(runtime):
                     return await wait_for_hook("t", int)
 
     run = await launch(runtime, main)
-    async with runtime.engine.worker._sweeping:  # As if no worker were running.
+    async with runtime.engine.worker._claiming:  # As if no worker were running.
         runtime._clock.advance_to(runtime.now() + timedelta(days=1))
         await runtime.waits.resume_hook("t", 5)
     assert (await runtime.settle(run)).output == 5
@@ -349,7 +349,7 @@ async def test_values_that_two_runs_give_back_keep_their_places(runtime):
     older = await launch(runtime, main, token="a", patience=3)
     newer = await launch(runtime, main, token="b", patience=1)
     for run, token in ((newer, "b"), (older, "a")):
-        async with runtime.engine.worker._sweeping:
+        async with runtime.engine.worker._claiming:
             runtime._clock.advance_to(runtime.now() + timedelta(hours=2))
             await runtime.waits.resume_hook(token, 1)
         await runtime.settle(run)

@@ -192,7 +192,7 @@ async def test_a_run_that_old_code_blocks_goes_on_when_that_worker_leaves(worksp
 
     async with TestRuntime(workspace, env=database) as new:
         run = await launch(new, main)
-        async with TestRuntime(workspace, env=database) as old, new.engine.worker._sweeping:
+        async with TestRuntime(workspace, env=database) as old, new.engine.worker._claiming:
             await deploy(old, outdated)
             await old.waits.approve((await pending(old, run))[0].id)
             assert (await old.settle(run)).status == "blocked"

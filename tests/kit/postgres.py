@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 
 from outlast.db import schema
-from outlast.db.database import create_engine
+from outlast.db.database import Database
 from tests.kit import ROOT, free_port
 
 
@@ -24,10 +24,9 @@ def find_binaries():
 
 
 def migrate(url):
-    engine = create_engine(url, patience=30, pool=2)
-    with engine.begin() as tx:
-        schema.migrate(tx)
-    engine.dispose()
+    database = Database(url)
+    database.write_here(schema.migrate)
+    database.engine.dispose()
 
 
 class Postgres:

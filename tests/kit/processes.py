@@ -12,7 +12,7 @@ from sqlalchemy.engine.default import DefaultDialect
 
 from outlast import Runtime, cli
 from outlast.db.notifier import PostgresNotifier
-from outlast.engine import run_writer, worker
+from outlast.engine import heartbeat, run_writer
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -107,7 +107,7 @@ def _main(workspace, env, story, kill_at):
 
 def _die_at_commit(side, fatal):
     # Commits that come by the clock would shift the numbering from one process to the next.
-    run_writer.FLUSH = worker.HEARTBEAT = 3_600
+    run_writer.FLUSH = heartbeat.INTERVAL = 3_600
     PostgresNotifier.send = lambda self, subject: None
     commit, commits = DefaultDialect.do_commit, itertools.count(1)
 

@@ -14,7 +14,7 @@ async def find_order(order_id: str) -> shop.Order:
     return await shop.find_order(order_id)
 
 
-@step(effect="once")
+@step(effect="once", check=shop.find_refund)
 async def pay_back(order_id: str, amount: float) -> shop.Receipt:
     return await shop.pay_back(order_id, amount)
 

@@ -49,7 +49,7 @@ def is_due(prompt: ModelRequest, window: int | None) -> bool:
 
 async def compact(run_context: AgentRunContext, tip: str | None) -> Json:
     older = _older(
-        for_model(await run_context.dependencies.database.read(message_history.branch, tip))
+        for_model(await run_context.dependencies.database.read(message_history.since_summary, tip))
     )
     if all(message.source == "summary" for message in older):
         return None

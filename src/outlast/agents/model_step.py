@@ -59,7 +59,7 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
     lineage = await claim_turn(run_context, slot.number)
     if rewritten := run_context.options.rewritten:
         await dependencies.database.write(message_history.rewrite_for_model, *rewritten)
-    branch = await dependencies.database.read(message_history.branch, slot.tip)
+    branch = await dependencies.database.read(message_history.since_summary, slot.tip)
     shape, tools = _shape(run_context), await run_context.toolbox()
     forced = {n: tools[n] for n in run_context.given.must_call if slot.number == 1 and n in tools}
     prompt = ModelRequest(

@@ -101,9 +101,13 @@ class ToolExecutor:
         is_once = self.plan.way == "step" and tool is not None and tool.effect == "once"
         policy = self.plan.model_copy(update={"effect": "once"}) if is_once else self.plan
         perform = functools.partial(self._perform, arguments)
-        value = await self.instance.issue(
-            tool_step(self.call.name, arguments, perform, policy, fingerprint=self.number)
-        )
+        command = tool_step(self.call.name, arguments, perform, policy, fingerprint=self.number)
+        if tool and self.plan.way == "step":
+            command.accept = lambda given: Encoded(tool.accept(given))
+            if checker := tool.checker:
+                areas = self.run_context.setup.home
+                command.check_outcome = functools.partial(perform_tool, checker, arguments, areas)
+        value = await self.instance.issue(command)
         if self.plan.way == "step":
             return attachments.split_files(value)
         child = ChildStarted.model_validate(value | {"tool_call_id": self.call.id})

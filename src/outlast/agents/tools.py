@@ -73,6 +73,15 @@ class AnyTool:
     def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
         """Raise `OutlastError` if the tool can never work here. Called when the agent loads."""
 
+    @property
+    def checker(self) -> "AnyTool | None":
+        """A tool with the same arguments, which asks whether a call in doubt had its effect."""
+        return None
+
+    def accept(self, result: Json) -> Json:
+        """Validate a result that an operator gives for a call whose outcome is unknown."""
+        return result
+
     async def described(self) -> "AnyTool":
         """Return the tool with its schema and effect known. This may do I/O."""
         return self
@@ -109,6 +118,7 @@ class Tool(AnyTool, Generic[P, R]):
         retries: int,
         timeout: Duration | None,
         output_schema: Json = None,
+        check: Callable[..., Any] | None = None,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function := seen_through(function), updated=())
@@ -117,7 +127,8 @@ class Tool(AnyTool, Generic[P, R]):
         self._is_method = is_method(function)
         self.signature = Signature(as_called(function), f"tool '{self.name}'")
         self.signature.require_named_parameters()
-        check_options(self.signature.label, effect, retries)
+        check_options(self.signature.label, effect, retries, check)
+        self._check = check
         self.effect = effect
         self.retries = retries
         self.timeout = seconds_or_none(timeout)
@@ -142,6 +153,18 @@ class Tool(AnyTool, Generic[P, R]):
     def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
         if self._is_method:
             raise UsageError(f"The tool '{self.name}' is a method. Give it from an instance.")
+
+    @property
+    def checker(self) -> "AnyTool | None":
+        if self._check is None:
+            return None
+        checker = copy.copy(self)
+        checker._function = self._check
+        return checker
+
+    def accept(self, result: Json) -> Json:
+        output = self.signature.output
+        return output.show(output.decode(result))
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
@@ -185,6 +208,7 @@ def tool(
     retries: int = 3,
     timeout: Duration | None = None,
     output_schema: dict[str, Any] | None = None,
+    check: Callable[..., Any] | None = None,
 ) -> _ToolDecorator: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -195,6 +219,7 @@ def tool(
     retries: int = 3,
     timeout: Duration | None = None,
     output_schema: dict[str, Any] | None = None,
+    check: Callable[..., Any] | None = None,
 ) -> object:
     """Turn a sync or async function into a tool. Each call by a model is a step.
 
@@ -209,6 +234,8 @@ def tool(
         timeout: The time that each attempt may take.
         output_schema: The JSON Schema of the parsed result. Give it if a validator or serializer
             changes the result in a way that the return hint does not show.
+        check: For a `"once"` call whose outcome is unknown. It gets the same arguments and
+            idempotency key, and returns the tool's result or raises `NotDone` to have it run.
 
     Example:
         ```python
@@ -225,5 +252,6 @@ def tool(
         retries=retries,
         timeout=timeout,
         output_schema=output_schema,
+        check=check,
     )
     return make(function) if function else make

@@ -47,16 +47,21 @@ class StageTool(AnyTool):
 
     async def perform(self, arguments: Encoded) -> Json:
         async with self.lock:
-            call = functools.partial(self._call, arguments, self.visit.state)
-            done = await self.instance.issue(tool_step(self.name, arguments, call, self.tool))
+            tool, state = self.tool, self.visit.state
+            call = functools.partial(self._call, tool, arguments, state)
+            command = tool_step(self.name, arguments, call, tool)
+            command.accept = lambda given: Encoded({"result": tool.accept(given)})
+            if checker := tool.checker:
+                command.check_outcome = functools.partial(self._call, checker, arguments, state)
+            done = await self.instance.issue(command)
             self.visit.keep(done.get("state", self.visit.state))
         return done["result"]
 
-    async def _call(self, arguments: Encoded, state: Json) -> Json:
+    async def _call(self, tool: AnyTool, arguments: Encoded, state: Json) -> Json:
         access.current.set(given := self.visit.access(state))
         is_cancelled = False
         try:
-            result = await perform_tool(self.tool, arguments, _home(self.instance))
+            result = await perform_tool(tool, arguments, _home(self.instance))
         except asyncio.CancelledError:
             is_cancelled = True
             raise

@@ -14,7 +14,7 @@ from outlast.blueprints.access import Request, SavedWait
 from outlast.blueprints.calls import Answered, CodeCall, Segment
 from outlast.blueprints.topology import CodeStep
 from outlast.blueprints.visits import Visit
-from outlast.core.codec import Json
+from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.errors import OutcomeUnknown, OutlastError
 from outlast.core.ids import wait_id
 from outlast.durable import questions
@@ -77,6 +77,7 @@ class CodeStepRun:
         )
         work = RunStep(name=self.visit.name, perform=perform, decode=Segment.model_validate)
         work.effect, work.retry_any_error = self.step.effect, False
+        work.accept = _accepted
         result: Segment = await self._issue(work)
         return result
 
@@ -163,3 +164,10 @@ def _read(request: Request, closed: Json) -> object:
     if request.kind == "confirmation":
         return questions.confirmation_in(closed)
     return None if closed["status"] == "expired" else questions.answers_in(closed)
+
+
+def _accepted(given: Json) -> Encoded:
+    """An operator gives a code step's `outcome`, and the stage's `state` after it."""
+    if not isinstance(given, dict) or given.keys() != {"outcome", "state"}:
+        raise OutlastError("value_invalid", 'The result must be {"outcome": ..., "state": ...}.')
+    return Encoded(Codec[Segment](Segment, "The result").encode(given))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from weakref import WeakValueDictionary
 
 from outlast.agents.notices import named_question, sole_question
 from outlast.agents.program import AgentProgram
@@ -79,8 +80,8 @@ class AcceptedRun:
 class ChatService:
     def __init__(self, engine: Engine, platform: Platform) -> None:
         self._engine, self._platform = engine, platform
-        self._admitting = asyncio.Lock()
-        """Makes messages queue in the order in which they arrived."""
+        self._admitting = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
+        """A lock for each session, so that its messages queue in the order of their arrival."""
 
     def program(self, agent: str) -> AgentProgram:
         program = self._engine.find("agent", agent)
@@ -93,9 +94,10 @@ class ChatService:
             self.program(request.agent), request, self._engine.context.options.max_backlog
         )
         files = [file for message in request.messages for file in message.files]
+        in_order = self._admitting.setdefault((request.agent, admission.data.area), asyncio.Lock())
         uploading = admission.data.files.uploading(self._platform, files)
         try:
-            async with uploading as upload, self._admitting:
+            async with uploading as upload, in_order:
                 accepted = await context.database.write(
                     admission.receive, upload, context.clock.now()
                 )

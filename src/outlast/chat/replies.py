@@ -1,5 +1,6 @@
 """A run's events as one reply, for a client that shows text and can call tools of its own."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -94,6 +95,9 @@ async def reply(
     A `live` reply comes token by token, and fails if a model call restarts after sending text.
     """
     run, context, release_at = accepted.run, engine.context, time.monotonic() + hold
+
+    if hold:  # It has no effect if the reply has ended by then.
+        asyncio.get_running_loop().call_later(hold + 0.01, context.watcher.notify, run.id)
 
     def over(tx: Tx, run_id: str, now: datetime) -> bool:
         is_patient = time.monotonic() < release_at

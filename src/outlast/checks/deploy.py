@@ -90,9 +90,7 @@ class DeployCheck:
         await read(self._require_bound, revision)
         blocked, run_ids = [], await read(runs.unfinished_ids)
         for run_id in run_ids:
-            history = await read(
-                journal.history, run_id, datetime.now(UTC), has_exact=revision >= "0012"
-            )
+            history = await read(journal.history, run_id, datetime.now(UTC), revision=revision)
             try:
                 await self.replay(history)
             except NondeterminismError as divergence:

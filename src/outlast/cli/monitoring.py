@@ -5,12 +5,12 @@ from outlast.cli.output import AsJson, headed, listing
 
 
 def workers(as_json: AsJson = False) -> None:
-    """List the processes that drive runs."""
+    """List the processes that execute runs."""
     columns = headed("host", "pid", "version", "runs", "concurrency")
     listing(
         api_client().get("/api/workers"),
         as_json,
-        columns | {"SEEN": "seen_at"},
+        columns | {"SEEN": "seen_at", "PROBLEMS": "problems"},
         "No worker is running.",
     )
 

@@ -26,7 +26,7 @@ def serve(
     directory: Directory = Path(),
     host: Host = LOOPBACK,
     port: Port = DEFAULT_PORT,
-    worker: Annotated[bool, typer.Option(help="Also drive runs.")] = True,
+    worker: Annotated[bool, typer.Option(help="Also execute runs.")] = True,
     log_format: LogFormat = "json",
     app_server: Annotated[
         bool, typer.Option("--app-server", help="Serve one host on stdio, and no HTTP.")

@@ -226,6 +226,41 @@ def retry(
 
 
 @app.command()
+def unknown(
+    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the steps whose outcome is unknown."""
+    page = api_client().get("/api/unknown-outcomes", cursor=cursor)
+    if not as_json:
+        page["data"] = [
+            each | {"input": compact(each["call"]["input"], 70)} for each in page["data"]
+        ]
+    columns = {"RUN": "run_id", "STEP": "step_id", "INPUT": "input", "SINCE": "created_at"}
+    listing(page, as_json, columns, "No outcome is unknown.")
+
+
+@app.command()
+def resolve(
+    run_id: str,
+    step: Annotated[str, typer.Option(help="Its position, as `show` counts them, or its id.")],
+    result: Annotated[str | None, typer.Option(help="What it returned, as JSON.")] = None,
+    not_happened: Annotated[bool, typer.Option("--not-happened", help="It had no effect.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say what became of a step whose outcome is unknown."""
+    if (result is None) != not_happened:
+        raise OutlastError("request_invalid", "Give either --result or --not-happened.")
+    said = {"happened": False} if result is None else {"result": parse_json(result, "--result")}
+    client, position = api_client(), int(step) if step.isdecimal() else step
+    resolved = client.post(_path(run_id, "resolve"), {"step": position, **said})
+    if resolved["status"] == "recorded":
+        report(resolved, as_json, "Recorded. The run had gone on without it, and is not changed.")
+    else:
+        show_outcome(client, follow(client, run_id), as_json)
+
+
+@app.command()
 def fork(
     run_id: str,
     step: Annotated[int, typer.Option(help="The first step to do afresh, as `show` counts them.")],

@@ -125,6 +125,7 @@ async def serve_until(
             if is_patient and (requests := set(server.server_state.tasks)):
                 await asyncio.wait(requests, timeout=runtime.platform.environment.grace)
         finally:
-            runtime.engine.context.is_closing = server.should_exit = True
+            runtime.engine.context.end_streams()
+            server.should_exit = True
 
     await asyncio.gather(server.serve([listener]), stop())

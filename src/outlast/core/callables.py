@@ -110,4 +110,5 @@ def bound_to(decorated: Any, instance: object, owner: type) -> object:
         return decorated
     bound = copy.copy(decorated)
     bound._function, bound._is_method = decorated._function.__get__(instance, owner), False
+    bound._check = decorated._check and functools.partial(decorated._check, instance)
     return decorated if bound._function is decorated._function else bound

@@ -34,6 +34,7 @@ ErrorCode = Literal[
     "contract_version_unsupported",
     "cost_limit_exceeded",
     "crash_loop",
+    "database_damaged",
     "database_unavailable",
     "document_empty",
     "document_not_found",
@@ -198,6 +199,9 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     ),
     "cost_limit_exceeded": ErrorInfo(500, "The run and its children have spent their money."),
     "crash_loop": ErrorInfo(500, "The run's worker died several times in a row without progress."),
+    "database_damaged": ErrorInfo(
+        500, "The database answers, but a table or a column is missing or corrupt."
+    ),
     "database_unavailable": ErrorInfo(503, "The database cannot be reached or written.", True),
     "document_empty": ErrorInfo(400, "The document has no text, as a scan has none."),
     "document_not_found": ErrorInfo(404, "The collection has no document with that id."),

@@ -72,6 +72,13 @@ class OutcomeUnknown(OutlastError):
         super().__init__("outcome_unknown", message)
 
 
+class NotDone(Exception):
+    """Raise this in a step's or a tool's `check=` function if the effect did not happen.
+
+    The step then runs again.
+    """
+
+
 class FatalError(Exception):
     """Raise this in a step to fail it without another attempt."""
 

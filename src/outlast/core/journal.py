@@ -16,6 +16,10 @@ from outlast.core.runs import RunKind, WaitKind
 Effect = Literal["read", "idempotent", "once"]
 CallKind = Literal["step", "turn", "tool", "timeout"] | WaitKind
 
+STEP_KINDS: tuple[CallKind, ...] = ("step", "turn", "tool")
+IN_DOUBT = ("outcome_unknown", "connection_timeout", "connection_provider_failed")
+"""The codes of the errors that leave open whether a write was made."""
+
 _UNIQUE, _BY_NAME = "u", "v"
 """A seed's first letter is the version of the rules by which its run derives ids.
 
@@ -67,6 +71,11 @@ class Failed(Record):
     """When the next attempt is due. If None, the failure is final and workflow code sees it."""
     is_outage: bool = False
     """Whether the failure is an outage, which is retried without counting against `retries`."""
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the attempt may have had its effect although it failed."""
+        return self.error.fields.get("code") in IN_DOUBT
 
 
 class Dropped(Record):
@@ -120,6 +129,8 @@ class Origin(Record):
     exact: Json = None
     session_id: str | None = None
     seed: str
+    generation: int = 0
+    """How often the run has called `continue_as_new`. Each generation has its own seed."""
     started_at: datetime
 
     @property
@@ -144,6 +155,8 @@ class History(Record):
     format: Literal[1] = 1
     origin: Origin
     journal: list[_Tagged]
+    rewrites: int = Field(default=0, exclude=True)
+    """How often the stored journal has been replaced."""
 
     def shown(self) -> Json:
         """Return the history without exact forms, which may hold fields excluded from JSON."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from outlast.core.codec import Json, Record
 from outlast.core.error_codes import ErrorCode
@@ -118,6 +118,8 @@ class Run(Record):
     """The project folder of the host that started the run. Only hosts in that folder execute it."""
     held_by: str | None = None
     """Why the run is held: the id of a failed run, or `restore` after a database restore."""
+    generation: Annotated[int, BeforeValidator(lambda stored: stored or 0)] = 0
+    """How often the run has called `continue_as_new`. `input` is that of the latest call."""
     cost: Cost | None = None
     """The cost of the run's own model calls, without those of its children."""
     created_at: datetime

@@ -7,7 +7,13 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
+
+started: ContextVar["list[concurrent.futures.Future[Any]] | None"] = ContextVar(
+    "outlast_threads", default=None
+)
+"""Where `invoke` lists its threads, for a caller that must know when they have ended."""
 
 
 async def invoke(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
@@ -27,6 +33,8 @@ async def invoke(function: Callable[..., Any], /, *args: object, **kwargs: objec
             except BaseException as error:  # Not `set_exception`, which fails for StopIteration.
                 done.set_result((None, error))
 
+    if (threads := started.get()) is not None:
+        threads.append(done)
     threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
     result, error = await asyncio.wrap_future(done)
     if error is not None:

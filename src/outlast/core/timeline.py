@@ -40,7 +40,8 @@ class StepRow(BaseModel, defer_build=True):
     ended_at: datetime | None = None
 
 
-def timeline(journal: Iterable[Entry]) -> list[StepRow]:
+def timeline(journal: Iterable[Entry], earlier: Iterable[Failed] = ()) -> list[StepRow]:
+    """`earlier` has the failed attempts that retries have taken out of the journal."""
     rows: dict[str, StepRow] = {}
     for entry in journal:
         if not isinstance(entry, Started | Completed | Failed | Dropped):
@@ -50,6 +51,14 @@ def timeline(journal: Iterable[Entry]) -> list[StepRow]:
             began = getattr(entry, "started_at", None) or entry.at
             rows[call.id] = StepRow(position=len(rows) + 1, started_at=began, **dict(call))
         _update(rows[call.id], entry)
+    for failure in earlier:
+        if row := rows.get(failure.call.id):
+            row.attempts.append(_attempt(failure))
+            row.attempts.sort(key=lambda attempt: attempt.ended_at)
+            row.attempts = [
+                a.model_copy(update={"number": n}) for n, a in enumerate(row.attempts, 1)
+            ]
+            row.started_at = min(row.started_at, failure.started_at or failure.at)
     return list(rows.values())
 
 
@@ -60,19 +69,20 @@ def _update(row: StepRow, entry: Started | Completed | Failed | Dropped) -> None
             row.ended_at = None
         case Completed():
             row.output = entry.value
-        case Failed(error=failure):
-            row.error = StepError(
-                type=failure.type, message=failure.message, traceback=failure.traceback
-            )
+        case Failed():
+            row.error = _attempt(entry).error
             if entry.retry_at:
                 row.status, row.ended_at = "retrying", None
     if isinstance(entry, Completed | Failed):
         row.warnings += entry.warnings
-        row.attempts.append(
-            Attempt(
-                number=entry.attempt,
-                started_at=entry.started_at,
-                ended_at=entry.at,
-                error=row.error,
-            )
-        )
+        row.attempts.append(_attempt(entry))
+
+
+def _attempt(outcome: Completed | Failed) -> Attempt:
+    error = None
+    if isinstance(outcome, Failed):
+        failure = outcome.error
+        error = StepError(type=failure.type, message=failure.message, traceback=failure.traceback)
+    return Attempt(
+        number=outcome.attempt, started_at=outcome.started_at, ended_at=outcome.at, error=error
+    )

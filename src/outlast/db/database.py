@@ -5,40 +5,36 @@ built once, with named parameters.
 """
 
 import asyncio
-import contextlib
 import functools
 import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
 from outlast.core.callers import actor
+from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.db.columns import Moment
+from outlast.db.engines import create_engine
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 Tx = sa.Connection
 
-CONNECTING: dict[str, Any] = {
-    "connect_timeout": 10,
-    "keepalives_idle": 10,
-    "tcp_user_timeout": 30_000,
-}
-"""Postgres connection options. Without the last two, a lost server takes minutes to detect."""
 
 _OUR_FAULTS = (sa.exc.IntegrityError, sa.exc.DataError)
-_DEADLOCK = "40P01"
+_TRY_AGAIN = ("40P01", "55P03")
+"""A deadlock, and a lock that a migration did not get in time."""
 _LOCK_SPACE = 0x6F75746C
 _LOCKS = 1024
 """Keys share this many advisory locks, so that no transaction can exhaust the server's."""
-_LOCK = sa.select(
-    sa.func.pg_advisory_xact_lock(_LOCK_SPACE, sa.bindparam("number", type_=sa.Integer))
-)
+_NUMBER = sa.bindparam("number", type_=sa.Integer)
+_LOCK = sa.select(sa.func.pg_advisory_xact_lock(_LOCK_SPACE, _NUMBER))
+_LOCK_SHARED = sa.select(sa.func.pg_advisory_xact_lock_shared(_LOCK_SPACE, _NUMBER))
 
 
 class Database:
@@ -46,8 +42,9 @@ class Database:
 
     def __init__(self, url: str, *, patience: float = 30, pool: int = 10) -> None:
         """`patience` is how many seconds Postgres lets an idle transaction hold its locks."""
-        self.engine = create_engine(url, patience, pool)
+        self.engine = create_engine(url, pool)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
+        self._url, self._patience = url, patience
         self._readers = ThreadPoolExecutor(pool // 2, "outlast-read")
         # SQLite has one writer. Queueing for a thread is fairer than polling for its lock.
         self._writers = ThreadPoolExecutor(1 if self.is_sqlite else pool // 2, "outlast-write")
@@ -68,6 +65,14 @@ class Database:
         """Run a read query from a thread that has no event loop."""
         return self._readers.submit(self._transact, query, None).result()
 
+    def write_here(self, query: Callable[[Tx], T]) -> T:
+        """Run a write query on the calling thread, and not behind the other writers."""
+        return self._transact(query, actor.get())
+
+    def with_own_connection(self) -> "Database":
+        """The same database, for a thread that must never wait for a connection."""
+        return Database(self._url, patience=self._patience, pool=2)
+
     async def close(self) -> None:
         for threads in (self._readers, self._writers):
             await asyncio.to_thread(threads.shutdown)
@@ -79,8 +84,7 @@ class Database:
                 with self.engine.connect() as tx:
                     tx.info["actor"] = writer
                     write = writer is not None
-                    if self.is_sqlite:
-                        tx.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                    tx.exec_driver_sql(self._begin(write))
                     result = query(tx)
                     if write:
                         tx.commit()
@@ -88,60 +92,37 @@ class Database:
             except sa.exc.DBAPIError as error:
                 if isinstance(error, _OUR_FAULTS):
                     raise
-                if getattr(error.orig, "sqlstate", None) != _DEADLOCK:
+                if getattr(error.orig, "sqlstate", None) not in _TRY_AGAIN:
                     where = self.engine.url.render_as_string(hide_password=True).partition("?")[0]
                     cause = str(error.orig).partition("\n")[0]
                     problem = f"The database at {where} cannot be used: {cause}"
-                    raise OutlastError("database_unavailable", problem) from None
+                    code: ErrorCode = (
+                        "database_damaged" if _is_damage(error) else "database_unavailable"
+                    )
+                    raise OutlastError(code, problem) from None
+
+    def _begin(self, write: bool) -> str:
+        if self.is_sqlite:
+            return "BEGIN IMMEDIATE" if write else "BEGIN"
+        return f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {self._patience * 1000:.0f}"
 
 
-def create_engine(url: str, patience: float, pool: int) -> sa.Engine:
-    parsed = parsed_url(url)
-    options: dict[str, Any] = {"pool_size": pool, "max_overflow": 0, "hide_parameters": True}
-    if parsed.drivername != "sqlite":
-        engine = sa.create_engine(
-            parsed.set(drivername="postgresql+psycopg"),
-            pool_pre_ping=True,
-            connect_args=CONNECTING,
-            **options,
-        )
-
-        @sa.event.listens_for(engine, "connect")
-        def limit(connection: Any, _: object) -> None:
-            connection.execute(f"SET idle_in_transaction_session_timeout = {patience * 1000:.0f}")
-            connection.commit()
-
-        return engine
-    engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
-    tune_sqlite(engine)
-    return engine
+def _is_damage(error: sa.exc.DBAPIError) -> bool:
+    """Whether waiting cannot help, as it can with an outage or a full disk."""
+    state, name = (getattr(error.orig, key, None) or "" for key in ("sqlstate", "sqlite_errorname"))
+    return state.startswith(("42", "XX")) or name in ("SQLITE_ERROR", "SQLITE_CORRUPT")
 
 
-def tune_sqlite(engine: sa.Engine) -> None:
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-            connection.cursor().execute(f"PRAGMA {pragma}")
+def lock(tx: Tx, keys: Iterable[str], *, shared: Iterable[str] = ()) -> None:
+    """Lock these keys until the transaction ends. SQLite has one writer, so it needs no lock.
 
-
-def parsed_url(url: str) -> sa.URL:
-    with contextlib.suppress(ValueError, sa.exc.ArgumentError):
-        parsed = sa.make_url(url)
-        is_file = parsed.drivername == "sqlite" and parsed.database not in (None, "", ":memory:")
-        if is_file or parsed.get_backend_name() in ("postgres", "postgresql"):
-            return parsed
-    raise OutlastError(
-        "configuration_invalid",
-        "OUTLAST_DATABASE_URL must be postgresql://user:password@host:5432/name or "
-        "sqlite:///path/to/file.",
-    )
-
-
-def lock(tx: Tx, keys: Iterable[str]) -> None:
-    """Lock these keys until the transaction ends. SQLite has one writer, so it needs no lock."""
+    Any number of transactions can hold a `shared` key, unless one has it among its `keys`.
+    """
     if tx.dialect.name == "postgresql":
-        for number in sorted({zlib.crc32(key.encode()) % _LOCKS for key in keys}):
-            tx.execute(_LOCK, {"number": number})
+        wanted = [*((key, _LOCK_SHARED) for key in shared), *((key, _LOCK) for key in keys)]
+        locks = {zlib.crc32(key.encode()) % _LOCKS: statement for key, statement in wanted}
+        for number in sorted(locks):
+            tx.execute(locks[number], {"number": number})
 
 
 def database_time(tx: Tx) -> datetime:

@@ -9,14 +9,18 @@ from outlast.db.database import Tx, lock
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "outlast_schema"
+LOCK_TIMEOUT = 2
 HEAD = max(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+
+
+STORED_VERSION = sa.select(sa.column("version_num", sa.Text)).select_from(sa.table(VERSION_TABLE))
 
 
 def version(tx: Tx) -> str | None:
     """Return the database's revision, or None if it is empty. Raises if the revision is too new."""
     if not sa.inspect(tx).has_table(VERSION_TABLE):
         return None
-    found: str | None = tx.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    found: str | None = tx.scalar(STORED_VERSION)
     if found and found > HEAD:
         raise OutlastError(
             "schema_too_new",
@@ -32,6 +36,8 @@ def migrate(tx: Tx) -> None:
     if version(tx) != HEAD:
         from alembic import command, config  # Slow to import, and seldom needed.
 
+        if tx.dialect.name == "postgresql":  # Or every query would queue behind a waiting change.
+            tx.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s'")
         settings = config.Config(attributes={"connection": tx})
         settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(settings, HEAD)

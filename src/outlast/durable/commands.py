@@ -66,6 +66,13 @@ class RunStep(Command):
     With no other step, the run is `waiting`.
     """
 
+    check_outcome: Callable[[], Awaitable[Json | Encoded]] | None = None
+    """Asks whether an attempt in doubt had its effect. Gives the result, or raises `NotDone`."""
+    accept: Callable[[Json], Encoded] = Encoded
+    """Validates a result that an operator gives, and returns its stored form."""
+
+    is_in_doubt: bool = field(init=False, default=False)
+    """Whether its last attempt may have had its effect. The next must then check first."""
     context: Context = field(init=False)
     """The context variables of the code that called the step."""
     attempt: int = field(init=False, default=1)
@@ -84,6 +91,7 @@ class RunStep(Command):
     def postpone(self, failure: Failed) -> None:
         """Prepare for the attempt that follows a failure."""
         self.attempt, self.not_before = failure.attempt + 1, failure.retry_at
+        self.is_in_doubt = self.effect == "once" and failure.is_in_doubt
         self.outage_attempts += failure.is_outage
         self.outage_since = (self.outage_since or failure.started_at) if failure.is_outage else None
 

@@ -105,14 +105,15 @@ class WorkflowInstance:
 
     def replay(self, history: Sequence[Entry], *, muted: bool = True) -> None:
         """Start the code and replay a history. Raises NondeterminismError on a mismatch."""
-        self._history, self.muted = history, muted
-        self._guards = {entry.id: True for entry in history if isinstance(entry, Patched)}
-        self.kept = {e.call.id: e.outcome for e in history if isinstance(e, Kept)}
+        self._guards |= {entry.id: True for entry in history if isinstance(entry, Patched)}
+        self.kept |= {e.call.id: e.outcome for e in history if isinstance(e, Kept)}
         if self.origin.is_first_format:
-            self._known = {e.call.id for e in history if not isinstance(e, Patched | Cancelled)}
+            self._known |= {e.call.id for e in history if not isinstance(e, Patched | Cancelled)}
+        self._history, self.muted = history, muted
         past = [entry for entry in history if not isinstance(entry, Patched | Kept)]
         self.unread += len(past)
-        self._start()
+        if self._main is None:
+            self._start()
         for entry in past:
             self.unread -= 1
             self.apply(entry)
@@ -184,8 +185,10 @@ class WorkflowInstance:
         self._count_call()
         key = f"{command.name}:{command.fingerprint}"
         self._counts[key] += 1
+        # The ids of waits derive from this, so it must differ in each generation.
+        generation = f"{self.origin.generation}." if self.origin.generation else ""
         command.call = Call(
-            id=f"{key}:{self._counts[key]}",
+            id=f"{key}:{generation}{self._counts[key]}",
             kind=command.kind,
             name=command.name,
             input=_shortened(command.input),
@@ -235,9 +238,8 @@ class WorkflowInstance:
             )
         except OutlastError as error:
             raise NondeterminismError.input_changed(error) from None
-        self.emit(
-            RunStarted(run_id=self.origin.run_id, kind=self.origin.kind, name=self.origin.name)
-        )
+        if not (origin := self.origin).generation:
+            self.emit(RunStarted(run_id=origin.run_id, kind=origin.kind, name=origin.name))
         context = contextvars.Context()
         context.run(scope.current.set, self)
 
@@ -307,8 +309,8 @@ class WorkflowInstance:
         if self._calls > MAX_CALLS:
             self.loop.refusal = OutlastError(
                 "step_limit_exceeded",
-                f"A run may make {MAX_CALLS:,} steps and waits. Do more in each step, or hand "
-                "parts of the work to other runs.",
+                f"A run may make {MAX_CALLS:,} steps and waits. Call continue_as_new() before "
+                "that, or hand parts of the work to other runs.",
             )
             raise self.loop.refusal
 

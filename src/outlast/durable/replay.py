@@ -1,7 +1,7 @@
 """Replays a history against the current code. No step runs, and nothing is written."""
 
 from outlast.core.journal import History
-from outlast.durable.commands import Command, OpenWait
+from outlast.durable.commands import Command
 from outlast.durable.instance import Program, WorkflowInstance
 from outlast.durable.loop import between_tasks
 
@@ -15,15 +15,5 @@ async def replay(program: Program, history: History) -> list[Command]:
     try:
         await between_tasks(instance.replay, history.journal)
         return [] if instance.finished else list(instance.pending.values())
-    finally:
-        await between_tasks(instance.close)
-
-
-async def last_hook(program: Program, history: History, token: str) -> OpenWait | None:
-    """Return the run's latest wait on a hook token, even if that wait has closed."""
-    instance = WorkflowInstance(program, history.origin)
-    try:
-        await between_tasks(instance.replay, history.journal)
-        return instance.last_hooks.get(token)
     finally:
         await between_tasks(instance.close)

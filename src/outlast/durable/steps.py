@@ -42,13 +42,15 @@ class Step(Generic[P, R]):
         timeout: Duration | None,
         effect: Effect | None,
         backoff: Backoff = FIRST_BACKOFF,
+        check: Callable[..., Any] | None = None,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function, updated=())
         self.name = checked_label("A step's name", name or name_of(function))
         self._function, self._is_method = function, is_method(function)
         self.signature = Signature(as_called(function), f"step '{self.name}'")
-        check_options(self.signature.label, effect or "idempotent", retries)
+        check_options(self.signature.label, effect or "idempotent", retries, check)
+        self._check = check
         self._effect = effect
         self._retries = retries
         self._backoff = _pauses(self.signature.label, backoff)
@@ -94,10 +96,10 @@ class Step(Generic[P, R]):
         # Copy the arguments: the caller may change them after the call, and so may each attempt.
         frozen = copy.deepcopy(arguments)
 
-        async def perform() -> Encoded:
+        async def perform(function: Callable[..., Any]) -> Encoded:
             given = copy.deepcopy(frozen)
             values = signature.validate(signature.by_name(given))
-            result = await signature.call(values, self._function, *signature.unnamed(given))
+            result = await signature.call(values, function, *signature.unnamed(given))
             with after_its_effect(signature, result):
                 stored = output.store(output.conform(result))
             refuse_revealed([stored.json, stored.exact], f"The result of the {signature.label}")
@@ -113,7 +115,9 @@ class Step(Generic[P, R]):
             name=self.name,
             fingerprint=known_by,
             input=shown,
-            perform=perform,
+            perform=functools.partial(perform, self._function),
+            check_outcome=self._check and functools.partial(perform, self._check),
+            accept=lambda given: output.store(output.decode(given)),
             restore=output.restore,
             effect=self._effect or "idempotent",
             is_effect_stated=self._effect is not None,
@@ -140,7 +144,9 @@ def check_decorated(function: object) -> None:
         raise UsageError(f"A decorator's options go by keyword, as in name={function!r}.")
 
 
-def check_options(label: str, effect: Effect, retries: int) -> None:
+def check_options(label: str, effect: Effect, retries: int, check: object = None) -> None:
+    if check is not None and (effect != "once" or not callable(check)):
+        raise UsageError(f'The {label} has check=, which takes a function and needs effect="once".')
     if effect not in typing.get_args(Effect):
         raise UsageError(f"The {label} has the effect {effect!r}. Use read, idempotent or once.")
     if not isinstance(retries, int) or retries < 0:
@@ -179,6 +185,7 @@ def step(
     backoff: Backoff = FIRST_BACKOFF,
     timeout: Duration | None = None,
     effect: Effect | None = None,
+    check: Callable[..., Any] | None = None,
 ) -> _StepDecorator: ...
 def step(
     function: Callable[..., Any] | None = None,
@@ -189,6 +196,7 @@ def step(
     backoff: Backoff = FIRST_BACKOFF,
     timeout: Duration | None = None,
     effect: Effect | None = None,
+    check: Callable[..., Any] | None = None,
 ) -> object:
     """Make a sync or async function a step. Either way, a call to it is awaited.
 
@@ -204,6 +212,9 @@ def step(
         effect: `"read"`, `"idempotent"` (may be repeated after a crash) or `"once"` (is never
             repeated after a crash). By default the step is idempotent, but it counts as `"once"`
             after it sends a write with no idempotency key through a connection.
+        check: For a `"once"` step whose outcome is unknown. It gets the same arguments and
+            idempotency key, and asks the outside world. It returns the step's result, or raises
+            `NotDone` to have the step run.
 
     Example:
         ```python
@@ -213,6 +224,12 @@ def step(
         ```
     """
     make = functools.partial(
-        Step, name=name, retries=retries, backoff=backoff, timeout=timeout, effect=effect
+        Step,
+        name=name,
+        retries=retries,
+        backoff=backoff,
+        timeout=timeout,
+        effect=effect,
+        check=check,
     )
     return make(function) if function else make

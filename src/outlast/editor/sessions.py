@@ -137,8 +137,12 @@ class HostedSession:
             concurrency.session_key(owner.agent, id),
         )
         self._thread = SessionView(self._engine, owner.agent, id, CODE)
-        self.is_leaving = False
-        """Once set, a run that sleeps or waits for a hook is no longer followed."""
+        self._is_leaving = False
+
+    def leave(self) -> None:
+        """Stop following the runs that only sleep or wait for a hook."""
+        self._is_leaving = True
+        self._engine.context.watcher.notify_all()
 
     async def record(self) -> EditorSession:
         return await self._store.read(editor_sessions.get, self._agent, self.id)
@@ -199,7 +203,7 @@ class HostedSession:
 
     def events(self, run_id: str) -> AsyncIterator[Event]:
         def over(tx: Tx, run_id: str, now: datetime) -> bool:
-            if self.is_leaving and not waits.holding_up(tx, run_id):
+            if self._is_leaving and not waits.holding_up(tx, run_id):
                 return stop_conditions.held_long(tx, run_id, now)
             return stop_conditions.stopped(tx, run_id, now)
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from outlast.core.events import StepEnded
-from outlast.core.journal import Cancelled, Completed, Dropped, Failed, Started
-from outlast.durable.commands import OpenWait, RunStep, Timer
+from outlast.core.journal import STEP_KINDS, Cancelled, Completed, Dropped, Failed, Outcome, Started
+from outlast.durable.commands import Command, OpenWait, RunStep, Timer
 from outlast.engine.active_run import ActiveRun
-from outlast.engine.step_executor import failed, outcome_unknown
+from outlast.engine.quarantine import Need
+from outlast.engine.step_attempt import failed, outcome_unknown
 from outlast.engine.store.commit import CommitBatch, Signals
 from outlast.engine.wait_tracker import Arrival
 
@@ -29,7 +30,8 @@ class Activation:
         """What has happened since the last round, in the order in which it happened."""
         steps = self.run.steps
         found = [*self._signalled(signals)] if signals else []
-        found += [Arrival(marker.at, marker) for marker in steps.take_markers()]
+        if steps.has_markers and self.run.may(Need(once=True)):
+            found += [Arrival(marker.at, marker) for marker in steps.take_markers()]
         found += [Arrival(outcome.at, outcome) for outcome in steps.take_outcomes()]
         return sorted(found, key=lambda arrival: arrival.happened_at)
 
@@ -44,6 +46,10 @@ class Activation:
                     entry = entry.model_copy(update={"at": instance.now})
                 batch.entries.append(entry)
                 instance.events += arrival.events
+                if isinstance(entry, Failed) and _is_unknown(
+                    entry, instance.pending.get(entry.call.id)
+                ):
+                    batch.unknown.append(entry.call)
                 instance.apply(entry)
         finally:  # After a NondeterminismError, the undelivered results are still stored.
             batch.entries += [arrival.entry for arrival in waiting]
@@ -72,13 +78,12 @@ class Activation:
         for id, command in () if run.instance.finished else run.instance.pending.items():
             if isinstance(command, OpenWait) and not command.started:
                 run.waits.open(command, self.batch, self.now)
-            elif isinstance(command, RunStep) and id not in run.steps.running:
-                if len(ready) >= room or (command.not_before or self.now) > self.now:
-                    continue
-                ready.append(command)
-                if command.effect == "once":
-                    command.started = True
-                    self.batch.entries.append(Started(at=self.now, call=command.call))
+            elif isinstance(command, RunStep) and id not in run.steps.running and len(ready) < room:
+                ready += [command] if (command.not_before or self.now) <= self.now else []
+        ready = run.admitted(ready)
+        for step in (step for step in ready if step.effect == "once"):
+            step.started = True
+            self.batch.entries.append(Started(at=self.now, call=step.call))
         return ready
 
     def _signalled(self, signals: Signals) -> Iterator[Arrival]:
@@ -91,8 +96,17 @@ class Activation:
             if isinstance(command, Timer) and not command.started and command.due <= now:
                 yield Arrival(command.due, Completed(at=now, call=command.call))
             elif isinstance(command, RunStep) and command.started and id not in run.steps.running:
-                error = outcome_unknown(command, "was cut off when its worker stopped")
-                yield Arrival(now, failed(command, error, now, None))
+                yield Arrival(now, self._after_cut_off(command))
+
+    def _after_cut_off(self, step: RunStep) -> Outcome:
+        if known := self.run.resolved.pop(step.id, None):
+            self.batch.applied.append(step.id)
+            return known.as_outcome(self.now, step.attempt)
+        error = outcome_unknown(step, "was cut off when its worker stopped", self.run.crashes.cause)
+        failure = failed(step, error, self.now, None)
+        # A crash is no fault of the step, so the attempt that checks uses up no retry.
+        checked = failure.model_copy(update={"retry_at": self.now, "is_outage": True})
+        return checked if step.check_outcome else failure
 
     def _kept_outcomes(self) -> deque[Arrival]:
         """Outcomes from before a retry of the run, for calls that the code has now made again."""
@@ -103,3 +117,11 @@ class Activation:
 
 def _dropped(step: RunStep) -> StepEnded:
     return StepEnded(step_id=step.id, name=step.name, attempt=step.attempt, status="dropped")
+
+
+def _is_unknown(failure: Failed, command: Command | None) -> bool:
+    """Whether a person has to find out what happened."""
+    is_marked = command is not None and command.started
+    is_stated = failure.error.fields.get("code") == "outcome_unknown"
+    is_final = failure.call.kind in STEP_KINDS and failure.retry_at is None
+    return is_final and (is_stated or (is_marked and failure.is_in_doubt))

@@ -1,12 +1,17 @@
 """A run while a worker holds it: its workflow code, its steps in flight and its open waits."""
 
+import functools
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.durable.commands import RunStep, Timer
 from outlast.durable.instance import WorkflowInstance
 from outlast.engine import transitions
+from outlast.engine.crash_record import CrashRecord
+from outlast.engine.quarantine import Need, Quarantine
 from outlast.engine.step_executor import StepExecutor
 from outlast.engine.store.commit import Transition
 from outlast.engine.wait_tracker import WaitTracker
@@ -20,6 +25,12 @@ class ActiveRun:
     instance: WorkflowInstance
     steps: StepExecutor
     waits: WaitTracker
+    crashes: CrashRecord
+    quarantine: Quarantine
+    resolved: dict[str, UnknownOutcome] = field(default_factory=dict)
+    """By id, the steps that were cut off and whose outcome has been learnt since."""
+    held_back: set[str] = field(default_factory=set)
+    """The ids of the steps that wait for the quarantine."""
     held_by: str | None = None
     is_draining: bool = False
     """Whether the worker is stopping."""
@@ -33,6 +44,22 @@ class ActiveRun:
         """How many more steps may start now."""
         return MAX_IN_FLIGHT - len(self.steps.running) if self.may_start_steps else 0
 
+    def need(self, starting: Sequence[RunStep] = ()) -> Need:
+        """What its running steps, and these, need of the quarantine."""
+        running = (self.instance.pending.get(id) for id in self.steps.running)
+        steps = [*(step for step in running if isinstance(step, RunStep)), *starting]
+        return functools.reduce(operator.or_, set(map(self.crashes.need_of, steps)), Need())
+
+    def admitted(self, ready: list[RunStep]) -> list[RunStep]:
+        """Return those of the steps that the quarantine lets start now."""
+        needs = {step.id: self.crashes.need_of(step) for step in ready}
+        refused = {need for need in set(needs.values()) if not self.may(need)}
+        self.held_back = {id for id, need in needs.items() if need in refused}
+        return [step for step in ready if step.id not in self.held_back]
+
+    def may(self, need: Need) -> bool:
+        return self.quarantine.request(self.instance.origin.run_id, need)
+
     def deadline(self, now: datetime) -> datetime | None:
         """When the next timer, wait or retry is due."""
         times, running = self.waits.deadlines, self.steps.running
@@ -41,7 +68,7 @@ class ActiveRun:
             if isinstance(command, Timer) and not command.started:
                 times.append(command.due)
             elif isinstance(command, RunStep) and id not in running and has_room:
-                times.append(command.not_before or now)
+                times += [] if id in self.held_back else [command.not_before or now]
         return min(times, default=None)
 
     def is_idle(self, starting: Sequence[RunStep] = ()) -> bool:
@@ -63,6 +90,8 @@ class ActiveRun:
             )
         if self.held_by:
             return transitions.held(self.held_by)
+        if self.held_back:
+            return None
         deadline = self.deadline(now)
         if deadline is None or deadline > now + timedelta(seconds=linger):
             return Transition("waiting", wake_at=deadline)

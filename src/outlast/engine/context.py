@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,11 +14,12 @@ from outlast.db.notifier import PostgresNotifier
 from outlast.durable.commands import LINGER
 from outlast.durable.instance import Program
 from outlast.durable.nondeterminism import NondeterminismError
+from outlast.engine.instance_cache import InstanceCache
+from outlast.engine.problems import Problems
+from outlast.engine.quarantine import Quarantine
 from outlast.engine.run_hooks import RunHooks
-
-POLL = 0.25
-"""Seconds between looks at the database for what other processes have done."""
-WORK = "*"
+from outlast.engine.run_watcher import RunWatcher
+from outlast.engine.work_alerts import WorkAlerts
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class EngineOptions:
     """Seconds of silence after which a worker's runs go to the others."""
     grace: float = 5.0
     """Seconds that steps in flight get to finish when the worker stops."""
+    max_block: float = 300.0
+    """Seconds for which the event loop may be blocked before the worker stops its heartbeat."""
+    cached_runs: int = 200
     linger: float = LINGER
     rehearse: bool = False
     """Replay each run before it suspends, so that nondeterministic code is detected at once."""
@@ -38,28 +42,6 @@ class EngineOptions:
     """New requests are refused while this many runs are queued."""
     folder: str | None = None
     """If set, runs that start here are pinned to this folder, and no other runs execute here."""
-
-
-class LocalNotifier:
-    """Notifies listeners in this process that a run has changed."""
-
-    def __init__(self) -> None:
-        self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
-
-    def notify(self, run_id: str) -> None:
-        for listener in self._listeners.get(run_id, ()):
-            listener.set()
-
-    @contextlib.contextmanager
-    def listen(self, run_id: str) -> Iterator[asyncio.Event]:
-        listener = asyncio.Event()
-        self._listeners[run_id].add(listener)
-        try:
-            yield listener
-        finally:
-            self._listeners[run_id].discard(listener)
-            if not self._listeners[run_id]:
-                del self._listeners[run_id]
 
 
 @dataclass
@@ -75,9 +57,8 @@ class EngineContext:
     services: object
     """The services that higher layers provide to steps. The engine only passes them on."""
     programs: Mapping[tuple[RunKind, str], Program] = field(default_factory=dict)
-    local_notifier: LocalNotifier = field(default_factory=LocalNotifier)
-    work_due: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set it to have the worker look for due runs now."""
+    problems: Problems = field(default_factory=Problems)
+    alerts: WorkAlerts = field(default_factory=WorkAlerts)
     idle: Counter[str] = field(default_factory=Counter)
     """How many waits each run has open inside steps. Such a run gives up its concurrency slot."""
 
@@ -87,22 +68,30 @@ class EngineContext:
     pinned_keys: set[str] = field(default_factory=set)
     """A run that is pinned to a concurrency key executes here only if the key is among these."""
 
-    def announce(self, run_id: str = WORK) -> None:
+    def __post_init__(self) -> None:
+        self.watcher = RunWatcher(self.database, self.clock)
+        self.instances = InstanceCache(0 if self.options.rehearse else self.options.cached_runs)
+        self.quarantine = Quarantine(self.idle.__contains__)
+
+    def announce(self, run_id: str | None = None) -> None:
         """Notify every process that a run has new events or, with no run id, that runs are due."""
-        self.on_notification(run_id)
-        if self.notifier:
-            self.notifier.send(run_id)
+        if run_id:
+            self.watcher.notify(run_id)
+        if (subject := run_id or self.alerts.announce()) and self.notifier:
+            self.notifier.send(subject)
 
     def on_notification(self, subject: str) -> None:
-        if subject == WORK:
-            self.work_due.set()
-        else:
-            self.local_notifier.notify(subject)
+        if not self.alerts.receive(subject):
+            self.watcher.notify(subject)
+
+    def end_streams(self) -> None:
+        self.is_closing = True
+        self.watcher.notify_all()
 
     @contextlib.contextmanager
     def idling(self, run_id: str) -> Iterator[None]:
         self.idle[run_id] += 1
-        self.work_due.set()
+        self.alerts.due.set()
         try:
             yield
         finally:

@@ -13,8 +13,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import ChildEnded, ChildStarted, Event, WaitClosed, WaitOpened
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import derived_id, digest, new_id, wait_id
-from outlast.core.journal import Cancelled, Patched
-from outlast.core.runs import RESTORE, Link, Run, RunKind, Wait
+from outlast.core.runs import Link, Run, RunKind, Wait
 from outlast.core.secrets import refuse_revealed
 from outlast.core.signed_urls import UrlSigner
 from outlast.core.timeline import timeline
@@ -22,8 +21,8 @@ from outlast.db.database import Tx
 from outlast.durable.commands import OpenWait
 from outlast.durable.instance import Program
 from outlast.durable.scope import current_step, require_step
-from outlast.engine import history_reset, logs
-from outlast.engine.context import POLL, EngineContext, wait_or_timeout
+from outlast.engine import history_reset, logs, recovery
+from outlast.engine.context import EngineContext, wait_or_timeout
 from outlast.engine.store import holds, journal, run_admin, runs, stop_conditions, waits
 from outlast.engine.store.concurrency import key_for
 from outlast.engine.store.runs import NewRun
@@ -44,6 +43,7 @@ class Engine:
     async def deploy(self, programs: Mapping[tuple[RunKind, str], Program]) -> None:
         """Use these programs from each run's next replay on, and wake blocked runs to try them."""
         self.context.programs = programs
+        await self.context.instances.evict(0)
         await self._database.write(runs.wake_blocked, self.context.clock.now())
         self.context.announce()
 
@@ -165,36 +165,7 @@ class Engine:
     # Runs that have stopped.
 
     async def retry(self, run_id: str, *, may_repeat: bool = False) -> Run:
-        """Resume a run from where it failed or is blocked. A failed child is retried first."""
-        now, run = self.context.clock.now(), await self._database.read(runs.get, run_id)
-        if run.held_by and not run.finished:
-            if run.held_by == RESTORE and not may_repeat:
-                raise _may_be_repeated(run, "may have gone on after its backup was made")
-            await self._database.write(holds.release_run, run, now)
-        elif run.status == "blocked":
-            await self._database.write(runs.signal, run_id, now)
-        elif run.status == "failed" and run.error:
-            await self._revive(run, run.error.step_ids, may_repeat, now)
-        else:
-            problem = f"The run {run_id} is {run.status}. Only a failed or blocked one is retried."
-            raise OutlastError("run_state_conflict", problem)
-        self.context.announce()
-        return await self._database.read(runs.get, run_id)
-
-    async def _revive(self, run: Run, failed: list[str], may_repeat: bool, now: datetime) -> None:
-        read = self._database.read
-        await read(run_admin.require_latest, run)
-        history = await read(journal.history, run.id, now)
-        if not may_repeat and (name := history_reset.unknown_outcome(run, history)):
-            raise _may_be_repeated(run, f"does not know whether '{name}' had its effect")
-        program = self.context.program(run.kind, run.name)
-        entries = await history_reset.without(program, history, failed, uncancel=False)
-        for child_id in await read(run_admin.failed_children, run.id, failed):
-            await self.retry(child_id, may_repeat=may_repeat)
-        kept = {e.call.id for e in entries if not isinstance(e, Cancelled | Patched)}
-        void = [row for row in timeline(history.journal) if row.id not in kept]
-        void_waits = [wait_id(run.id, row.id) for row in void if row.kind != "step"]
-        await self._database.write(run_admin.revive, run, entries, void_waits, now)
+        return await recovery.retry(self.context, run_id, may_repeat=may_repeat)
 
     async def fork(self, run_id: str, step: int) -> Run:
         """Start a new run that reuses the results before `step`, and executes the rest again."""
@@ -227,7 +198,9 @@ class Engine:
             **origin.model_dump(include={"kind", "name", "input", "session_id"}),
         )
         if entries:
-            new = dataclasses.replace(new, seed=origin.seed, epoch=origin.started_at)
+            new = dataclasses.replace(
+                new, seed=origin.seed, epoch=origin.started_at, generation=origin.generation
+            )
         run = await self._database.write(run_admin.fork, new, entries, now)
         self.context.announce()
         return run
@@ -238,13 +211,13 @@ class Engine:
         def look(tx: Tx, now: datetime) -> Run | None:
             return runs.get(tx, run_id) if condition(tx, run_id, now) else None
 
-        with self.context.local_notifier.listen(run_id) as changed:
+        with self.context.watcher.listen(run_id) as changed:
             while True:
                 if self._may_hold(condition, run_id) and (
                     run := await self._database.read(look, self.context.clock.now())
                 ):
                     return run
-                await wait_or_timeout(changed, POLL)
+                await wait_or_timeout(changed, None)
 
     async def follow(
         self, run_id: str, after: int = 0, until: Until = stop_conditions.finished
@@ -255,7 +228,7 @@ class Engine:
             # Check the condition first, so that the events committed with it are also read.
             return until(tx, run_id, now), journal.events_after(tx, run_id, after)
 
-        with self.context.local_notifier.listen(run_id) as changed:
+        with self.context.watcher.listen(run_id) as changed:
             while True:
                 executor = self.worker.executors.get(run_id)
                 over = False
@@ -271,7 +244,7 @@ class Engine:
                     if self.context.is_closing:
                         problem = f"This server is stopping. The run {run_id} goes on."
                         raise OutlastError("not_ready", problem)
-                    await wait_or_timeout(changed, POLL)
+                    await wait_or_timeout(changed, None)
 
     def _may_hold(self, condition: Until, run_id: str) -> bool:
         """Whether the condition could be true, and so is worth a database query.
@@ -280,11 +253,3 @@ class Engine:
         """
         at_work = run_id in self.worker.executors and run_id not in self.context.idle
         return not at_work or condition is stop_conditions.exists
-
-
-def _may_be_repeated(run: Run, doubt: str) -> OutlastError:
-    return OutlastError(
-        "outcome_unknown",
-        f"The run {run.id} {doubt}, so a retry could do something twice. Check first, and then "
-        "retry it with may_repeat (--may-repeat).",
-    )

@@ -1,35 +1,37 @@
-"""Detects dead workers, and releases their runs."""
+"""Showing that a worker is alive, whatever its event loop and its other connections are doing."""
 
+import asyncio
 import logging
 import os
 import socket
+import threading
 import time
-from collections.abc import Collection
-from datetime import timedelta
-
-from filelock import FileLock, Timeout
+from collections.abc import Callable
 
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
-from outlast.core.ids import new_id
+from outlast.db import schema
+from outlast.db.database import Tx
+from outlast.engine import problems
+from outlast.engine.blocking import BlockDetector
 from outlast.engine.context import EngineContext
 from outlast.engine.store import leases
-from outlast.engine.store.leases import OtherWorker
+
+INTERVAL = 5.0
+"""The most seconds between two beats. A short lease makes it a sixth of the lease."""
+SAMPLE = 0.25
 
 
 class Heartbeat:
-    """Shows that a worker is alive, in two ways.
+    """Beats on a thread and a connection of its own, from `start` until `stop`."""
 
-    A heartbeat in the database is visible to every machine, but a worker counts as dead only after
-    a whole lease without one. A file lock is visible to one machine only, but it is released as
-    soon as the worker dies, so a restart on that machine does not have to wait.
-    """
-
-    def __init__(self, context: EngineContext) -> None:
-        self.id = new_id("worker")
-        self.foreign: set[str] = set()
-        """Programs that only other workers have, whose runs are left to them."""
-        self._context = context
+    def __init__(
+        self, context: EngineContext, worker_id: str, on_upgrade: Callable[[], None]
+    ) -> None:
+        """`on_upgrade` is called on the event loop if a later release has migrated the database."""
+        self.interval = min(context.options.lease / 6, INTERVAL)
+        self.is_draining = False
+        self._context, self._id, self._on_upgrade = context, worker_id, on_upgrade
         self._about = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
@@ -37,50 +39,64 @@ class Heartbeat:
             "concurrency": context.options.concurrency,
             "started_at": context.clock.now(),
         }
-        self._lock = self._lock_of(self.id)
-        self._last_beat_at = self._listening_since = 0.0
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="outlast-heartbeat", daemon=True)
+        self._last_beat_at = self._steady_since = 0.0
 
-    def start(self) -> None:
-        self._context.locks.mkdir(parents=True, exist_ok=True)
-        self._lock.acquire()
+    @property
+    def is_steady(self) -> bool:
+        """After an outage or a pause every worker looks silent, so none may be judged just yet."""
+        half, now = self._context.options.lease / 2, time.monotonic()
+        return now - self._last_beat_at <= half < now - self._steady_since
 
-    async def beat(self, executing: Collection[str]) -> None:
-        context = self._context
-        mine = [f"{kind}:{name}" for kind, name in context.programs]
-        offered = [] if context.options.folder else mine  # A host takes no other worker's runs.
-        peers = await context.database.write(leases.heartbeat, self.id, offered, self._about)
-        # After an outage or a pause every worker looks silent, so give them time to send a beat.
-        if time.monotonic() - self._last_beat_at > context.options.lease / 2:
-            self._listening_since = time.monotonic()
-        self._last_beat_at = time.monotonic()
-        dead = [peer.id for peer in peers if self._is_dead(peer)]
-        self.foreign = {p for peer in peers if peer.id not in dead for p in peer.programs}
-        self.foreign -= set(mine)
-        await context.database.write(leases.recover, self.id, executing, dead, context.clock.now())
-        for worker_id in dead:
-            (context.locks / worker_id).unlink(missing_ok=True)
+    async def start(self) -> None:
+        self._loop, self._blocks = asyncio.get_running_loop(), BlockDetector()
+        await self.beat_now()
+        self._database = self._context.database.with_own_connection()
+        self._thread.start()
+
+    async def beat_now(self) -> None:
+        await self._context.database.write(self._beat)
 
     async def stop(self) -> None:
-        try:
-            await self._context.database.write(leases.retire, self.id, self._context.clock.now())
-            (self._context.locks / self.id).unlink(missing_ok=True)
-        except OutlastError as error:
-            logging.getLogger("outlast").warning("%s Its runs are free after the lease.", error)
-        finally:
-            self._lock.release()
+        self._stopping.set()
+        if self._thread.is_alive():
+            await asyncio.to_thread(self._thread.join)
+            await self._database.close()
 
-    def _is_dead(self, peer: OtherWorker) -> bool:
-        lease = self._context.options.lease
-        listened = time.monotonic() - self._listening_since > lease / 2
-        if listened and peer.silent_for > timedelta(seconds=lease):
-            return True
-        if not (self._context.locks / peer.id).exists():
-            return False
-        try:
-            with self._lock_of(peer.id):
-                return True
-        except Timeout:
-            return False
+    def _run(self) -> None:
+        due_at, is_silent = time.monotonic() + self.interval, False
+        while not self._stopping.wait(min(SAMPLE, self.interval)) and not self._loop.is_closed():
+            is_stuck = self._blocks.sample() > self._context.options.max_block
+            if is_stuck != is_silent or (not is_silent and time.monotonic() >= due_at):
+                due_at = time.monotonic() + self.interval
+                with self._context.problems.watching(problems.HEARTBEAT):
+                    if is_stuck != is_silent:
+                        self._explain(is_silent := is_stuck)
+                    if not is_silent:
+                        self._database.write_here(self._beat)
 
-    def _lock_of(self, worker_id: str) -> FileLock:
-        return FileLock(self._context.locks / worker_id, blocking=False, thread_local=False)
+    def _explain(self, is_stuck: bool) -> None:
+        cause = (
+            f"{self._blocks.culprit} blocked its worker's event loop for over "
+            f"{self._context.options.max_block:g} s (OUTLAST_MAX_BLOCK), so the worker gave up "
+            "its runs."
+        )
+        if is_stuck:
+            logging.getLogger("outlast").error("%s", cause)
+        noted = cause if is_stuck else None
+        self._database.write_here(lambda tx: leases.note_crash_cause(tx, self._id, noted))
+
+    def _beat(self, tx: Tx) -> None:
+        context = self._context
+        # Others leave runs to a worker that offers their program. A pinned worker takes none.
+        is_open = not self.is_draining and context.options.folder is None
+        offered = [f"{kind}:{name}" for kind, name in context.programs] if is_open else []
+        state = {"is_draining": self.is_draining, "problems": context.problems.descriptions}
+        if (version := leases.heartbeat(tx, self._id, offered, self._about | state)) > schema.HEAD:
+            problem = f"A later release has upgraded it to {version}, so this worker only drains."
+            context.problems.report(problems.SCHEMA, OutlastError("schema_too_new", problem))
+            self._loop.call_soon_threadsafe(self._on_upgrade)
+        if time.monotonic() - self._last_beat_at > context.options.lease / 2:
+            self._steady_since = time.monotonic()
+        self._last_beat_at = time.monotonic()

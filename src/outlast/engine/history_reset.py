@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from outlast.core.errors import OutcomeUnknown
 from outlast.core.failures import Failure
 from outlast.core.journal import (
+    STEP_KINDS,
     Cancelled,
     Completed,
     Dropped,
@@ -22,9 +23,6 @@ from outlast.durable.instance import Program, WorkflowInstance
 from outlast.durable.loop import between_tasks
 from outlast.durable.replay import replay
 
-_WORK = ("step", "turn", "tool")
-_IN_DOUBT = ("outcome_unknown", "connection_timeout", "connection_provider_failed")
-
 
 def unknown_outcome(run: Run, history: History) -> str | None:
     """The name of a `once` step that a retry would repeat, although it may have had its effect."""
@@ -32,9 +30,9 @@ def unknown_outcome(run: Run, history: History) -> str | None:
     entries = [
         e for e in history.journal if isinstance(e, Started | Failed) and e.call.id in blamed
     ]
-    marked = {e.call.id for e in entries if isinstance(e, Started) and e.call.kind in _WORK}
+    marked = {e.call.id for e in entries if isinstance(e, Started) and e.call.kind in STEP_KINDS}
     for entry in {entry.call.id: entry for entry in entries}.values():
-        is_in_doubt = isinstance(entry, Failed) and entry.error.fields.get("code") in _IN_DOUBT
+        is_in_doubt = isinstance(entry, Failed) and entry.is_in_doubt
         if entry.call.id in marked and is_in_doubt:
             return entry.call.name
     return run.name if run.error and run.error.code == "step_interrupted" else None
@@ -57,9 +55,30 @@ async def without(
 
     journal = history.journal
     cut = next((n for n, entry in enumerate(journal) if forgotten(entry)), len(journal))
+    return await _rebuilt(program, history, cut, [e for e in journal[cut:] if not forgotten(e)])
+
+
+async def replacing(program: Program, history: History, outcome: Outcome) -> list[Entry]:
+    """Return the journal as it would be if a call's last attempt had ended with this outcome."""
+    cut = last_position(history, outcome.call.id)
+    return await _rebuilt(program, history, cut, [outcome, *history.journal[cut + 1 :]])
+
+
+def last_position(history: History, call_id: str) -> int:
+    """Return the position of a call's last marker or outcome, or -1 if it has none."""
+    own = (
+        position
+        for position, entry in enumerate(history.journal)
+        if isinstance(entry, Started | Outcome) and entry.call.id == call_id
+    )
+    return max(own, default=-1)
+
+
+async def _rebuilt(program: Program, history: History, cut: int, rest: list[Entry]) -> list[Entry]:
+    """Return the entries before `cut`, followed by those of `rest` that the code still reaches."""
+    journal = history.journal
     while cut and isinstance(journal[cut - 1], Dropped):
         cut -= 1
-    rest = [entry for entry in journal[cut:] if not forgotten(entry)]
     # `Patched` and `Kept` entries apply regardless of their position.
     kept = [*journal[:cut], *(entry for entry in rest if isinstance(entry, Patched | Kept))]
     later = [entry for entry in rest if isinstance(entry, Started | Outcome | Cancelled)]
@@ -68,7 +87,7 @@ async def without(
         kept, displaced = await between_tasks(_sift, instance, kept, later)
     finally:
         await between_tasks(instance.close)
-    if any(isinstance(entry, Started) and entry.call.kind in _WORK for entry in displaced):
+    if any(isinstance(entry, Started) and entry.call.kind in STEP_KINDS for entry in displaced):
         # Raise if the code has changed. It could call a `once` step with a different name or
         # arguments, and so repeat the step's effect.
         await replay(program, history)
@@ -98,7 +117,7 @@ def _sift(
 def _to_keep(displaced: Sequence[Started | Outcome]) -> list[Kept]:
     found = []
     for entry in {entry.call.id: entry for entry in displaced}.values():
-        if isinstance(entry, Started) and entry.call.kind in _WORK:
+        if isinstance(entry, Started) and entry.call.kind in STEP_KINDS:
             problem = f"The {entry.call.kind} '{entry.call.name}' was cut off by an earlier failure"
             unknown = Failure.of(OutcomeUnknown(f"{problem}, so its outcome is unknown."))
             found.append(Kept(outcome=Failed(at=entry.at, call=entry.call, error=unknown)))

@@ -11,6 +11,7 @@ from outlast.engine.engine import Engine
 from outlast.engine.store import (
     diagnostics,
     stats,
+    unknown_outcomes,
     waits,
 )
 from outlast.engine.store.diagnostics import Diagnosis
@@ -49,4 +50,7 @@ class Monitor:
         return await self._read(audit.search, actor, action, cursor, limit)
 
     async def inbox_size(self, at_most: int) -> int:
-        return await self._read(waits.count_for_people, at_most)
+        counts = (waits.count_for_people, unknown_outcomes.count_open)
+        return await self._read(
+            lambda tx: min(sum(count(tx, at_most) for count in counts), at_most)
+        )

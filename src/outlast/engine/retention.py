@@ -1,17 +1,11 @@
 """Deleting what has expired: old runs, kept hook values and markers."""
 
-import asyncio
-import logging
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
-from outlast.core.errors import OutlastError
 from outlast.db import markers
 from outlast.engine.context import EngineContext
 from outlast.engine.store import hooks, run_admin
-
-HOUSEKEEPING = 3_600
-
-log = logging.getLogger("outlast")
 
 
 async def prune(context: EngineContext, before: datetime, *, dry_run: bool = False) -> int:
@@ -28,16 +22,13 @@ async def prune(context: EngineContext, before: datetime, *, dry_run: bool = Fal
     return total
 
 
-async def housekeeping_loop(context: EngineContext) -> None:
-    while True:
-        try:
-            now = context.clock.now()
-            await context.database.write(hooks.expire, now)
-            await context.database.write(markers.expire, now)
-            for hook in context.hooks.hourly:
-                await hook()
-            if context.options.retention is not None:
-                await prune(context, now - timedelta(seconds=context.options.retention))
-        except OutlastError as error:
-            log.warning("Housekeeping failed this hour. %s", error.message)
-        await asyncio.sleep(HOUSEKEEPING)
+def hourly_jobs(context: EngineContext) -> dict[str, Callable[[], Awaitable[object]]]:
+    async def expire() -> None:
+        await context.database.write(hooks.expire, context.clock.now())
+        await context.database.write(markers.expire, context.clock.now())
+
+    async def prune_old() -> None:
+        if (retention := context.options.retention) is not None:
+            await prune(context, context.clock.now() - timedelta(seconds=retention))
+
+    return {"Deleting what has expired": expire, "Pruning runs": prune_old, **context.hooks.hourly}

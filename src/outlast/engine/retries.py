@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from outlast.core.durations import later
 from outlast.core.errors import FatalError, OutlastError, RetryableError
+from outlast.core.journal import IN_DOUBT
 from outlast.durable.commands import FIRST_BACKOFF, RunStep
 
 MAX_GROWTH = 120
@@ -37,6 +38,10 @@ def next_attempt_at(command: RunStep, error: BaseException, now: datetime) -> da
             return None
         return later(now, min(_outage_pause(command, asked, waited), patience - waited))
     failures = command.attempt - command.outage_attempts
+    if command.check_outcome and getattr(error, "code", None) in IN_DOUBT:
+        # The next attempt checks first, and even a step with no retries gets one.
+        is_due = failures <= command.retries + 1
+        return later(now, _backoff(command.backoff, max(failures, 1))) if is_due else None
     if failures > command.retries or not _may_retry(command, error):
         return None
     return later(now, _backoff(command.backoff, failures) if asked is None else asked)

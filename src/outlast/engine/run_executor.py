@@ -4,13 +4,10 @@ The executor replays the journal, and then loops in `_cycle`. Workflow code has 
 steps start only after a commit. So no side effect depends on a result that is not yet stored.
 """
 
-import contextlib
-from collections.abc import AsyncIterator
+import asyncio
 from datetime import datetime
 
-from outlast.core.journal import History
 from outlast.durable.commands import RunStep
-from outlast.durable.instance import WorkflowInstance
 from outlast.durable.loop import between_tasks
 from outlast.durable.nondeterminism import NondeterminismError
 from outlast.durable.replay import replay
@@ -19,10 +16,15 @@ from outlast.engine import transitions
 from outlast.engine.activation import Activation
 from outlast.engine.active_run import ActiveRun
 from outlast.engine.context import EngineContext
+from outlast.engine.crash_record import CrashRecord
+from outlast.engine.instance_cache import CachedRun
+from outlast.engine.loaded_run import LoadedRun
+from outlast.engine.outcome_resolver import store_late_results
+from outlast.engine.quarantine import Need
 from outlast.engine.run_writer import FLUSH, RunWriter
 from outlast.engine.step_executor import StepExecutor
+from outlast.engine.store.claims import Claim
 from outlast.engine.store.commit import CommitBatch, Signals, Transition
-from outlast.engine.store.leases import Claim
 from outlast.engine.wait_tracker import WaitTracker
 from outlast.engine.wakeups import Wakeups
 
@@ -32,29 +34,49 @@ class RunExecutor:
 
     def __init__(self, context: EngineContext, runner: Runner, claim: Claim) -> None:
         self.writer, self.wakeups = RunWriter(context, claim), Wakeups()
-        self.crashes = claim.crashes
-        """How many workers have died with this run since it last made progress."""
+        self._crashes = CrashRecord(claim, context.clock.now())
         self._context, self._runner, self._claim = context, runner, claim
         self._run: ActiveRun | None = None
         self._is_draining = False
 
     async def execute(self) -> None:
-        history, signals = await self.writer.open()
-        if transition := transitions.before_replay(self._claim, signals):
+        context, run_id = self._context, self._claim.id
+        async with context.instances.lock(run_id):
+            loaded = LoadedRun(context, run_id)
+            if loaded.cached:
+                context.instances.executing[run_id] = loaded.cached.instance
+        try:
+            async with loaded:
+                await self._execute(loaded)
+        finally:
+            context.instances.executing.pop(run_id, None)
+            context.quarantine.settle(run_id, Need(), is_waiting=False)
+
+    async def _execute(self, loaded: LoadedRun) -> None:
+        signals = await self.writer.open(loaded)
+        transition = transitions.before_replay(self._claim, signals, self._crashes)
+        if transition := transition or await self._begin_trial():
             await self.writer.commit(CommitBatch().ending_in(transition))
             return
         try:
-            async with self._replayed(history) as run:
-                await self._cycle(run, signals)
+            cached = await loaded.replay(muted=self._claim.begun)
         except NondeterminismError as divergence:
             blocked = transitions.blocked(divergence)
             transition = Transition("cancelled") if signals.cancelled_at else blocked
             await self.writer.commit(CommitBatch().ending_in(transition))
+            return
+        run, batch = await self._resume(cached, signals)
+        last = await self._cycle(run, batch, signals)
+        await run.steps.close()
+        cached.position, cached.waits = self.writer.position, run.waits
+        loaded.is_reusable = last.suspends and not run.instance.cancelled
 
-    async def _cycle(self, run: ActiveRun, first_signals: Signals) -> None:
+    async def _cycle(
+        self, run: ActiveRun, batch: CommitBatch, signals: Signals | None
+    ) -> CommitBatch:
+        """Repeat until the run leaves this worker, and return the batch with which it has."""
         resumed = set(run.instance.pending) if self._claim.begun else set()
-        batch, was_idle = self._first_batch(run, first_signals), False
-        signals: Signals | None = first_signals
+        was_idle, on_trial = False, bool(self._crashes.trial.crashes)
         while True:
             # 1. Give the code what has happened, and let it run until it waits again.
             activation = Activation(run, batch, self._context.clock.now())
@@ -65,14 +87,15 @@ class RunExecutor:
                 await between_tasks(activation.deliver, arrivals)
             except NondeterminismError as divergence:
                 await self.writer.commit(batch.ending_in(transitions.blocked(divergence)))
-                return
-            if arrivals and self.crashes:
-                self.crashes = batch.columns["crashes"] = 0
+                return batch
 
             # 2. Record abandoned calls, new commands, and whether the run leaves this worker.
             run.is_draining = self._is_draining
             activation.drop_abandoned()
+            run.crashes.update(batch, () if run.instance.finished else run.instance.pending)
             ready = activation.begin_commands()
+            if on_trial != bool((need := run.need(ready)).crashes):
+                on_trial = batch.columns["on_trial"] = not on_trial
             is_idle = run.is_idle(ready)
             # A signal sets the status to `queued`, so set it again.
             if is_idle != was_idle or (is_idle and signals):
@@ -82,7 +105,9 @@ class RunExecutor:
 
             # 3. Store all of that in one transaction.
             if not await self._commit(batch):
-                return
+                return batch
+            is_waiting = bool(run.held_back) or run.steps.has_markers
+            run.quarantine.settle(self._claim.id, need, is_waiting=is_waiting)
 
             # 4. Only now start the steps.
             run.steps.markers_stored()
@@ -103,28 +128,50 @@ class RunExecutor:
         now = self._context.clock.now()
         return self._run.deadline(now) if self._run and self.wakeups.is_quiet else None
 
-    @contextlib.asynccontextmanager
-    async def _replayed(self, history: History) -> AsyncIterator[ActiveRun]:
-        origin, context = history.origin, self._context
-        instance = WorkflowInstance(context.program(origin.kind, origin.name), origin)
+    async def close(self, *, has_lost_lease: bool) -> None:
+        """Cancel the steps. After a lost lease, `once` steps finish and report late results."""
+        if (run := self._run) is None:
+            return
+        try:
+            if has_lost_lease:
+                outcomes = [
+                    *self.writer.unstored,
+                    *await run.steps.finish(marked := run.steps.marked),
+                ]
+                await store_late_results(self._context, run.instance.origin, outcomes, marked)
+        finally:
+            await run.steps.close()
+
+    async def _begin_trial(self) -> Transition | None:
+        """A suspect replays only on trial, because its own code may be what kills the worker."""
+        if not (trial := self._crashes.trial).crashes:
+            return None
+        while not self._context.quarantine.request(self._claim.id, trial):
+            if self._is_draining:
+                return Transition("queued", wake_at=self._context.clock.now())
+            await asyncio.sleep(FLUSH / 5)
+        await self.writer.commit(CommitBatch(columns={"on_trial": True}))
+        return None
+
+    async def _resume(self, cached: CachedRun, signals: Signals) -> tuple[ActiveRun, CommitBatch]:
+        context, claim, instance, batch = self._context, self._claim, cached.instance, CommitBatch()
+        origin, now = instance.origin, context.clock.now()
+        context.instances.executing[claim.id] = instance
         steps = StepExecutor(
             origin, context.clock, self._runner, self.writer.emit, self.wakeups.wake
         )
-        self._run = ActiveRun(instance, steps, WaitTracker(origin.run_id))
-        try:
-            await between_tasks(instance.replay, history.journal, muted=self._claim.begun)
-            yield self._run
-        finally:
-            await steps.close()
-            await between_tasks(instance.close)
-
-    def _first_batch(self, run: ActiveRun, signals: Signals) -> CommitBatch:
-        batch, instance = CommitBatch(), run.instance
-        if not self._claim.begun:
-            now, epoch = self._context.clock.now(), instance.origin.started_at
-            batch.columns = {"started_at": now, "epoch": epoch, **instance.program.stamp}
-        run.waits.resume(instance.pending, signals, batch)
-        return batch
+        waits = cached.waits or WaitTracker(claim.id)
+        run = self._run = ActiveRun(instance, steps, waits, self._crashes, context.quarantine)
+        if cached.waits is None:
+            waits.resume(instance.pending, signals, batch)
+        if not claim.begun:
+            began = {"started_at": claim.started_at or now, "epoch": origin.started_at}
+            batch.columns = {**began, **instance.program.stamp}
+        else:
+            run.crashes.note_in_flight(instance.pending.values(), now)
+        if any(isinstance(each, RunStep) and each.started for each in instance.pending.values()):
+            run.resolved = await self.writer.resolved_outcomes()
+        return run, batch
 
     async def _commit(self, batch: CommitBatch) -> bool:
         """Commit a batch, and return whether this worker still holds the run."""
@@ -135,7 +182,7 @@ class RunExecutor:
             self.wakeups.signal()  # The run was not suspended, because a signal arrived meanwhile.
         elif batch.opened:
             # An early hook value or a finished child may have closed a new wait already.
-            self._context.work_due.set()
+            self._context.alerts.due.set()
         return is_held
 
     async def _rehearse(self, batch: CommitBatch) -> None:

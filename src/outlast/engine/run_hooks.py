@@ -3,8 +3,8 @@
 `runtime/hooks.py` lists the functions that each feature provides.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from outlast.core.events import Event
@@ -40,5 +40,5 @@ class RunHooks:
     """Each is given a root run's id, inside the transaction that deletes it and its descendants."""
     on_execute: Sequence[Callable[[Origin], Awaitable[Listener]]] = ()
     """Each returns a listener, which gets a run's events while this process executes the run."""
-    hourly: Sequence[Callable[[], Awaitable[None]]] = ()
-    """A worker calls each when it starts, and then every hour."""
+    hourly: Mapping[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
+    """By a name for the log. A worker calls each when it starts, and then every hour."""

@@ -4,6 +4,7 @@ import builtins
 from collections.abc import AsyncGenerator, Callable, Collection
 from datetime import datetime, timedelta
 
+from outlast.core.callers import actor
 from outlast.core.codec import Json
 from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError
@@ -12,10 +13,12 @@ from outlast.core.journal import History
 from outlast.core.pages import Page
 from outlast.core.runs import Run, RunKind, RunStatus
 from outlast.core.timeline import StepRow, timeline
+from outlast.core.unknown_outcomes import UnknownOutcome
+from outlast.db.database import Tx
 from outlast.db.paging import MAX_PAGE, PAGE
-from outlast.engine import retention, wait_resolver
+from outlast.engine import outcome_resolver, retention, wait_resolver
 from outlast.engine.engine import Engine
-from outlast.engine.store import journal, runs, stop_conditions, waits
+from outlast.engine.store import journal, run_search, runs, stop_conditions, unknown_outcomes, waits
 
 _CENTURY = 100 * 365 * 86_400
 
@@ -68,14 +71,20 @@ class Runs:
         """
         equal = {"status": status, "kind": kind, "name": name}
         equal |= {"session_id": session_id, "parent_id": parent_id, "key_id": key_id}
-        conditions = [runs.created(since, until), runs.mentioning(search)]
+        conditions = [runs.created(since, until)]
         conditions += [] if children else [runs.top_level]
         conditions += [] if internal else [runs.other_than(self._internal())]
-        return await self._read(runs.search, equal, conditions, cursor, limit)
+
+        def read(tx: Tx) -> Page[Run]:
+            mentioning = run_search.mentioning(tx, search)
+            return runs.search(tx, equal, [*conditions, mentioning], cursor, limit)
+
+        return await self._read(read)
 
     async def steps(self, run_id: str) -> builtins.list[StepRow]:
         """Return the run's steps and waits, in order."""
-        return timeline((await self.export(run_id)).journal)
+        earlier = await self._read(journal.earlier_attempts, run_id)
+        return timeline((await self.export(run_id)).journal, earlier)
 
     async def export(self, run_id: str) -> History:
         """Return the run's input and journal, which `outlast.testing.replay` can replay."""
@@ -112,6 +121,50 @@ class Runs:
                 outcome, or the run was restored from a backup.
         """
         return await self._engine.retry(run_id, may_repeat=may_repeat)
+
+    async def resolve(
+        self,
+        run_id: str,
+        *,
+        step: int | str,
+        result: object = outcome_resolver.NOT_GIVEN,
+        happened: bool | None = None,
+        by: str | None = None,
+    ) -> UnknownOutcome:
+        """Say what became of a step or tool call whose outcome is unknown.
+
+        If the run failed with that outcome, it goes on. If its code has handled the error, the
+        answer is only recorded. The `status` of what this returns says which.
+
+        Args:
+            step: The step's position in `steps`, or its id.
+            result: What the step would have returned. It is checked against the return hint.
+            happened: False if the step had no effect. It then runs again.
+            by: Who says so.
+        """
+        if happened is None and result is outcome_resolver.NOT_GIVEN:
+            raise OutlastError(
+                "request_invalid", "Give the step's result, or say that it did not happen."
+            )
+        return await outcome_resolver.resolve(
+            self._context, run_id, step, result, happened is not False, by or actor.get()
+        )
+
+    async def unknown_outcomes(
+        self,
+        *,
+        run_id: str | None = None,
+        resolved: bool = False,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Page[UnknownOutcome]:
+        """List the outcomes that wait for `resolve`, the newest first.
+
+        Args:
+            resolved: Also list those that no longer wait.
+        """
+        status = None if resolved else "open"
+        return await self._read(unknown_outcomes.search, status, run_id, cursor, limit)
 
     async def fork(self, run_id: str, *, step: int) -> Run:
         """Start a new run that reuses this run's earlier results, and executes the rest again.

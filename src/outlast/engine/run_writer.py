@@ -1,6 +1,5 @@
 """An executor's access to its run: it numbers events, and reads and writes under the lease."""
 
-import asyncio
 import dataclasses
 import functools
 import logging
@@ -8,15 +7,19 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from outlast.core.errors import OutlastError
 from outlast.core.events import Event, Notice
 from outlast.core.journal import Entry, History
+from outlast.core.unknown_outcomes import UnknownOutcome
+from outlast.db.paging import MAX_PAGE
 from outlast.engine.context import EngineContext
+from outlast.engine.loaded_run import LoadedRun
+from outlast.engine.problems import retrying
 from outlast.engine.run_hooks import Listener
 from outlast.engine.store import commit as stored
-from outlast.engine.store import journal, runs
+from outlast.engine.store import runs, unknown_outcomes
+from outlast.engine.store.claims import Claim
 from outlast.engine.store.commit import CommitBatch, Lease, Signals
-from outlast.engine.store.leases import SEQ_GAP, Claim
+from outlast.engine.store.leases import SEQ_GAP
 
 T = TypeVar("T")
 
@@ -38,40 +41,54 @@ class RunWriter:
         """`_recent` begins after the seq `_floor`. `_stored` is the last seq in the database."""
         self._journal: list[Entry] = []
         """A copy of the journal, kept only if the `rehearse` option is on."""
+        self.unstored: list[Entry] = []
+        """The entries of the commit that is under way, or that has failed."""
         self._hidden_after: int | None = None
         self._committed_at = time.monotonic()
         self._listeners: list[Listener] = []
 
-    async def open(self) -> tuple[History, Signals]:
+    async def open(self, run: LoadedRun) -> Signals:
+        """Read the run's journal and its signals."""
         context, claim = self._context, self._claim
-        history = await _retrying(
-            lambda: context.database.read(journal.history, claim.run_id, context.clock.now())
-        )
-        self._lease = Lease(
-            history.origin, claim.concurrency_key, claim.fence, len(history.journal), claim.seq
-        )
+        await self._retrying(run.read)
+        origin = run.history.origin
+        self._lease = Lease(origin, claim.concurrency_key, claim.fence, run.end, claim.seq)
         for hook in context.hooks.on_execute:
-            self._listeners.append(await _retrying(functools.partial(hook, history.origin)))
-        self._journal = list(history.journal) if context.options.rehearse else []
-        if claim.begun:
-            return history, await self.fetch_signals(open_too=True)
-        return history, Signals([], {}, claim.cancelled_at, claim.held_by)
+            self._listeners.append(await self._retrying(functools.partial(hook, origin)))
+        self._journal = list(run.history.journal) if context.options.rehearse else []
+        if not claim.begun:
+            return Signals([], {}, claim.cancelled_at, claim.held_by)
+        knows_waits = run.cached is not None and run.cached.waits is not None
+        return await self.fetch_signals(open_too=not knows_waits, is_first=True)
+
+    @property
+    def position(self) -> int:
+        return self._lease.position
+
+    async def resolved_outcomes(self) -> dict[str, UnknownOutcome]:
+        read, asked = self._context.database.read, ("resolved", self._claim.id, None, MAX_PAGE)
+        found = await self._retrying(lambda: read(unknown_outcomes.search, *asked))
+        return {each.step_id: each for each in found.data}
 
     def history_with(self, batch: CommitBatch) -> History:
         """Return the history as it will be after a batch is committed. Needs `rehearse`."""
         return History(origin=self._lease.origin, journal=[*self._journal, *batch.entries])
 
-    async def fetch_signals(self, *, open_too: bool = False) -> Signals:
+    async def fetch_signals(self, *, open_too: bool = False, is_first: bool = False) -> Signals:
         context = self._context
-        return await _retrying(
+        return await self._retrying(
             lambda: context.database.write(
-                stored.fetch_signals, self._lease, context.clock.now(), open_too=open_too
+                stored.fetch_signals,
+                self._lease,
+                context.clock.now(),
+                open_too=open_too,
+                is_first=is_first,
             )
         )
 
     async def is_cancelled(self) -> bool:
         read = self._context.database.read
-        return await _retrying(lambda: read(runs.is_cancelled, self._claim.run_id))
+        return await self._retrying(lambda: read(runs.is_cancelled, self._claim.id))
 
     def emit(self, event: Event) -> None:
         """Show an event to live subscribers now. It is stored with the next commit."""
@@ -79,7 +96,7 @@ class RunWriter:
         self._recent.append(event)
         for listener in self._listeners:
             listener(event)
-        self._context.local_notifier.notify(self._claim.run_id)
+        self._context.watcher.notify(self._claim.id)
 
     def events_after(self, seq: int) -> list[Event] | None:
         """Return the visible events after `seq`, or None if they must be read from the database."""
@@ -99,23 +116,25 @@ class RunWriter:
             self.emit(event)
         batch.events = self._recent[self._stored - self._floor :]
         context, lease = self._context, dataclasses.replace(self._lease, seq=self._last)
-        held = await _retrying(
+        self.unstored = batch.entries
+        held = await self._retrying(
             lambda: context.database.write(
                 stored.commit, lease, batch, context.hooks.on_commit, context.clock.now()
             )
         )
+        self.unstored = []
         position = lease.position + len(batch.entries)
         self._lease = dataclasses.replace(lease, fence=batch.fence, position=position)
         del self._recent[: self._stored - self._floor]
         self._floor, self._stored, self._hidden_after = self._stored, lease.seq, None
         self._committed_at = time.monotonic()
         self._journal += batch.entries if context.options.rehearse else []
-        context.announce(self._claim.run_id)
+        context.announce(self._claim.id)
         for problem in batch.passed_over:
             self.emit(Notice(level="warning", message=problem, code="answer_invalid"))
         if (transition := batch.transition) and (transition.error or transition.final):
-            run = f"{self._claim.run_id} of '{lease.origin.name}'"
-            about = {"run_id": self._claim.run_id}
+            run = f"{self._claim.id} of '{lease.origin.name}'"
+            about = {"run_id": self._claim.id}
             level, why = (
                 (logging.WARNING, transition.error.summary)
                 if transition.error
@@ -128,16 +147,5 @@ class RunWriter:
     def _last(self) -> int:
         return self._floor + len(self._recent)
 
-
-async def _retrying(transaction: Callable[[], Awaitable[T]]) -> T:
-    """Retry until the database is available. Giving up would lose the results held in memory."""
-    delay = 0.1
-    while True:
-        try:
-            return await transaction()
-        except OutlastError as error:
-            if not error.transient:
-                raise
-            log.debug("%s Trying again.", error.message)
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, 2.0)
+    async def _retrying(self, transaction: Callable[[], Awaitable[T]]) -> T:
+        return await retrying(self._context.problems, transaction)

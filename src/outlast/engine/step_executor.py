@@ -4,21 +4,22 @@ import asyncio
 import contextvars
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from datetime import datetime
+from typing import Any
 
+from outlast.core import threads
 from outlast.core.clock import Clock
-from outlast.core.codec import Encoded, Json
-from outlast.core.errors import OutcomeUnknown, OutlastError
+from outlast.core.codec import Encoded
+from outlast.core.errors import OutlastError
 from outlast.core.events import Event, Notice, StepStarted
-from outlast.core.failures import Failure
 from outlast.core.ids import derived_id
-from outlast.core.journal import Completed, Failed, Origin, Outcome, Started
+from outlast.core.journal import Completed, Origin, Outcome, Started
 from outlast.durable import scope
 from outlast.durable.commands import RunStep
 from outlast.durable.runner import Runner
-from outlast.engine import retries
+from outlast.engine.step_attempt import attempt, failed, have_ended
 
 MAX_WARNINGS = 20
 
@@ -39,6 +40,8 @@ class StepExecutor:
         self.running: dict[str, asyncio.Task[None]] = {}
         """The task of each step by call id, kept until `take_outcomes` returns the step's outcome.
         """
+        self.marked: set[str] = set()
+        """The ids of the steps that have been started here with a marker."""
         self._outcomes: list[Outcome] = []
         self._markers: list[tuple[Started, Future[None]]] = []
         self._being_stored: list[Future[None]] = []
@@ -59,6 +62,7 @@ class StepExecutor:
             self._origin, step, repeated, self._emitter(command.id), self._runner
         )
         inside.is_tool, command.writes = command.kind == "tool", 0
+        self.marked |= {command.id} if command.started else set()
         if not command.is_effect_stated:
             self._watch_writes(command, inside)
         context.run(scope.current.set, inside)
@@ -68,6 +72,10 @@ class StepExecutor:
             )
         )
         self.running[command.id] = asyncio.create_task(self._attempt(command), context=context)
+
+    @property
+    def has_markers(self) -> bool:
+        return bool(self._markers)
 
     def take_markers(self) -> list[Started]:
         """Return the markers of steps that wait to send a write. `markers_stored` resumes them."""
@@ -92,6 +100,14 @@ class StepExecutor:
             task.add_done_callback(self._forget)
         return task is not None
 
+    async def finish(self, call_ids: Collection[str]) -> list[Outcome]:
+        """Cancel all steps but these, and return the outcomes of these."""
+        for call_id in self.running.keys() - set(call_ids):
+            self.drop(call_id)
+        if self.running:
+            await asyncio.wait(self.running.values())
+        return self.take_outcomes()
+
     async def close(self) -> None:
         for call_id in list(self.running):
             self.drop(call_id)
@@ -110,6 +126,7 @@ class StepExecutor:
             if not is_marked:
                 loop.call_soon_threadsafe(mark, stored := Future[None]())
                 await asyncio.wrap_future(stored)
+                self.marked.add(command.id)
             is_marked, command.writes = True, command.writes + 1
 
         def write_refused() -> None:
@@ -125,8 +142,9 @@ class StepExecutor:
     async def _attempt(self, command: RunStep) -> None:
         began = self._clock.now()
         outcome: Outcome
+        threads.started.set(started := list[Future[Any]]())
         try:
-            value = Encoded.of(await _in_time(command))
+            value = Encoded.of(await attempt(command))
             scope.require_step().raise_unread_error()
         except BaseException as error:
             if command.id not in self.running or isinstance(
@@ -134,6 +152,8 @@ class StepExecutor:
             ):
                 raise
             outcome = failed(command, error, self._clock.now(), began)
+            if outcome.retry_at and not await have_ended(command, started):
+                outcome = outcome.model_copy(update={"retry_at": None})
             if outcome.is_outage and outcome.retry_at and isinstance(error, OutlastError):
                 self._report_outage(command, error, outcome.retry_at)
         else:
@@ -171,45 +191,3 @@ class StepExecutor:
                 loop.call_soon_threadsafe(emit, event)
 
         return emit
-
-
-async def _in_time(command: RunStep) -> Json:
-    try:
-        async with asyncio.timeout(command.timeout) as deadline:
-            return await command.perform()
-    except TimeoutError:
-        if not deadline.expired():
-            raise
-    late = f"took more than {command.timeout:g} s"
-    if command.is_once:
-        raise outcome_unknown(command, late)
-    raise TimeoutError(f"The {command.kind} '{command.name}' {late}.")
-
-
-def outcome_unknown(command: RunStep, why: str) -> OutcomeUnknown:
-    return OutcomeUnknown(
-        f"The {command.kind} '{command.name}' {why}, so its outcome is unknown. It may have had "
-        "its "
-        "effect, and was not repeated. Check before doing it again."
-    )
-
-
-def failed(command: RunStep, error: BaseException, now: datetime, began: datetime | None) -> Failed:
-    retry_at, patience = (
-        retries.next_attempt_at(command, error, now),
-        retries.patience_for(command, error),
-    )
-    if patience and retry_at is None and isinstance(error, OutlastError):
-        error.message = (
-            f"{error.message.rstrip('.')}. That goes beyond the patience of {patience:g} s."
-        )
-        error.args = (error.message,)
-    return Failed(
-        at=now,
-        call=command.call,
-        error=Failure.of(error),
-        attempt=command.attempt,
-        started_at=began,
-        retry_at=retry_at,
-        is_outage=patience is not None,
-    )

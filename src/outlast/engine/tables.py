@@ -1,8 +1,9 @@
 """The engine's tables: runs, leases, journals, events, waits, hooks, schedules and workers."""
 
+import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, false
 
-from outlast.db.columns import JsonText, Label, Moment, Serial
+from outlast.db.columns import JsonText, Label, Moment, Prose, Serial
 from outlast.db.tables import metadata
 
 
@@ -56,6 +57,17 @@ runs = Table(
     Column("held_by", Label),
     Column("exact_input", JsonText),
     Column("exact_output", JsonText),
+    # How often it has called `continue_as_new`.
+    Column("generation", Integer),
+    # How often its journal has been replaced. A cached instance is valid only for one value.
+    Column("rewrites", Integer),
+    # See `engine/quarantine.py` for these two.
+    Column("suspect_steps", JsonText),
+    Column("on_trial", Boolean),
+    # Why its last worker went silent, if that worker could still say so.
+    Column("crash_cause", Prose),
+    Index("outlast_runs_by_end", "ended_at"),
+    Index("outlast_runs_by_kind", "kind", "number"),
     Index("outlast_runs_by_wake", "wake_at"),
     Index("outlast_runs_by_status", "status", "number"),
     Index("outlast_runs_by_name", "name", "number"),
@@ -76,6 +88,8 @@ leases = Table(
     Column("worker_id", Label),
     Column("fence", Label, nullable=False),
     Column("seq", BigInteger, nullable=False),
+    # Set with `worker_id`. A trigger refuses a claim without it, which only an old release makes.
+    Column("claimed_by", Label),
     Index("outlast_leases_by_worker", "worker_id"),
 )
 
@@ -125,6 +139,7 @@ waits = Table(
     Column("is_shown", Boolean),
     Column("exact", JsonText),
     Index("outlast_waits_by_run", "run_id", "awaited"),
+    Index("outlast_waits_by_run_status", "run_id", "status"),
     Index("outlast_waits_by_status", "status", "number"),
     Index("outlast_waits_by_token", "token", "status"),
 )
@@ -186,3 +201,34 @@ workers = Table(
     Column("seen_at", Moment, nullable=False),
     Column("about", JsonText),
 )
+
+unknown_outcomes = Table(
+    "outlast_unknown_outcomes",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    _run_id(),
+    Column("step_id", Label, nullable=False),
+    Column("call", JsonText, nullable=False),
+    Column("status", Label, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("happened", Boolean),
+    Column("result", JsonText),
+    Column("exact", JsonText),
+    Column("resolved_by", Prose),
+    Column("resolved_at", Moment),
+    Index("outlast_unknown_outcomes_by_step", "run_id", "step_id", unique=True),
+    Index("outlast_unknown_outcomes_by_status", "status", "number"),
+)
+
+# The failures that a retry has taken out of the journal. Only people read them.
+earlier_attempts = Table(
+    "outlast_earlier_attempts",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    _run_id(),
+    Column("entry", JsonText, nullable=False),
+    Index("outlast_earlier_attempts_by_run", "run_id"),
+)
+
+# The searchable text of ended runs, by their numbers: FTS5 on SQLite, and pg_trgm on Postgres.
+run_texts = sa.table("outlast_run_texts", sa.column("rowid", BigInteger), sa.column("text"))

@@ -3,34 +3,39 @@
 import asyncio
 
 from outlast.core.runs import RESTORE, RunError
+from outlast.durable import continuation
 from outlast.durable.instance import WorkflowInstance
 from outlast.durable.nondeterminism import NondeterminismError
+from outlast.engine.crash_record import CrashRecord
+from outlast.engine.store.claims import Claim
 from outlast.engine.store.commit import Signals, Transition
-from outlast.engine.store.leases import Claim
 
 MAX_CRASHES = 5
 
 
-def before_replay(claim: Claim, signals: Signals) -> Transition | None:
-    """Return a transition if a claimed run must leave without executing, or else None."""
+def before_replay(claim: Claim, signals: Signals, crashes: CrashRecord) -> Transition | None:
+    """Return how a claimed run leaves without any of its code running, or None if it should run."""
     if signals.cancelled_at and (claim.behind or not claim.begun):
         return Transition("cancelled")
     if signals.held_by and not signals.cancelled_at:
         return held(signals.held_by)
-    if claim.crashes >= MAX_CRASHES:
-        message = (
-            f"The run's worker died {MAX_CRASHES} times in a row without progress, so the run was "
-            "stopped. Look for a step that exits or runs out of memory, then retry the run."
+    if crashes.count >= MAX_CRASHES:
+        cause = crashes.cause or "Look for a step that exits or runs out of memory."
+        message = f"The run was stopped, because its worker died {MAX_CRASHES} times. {cause}"
+        return Transition(
+            "failed", error=RunError(code="crash_loop", message=f"{message} Then retry it.")
         )
-        return Transition("failed", error=RunError(code="crash_loop", message=message))
     return None
 
 
 def ended(instance: WorkflowInstance) -> Transition:
     if (error := instance.error) is None:
         return Transition("completed", output=instance.output.json, exact=instance.output.exact)
-    if instance.cancelled and isinstance(error, asyncio.CancelledError):
+    request = continuation.requested_by(error)
+    if instance.cancelled and (request or isinstance(error, asyncio.CancelledError)):
         return Transition("cancelled")
+    if request:
+        return Transition("queued", wake_at=instance.now, next_input=request.input)
     return Transition("failed", error=instance.failure(error))
 
 

@@ -15,12 +15,13 @@ from outlast.core.runs import Wait
 from outlast.db.database import Tx
 from outlast.durable.approvals import ApprovalAnswer
 from outlast.durable.commands import OpenWait
+from outlast.durable.instance import WorkflowInstance
 from outlast.durable.nondeterminism import NondeterminismError
 from outlast.durable.questions import Answers, ConfirmationAnswer, Question
-from outlast.durable.replay import last_hook, replay
 from outlast.engine import edits
 from outlast.engine.context import EngineContext
-from outlast.engine.store import hooks, journal, waits
+from outlast.engine.loaded_run import look_at
+from outlast.engine.store import hooks, waits
 from outlast.engine.store.hooks import Delivery
 
 M = TypeVar("M", bound=BaseModel)
@@ -94,12 +95,9 @@ def _as_answer() -> Iterator[None]:
 
 async def _checked_early(context: EngineContext, token: str, offered: Encoded) -> Json:
     """Validate an early value against the token's last wait, and return the value's exact form."""
-    now = context.clock.now()
-    if run_id := await context.database.read(hooks.between_waits, token, now):
-        history = await context.database.read(journal.history, run_id, now)
+    if run_id := await context.database.read(hooks.between_waits, token, context.clock.now()):
         with contextlib.suppress(NondeterminismError), _as_answer():
-            program = context.program(history.origin.kind, history.origin.name)
-            if command := await last_hook(program, history, token):
+            if command := await look_at(context, run_id, lambda code: code.last_hooks.get(token)):
                 checked = command.check(offered)
                 digest, *form = checked.exact
                 return [digest, *(form or [exact.Writer().write(checked.json)])]
@@ -126,7 +124,7 @@ async def _checked(
             confirmation = _parsed(ConfirmationAnswer, given)
             return Encoded(confirmation.model_dump()), confirmation.feedback
         case "hook":
-            return await _checked_by_replay(context, wait, offered), None
+            return await _checked_by_code(context, wait, offered), None
         case "timer":
             return Encoded(None), None
         case "child":
@@ -138,7 +136,7 @@ async def _edited(context: EngineContext, wait: Wait, given: Json) -> Encoded:
     payload = Encoded(edits.permitted(wait, given))
     try:
         # Even without a schema, because the code may have been given one since the wait opened.
-        return await _checked_by_replay(context, wait, payload)
+        return await _checked_by_code(context, wait, payload)
     except NondeterminismError:
         if wait.json_schema:
             raise
@@ -152,12 +150,16 @@ def _parsed(model: type[M], given: Json) -> M:
         raise OutlastError("answer_invalid", f"The answer is invalid: {explain(error)}") from None
 
 
-async def _checked_by_replay(context: EngineContext, wait: Wait, value: Encoded) -> Encoded:
-    """Validate with the author's own type and its validators. Only a replay can reach that type."""
-    history = await context.database.read(journal.history, wait.run_id, context.clock.now())
-    for command in await replay(context.program(history.origin.kind, history.origin.name), history):
-        if isinstance(command, OpenWait) and wait_id(wait.run_id, command.id) == wait.id:
-            return command.check(value)
+async def _checked_by_code(context: EngineContext, wait: Wait, value: Encoded) -> Encoded:
+    """Validate with the author's own type and its validators."""
+
+    def find(instance: WorkflowInstance) -> OpenWait | None:
+        pending = () if instance.finished else instance.pending.values()
+        alike = (c for c in pending if isinstance(c, OpenWait) and c.kind == wait.kind)
+        return next((c for c in alike if wait_id(wait.run_id, c.id) == wait.id), None)
+
+    if command := await look_at(context, wait.run_id, find):
+        return command.check(value)
     waits.require_open(await context.database.read(waits.get, wait.id), context.clock.now())
     raise NondeterminismError(
         f"The code of the run {wait.run_id} no longer reaches the wait {wait.id}."

@@ -1,7 +1,7 @@
 """The worker finds runs that are due, and gives each an executor.
 
 It polls the database, and notifications only wake it sooner. So a lost notification delays a run
-briefly, but never loses it.
+briefly, but never loses it. Each background job has its own task, so that none can stop another.
 """
 
 import asyncio
@@ -10,58 +10,63 @@ import logging
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 
-from outlast.core.durations import later
-from outlast.core.errors import OutlastError
+from outlast.core.ids import new_id
 from outlast.durable.runner import Runner
-from outlast.engine import retention, scheduler
-from outlast.engine.context import POLL, EngineContext, wait_or_timeout
+from outlast.engine import problems, retention, scheduler
+from outlast.engine.context import EngineContext, wait_or_timeout
+from outlast.engine.failure_detector import FailureDetector
 from outlast.engine.heartbeat import Heartbeat
+from outlast.engine.outcome_resolver import apply_resolved
 from outlast.engine.run_executor import RunExecutor
-from outlast.engine.store import leases
+from outlast.engine.run_watcher import POLL
+from outlast.engine.store import claims, run_search
+from outlast.engine.store.claims import Claim
 from outlast.engine.store.commit import LeaseLost
-from outlast.engine.store.leases import Claim
+from outlast.engine.work_alerts import ALL, ONLY
 
-HEARTBEAT = 5.0
+CLAIM_AT_ONCE = 50
+"""So that the other workers get their share of a large batch."""
+HOUR = 3_600
 
 log = logging.getLogger("outlast")
 
 
 class Worker:
     def __init__(self, context: EngineContext, runner: Runner) -> None:
+        self.id = new_id("worker")
         self.executors: dict[str, RunExecutor] = {}
         self._context, self._runner = context, runner
-        self._heartbeat = Heartbeat(context)
+        self._heartbeat = Heartbeat(context, self.id, self._drain)
+        self._detector = FailureDetector(context, self.id, self._heartbeat)
         self._tasks: dict[RunExecutor, asyncio.Task[None]] = {}
-        self._serving: asyncio.Task[None] | None = None
-        self._stopping = False
-        self._sweeping = asyncio.Lock()
-        self._last_run_at: dict[str, datetime] = {}
-        self._housekeeping: asyncio.Task[None] | None = None
+        self._jobs: list[asyncio.Task[None]] = []
+        self._claiming, self._firing = asyncio.Lock(), asyncio.Lock()
+        self._stopping: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._heartbeat.start()
+        context, beat = self._context, self._heartbeat.interval
+        self._detector.enter()
+        await self._heartbeat.start()
+        context.alerts.worker_id = self.id
+        await self._recover()
         await self.sweep()
-        self._serving = asyncio.create_task(self._serve(), context=contextvars.Context())
-        self._housekeeping = asyncio.create_task(retention.housekeeping_loop(self._context))
+        jobs = [
+            self._keep_claiming(),
+            self._repeat("Finding dead workers", self._recover, beat, wait_first=True),
+            self._repeat("Firing schedules", self._fire_schedules, 1, wait_first=True),
+            self._repeat("Applying resolved outcomes", self._apply_resolved, beat),
+            self._repeat("Indexing runs for search", self._index_runs, 60, wait_first=True),
+            *(
+                self._repeat(name, job, HOUR)
+                for name, job in retention.hourly_jobs(context).items()
+            ),
+        ]
+        self._jobs = [asyncio.create_task(job, context=contextvars.Context()) for job in jobs]
 
     async def stop(self) -> None:
         """Stop after the grace period. A step that is still running then records no outcome."""
-        if self._stopping:
-            return
-        self._stopping = True
-        self._context.work_due.set()
-        if self._serving and self._housekeeping:
-            self._housekeeping.cancel()
-            await asyncio.wait([self._serving, self._housekeeping])
-        for executor in self._tasks:
-            executor.drain()
-        if self._tasks:
-            log.info("Steps in flight get %g s to finish.", self._context.options.grace)
-            await asyncio.wait(self._tasks.values(), timeout=self._context.options.grace)
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-        await self._heartbeat.stop()
+        self._stopping = self._stopping or asyncio.create_task(self._stop())
+        await asyncio.shield(self._stopping)
 
     @property
     def active(self) -> int:
@@ -69,87 +74,123 @@ class Worker:
         return len(self.executors.keys() - self._context.idle.keys())
 
     async def sweep(self) -> datetime | None:
-        """Start the runs that are due, and return when the next run will be due."""
+        """Fire schedules and start runs now, and return when the next run will be due."""
+        await self._fire_schedules()
+        return await self._claim()
+
+    def _drain(self) -> None:
+        self._heartbeat.is_draining = True
+        for executor in self._tasks:
+            executor.drain()
+
+    async def _stop(self) -> None:
+        context, grace = self._context, self._context.options.grace
+        async with self._claiming:
+            self._drain()
+        if self._tasks:
+            log.info("Steps in flight get %g s to finish.", grace)
+            await asyncio.wait(self._tasks.values(), timeout=grace)
+        context.alerts.worker_id = None
+        for task in (tasks := [*self._tasks.values(), *self._jobs]):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._heartbeat.stop()
+        await self._detector.leave()
+        context.announce()
+
+    async def _keep_claiming(self) -> None:
         context = self._context
-        async with self._sweeping:
-            beat = min(context.options.lease / 6, HEARTBEAT)
-            await self._every(beat, "beat", lambda: self._heartbeat.beat(list(self.executors)))
-            if context.options.folder is None:
-                await self._every(
-                    1,
-                    "schedules",
-                    lambda: scheduler.fire_schedules(context, self._heartbeat.foreign),
-                )
-            due = await context.database.read(
-                leases.due,
-                self._heartbeat.id,
-                context.clock.now(),
-                limit=max(context.options.concurrency - self.active, 0),
-                foreign=self._heartbeat.foreign,
-                folder=context.options.folder,
-                pinned_keys=[*context.pinned_keys],
-                suspects=not any(
-                    executor.crashes >= leases.SUSPECT for executor in self.executors.values()
-                ),
-            )
-            for run_id in due.signalled:
-                if executor := self.executors.get(run_id):
-                    executor.wakeups.signal()
-            if due.unclaimed:
-                claims = await context.database.write(
-                    leases.claim, self._heartbeat.id, due.unclaimed, context.clock.now()
-                )
-                for claim in claims:
-                    self._launch(claim)
+        while True:
+            is_notified = context.notifier is not None and context.notifier.is_listening
+            pause = POLL * 4 if is_notified else POLL
+            with context.problems.watching(problems.CLAIMING):
+                if next_at := await self._claim():
+                    pause = min(pause, (next_at - context.clock.now()).total_seconds())
+            await wait_or_timeout(context.alerts.due, pause)
+
+    async def _repeat(
+        self,
+        name: str,
+        job: Callable[[], Awaitable[object]],
+        seconds: float,
+        *,
+        wait_first: bool = False,
+    ) -> None:
+        await asyncio.sleep(seconds if wait_first else 0)
+        while True:
+            with self._context.problems.watching(name):
+                if not self._heartbeat.is_draining:
+                    await job()
+            await asyncio.sleep(seconds)
+
+    async def _recover(self) -> None:
+        async with self._claiming:  # Or a run that is just being claimed would look abandoned.
+            await self._detector.recover(list(self.executors))
+
+    async def _fire_schedules(self) -> None:
+        if self._context.options.folder is None:
+            async with self._firing:
+                await scheduler.fire_schedules(self._context, self._detector.foreign)
+
+    async def _index_runs(self) -> None:
+        while await self._context.database.write(run_search.index_some, self._context.clock.now()):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)  # So that the runs' own commits get their turn.
+
+    async def _apply_resolved(self) -> None:
+        await apply_resolved(self._context, self._detector.foreign)
+
+    async def _claim(self) -> datetime | None:
+        context, alerts = self._context, self._context.alerts
+        async with self._claiming:
+            must_relay, alerts.must_relay = alerts.must_relay, False
+            foreign, folder = [*self._detector.foreign], context.options.folder
+            eligible = claims.Eligibility(foreign, folder, [*context.pinned_keys])
+            due = await context.database.read(claims.due, eligible, context.clock.now())
+            for run_id in due.signalled.keys() & self.executors.keys():
+                self.executors[run_id].wakeups.signal()
+            room = 0 if self._heartbeat.is_draining else context.options.concurrency - self.active
+            limit, claimed = max(min(room, CLAIM_AT_ONCE), 0), []
+            if due.has_claimable and limit:
+                now = context.clock.now()
+                claimed = await context.database.write(claims.claim, self.id, eligible, limit, now)
+            for claim in claimed:
+                self._launch(claim)
+            has_left_some = due.has_claimable and len(claimed) == limit
+            if has_left_some and room > limit:
+                alerts.due.set()
+            if must_relay and context.notifier:
+                for holder in set(due.signalled.values()) - {self.id}:
+                    context.notifier.send(ONLY + holder)
+                if has_left_some or due.has_others:
+                    context.notifier.send(ALL)
             return due.next_at
-
-    async def _serve(self) -> None:
-        context, trouble = self._context, None
-        while not self._stopping:
-            pause = POLL
-            try:
-                if next_at := await self.sweep():
-                    pause = min(POLL, (next_at - context.clock.now()).total_seconds())
-                trouble = None
-            except Exception as error:
-                if type(error) is not trouble:
-                    expected = isinstance(error, OutlastError)
-                    log.error("%s The worker keeps trying.", error, exc_info=not expected)
-                trouble = type(error)
-            await wait_or_timeout(context.work_due, pause)
-
-    async def _every(self, seconds: float, name: str, task: Callable[[], Awaitable[None]]) -> None:
-        now = self._context.clock.now()
-        last = self._last_run_at.get(name)
-        if last is None or not last <= now < later(last, seconds):
-            await task()
-            self._last_run_at[name] = now
 
     def _launch(self, claim: Claim) -> None:
         # Any earlier executor of this run is exiting, or cannot write because its fence is stale.
-        executor = self.executors[claim.run_id] = RunExecutor(self._context, self._runner, claim)
-        self._tasks[executor] = asyncio.create_task(
-            self._execute(claim.run_id, executor), context=contextvars.Context()
+        executor = self.executors[claim.id] = RunExecutor(self._context, self._runner, claim)
+        self._tasks[executor] = task = asyncio.create_task(
+            self._execute(claim.id, executor), context=contextvars.Context()
         )
+        task.add_done_callback(lambda _: self._tasks.pop(executor))
 
     async def _execute(self, run_id: str, executor: RunExecutor) -> None:
+        about, has_lost_lease = {"run_id": run_id}, False
         try:
             await executor.execute()
         except LeaseLost:
+            has_lost_lease = True
             log.warning(
                 "The run %s has gone to another worker, as this one was silent.",
                 run_id,
-                extra={"run_id": run_id},
+                extra=about,
             )
         except Exception:
             log.exception(
-                "Executing the run %s failed. It will be picked up again.",
-                run_id,
-                extra={"run_id": run_id},
+                "Executing the run %s failed. It will be picked up again.", run_id, extra=about
             )
         finally:
-            del self._tasks[executor]
             if self.executors.get(run_id) is executor:
                 del self.executors[run_id]
             self._context.announce(run_id)
             self._context.announce()
+            await executor.close(has_lost_lease=has_lost_lease)

@@ -29,6 +29,7 @@ from outlast.protocols.http import (
     failure,
     json_body,
     parsed,
+    unless_disconnected,
 )
 from outlast.protocols.text_bounds import MAX_STOP_LENGTH, MAX_STOPS, TextBounds
 from outlast.runtime.runtime import Runtime
@@ -149,6 +150,7 @@ class Exchange:
     began_at: datetime
     reply: ReplyParts
     headers: dict[str, str]
+    request: Request
 
     @classmethod
     async def begin(
@@ -169,6 +171,7 @@ class Exchange:
                 engine.context.clock.now(),
                 bounds.applied(side_reply(program, chat)),
                 {},
+                request,
             )
         accepted = await runtime.chat.send(chat)
 
@@ -184,7 +187,7 @@ class Exchange:
                     yield part
 
         run = accepted.run
-        return cls(run.id, run.name, run.created_at, parts(), {RUN_HEADER: run.id})
+        return cls(run.id, run.name, run.created_at, parts(), {RUN_HEADER: run.id}, request)
 
     def streamed(self, frames: AsyncGenerator[bytes]) -> Response:
         return event_stream(frames, self.headers)
@@ -195,8 +198,12 @@ class Exchange:
         failed: Callable[[OutlastError], Response],
     ) -> Response:
         """Wait for the whole reply. `spelled` formats it from the reasoning and the text."""
+
+        async def every_part() -> list[TextDelta | ReplyEnd]:
+            return [part async for part in self.reply]
+
         try:
-            *pieces, ending = [part async for part in self.reply]
+            *pieces, ending = await unless_disconnected(self.request, every_part())
         except OutlastError as error:
             response = failed(error)
             if self.headers:  # A retry of the request would only join the run that has failed.

@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Mapping
 from typing import TypeVar
 
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from pydantic import BaseModel, ValidationError
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Scope
 
 from outlast.core.callers import Credential
-from outlast.core.codec import Json, depth_of, dumps_strict, loads
+from outlast.core.codec import MAX_VALUE_BYTES, Json, depth_of, dumps_strict, loads
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError, explain
 from outlast.runtime.runtime import Runtime
@@ -21,7 +21,10 @@ from outlast.services.environment import Environment
 
 M = TypeVar("M", bound=BaseModel)
 
+T = TypeVar("T")
+
 KEEP_ALIVE = 10.0
+MAX_CONTAINERS = 1_000_000
 
 
 class JsonResponse(Response):
@@ -57,8 +60,21 @@ def failure(
     return response
 
 
-async def json_body(request: Request, *, if_empty: Json = None) -> Json:
+async def json_body(request: Request, *, if_empty: Json = None, is_value: bool = False) -> Json:
+    """Parse the body. `is_value` says that it is stored as one value, such as a run's input.
+
+    The limits are checked on the bytes, because parsing stalls every other request.
+    """
     raw = await request.body()
+    if is_value and len(raw) > MAX_VALUE_BYTES:
+        raise OutlastError(
+            "value_too_large",
+            f"The request's body is over {MAX_VALUE_BYTES // 2**20} MiB. Store it, and pass its "
+            "key.",
+        )
+    if len(raw) > MAX_CONTAINERS and raw.count(b"[") + raw.count(b"{") > MAX_CONTAINERS:
+        problem = f"The request's body has over {MAX_CONTAINERS:,} arrays and objects."
+        raise OutlastError("value_too_large", problem)
     try:
         body = loads(raw) if raw.strip() else if_empty
     except RecursionError:
@@ -122,3 +138,21 @@ async def _kept_alive(frames: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
                 return
     finally:
         pumping.cancel()
+
+
+async def unless_disconnected(request: Request, work: Awaitable[T]) -> T:
+    """Await work for a client whose request has been read, but give up if the client hangs up."""
+
+    async def hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, waiting = asyncio.ensure_future(work), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+        working.cancel()
+    if not working.done():
+        raise ClientDisconnect
+    return working.result()

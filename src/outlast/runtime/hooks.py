@@ -7,11 +7,13 @@ from pathlib import Path
 
 from outlast.browser import notes as browser_notes
 from outlast.core.clock import Clock
-from outlast.db import schema
+from outlast.core.threads import invoke
+from outlast.db import indexes, schema
 from outlast.editor import store as editor_sessions
 from outlast.engine.run_hooks import RunHooks
 from outlast.models import usage
 from outlast.sandboxes import sandbox
+from outlast.services.app_database import receipts
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform
 from outlast.services.workspace_file import WorkspaceFile, require_workspace
@@ -23,8 +25,14 @@ from outlast.sessions.session_hooks import SessionHooks
 def run_hooks(platform: Platform) -> RunHooks:
     return RunHooks(
         on_commit=[message_history.store_messages, usage.add_costs],
-        on_delete=[partial(session.erase_runs, platform)],
-        hourly=[platform.remove_partial_uploads],
+        on_delete=[
+            partial(session.erase_runs, platform),
+            partial(receipts.erase_of_runs, platform),
+        ],
+        hourly={
+            "Removing partial uploads": platform.remove_partial_uploads,
+            "Building indexes": partial(invoke, indexes.build_missing, platform.store),
+        },
     )
 
 

@@ -30,7 +30,6 @@ from outlast.core.messages import Message
 from outlast.core.runs import Run
 from outlast.core.threads import executors_with_context
 from outlast.db import schema
-from outlast.db.database import database_time
 from outlast.db.notifier import PostgresNotifier
 from outlast.durable.scope import open_runners
 from outlast.durable.workflows import Workflow
@@ -39,6 +38,7 @@ from outlast.engine.engine import Engine
 from outlast.engine.monitor import Monitor
 from outlast.engine.run_operations import Runs
 from outlast.engine.schedule_operations import Schedules, declare
+from outlast.engine.store import stats
 from outlast.engine.wait_operations import Waits
 from outlast.models.bound import BoundModel
 from outlast.models.config import NoProvider
@@ -175,8 +175,15 @@ class Runtime:
         context = EngineContext(
             platform.store, self._clock, locks, self._options(), hooks, platform
         )
+        exits.push_async_callback(context.instances.evict, 0)
+        exits.callback(asyncio.create_task(context.instances.keep_evicting()).cancel)
         if not platform.store.is_sqlite:
-            context.notifier = PostgresNotifier(platform.store, context.on_notification)
+            direct = platform.environment.direct_database_url
+            context.notifier = PostgresNotifier(
+                platform.store,
+                context.on_notification,
+                direct.get_secret_value() if direct else None,
+            )
             task = asyncio.create_task(context.notifier.run())
             exits.push_async_callback(asyncio.wait, [task])
             exits.callback(task.cancel)
@@ -193,9 +200,13 @@ class Runtime:
         if self._is_draining:
             raise OutlastError("not_ready", "The server is stopping.")
         try:
-            await asyncio.wait_for(self.platform.store.read(database_time), READY_WITHIN)
+            version = await asyncio.wait_for(self.platform.store.read(stats.probe), READY_WITHIN)
         except (OutlastError, TimeoutError):
             raise OutlastError("not_ready", "The database does not answer.") from None
+        if version > schema.HEAD:
+            raise OutlastError("not_ready", "A later release has upgraded the database.")
+        if failing := self.engine.context.problems.vital:  # The log has the details.
+            raise OutlastError("not_ready", f"The worker cannot work. {failing[0]} fails.")
 
     async def __aexit__(self, *error: object) -> None:
         if self._exits:

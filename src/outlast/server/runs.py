@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import (
@@ -34,6 +34,7 @@ from outlast.core.pages import Page
 from outlast.core.reasons import Reason
 from outlast.core.runs import Run, RunKind, RunStatus
 from outlast.core.timeline import StepRow
+from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.paging import MAX_PAGE, PAGE
 from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
 from outlast.runtime.runtime import Runtime
@@ -74,6 +75,14 @@ class RunFilters(BaseModel):
 class Retry(Strict):
     may_repeat: StrictBool = False
     """Retry even if that repeats a `once` step whose outcome is unknown."""
+
+
+class Resolution(Strict):
+    step: StrictInt | str
+    """The step's position or id."""
+    result: Any = None
+    happened: StrictBool | None = None
+    """False if the step had no effect. Then give no result."""
 
 
 class Fork(Strict):
@@ -155,6 +164,19 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
 
         return event_stream(frames())
 
+    @routes.get("/unknown-outcomes", response_model=Page[UnknownOutcome])
+    async def list_unknown_outcomes(
+        run_id: str | None = None,
+        resolved: bool = False,
+        cursor: str | None = None,
+        limit: int = PAGE,
+    ) -> Response:
+        """The steps that may or may not have had their effect, the newest first."""
+        asked = {"cursor": cursor, "run_id": run_id}
+        return JsonResponse(
+            await runtime.runs.unknown_outcomes(**asked, resolved=resolved, limit=limit)
+        )
+
     @routes.get("/runs/{run_id}/export", response_model=History)
     async def export_run(run_id: str) -> Response:
         """A history that `outlast.testing.replay` reads."""
@@ -177,7 +199,7 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         """Start a workflow. The request body has its arguments by name. `id` sets the run's id."""
         run_id = derived_id("run", "start", name, idempotency_key) if idempotency_key else id
         try:
-            input = await json_body(request, if_empty={})
+            input = await json_body(request, if_empty={}, is_value=True)
         except OutlastError as error:
             unreadable = error.code == "request_invalid"
             raise (
@@ -209,6 +231,14 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         return accepted(
             await runtime.runs.fork(run_id, step=(await parsed_body(request, Fork)).step)
         )
+
+    @routes.post(
+        "/runs/{run_id}/resolve", response_model=UnknownOutcome, openapi_extra=takes(Resolution)
+    )
+    async def resolve_outcome(run_id: str, user: User, request: Request) -> Response:
+        """Say what became of a step whose outcome is unknown."""
+        given = (await parsed_body(request, Resolution)).model_dump(exclude_unset=True)
+        return JsonResponse(await runtime.runs.resolve(run_id, **given, by=user))
 
     @routes.post("/runs/{run_id}/wake", response_model=Run)
     async def wake_run(run_id: str, user: User, request: Request) -> Response:

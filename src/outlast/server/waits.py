@@ -69,7 +69,9 @@ def router(runtime: Runtime) -> APIRouter:
         """The first valid answer wins. An invalid one leaves the wait open."""
         caller.require_may_answer(await own_wait(caller, wait_id))
         return JsonResponse(
-            await runtime.waits.answer(wait_id, await json_body(request), by=caller.name)
+            await runtime.waits.answer(
+                wait_id, await json_body(request, is_value=True), by=caller.name
+            )
         )
 
     @routes.post("/hooks/{token:path}/resume", response_model=HookReceipt, openapi_extra=takes())
@@ -85,7 +87,7 @@ def router(runtime: Runtime) -> APIRouter:
         if signature is not None or not caller.is_operator:
             runtime.platform.verify_link(["hook", token], expires, signature or "")
         sender = caller.name if signature is None else "signed URL"
-        value, key = await json_body(request), idempotency_key or None
+        value, key = await json_body(request, is_value=True), idempotency_key or None
         status, _ = await wait_resolver.resume_hook(
             runtime.engine.context, token, value, sender, key
         )

@@ -76,6 +76,7 @@ class Environment(BaseSettings):
 
     data_dir: Path = Field(Path(".outlast"), alias="OUTLAST_DATA_DIR")
     database_url: SecretStr | None = Field(None, alias="OUTLAST_DATABASE_URL")
+    direct_database_url: SecretStr | None = Field(None, alias="OUTLAST_DIRECT_DATABASE_URL")
     secret_key: Key | None = Field(None, alias="OUTLAST_SECRET_KEY")
     old_secret_keys: KeyList | None = Field(None, alias="OUTLAST_OLD_SECRET_KEYS")
     app_database_url: SecretStr | None = Field(None, alias="OUTLAST_APP_DATABASE_URL")
@@ -102,6 +103,8 @@ class Environment(BaseSettings):
     concurrency: int = Field(200, alias="OUTLAST_CONCURRENCY", gt=0)
     grace: Seconds = Field(5, alias="OUTLAST_GRACE")
     lease: Seconds = Field(30, alias="OUTLAST_LEASE")
+    max_block: Seconds = Field(300, alias="OUTLAST_MAX_BLOCK")
+    cached_runs: int = Field(200, alias="OUTLAST_CACHED_RUNS", ge=0)
     pool_size: int = Field(10, alias="OUTLAST_POOL_SIZE", ge=2)
     max_backlog: int = Field(10_000, alias="OUTLAST_MAX_BACKLOG", gt=0)
     max_body: ByteSize = Field(ByteSize(20 * 2**20), alias="OUTLAST_MAX_BODY", gt=0)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from outlast.core.files import FOLDER, Attachment
+from outlast.core.files import Attachment
 from outlast.core.ids import new_id
 from outlast.core.key_prefixes import FILES
 from outlast.db.database import Tx
@@ -53,10 +53,9 @@ class SessionFiles:
     def created_after(self, tx: Tx, moment: datetime) -> set[str]:
         return objects.created_after(tx, self.bucket, self.area, moment)
 
-    def erase(self, tx: Tx, *, only_attachments: bool = False) -> list[str]:
+    def erase(self, tx: Tx) -> list[str]:
         """Delete the files' rows. Returns their blob ids, to discard after the commit."""
-        folder = f"{self.area}/{FOLDER}" if only_attachments else self.area
-        return objects.remove_folder(tx, self.bucket, folder)
+        return objects.remove_folder(tx, self.bucket, self.area)
 
     async def copy_to(
         self, platform: Platform, target: "SessionFiles", files: Iterable[StoredObject]

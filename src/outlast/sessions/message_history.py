@@ -24,6 +24,15 @@ _LINK = sa.select(messages.c.number, messages.c.parent_id, messages.c.message)
 _TIP = _LINK.where(messages.c.id == sa.bindparam("tip")).cte(recursive=True)
 _CHAIN = _TIP.union_all(_LINK.where(messages.c.id == _TIP.c.parent_id))
 _BRANCH = sa.select(sa.type_coerce(_CHAIN.c.message, sa.Text)).order_by(_CHAIN.c.number)
+_NEAR = _LINK.add_columns(sa.literal(1, sa.Integer).label("depth"))
+_NEAR_TIP = _NEAR.where(messages.c.id == sa.bindparam("tip")).cte(recursive=True)
+_NEAR_CHAIN = _NEAR_TIP.union_all(
+    _LINK.add_columns(_NEAR_TIP.c.depth + 1).where(
+        messages.c.id == _NEAR_TIP.c.parent_id, _NEAR_TIP.c.depth < sa.bindparam("most")
+    )
+)
+_LATEST = sa.select(sa.type_coerce(_NEAR_CHAIN.c.message, sa.Text)).order_by(_NEAR_CHAIN.c.number)
+_FIRST_PAGE = 200
 _MESSAGES = TypeAdapter(list[Message])
 
 
@@ -113,14 +122,22 @@ def branch(tx: Tx, tip: str | None) -> list[Message]:
     return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))
 
 
+def since_summary(tx: Tx, tip: str | None) -> list[Message]:
+    """Return as much of a branch as a model sees: from the last message that a summary covers."""
+    found, before, covered = list[Message](), tip, None
+    while before:
+        page = latest(tx, before, max(len(found), _FIRST_PAGE))
+        found, before = page + found, page[0].parent_id if page else None
+        covered = covered or next((m.covers for m in page[::-1] if m.source == "summary"), None)
+        if (start := next((n for n, m in enumerate(page) if m.id == covered), None)) is not None:
+            return found[start:]
+    return found
+
+
 def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
-    """The end of a branch, oldest first."""
-    chain = _LINK.add_columns(sa.literal(1, sa.Integer).label("depth"))
-    start = chain.where(messages.c.id == tip).cte(recursive=True)
-    earlier = _LINK.add_columns(start.c.depth + 1).where(messages.c.id == start.c.parent_id)
-    whole = start.union_all(earlier.where(start.c.depth < limit))
-    rows = tx.scalars(sa.select(whole.c.message).order_by(whole.c.number))
-    return [Message.model_validate(row) for row in rows]
+    """Return the end of a branch, oldest first."""
+    texts = tx.scalars(_LATEST, {"tip": tip, "most": limit}).all()
+    return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))
 
 
 def of_run(tx: Tx, run: Run) -> list[Message]:

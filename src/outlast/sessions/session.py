@@ -55,8 +55,7 @@ class SessionData:
             self.messages.erase(tx)
         self.state.erase(tx)
         self.facts.erase(tx)
-        # Outside a session, delete only attachments: the other files may be the run's product.
-        return self.files.erase(tx, only_attachments=self.id is None)
+        return self.files.erase(tx)
 
 
 def erase_runs(platform: Platform, tx: Tx, root_id: str) -> Cleanup:

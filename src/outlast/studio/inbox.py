@@ -8,6 +8,7 @@ from fastapi import Response
 
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
+from outlast.core.pages import Page
 from outlast.core.runs import FOR_PEOPLE, Wait
 from outlast.studio import forms
 from outlast.studio.formatting import MAX_SHOWN
@@ -69,7 +70,9 @@ async def _listed(
     page = await visit.runtime.waits.list(
         status=status, kinds=FOR_PEOPLE, cursor=cursor, limit=SHOWN
     )
-    return await visit.page(template, page=page, cards=cards(page.data))
+    is_first = status == "pending" and cursor is None
+    unknown = await visit.runtime.runs.unknown_outcomes(limit=SHOWN) if is_first else Page(data=[])
+    return await visit.page(template, page=page, cards=cards(page.data), unknown=unknown)
 
 
 @routes.post("/inbox/{wait_id}")

@@ -1,7 +1,7 @@
 """The list of runs, a run's page, and operating a run."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Literal, get_args
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from outlast.blueprints.visits import PLACE
 from outlast.core import key_prefixes
+from outlast.core.codec import Json, loads
 from outlast.core.errors import OutlastError
 from outlast.core.events import Notice
 from outlast.core.ids import wait_id
@@ -89,6 +90,9 @@ async def _run_page(
         why=status_text(diagnosis, rows, visit.when),
         waits=cards([w for w in diagnosis.waits if w.kind in (*FOR_PEOPLE, "hook")][:MAX_WAITS]),
         is_asleep=any(w.kind == "timer" and w.run_id == run_id for w in diagnosis.waits),
+        unknown=(
+            await runtime.runs.unknown_outcomes(run_id=run_id, resolved=True, limit=MAX_WAITS)
+        ).data,
         lines=await _lines(visit, run, rows, page),
         page=page,
         pages=range(1, (len(rows) - 1) // ROWS + 2),
@@ -141,6 +145,25 @@ async def retry(visit: Visiting, run_id: str) -> Response:
     """Retry the run. The button has already asked the user whether a step may be repeated."""
     await visit.runtime.runs.retry(run_id, may_repeat=True)
     return visit.done("The run is being tried again.")
+
+
+@routes.post("/runs/{run_id}/resolve")
+async def resolve(visit: Visiting, run_id: str, step: str) -> Response:
+    form, runs = await visit.form(), visit.runtime.runs
+    if form.get("$choice") == "no":
+        resolved = await runs.resolve(run_id, step=step, happened=False, by=visit.user)
+    else:
+        resolved = await runs.resolve(run_id, step=step, result=_result_in(form), by=visit.user)
+    is_recorded = resolved.status == "recorded"
+    return visit.done("Recorded. The run is not changed." if is_recorded else "The run goes on.")
+
+
+def _result_in(form: Mapping[str, str]) -> Json:
+    try:
+        return loads(form.get("result", "").strip() or "null")
+    except ValueError as error:
+        problem = f"The result is not JSON ({error}). Put a text in double quotes."
+        raise OutlastError("value_invalid", problem) from None
 
 
 @routes.post("/runs/{run_id}/wake")

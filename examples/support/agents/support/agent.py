@@ -10,7 +10,7 @@ async def lookup_order(order_id: str) -> shop.Order:
     return await shop.find_order(order_id)
 
 
-@tool(effect="once")
+@tool(effect="once", check=shop.find_refund)
 async def refund(order_id: str, amount: float) -> shop.Receipt:
     """Pay back all or part of an order."""
     return await shop.pay_back(order_id, amount)

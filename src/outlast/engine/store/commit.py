@@ -14,12 +14,12 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Encoded, Json
 from outlast.core.events import Event, Notice, RunEnded
-from outlast.core.journal import Entry, Origin
+from outlast.core.journal import Call, Entry, Origin, new_seed
 from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Run, RunError, RunStatus, Wait
 from outlast.db.database import Tx, lock
 from outlast.engine import tables
 from outlast.engine.run_hooks import Commit, CommitHook
-from outlast.engine.store import concurrency, holds, hooks, journal, runs, waits
+from outlast.engine.store import concurrency, holds, hooks, journal, runs, unknown_outcomes, waits
 from outlast.engine.tables import leases
 
 _PASS_FENCE = leases.update().where(
@@ -47,6 +47,8 @@ class Transition:
     output: Json = None
     exact: Json = None
     error: RunError | None = None
+    next_input: Encoded | None = None
+    """Set by `continue_as_new`."""
 
     @property
     def final(self) -> bool:
@@ -67,6 +69,10 @@ class CommitBatch:
     """Hook waits that the code abandoned. A value that came too late is kept for the next wait."""
     passed_over: list[str] = field(default_factory=list)
     """Set by the commit: the reason why each rejected early value did not fit its hook."""
+    unknown: list[Call] = field(default_factory=list)
+    """The steps whose outcome has just turned out to be unknown."""
+    applied: list[str] = field(default_factory=list)
+    """The ids of the steps whose resolved outcome is among the entries."""
     columns: dict[str, object] = field(default_factory=dict)
     """The columns of the run's row to update, with their new values."""
     transition: Transition | None = None
@@ -78,6 +84,8 @@ class CommitBatch:
         if transition and transition.final:
             status, output, error = transition.status, transition.output, transition.error
             self.events.append(RunEnded(status=status, output=output, error=error))
+        elif transition and transition.next_input:
+            self.events.append(Notice(level="info", message="The run continues as new."))
         elif transition and (error := transition.error):
             self.events.append(Notice(level="error", message=error.message, code=error.code))
         return self
@@ -120,15 +128,20 @@ class Signals:
     held_by: str | None
 
 
-def fetch_signals(tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False) -> Signals:
-    """Expire overdue waits, and return the run's signals. `open_too` includes its open waits."""
+def fetch_signals(
+    tx: Tx, lease: Lease, now: datetime, *, open_too: bool = False, is_first: bool = False
+) -> Signals:
+    """Expire overdue waits, and return the run's signals.
+
+    `open_too` includes its open waits. `is_first` is for a worker that has just claimed it.
+    """
     run_id, table = lease.origin.run_id, tables.waits
     if not _pass_fence(tx, lease, lease.fence):
         raise LeaseLost
     run = tx.execute(_TAKE_SIGNALS, {"run": run_id}).one()
     awaited = (table.c.run_id == run_id) & table.c.awaited
     waits.close(tx, awaited & (table.c.expires_at <= now), "expired", table.c.expires_at)
-    if open_too:  # Cancel waits opened inside steps: those steps ended with the previous worker.
+    if is_first:  # Cancel waits opened inside steps: those steps ended with the previous worker.
         held = (table.c.run_id == run_id) & ~table.c.awaited & table.c.kind.in_(FOR_PEOPLE)
         waits.close(tx, held, "cancelled", now)
     found = waits.where(tx, awaited if open_too else awaited & ~waits.pending)
@@ -161,6 +174,9 @@ def commit(
     journal.append_events(tx, run_id, batch.events)
     for hook in on_commit:
         hook(tx, Commit(lease.origin, lease.concurrency_key, batch.events, now))
+    for call in batch.unknown:
+        unknown_outcomes.add(tx, run_id, call, now)
+    unknown_outcomes.move(tx, run_id, batch.applied, old="resolved", new="applied")
     waits.settle(tx, batch.settled, now)
     for wait_id in batch.abandoned_hooks:
         hooks.give_back(tx, wait_id, now)
@@ -186,8 +202,10 @@ def _leave(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
         "status": transition.status,
         "output": transition.output,
         "error": transition.error,
-        "crashes": 0,
+        "on_trial": None,
     }
+    if transition.next_input:
+        _begin_generation(tx, lease.origin, transition.next_input)
     if not transition.final:
         runs.update(tx, run_id, wake_at=signalled_at or transition.wake_at, **result)
         return True
@@ -199,6 +217,16 @@ def _leave(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
         runs.cancel_family(tx, run_id, now)
     elif transition.status == "failed":
         holds.hold_children(tx, run_id, now)
+        unknown_outcomes.reconsider(
+            tx, run_id, transition.error.step_ids if transition.error else ()
+        )
     if lease.concurrency_key:
         concurrency.pass_on(tx, lease.concurrency_key, now)
     return True
+
+
+def _begin_generation(tx: Tx, origin: Origin, input: Encoded) -> None:
+    """The new seed gives the generation its own idempotency keys, children and random numbers."""
+    journal.replace(tx, origin.run_id, [])
+    fresh = {"seed": new_seed(), "epoch": None, "generation": origin.generation + 1}
+    runs.update(tx, origin.run_id, input=input.json, exact_input=input.exact, **fresh)

@@ -2,7 +2,7 @@
 
 Root runs that share a concurrency key (a session, or a serial workflow) execute one at a time, in
 order of arrival. The exclusive key has no queue: a conflicting run is refused. Callers must hold
-the locks that `locks_for` returns.
+the locks that `take_locks` returns.
 """
 
 from datetime import datetime
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 from outlast.core.runs import SYSTEM, UNFINISHED, Concurrency, RunKind
-from outlast.db.database import Tx
+from outlast.db.database import Tx, lock
 from outlast.engine.tables import runs
 
 EXCLUSIVE = "exclusive"
@@ -39,9 +39,10 @@ def session_key(agent: str, session_id: str) -> str:
     return f"session:{agent}:{session_id}"
 
 
-def locks_for(kind: RunKind, parent_id: str | None, concurrency_key: str | None) -> list[str]:
-    rivals = [EXCLUSIVE] if kind == "workflow" and parent_id is None else []
-    return [*rivals, concurrency_key] if concurrency_key else rivals
+def take_locks(tx: Tx, run_id: str, kind: RunKind, parent_id: str | None, key: str | None) -> None:
+    """Root workflows share the exclusive key's lock, so only an exclusive run makes them wait."""
+    shared = [EXCLUSIVE] if kind == "workflow" and parent_id is None else []
+    lock(tx, [run_id, key] if key else [run_id], shared=shared)
 
 
 def enter(

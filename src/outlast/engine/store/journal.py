@@ -6,16 +6,21 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.core.events import EVENTS, Event
-from outlast.core.journal import ENTRIES, Entry, History, Origin
+from outlast.core.journal import ENTRIES, Entry, Failed, History, Origin
 from outlast.db.database import Tx
+from outlast.db.schema import HEAD
+from outlast.engine import tables
 from outlast.engine.store import runs
 from outlast.engine.tables import events, journal
 
 _APPEND_ENTRIES = journal.insert()
 _APPEND_EVENTS = events.insert()
 _BATCHES_PER_READ = 200
+_ADDED_IN = {"exact_input": "0012", "generation": "0013", "rewrites": "0013"}
 _ENTRIES = (
-    sa.select(journal.c.entry).where(journal.c.run_id == runs.RUN).order_by(journal.c.position)
+    sa.select(journal.c.entry)
+    .where(journal.c.run_id == runs.RUN, journal.c.position >= sa.bindparam("start"))
+    .order_by(journal.c.position)
 )
 _BATCHES = (
     sa.select(events.c.batch)
@@ -25,18 +30,42 @@ _BATCHES = (
 )
 
 
-def history(tx: Tx, run_id: str, now: datetime, *, has_exact: bool = True) -> History:
-    """Return a run's history. A run that has not begun gets `now` as its start time."""
-    # Only these columns, because `outlast check` reads a database that has yet to be migrated.
+def history(tx: Tx, run_id: str, now: datetime, *, revision: str = HEAD) -> History:
+    """Return a run's history. A run that has not begun gets `now` as its start time.
+
+    `outlast check` gives the `revision` of a database that has yet to be migrated.
+    """
     shown = ("kind", "name", "input", "session_id", "seed")
-    run = runs.row_of(tx, run_id, only=(*shown, "epoch", *["exact_input"] * has_exact))
-    shared = {key: run[key] for key in shown}
-    return History(
-        origin=Origin(
-            run_id=run_id, started_at=run["epoch"] or now, exact=run.get("exact_input"), **shared
-        ),
-        journal=ENTRIES.validate_python(tx.scalars(_ENTRIES, {"run": run_id}).all()),
+    later = [column for column, since in _ADDED_IN.items() if revision >= since]
+    run = runs.row_of(tx, run_id, only=(*shown, "epoch", *later))
+    origin = Origin(
+        run_id=run_id,
+        started_at=run["epoch"] or now,
+        exact=run.get("exact_input"),
+        generation=run.get("generation") or 0,
+        **{key: run[key] for key in shown},
     )
+    return History(
+        origin=origin, journal=entries_from(tx, run_id, 0), rewrites=run.get("rewrites") or 0
+    )
+
+
+def entries_from(tx: Tx, run_id: str, position: int) -> list[Entry]:
+    return ENTRIES.validate_python(tx.scalars(_ENTRIES, {"run": run_id, "start": position}).all())
+
+
+def appended(tx: Tx, origin: Origin, rewrites: int, position: int) -> list[Entry] | None:
+    """Return the entries from a position on, or None if the journal has been replaced since."""
+    entries = entries_from(tx, origin.run_id, position)
+    run = runs.row_of(tx, origin.run_id, only=("seed", "rewrites"))
+    return entries if (run["seed"], run["rewrites"] or 0) == (origin.seed, rewrites) else None
+
+
+def earlier_attempts(tx: Tx, run_id: str) -> list[Failed]:
+    """Return the failures that retries have taken out of the journal."""
+    table = tables.earlier_attempts
+    rows = sa.select(table.c.entry).filter_by(run_id=run_id).order_by(table.c.number)
+    return [Failed.model_validate(entry) for entry in tx.scalars(rows)]
 
 
 def append(tx: Tx, run_id: str, position: int, entries: Sequence[Entry]) -> None:
@@ -46,9 +75,14 @@ def append(tx: Tx, run_id: str, position: int, entries: Sequence[Entry]) -> None
         tx.execute(_APPEND_ENTRIES, rows)
 
 
-def replace(tx: Tx, run_id: str, entries: Sequence[Entry]) -> None:
+def replace(tx: Tx, run_id: str, entries: Sequence[Entry], removed: Sequence[Failed] = ()) -> None:
     tx.execute(journal.delete().where(journal.c.run_id == run_id))
     append(tx, run_id, 0, entries)
+    rewrites = runs.row_of(tx, run_id, only=["rewrites"])["rewrites"]
+    runs.update(tx, run_id, rewrites=(rewrites or 0) + 1)
+    if removed:
+        rows = [{"run_id": run_id, "entry": failure} for failure in removed]
+        tx.execute(tables.earlier_attempts.insert(), rows)
 
 
 def append_events(tx: Tx, run_id: str, batch: Sequence[Event]) -> None:

@@ -1,21 +1,31 @@
 """What an operator can do to runs that have stopped: revive, fork and prune them."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 from outlast.core.ids import wait_id
-from outlast.core.journal import Entry
+from outlast.core.journal import Entry, Failed
 from outlast.core.runs import FOR_PEOPLE, Run
 from outlast.db import audit
-from outlast.db.database import Tx, lock
+from outlast.db.database import Tx
 from outlast.engine import tables
 from outlast.engine.run_hooks import Cleanup, DeleteHook
-from outlast.engine.store import concurrency, holds, journal, runs
+from outlast.engine.store import concurrency, holds, journal, run_search, runs, unknown_outcomes
 
 PRUNE_BATCH = 200
+
+
+@dataclass(frozen=True)
+class Reset:
+    """A failed run's new journal, and what has been taken out of the old one."""
+
+    entries: Sequence[Entry]
+    removed: Sequence[Failed]
+    void_waits: Collection[str]
 
 
 def require_latest(tx: Tx, run: Run) -> None:
@@ -46,19 +56,30 @@ def failed_children(tx: Tx, run_id: str, call_ids: Collection[str]) -> list[str]
     return list(dict.fromkeys(found))
 
 
-def revive(
-    tx: Tx, failed: Run, entries: Sequence[Entry], void_waits: Collection[str], now: datetime
-) -> Run:
+def failed_with(tx: Tx, child: Run) -> list[str]:
+    """Return the ancestors that have failed because this run has, the nearest first."""
+    parent = runs.get(tx, child.parent_id) if child.parent_id else None
+    if parent is None or parent.status != "failed" or parent.error is None:
+        return []
+    if failed_children(tx, parent.id, parent.error.step_ids) != [child.id]:
+        return []
+    return [parent.id, *failed_with(tx, parent)]
+
+
+def revive(tx: Tx, failed: Run, reset: Reset, now: datetime) -> Run:
     """Queue a failed run again, with a journal from which its failure has been removed."""
     concurrency_key = runs.row_of(tx, failed.id)["concurrency_key"]
-    lock(tx, [failed.id, *concurrency.locks_for(failed.kind, failed.parent_id, concurrency_key)])
+    concurrency.take_locks(tx, failed.id, failed.kind, failed.parent_id, concurrency_key)
     present = runs.get(tx, failed.id, for_update=True)
     if (present.status, present.ended_at) != (failed.status, failed.ended_at):
         raise OutlastError(
             "run_state_conflict", f"The run {failed.id} was just retried or cancelled."
         )
     behind = concurrency.enter(tx, failed.kind, failed.name, failed.parent_id, concurrency_key)
-    journal.replace(tx, failed.id, entries)
+    journal.replace(tx, failed.id, reset.entries, reset.removed)
+    step_ids, void_waits = {failure.call.id for failure in reset.removed}, reset.void_waits
+    unknown_outcomes.move(tx, failed.id, step_ids, old="resolved", new="applied")
+    unknown_outcomes.move(tx, failed.id, step_ids, old="open", new="recorded")
     waits = tables.waits
     # Keep a person's answer that the code never received. The other waits open again.
     undelivered = (waits.c.status == "answered") & waits.c.kind.in_(FOR_PEOPLE)
@@ -67,8 +88,13 @@ def revive(
     watching = (waits.c.kind == "child") & (waits.c.token == failed.id) & waits.c.awaited
     reopen = waits.update().where(watching, waits.c.status == "answered")
     tx.execute(reopen.values(status="pending", answer=None, closed_at=None))
-    queued = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
-    cleared = dict.fromkeys(("error", "ended_at", "held_by"))
+    queued = {
+        "status": "queued",
+        "crashes": 0,
+        "behind": behind,
+        "wake_at": None if behind else now,
+    }
+    cleared = dict.fromkeys(("error", "ended_at", "held_by", "suspect_steps", "crash_cause"))
     tx.execute(tables.runs.update().where(tables.runs.c.id == failed.id).values(queued | cleared))
     holds.release_children(tx, failed.id, now)
     audit.record(tx, "run.retried", failed.name, failed.id)
@@ -116,5 +142,7 @@ def prune(
 def erase_family(tx: Tx, root_id: str, on_delete: Sequence[DeleteHook]) -> list[Cleanup]:
     """Delete a run, its descendants, and whatever the features keep for them."""
     cleanups = [hook(tx, root_id) for hook in on_delete]
-    tx.execute(tables.runs.delete().where(tables.runs.c.id.in_(runs.family(root_id))))
+    in_family = tables.runs.c.id.in_(runs.family(root_id))
+    run_search.forget(tx, sa.select(tables.runs.c.number).where(in_family))
+    tx.execute(tables.runs.delete().where(in_family))
     return cleanups

@@ -8,20 +8,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core.codec import Json, dumps
+from outlast.core.codec import Json
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.journal import new_seed
 from outlast.core.pages import Page
 from outlast.core.runs import UNFINISHED, Link, Run, RunKind
 from outlast.db import audit
 from outlast.db.columns import Prose
-from outlast.db.database import Tx, lock
+from outlast.db.database import Tx
 from outlast.db.paging import matching, page
 from outlast.db.rows import first
 from outlast.engine.store import concurrency
 from outlast.engine.tables import leases, runs
-
-MAX_SEARCH = 200
 
 Condition = sa.ColumnElement[bool]
 
@@ -64,11 +62,12 @@ class NewRun:
     pinned_to: str | None = None
     seed: str = field(default_factory=new_seed)
     epoch: datetime | None = None
+    generation: int = 0
 
 
 def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run:
     """Queue a run. A repeat with the same id and request returns the existing run."""
-    lock(tx, [new.id, *concurrency.locks_for(new.kind, new.parent_id, new.concurrency_key)])
+    concurrency.take_locks(tx, new.id, new.kind, new.parent_id, new.concurrency_key)
     if earlier := repeated(tx, new.id, new.request):
         return earlier
     if backlog and tx.scalar(_NTH_QUEUED, {"skipped": backlog - 1}):
@@ -156,20 +155,6 @@ def search(
 def created(since: datetime | None, until: datetime | None) -> Condition:
     bounds = [runs.c.created_at >= since] if since else []
     return sa.and_(sa.true(), *bounds, *([runs.c.created_at < until] if until else []))
-
-
-def mentioning(words: str) -> Condition:
-    """Match runs that have every word somewhere in their id, name, session, input or error."""
-    if len(words) > MAX_SEARCH:
-        raise OutlastError("request_invalid", f"A search may have {MAX_SEARCH} characters.")
-
-    def has(word: str) -> Condition:
-        stored = (sa.type_coerce(column, sa.Text) for column in (runs.c.input, runs.c.error))
-        labels = (runs.c.id, runs.c.name, runs.c.session_id)
-        found = [column.icontains(dumps(word)[1:-1], autoescape=True) for column in stored]
-        return sa.or_(*found, *(column.icontains(word, autoescape=True) for column in labels))
-
-    return sa.and_(sa.true(), *map(has, words.split()))
 
 
 def other_than(programs: Collection[tuple[RunKind, str]]) -> Condition:

@@ -107,6 +107,10 @@ def fire(tx: Tx, schedule: Schedule, tick: datetime, new: NewRun, now: datetime)
         tx.execute(schedules.delete().where(schedules.c.name == schedule.name))
 
 
+def note_error(tx: Tx, name: str, problem: str) -> None:
+    tx.execute(schedules.update().where(schedules.c.name == name).values(last_error=problem))
+
+
 def run_for(schedule: Schedule, run_id: str, concurrency_key: str | None) -> NewRun:
     (kind, name), sent = schedule.target, schedule.follow_up
     new = NewRun(

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Record
 from outlast.db.database import Tx, database_time
+from outlast.db.schema import STORED_VERSION
 from outlast.engine import tables
 from outlast.engine.store import runs, waits
 
@@ -23,6 +24,9 @@ class WorkerInfo(Record):
     """Whether it has sent no heartbeat for a whole lease, so other workers may take its runs."""
     runs: int
     programs: list[str]
+    is_draining: bool = False
+    problems: list[str] = []
+    """What keeps failing on it."""
 
 
 def workers(tx: Tx, lease: timedelta) -> list[WorkerInfo]:
@@ -47,3 +51,10 @@ def open_waits(tx: Tx) -> Counter[str]:
     kind = tables.waits.c.kind
     counts = sa.select(kind, sa.func.count()).where(waits.pending).group_by(kind)
     return Counter({row[0]: row[1] for row in tx.execute(counts)})
+
+
+def probe(tx: Tx) -> str:
+    """Return the schema's version. Raises if a table that every run needs cannot be read."""
+    needed = (tables.runs, tables.leases, tables.journal, tables.events, tables.waits)
+    tx.execute(sa.select(*(table.select().exists() for table in needed)))
+    return tx.execute(STORED_VERSION).scalar_one()

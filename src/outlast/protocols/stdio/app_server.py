@@ -73,7 +73,7 @@ class AppServer:
         async with self._tasks:
             await self._peer.serve(self._handle)
             for turn, session in list(self._turns.values()):
-                session.is_leaving = True
+                session.leave()
                 await turn.relay.abandon("stdin-closed")
 
     async def _handle(self, method: str, given: Json) -> Json:

@@ -65,7 +65,7 @@ class Stream:
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follow())
             await self._listen()
-            self._session.is_leaving = True
+            self._session.leave()
             self._runs.put_nowait(None)
             await self._relay.abandon("stdin-closed")
         self._system("end", turns=following.result())

@@ -1,6 +1,7 @@
 """Receipts: rows in the author's database that record which transactions have committed."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -9,20 +10,22 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
-from sqlalchemy.schema import CreateTable
 
 from outlast.core.codec import Encoded, Json
-from outlast.core.errors import UsageError
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import new_id
 from outlast.core.secrets import refuse_revealed
 from outlast.core.signatures import Signature
 from outlast.db.columns import JsonText, Label
-from outlast.db.database import lock
+from outlast.db.database import Tx, lock
 from outlast.db.rows import unless_there
 from outlast.durable.scope import current_step
+from outlast.engine.run_hooks import Cleanup
+from outlast.engine.store import runs
 from outlast.services.app_database.service import AuthorDatabase
-from outlast.services.scope import AMBIENT, Scope
+from outlast.services.platform import Platform
+from outlast.services.scope import AMBIENT, PlatformSource, Scope
 
 receipts = sa.Table(
     "outlast_receipts",
@@ -30,6 +33,8 @@ receipts = sa.Table(
     sa.Column("key", Label, primary_key=True),
     sa.Column("result", JsonText),
     sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("run_id", Label),
+    sa.Index("outlast_receipts_by_run", "run_id"),
 )
 
 AT_ONCE = 10
@@ -64,7 +69,7 @@ async def exactly_once(
         # Insert the receipt first, so that a concurrent attempt blocks here until this attempt
         # ends.
         row = unless_there(engine.dialect.name, receipts).values(
-            key=key, created_at=datetime.now(UTC)
+            key=key, created_at=datetime.now(UTC), run_id=step.origin.run_id if step else None
         )
         this = receipts.c.key == key
         if await connection.scalar(row.returning(receipts.c.key)) is None:
@@ -99,12 +104,51 @@ async def _perform(
     return result
 
 
+def erase_of_runs(platform: Platform, tx: Tx, root_id: str) -> Cleanup:
+    """The delete hook for the receipts of a run and its descendants."""
+    run_ids = [run_id for run_id, _ in runs.names_in_family(tx, root_id)]
+
+    async def erase() -> None:
+        environment = platform.environment
+        is_embedded = platform.store.is_sqlite and not environment.app_database_url
+        if is_embedded and not (environment.data_dir / "app.db").exists():
+            return
+        engine = AuthorDatabase(Scope(PlatformSource({}, platform))).engine
+        try:
+            async with engine.begin() as connection:
+                if "run_id" in await connection.run_sync(_columns):
+                    for start in range(0, len(run_ids), 1_000):
+                        these = receipts.c.run_id.in_(run_ids[start : start + 1_000])
+                        await connection.execute(receipts.delete().where(these))
+        except (sa.exc.SQLAlchemyError, OutlastError) as error:  # They only take up space.
+            logging.getLogger("outlast").warning("The receipts of %s stay: %s", root_id, error)
+
+    return erase
+
+
 @asynccontextmanager
 async def _begun(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
     if engine.sync_engine not in _prepared:
         async with engine.begin() as connection:
-            await connection.run_sync(lock, ["receipts"])
-            await connection.execute(CreateTable(receipts, if_not_exists=True))
+            await connection.run_sync(_prepare)
         _prepared.add(engine.sync_engine)
     async with engine.begin() as connection:
         yield connection
+
+
+def _prepare(connection: sa.Connection) -> None:
+    """The author's database has no migrations of ours, so this brings the table up to date."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    lock(connection, ["receipts"])
+    if not (columns := _columns(connection)):
+        receipts.create(connection)
+    elif "run_id" not in columns:
+        connection.exec_driver_sql(f"ALTER TABLE {receipts.name} ADD COLUMN run_id TEXT")
+        next(iter(receipts.indexes)).create(connection)
+
+
+def _columns(connection: sa.Connection) -> list[str]:
+    inspector = sa.inspect(connection)
+    found = inspector.get_columns(receipts.name) if inspector.has_table(receipts.name) else []
+    return [column["name"] for column in found]

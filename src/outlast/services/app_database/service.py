@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, create_async_engine
 from sqlalchemy.util import await_
 
-from outlast.db.database import parsed_url, tune_sqlite
+from outlast.db.engines import parsed_url, tune_sqlite
 from outlast.services.environment import Environment
 from outlast.services.service import Service, refuse_in_workflow
 
@@ -57,19 +57,26 @@ def create_app_engine(environment: Environment) -> AsyncEngine:
         tune_sqlite(engine.sync_engine)
         return engine
     engine = create_async_engine(
-        url.set(drivername="postgresql+psycopg"),
+        url,
+        connect_args={"prepare_threshold": None},
         pool_pre_ping=True,
         pool_size=environment.pool_size,
         max_overflow=0,
     )
     if not own:
-        sa.event.listen(engine.sync_engine, "connect", _enter_schema, insert=True)
+        engine.dialect._get_default_schema_name = lambda connection: SCHEMA  # type: ignore[method-assign]
+        sa.event.listen(engine.sync_engine, "connect", _create_schema, insert=True)
+        sa.event.listen(engine.sync_engine, "begin", _enter_schema)
     return engine
 
 
-def _enter_schema(connection: Any, _: object) -> None:
+def _enter_schema(connection: sa.Connection) -> None:
+    """For one transaction only, because a pooler gives the connection to Outlast's queries too."""
+    connection.connection.cursor().execute(f"SET LOCAL search_path TO {SCHEMA}")
+
+
+def _create_schema(connection: Any, _: object) -> None:
     cursor = connection.cursor()
     cursor.execute("SELECT pg_advisory_xact_lock(hashtext('outlast app schema'))")
     cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
-    cursor.execute(f"SET search_path TO {SCHEMA}")
     connection.commit()

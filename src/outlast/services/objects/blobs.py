@@ -17,6 +17,7 @@ from outlast.services.disk import flush_to_disk
 from outlast.services.environment import Environment
 
 CHUNK = 2**20
+SMALLEST_PART = 5 * 2**20
 
 
 class Blobs:
@@ -52,9 +53,8 @@ class Blobs:
 
         try:
             with _failures():
-                await obstore.put_async(
-                    self._store, blob_path(blob_id), watched(), max_concurrency=2
-                )
+                content = await _whole_if_small(watched())
+                await obstore.put_async(self._store, blob_path(blob_id), content, max_concurrency=2)
                 # The bytes must be safe from a power cut before a database row refers to them.
                 if self._folder:
                     file = self._folder / blob_path(blob_id)
@@ -105,6 +105,22 @@ class Blobs:
             logging.getLogger("outlast").warning(
                 "%s was not deleted: %s", blob_path(blob_id), error
             )
+
+
+async def _whole_if_small(chunks: AsyncIterator[bytes]) -> bytes | AsyncIterator[bytes]:
+    """A stream is always uploaded in parts, which takes three requests where bytes take one."""
+    head = bytearray()
+
+    async def with_head() -> AsyncIterator[bytes]:
+        yield bytes(head)
+        async for chunk in chunks:
+            yield chunk
+
+    async for chunk in chunks:
+        head += chunk
+        if len(head) > SMALLEST_PART:
+            return with_head()
+    return bytes(head)
 
 
 def _s3(environment: Environment, bucket: str, prefix: str) -> S3Store:

@@ -1,0 +1,62 @@
+"""Making a run go on that has failed, is blocked or is held."""
+
+from outlast.core.errors import OutlastError
+from outlast.core.ids import wait_id
+from outlast.core.journal import Cancelled, Entry, Failed, History, Patched
+from outlast.core.runs import RESTORE, Run
+from outlast.core.timeline import timeline
+from outlast.engine import history_reset
+from outlast.engine.context import EngineContext
+from outlast.engine.store import holds, journal, run_admin, runs
+
+
+async def retry(context: EngineContext, run_id: str, *, may_repeat: bool) -> Run:
+    """Resume a run from where it failed or is blocked. A failed child is retried first."""
+    database, now = context.database, context.clock.now()
+    run = await database.read(runs.get, run_id)
+    if run.held_by and not run.finished:
+        if run.held_by == RESTORE and not may_repeat:
+            raise _may_be_repeated(run, "may have gone on after its backup was made")
+        await database.write(holds.release_run, run, now)
+    elif run.status == "blocked":
+        await database.write(runs.signal, run_id, now)
+    elif run.status == "failed" and run.error:
+        await _repeat(context, run, run.error.step_ids, may_repeat)
+    else:
+        problem = f"The run {run_id} is {run.status}. Only a failed or blocked one is retried."
+        raise OutlastError("run_state_conflict", problem)
+    context.announce()
+    return await database.read(runs.get, run_id)
+
+
+async def revive(context: EngineContext, run: Run, old: History, entries: list[Entry]) -> None:
+    """Queue a failed run again with a new journal."""
+    kept = {e.call.id for e in entries if not isinstance(e, Cancelled | Patched)}
+    void = [row for row in timeline(old.journal) if row.id not in kept and row.kind != "step"]
+    surviving = {id(getattr(entry, "outcome", entry)) for entry in entries}
+    removed = [e for e in old.journal if isinstance(e, Failed) and id(e) not in surviving]
+    reset = run_admin.Reset(entries, removed, [wait_id(run.id, row.id) for row in void])
+    await context.database.write(run_admin.revive, run, reset, context.clock.now())
+    context.announce()
+
+
+async def _repeat(context: EngineContext, run: Run, failed: list[str], may_repeat: bool) -> None:
+    read = context.database.read
+    await read(run_admin.require_latest, run)
+    history = await read(journal.history, run.id, context.clock.now())
+    if not may_repeat and (name := history_reset.unknown_outcome(run, history)):
+        raise _may_be_repeated(run, f"does not know whether '{name}' had its effect")
+    program = context.program(run.kind, run.name)
+    entries = await history_reset.without(program, history, failed, uncancel=False)
+    for child_id in await read(run_admin.failed_children, run.id, failed):
+        await retry(context, child_id, may_repeat=may_repeat)
+    await revive(context, run, history, entries)
+
+
+def _may_be_repeated(run: Run, doubt: str) -> OutlastError:
+    resolve = "" if run.held_by else "Say what happened with `outlast runs resolve`, or "
+    return OutlastError(
+        "outcome_unknown",
+        f"The run {run.id} {doubt}, so a retry could do something twice. Check first. "
+        f"{resolve}{'retry' if resolve else 'Then retry'} it with may_repeat (--may-repeat).",
+    )
