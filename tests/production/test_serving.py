@@ -17,7 +17,7 @@ import pytest
 
 from outlast import Runtime
 from outlast.db import schema
-from outlast.engine import engine, worker
+from outlast.engine import run_watcher, worker
 from tests.kit import copy_example, eventually, until
 from tests.kit.clients import OpenAIWindow
 from tests.kit.provider import Plain, delta, says
@@ -109,8 +109,8 @@ def test_a_reply_that_outlasts_its_server_ends_with_an_error_that_names_the_run(
     assert (server.process.wait(30), server.logs()[-1]["message"]) == (0, "Stopped.")
 
 
-async def test_news_crosses_processes_without_polling(plant, postgres, monkeypatch):
-    for module in (engine, worker):
+async def test_signals_cross_processes_without_polling(plant, postgres, monkeypatch):
+    for module in (run_watcher, worker):
         monkeypatch.setattr(module, "POLL", 3_600)
     env = {"OUTLAST_DATABASE_URL": postgres.new_database()}
     async with Runtime(plant, env=env, worker=False) as front, Runtime(plant, env=env) as back:
@@ -201,7 +201,8 @@ def test_a_full_disk_is_an_error_and_the_runs_go_on_when_there_is_room(plant, se
         "database_unavailable",
         "storage_unavailable",
     ]
-    until(lambda: "keeps trying" in server.output)
+    until(lambda: " fails. The database" in server.output)
+    assert httpx2.get(f"{server.url}/ready").status_code == 503
     process.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
     server.run_when(run_id, "completed")
     assert (executed(plant), len(server.get("/api/runs")["data"])) == (["pay-0", "reserve-0"], 1)

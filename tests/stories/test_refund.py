@@ -118,13 +118,12 @@ def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
 
         run, steps, waits, events = asyncio.run(_inspect(shop, env))
         [payment] = [step for step in steps if step.name in ("refund", "pay_back")]
-        if payment.status == "completed":
-            assert (run.status, len(refunds(shop, env))) == ("completed", 1)
-        else:
-            assert payment.error.type == "OutcomeUnknown"
-            assert "outcome is unknown" in (run.output or run.error.message)
-            assert len(refunds(shop, env)) <= 1
-        endings[payment.status, len(refunds(shop, env))] += 1
+        assert (run.status, payment.status, len(refunds(shop, env))) == (
+            "completed",
+            "completed",
+            1,
+        )
+        endings[len(payment.attempts)] += 1
         assert len(waits) == 1
         # Only a model call whose reply was not yet stored is made again.
         assert len(provider.requests) <= 4
@@ -132,6 +131,5 @@ def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
         assert seqs == sorted(set(seqs))
         assert (types["run_started"], types["wait_opened"], types["run_ended"]) == (1, 1, 1)
 
-    assert endings["completed", 1] >= 10
-    # After the marker nothing has been paid. Before the result, it has.
-    assert endings["failed", 0 if side == "after" else 1] >= 1
+    assert endings[1] >= 10
+    assert endings[2] >= 1  # It was cut off, and its check has settled that.
