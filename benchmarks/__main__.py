@@ -10,7 +10,19 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import alone, chat, latency, ours, rag, scaling, studio, values, waiting, yardstick
+from benchmarks import (
+    alone,
+    chat,
+    latency,
+    load,
+    ours,
+    rag,
+    scaling,
+    studio,
+    values,
+    waiting,
+    yardstick,
+)
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.s3 import SeaweedFS, find_weed
 
@@ -112,8 +124,10 @@ def stepping(new_database):
 
 def carrying(new_database):
     for name, workflow in (("plain JSON", "sequential"), ("a model", "with_models")):
-        commits = (None, values.BEFORE_EXACT_FORMS)
-        rounds = [[values.seconds(new_database(), workflow, c) for c in commits] for _ in range(11)]
+        rounds = [
+            [values.seconds(new_database(), workflow, is_released) for is_released in (False, True)]
+            for _ in range(11)
+        ]
         now, before = map(statistics.median, zip(*rounds, strict=True))
         times = f"{now * 1000:.0f} ms against {before * 1000:.0f} ms"
         yield report(f"1,000 steps that return {name}", times, now / before, 1.1)
@@ -140,6 +154,21 @@ def ranking(new_database, folder):
         yield report(f"nDCG@10, {name}", folder.name, score, target, at_least=True)
 
 
+def loading(new_database):
+    early, late = alone(load.wakes, new_database(), (100, 1_000))
+    times = f"{late * 1000:.1f} ms against {early * 1000:.1f} ms after 100"
+    yield report("A wake after 1,000 wakes", times, late / early, 1.5)
+    if new_database().startswith("postgres"):
+        one, ten = (alone(load.statements_per_run, new_database(), n) for n in (1, 10))
+        counts = f"{ten:.1f} against {one:.1f} with one"
+        yield report("Statements for a one-step run, with 10 workers", counts, ten / one, 1.3)
+    rate, idle = alone(load.idle_streams, new_database(), 200)
+    yield report("Statements a second for 200 idle streams", f"{idle:.1f} with none", rate, 30)
+    now, before = (alone(load.stall, new_database(), old) for old in (False, True))
+    times = f"{now * 1000:.0f} ms against {before * 1000:.0f} ms in the last release"
+    yield report("/health, while 18 MB are refused", times, now / before, 0.1)
+
+
 GROUPS = {
     "steps": stepping,
     "values": carrying,
@@ -149,6 +178,7 @@ GROUPS = {
     "chat": chatting,
     "studio": browsing,
     "workers": working,
+    "load": loading,
     "rag": searching,
     "views": folding,
 }

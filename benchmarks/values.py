@@ -1,28 +1,23 @@
-"""The time of a step, on this source or on that of an earlier commit."""
+"""The time of a step, on this source or on that of the last release."""
 
 import asyncio
-import io
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
 from benchmarks import ours
+from tests.kit.release import released_source
 
 ROOT = Path(__file__).parents[1]
-BEFORE_EXACT_FORMS = "353ff18"
 STEPS = 1_000
 
 
-def seconds(url, workflow, commit=None):
+def seconds(url, workflow, is_released):
     with tempfile.TemporaryDirectory() as folder:
-        if commit:
-            archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
-            with tarfile.open(fileobj=io.BytesIO(archive)) as source:
-                source.extractall(folder, filter="data")
-        env = os.environ | {"PYTHONPATH": str(Path(folder if commit else ROOT, "src"))}
+        source = released_source(folder) if is_released else ROOT / "src"
+        env = os.environ | {"PYTHONPATH": str(source)}
         command = [sys.executable, "-m", __name__, url, workflow]
         return float(subprocess.check_output(command, cwd=ROOT, env=env))
 

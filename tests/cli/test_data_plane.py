@@ -86,7 +86,7 @@ def test_storage_approvals_models_and_the_contract(cli, server, provider, tmp_pa
     provider.script(Plain(200, {"data": [{"id": "small-model"}]}))
     assert "small-model" in cli("models")
     assert "storage.objects" in cli("contract")
-    assert server.get("/api/database") == {"current": "5f1c0a9d2b77", "pending": []}
+    assert server.get("/api/database") == {"current": "8c4e7b1a90d3", "pending": []}
     assert "Nothing has changed" in cli("db revision")
 
 

@@ -24,16 +24,22 @@ class PgBouncer:
             f"default_pool_size = {connections}\nmax_client_conn = 500\nserver_login_retry = 0.2\n"
         )
         user = ["-u", "nobody"] if os.geteuid() == 0 else []
-        command = [program or missing("PgBouncer"), "-q", *user, self._folder / "ini"]
-        self._process = subprocess.Popen(command)
+        self._command = [program or missing("PgBouncer"), "-q", *user, self._folder / "ini"]
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}{urlsplit(url).path}"
+        self.start()
+
+    def start(self):
+        self._process = subprocess.Popen(self._command)
         until(self._is_listening)
+
+    def crash(self):
+        self._process.kill()
+        self._process.wait()
 
     def _is_listening(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def close(self):
-        self._process.kill()
-        self._process.wait()
+        self.crash()
         shutil.rmtree(self._folder)

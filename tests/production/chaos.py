@@ -1,10 +1,11 @@
-"""Three workers on Postgres, killed and frozen while the database restarts.
+"""Three workers behind a pooler, which are killed, frozen, stopped and given harmful runs.
 
 `python -m tests.production.chaos` is the long form.
 """
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import os
 import random
@@ -12,19 +13,20 @@ import shutil
 import signal
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 from outlast import OutlastError, Runtime
 from outlast.chat.admission import ChatRequest
 from outlast.core.messages import Message
+from tests.kit.pgbouncer import PgBouncer
 from tests.kit.postgres import Postgres, find_binaries
-from tests.kit.processes import spawn
+from tests.kit.processes import Command
 from tests.kit.provider import Provider, calls, says
+from tests.production.chaos_checks import LEASE, SESSIONS, executions, verify
 
-LEASE = 2
-SESSIONS = 8
-FAULTS = ("kill", "freeze", "kill", "database", "kill")
+FAULTS = ("kill", "freeze", "drain", "database", "block", "kill", "fan_out", "pooler", "killer")
+CHILDREN = 100
 
 
 def plant(folder):
@@ -52,36 +54,81 @@ async def insist(operation, *arguments, **options):
 
 
 class Chaos:
-    def __init__(self, workspace, database, env, seed):
-        self.workspace, self.database, self.env = workspace, database, env
-        self.random, self.faults = random.Random(seed), Counter()
-        self.workers = [self.worker() for _ in range(3)]
-        self.thawed, self.runs, self.answers = [], {}, {}
+    def __init__(self, workspace, database, pooler, env, seed):
+        self.workspace, self._database, self._pooler, self._env = workspace, database, pooler, env
+        self._random, self.faults = random.Random(seed), Counter()
+        self.started = []
+        self._workers = [self._worker() for _ in range(3)]
+        self.runs, self.answers, self.harmful = {}, {}, []
+        self.struck, self.thawed, self.outages = [], [], []
+        """Pairs of a process id and a time, twice, and then pairs of two times."""
 
-    def worker(self):
+    def _worker(self):
         """With a data folder of its own, as on another machine, so that only the lease tells."""
-        folder = tempfile.mkdtemp(dir=self.workspace.parent)
-        return spawn(self.workspace, self.env | {"OUTLAST_DATA_DIR": folder})
+        own = {"OUTLAST_DATA_DIR": tempfile.mkdtemp(dir=self.workspace.parent)}
+        streams = [os.devnull, *[self.workspace.parent / "log"] * 2]
+        self.started.append(Command(["worker"], self.workspace, self._env | own, streams))
+        return self.started[-1]
 
-    async def strike(self, fault):
-        index = self.random.randrange(3)
-        victim = self.workers[index]
-        self.faults[fault] += 1
-        if fault == "kill":
-            victim.kill()
-        elif fault == "freeze" and victim.is_alive():
-            os.kill(victim.pid, signal.SIGSTOP)
+    def _victim(self):
+        victim = self._random.choice(self._workers)
+        self.struck.append((victim.pid, time.time()))
+        return victim
+
+    async def kill(self, runtime):
+        self._victim().kill()
+
+    async def freeze(self, runtime):
+        with contextlib.suppress(ProcessLookupError):
+            (victim := self._victim()).send_signal(signal.SIGSTOP)
             await asyncio.sleep(2 * LEASE)
             self.thawed.append((victim.pid, time.time()))
-            os.kill(victim.pid, signal.SIGCONT)
-        elif fault == "database":
-            await asyncio.to_thread(self.database.crash)
-            await asyncio.to_thread(self.database.start)
-        await asyncio.sleep(self.random.uniform(0.1, 0.3))
-        # One that was starting while the database was away has given up, as it should.
-        self.workers = [worker if worker.is_alive() else self.worker() for worker in self.workers]
+            victim.send_signal(signal.SIGCONT)
 
-    async def submit(self, runtime, n):
+    async def drain(self, runtime):
+        """Stop the worker of a payment that takes longer than the lease."""
+        n = 10**6 + 20 * self.faults["drain"] + 2
+        self.runs[n] = await insist(
+            runtime.start, "order", {"n": n, "seconds": 3 * LEASE}, id=str(n)
+        )
+        while not (begun := executions(self.workspace)[f"pay-{n}"]):
+            if (await insist(runtime.runs.get, str(n))).finished:
+                return
+            await asyncio.sleep(0.1)
+        for index, worker in enumerate(self._workers):
+            if worker.pid == begun[0].pid:
+                worker.terminate()
+                self._workers[index] = self._worker()
+
+    async def database(self, runtime):
+        await self._restart(self._database)
+
+    async def pooler(self, runtime):
+        await self._restart(self._pooler)
+
+    async def _restart(self, server):
+        began = time.time()
+        await asyncio.to_thread(server.crash)
+        await asyncio.to_thread(server.start)
+        self.outages.append((began, time.time()))
+
+    async def block(self, runtime):
+        await self._harm(runtime, "blocker", seconds=2 * LEASE)
+
+    async def fan_out(self, runtime):
+        await self._harm(runtime, "fan_out", count=CHILDREN)
+
+    async def killer(self, runtime):
+        await self._harm(runtime, "killer", style=self._random.choice(["polls", "catches"]))
+
+    async def _harm(self, runtime, name, **input):
+        """The next fault waits for it, because a run that meets five crashes is rightly stopped."""
+        run = await insist(runtime.start, name, input, id=f"harmful-{len(self.harmful)}")
+        while not (run := await insist(runtime.runs.get, run.id)).finished:
+            await asyncio.sleep(0.2)
+        self.harmful.append(run)
+
+    async def _submit(self, runtime, n):
         if n % 2:
             message = Message(role="user", content=str(n))
             session = str(n // 2 % SESSIONS)
@@ -90,12 +137,14 @@ class Chaos:
             )
             self.runs[n] = (await insist(runtime.chat.send, request)).run
         else:
-            name = "order" if n % 20 else "audit"
-            self.runs[n] = await insist(runtime.start, name, {"n": n}, id=f"run-{n}")
+            name = "audit" if n % 20 == 0 else "checked" if n % 4 == 0 else "order"
+            self.runs[n] = await insist(runtime.start, name, {"n": n}, id=str(n))
 
-    async def approve(self, runtime):
+    async def _approve(self, runtime):
         while True:
-            for wait in (await insist(runtime.waits.list, status="pending")).data:
+            for wait in (
+                await insist(runtime.waits.list, status="pending", kinds=["approval"])
+            ).data:
                 self.answers[wait.payload["n"]] = reason = f"for {wait.payload['n']}"
                 try:
                     await insist(runtime.waits.approve, wait.id, reason=reason)
@@ -103,77 +152,53 @@ class Chaos:
                     assert error.code == "wait_closed"  # Only the reply to an earlier try was lost.
             await asyncio.sleep(0.2)
 
+    async def _supervise(self):
+        while True:
+            self._workers = [w if w.poll() is None else self._worker() for w in self._workers]
+            await asyncio.sleep(0.2)
+
     async def play(self, runtime, runs, faults):
-        approving, numbers = asyncio.create_task(self.approve(runtime)), iter(range(runs))
-        for fault in itertools.islice(itertools.cycle(FAULTS), faults):
-            for n in itertools.islice(numbers, -(-runs // faults)):
-                await self.submit(runtime, n)
-            await asyncio.sleep(self.random.uniform(0.5, 1.5))
-            await self.strike(fault)
-        outputs = {n: await insist(runtime.runs.result, run.id) for n, run in self.runs.items()}
-        assert not approving.done(), approving.exception()
-        approving.cancel()
+        numbers = iter(range(runs))
+        async with asyncio.TaskGroup() as group:
+            helpers = [*map(group.create_task, (self._approve(runtime), self._supervise()))]
+            for fault in itertools.islice(itertools.cycle(FAULTS), faults):
+                for n in itertools.islice(numbers, -(-runs // faults)):
+                    await self._submit(runtime, n)
+                await asyncio.sleep(self._random.uniform(0.2, 1.5))
+                self.faults[fault] += 1
+                await getattr(self, fault)(runtime)
+            outputs = {n: await insist(runtime.runs.result, run.id) for n, run in self.runs.items()}
+            for helper in helpers:
+                helper.cancel()
         return outputs
 
 
-async def verify(chaos, runtime, outputs):
-    executions = defaultdict(list)
-    for what, mark, pid, at in map(
-        str.split, (chaos.workspace / "executions").read_text().splitlines()
-    ):
-        executions[what].append((mark, int(pid), float(at)))
-    tally = Counter(runs=len(outputs), **chaos.faults)
-    for n, output in outputs.items():
-        paid = [mark for mark, _, _ in executions[f"pay-{n}"]]
-        assert len(paid) <= 1, f"pay-{n} happened twice"
-        rows = await runtime.runs.steps(chaos.runs[n].id)
-        for row in (row for row in rows if row.name in ("pay", "reserve")):
-            if row.status != "completed":
-                assert (row.name, row.error.type.endswith("OutcomeUnknown")) == ("pay", True)
-                tally["outcomes unknown"] += 1
-                continue
-            done = executions[f"{row.name}-{n}"]
-            assert row.output in [mark for mark, _, _ in done]
-            assert n % 2 or output[row.name] == row.output
-            tally["cut off and run again"] += len(done) - 1
-            for _, pid, at in (late for late in done if late[2] > row.ended_at.timestamp()):
-                # A worker that froze just as it launched a step cannot know that it lost the run.
-                assert any(
-                    pid == frozen and 0 < at - since < LEASE for frozen, since in chaos.thawed
-                ), f"{row.name}-{n} was repeated"
-                tally["begun by a worker as it thawed"] += 1
-        if n % 2:
-            assert output == f"Seen {n // 2 // SESSIONS + 1}", f"the session of {n} is out of order"
-        elif n % 20:
-            assert output["answer"] == chaos.answers[n]
-    serial = [await runtime.runs.get(run.id) for run in chaos.runs.values() if run.name == "audit"]
-    assert all(a.ended_at <= b.started_at for a, b in itertools.pairwise(serial))
-    return tally
-
-
 async def run(folder, runs, faults, seed):
-    workspace, database, provider = plant(folder), Postgres(find_binaries()), Provider()
-    provider.respond = clerk
-    env = {
-        **provider.env,
-        "OUTLAST_DATABASE_URL": database.new_database(),
-        "OUTLAST_LEASE": str(LEASE),
-        "OUTLAST_STORAGE_URL": (folder / "objects").as_uri(),
-    }
-    chaos = Chaos(workspace, database, env, seed)
-    try:
+    with contextlib.ExitStack() as exits:
+        workspace, database, provider = plant(folder), Postgres(find_binaries()), Provider()
+        exits.callback(database.remove)
+        exits.callback(provider.close)
+        provider.respond = clerk
+        pooler = PgBouncer(url := database.new_database(), connections=30)
+        exits.callback(pooler.close)
+        env = {
+            **provider.env,
+            "OUTLAST_DATABASE_URL": pooler.url,
+            "OUTLAST_DIRECT_DATABASE_URL": url,
+            "OUTLAST_LEASE": str(LEASE),
+            "OUTLAST_GRACE": "60",
+            "OUTLAST_SECRET_KEY": "a key for the tests alone",
+            "OUTLAST_STORAGE_URL": (folder / "objects").as_uri(),
+        }
         async with Runtime(workspace, env=env, worker=False) as runtime:
+            chaos = Chaos(workspace, database, pooler, env, seed)
+            exits.callback(lambda: [worker.kill() for worker in chaos.started])
             return await verify(chaos, runtime, await chaos.play(runtime, runs, faults))
-    finally:
-        for worker in chaos.workers:
-            worker.kill()
-        provider.close()
-        database.remove()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"runs": 1_000, "faults": 100, "seed": 1}.items():
+    for name, default in {"runs": 1_000, "faults": 90, "seed": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     with tempfile.TemporaryDirectory() as scratch:
         began, tally = (

@@ -165,6 +165,21 @@ async def test_a_late_result_is_applied_if_the_code_has_not_seen_the_cut_off(pla
         assert [a.error for a in (await front.runs.steps(run.id))[0].attempts] == [None]
 
 
+async def test_a_step_with_a_check_has_no_second_effect_when_its_frozen_worker_wakes(
+    plant, fleet, workers, tmp_path
+):
+    async with Runtime(plant, env=fleet, worker=False) as front:
+        frozen = workers(fleet)
+        run = await front.start("checked", {"n": 1, "seconds": 3})
+        await eventually(lambda: executed(plant)["transferring-1"])
+        frozen.send_signal(signal.SIGSTOP)
+        workers(fleet)
+        await front.runs.result(run.id)
+        frozen.send_signal(signal.SIGCONT)
+        await eventually(lambda: "has gone to another worker" in (tmp_path / "log").read_text())
+        assert executed(plant) == {"transferring-1": 2, "transfer-1": 1}
+
+
 @pytest.mark.process
 @pytest.mark.parametrize("style", ["polls", "catches", "abandons"])
 async def test_a_run_that_kills_its_workers_is_stopped_and_takes_no_payment_down_twice(

@@ -134,7 +134,7 @@ async def test_clients_that_wait_share_one_query(workspace, database):
 
 
 async def test_a_chat_client_that_hangs_up_is_no_longer_followed(live, api, provider):
-    await deploy(live, Agent(name="a", tools=[gated]))
+    await deploy(live, gated, Agent(name="a", tools=[gated]))
     provider.script(calls("gated", {}))
     body = {"model": "a", "messages": [{"role": "user", "content": "Hi"}]}
     listeners = live.engine.context.watcher._listeners
@@ -143,6 +143,7 @@ async def test_a_chat_client_that_hangs_up_is_no_longer_followed(live, api, prov
     )
 
     async def is_waiting():
+        assert not asking.done(), asking.result().text
         return listeners and (await live.waits.list(kinds=["approval"])).data
 
     await eventually(is_waiting)

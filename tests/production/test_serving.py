@@ -46,10 +46,12 @@ def operator(server, env):
     )
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.ci
+@pytest.mark.timeout(400)
 async def test_chaos(postgres, tmp_path):
-    tally = await chaos.run(tmp_path, runs=50, faults=5, seed=1)
-    assert (tally["runs"], tally["kill"], tally["freeze"], tally["database"]) == (50, 3, 1, 1)
+    tally = await chaos.run(tmp_path, runs=90, faults=9, seed=1)
+    assert tally["runs"] > 90
+    assert all(tally[fault] for fault in chaos.FAULTS)
 
 
 def test_a_server_without_a_worker_and_a_handover_on_sigterm(plant, database, serve, provider):

@@ -3,7 +3,7 @@ import time
 
 from pydantic import BaseModel
 
-from outlast import request_approval, step, workflow
+from outlast import request_approval, step, wait_for_hook, workflow
 
 
 @step
@@ -69,3 +69,14 @@ async def clock() -> float:
 async def stamped() -> float:
     await request_approval()
     return await clock()
+
+
+@workflow
+async def listening() -> None:
+    while True:
+        await wait_for_hook("listening", int)
+
+
+@workflow
+async def importing(rows: list[dict[str, int | str]]) -> int:
+    return len(rows)

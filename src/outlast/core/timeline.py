@@ -51,13 +51,10 @@ def timeline(journal: Iterable[Entry], earlier: Iterable[Failed] = ()) -> list[S
             began = getattr(entry, "started_at", None) or entry.at
             rows[call.id] = StepRow(position=len(rows) + 1, started_at=began, **dict(call))
         _update(rows[call.id], entry)
-    for failure in earlier:
+    for failure in reversed([*earlier]):
         if row := rows.get(failure.call.id):
-            row.attempts.append(_attempt(failure))
-            row.attempts.sort(key=lambda attempt: attempt.ended_at)
-            row.attempts = [
-                a.model_copy(update={"number": n}) for n, a in enumerate(row.attempts, 1)
-            ]
+            attempts = sorted([_attempt(failure), *row.attempts], key=lambda each: each.ended_at)
+            row.attempts = [a.model_copy(update={"number": n}) for n, a in enumerate(attempts, 1)]
             row.started_at = min(row.started_at, failure.started_at or failure.at)
     return list(rows.values())
 

@@ -15,6 +15,7 @@ from outlast.durable.commands import LINGER
 from outlast.durable.instance import Program
 from outlast.durable.nondeterminism import NondeterminismError
 from outlast.engine.instance_cache import InstanceCache
+from outlast.engine.lease_watch import LeaseWatch
 from outlast.engine.problems import Problems
 from outlast.engine.quarantine import Quarantine
 from outlast.engine.run_hooks import RunHooks
@@ -71,6 +72,7 @@ class EngineContext:
     def __post_init__(self) -> None:
         self.watcher = RunWatcher(self.database, self.clock)
         self.instances = InstanceCache(0 if self.options.rehearse else self.options.cached_runs)
+        self.lease = LeaseWatch(self.options.lease)
         self.quarantine = Quarantine(self.idle.__contains__)
 
     def announce(self, run_id: str | None = None) -> None:

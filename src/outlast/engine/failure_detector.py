@@ -14,16 +14,15 @@ from filelock import FileLock, Timeout
 from outlast.core.errors import OutlastError
 from outlast.db.database import Tx
 from outlast.engine.context import EngineContext
-from outlast.engine.heartbeat import Heartbeat
 from outlast.engine.store import leases
 from outlast.engine.store.leases import OtherWorker
 
 
 class FailureDetector:
-    def __init__(self, context: EngineContext, worker_id: str, heartbeat: Heartbeat) -> None:
+    def __init__(self, context: EngineContext, worker_id: str) -> None:
         self.foreign: set[str] = set()
         """The programs that only other workers have, whose runs are left to them."""
-        self._context, self._id, self._heartbeat = context, worker_id, heartbeat
+        self._context, self._id = context, worker_id
         self._lock = self._lock_of(worker_id)
 
     def enter(self) -> None:
@@ -59,9 +58,8 @@ class FailureDetector:
             context.announce()
 
     def _is_dead(self, peer: OtherWorker) -> bool:
-        if self._heartbeat.is_steady and peer.silent_for > timedelta(
-            seconds=self._context.options.lease
-        ):
+        lease = timedelta(seconds=self._context.options.lease)
+        if self._context.lease.is_steady and peer.silent_for > lease:
             return True
         if not (self._context.locks / peer.id).exists():
             return False

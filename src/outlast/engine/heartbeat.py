@@ -41,13 +41,6 @@ class Heartbeat:
         }
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="outlast-heartbeat", daemon=True)
-        self._last_beat_at = self._steady_since = 0.0
-
-    @property
-    def is_steady(self) -> bool:
-        """After an outage or a pause every worker looks silent, so none may be judged just yet."""
-        half, now = self._context.options.lease / 2, time.monotonic()
-        return now - self._last_beat_at <= half < now - self._steady_since
 
     async def start(self) -> None:
         self._loop, self._blocks = asyncio.get_running_loop(), BlockDetector()
@@ -97,6 +90,4 @@ class Heartbeat:
             problem = f"A later release has upgraded it to {version}, so this worker only drains."
             context.problems.report(problems.SCHEMA, OutlastError("schema_too_new", problem))
             self._loop.call_soon_threadsafe(self._on_upgrade)
-        if time.monotonic() - self._last_beat_at > context.options.lease / 2:
-            self._steady_since = time.monotonic()
-        self._last_beat_at = time.monotonic()
+        context.lease.note_beat()

@@ -5,6 +5,7 @@ steps start only after a commit. So no side effect depends on a result that is n
 """
 
 import asyncio
+import time
 from datetime import datetime
 
 from outlast.durable.commands import RunStep
@@ -104,6 +105,7 @@ class RunExecutor:
                 batch.ending_in(run.transition(activation.now, self._context.options.linger))
 
             # 3. Store all of that in one transaction.
+            held_at = time.monotonic()
             if not await self._commit(batch):
                 return batch
             is_waiting = bool(run.held_back) or run.steps.has_markers
@@ -112,7 +114,7 @@ class RunExecutor:
             # 4. Only now start the steps.
             run.steps.markers_stored()
             for step in await self._unless_cancelled(run, ready):
-                run.steps.launch(step, resumed=step.id in resumed)
+                run.steps.launch(step, held_at, resumed=step.id in resumed)
 
             # 5. Sleep until a step ends, a signal arrives or a deadline passes.
             signals, batch, was_idle = await self._sleep(run), CommitBatch(), is_idle
@@ -158,7 +160,7 @@ class RunExecutor:
         origin, now = instance.origin, context.clock.now()
         context.instances.executing[claim.id] = instance
         steps = StepExecutor(
-            origin, context.clock, self._runner, self.writer.emit, self.wakeups.wake
+            origin, context.clock, context.lease, self._runner, self.writer.emit, self.wakeups.wake
         )
         waits = cached.waits or WaitTracker(claim.id)
         run = self._run = ActiveRun(instance, steps, waits, self._crashes, context.quarantine)

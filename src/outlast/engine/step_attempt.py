@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from datetime import datetime
 from typing import Any
@@ -13,6 +13,7 @@ from outlast.core.failures import Failure
 from outlast.core.journal import Failed
 from outlast.durable.commands import RunStep
 from outlast.engine import retries
+from outlast.engine.lease_watch import LeaseLapsed, LeaseWatch
 
 
 async def attempt(command: RunStep) -> Json | Encoded:
@@ -42,6 +43,24 @@ async def _checked(command: RunStep) -> Json | Encoded:
     except Exception as error:
         why = f"was cut off, and its check failed with {type(error).__name__}: {error}"
         raise outcome_unknown(command, why.rstrip(".")) from error
+
+
+@contextlib.contextmanager
+def fenced(
+    command: RunStep, lease: LeaseWatch, held_at: float, threads: Sequence[Future[Any]]
+) -> Iterator[None]:
+    """Stop a step that has a check once another worker may have checked it and run it again.
+
+    Any other `once` step is left to finish, because only its late result can settle it.
+    """
+    if command.check_outcome is None:
+        yield
+        return
+    try:
+        with lease.while_held(held_at, lambda: all(thread.done() for thread in threads)):
+            yield
+    except LeaseLapsed:
+        raise outcome_unknown(command, "was stopped, because its worker was silent") from None
 
 
 async def have_ended(command: RunStep, threads: Sequence[Future[Any]]) -> bool:

@@ -19,7 +19,8 @@ from outlast.core.journal import Completed, Origin, Outcome, Started
 from outlast.durable import scope
 from outlast.durable.commands import RunStep
 from outlast.durable.runner import Runner
-from outlast.engine.step_attempt import attempt, failed, have_ended
+from outlast.engine.lease_watch import LeaseWatch
+from outlast.engine.step_attempt import attempt, failed, fenced, have_ended
 
 MAX_WARNINGS = 20
 
@@ -33,6 +34,7 @@ class StepExecutor:
         self,
         origin: Origin,
         clock: Clock,
+        lease: LeaseWatch,
         runner: Runner,
         emit: Callable[[Event], None],
         on_outcome: Callable[[], None],
@@ -49,11 +51,13 @@ class StepExecutor:
         self._dropped: set[asyncio.Task[None]] = set()
         self._origin = origin
         self._clock = clock
+        self._lease = lease
         self._runner = runner
         self._emit = emit
         self._on_outcome = on_outcome
 
-    def launch(self, command: RunStep, *, resumed: bool) -> None:
+    def launch(self, command: RunStep, held_at: float, *, resumed: bool) -> None:
+        """`held_at` is a monotonic time at which this worker is known to have held the run."""
         key = derived_id("step", self._origin.identity, command.id)
         step = scope.ActiveStep(command.id, command.name, command.attempt, key)
         repeated = resumed or command.attempt > 1
@@ -71,7 +75,9 @@ class StepExecutor:
                 step_id=command.id, kind=command.kind, name=command.name, attempt=command.attempt
             )
         )
-        self.running[command.id] = asyncio.create_task(self._attempt(command), context=context)
+        self.running[command.id] = asyncio.create_task(
+            self._attempt(command, held_at), context=context
+        )
 
     @property
     def has_markers(self) -> bool:
@@ -139,12 +145,13 @@ class StepExecutor:
         if not task.cancelled():
             task.exception()  # Retrieve the exception, so that asyncio does not log it.
 
-    async def _attempt(self, command: RunStep) -> None:
+    async def _attempt(self, command: RunStep, held_at: float) -> None:
         began = self._clock.now()
         outcome: Outcome
         threads.started.set(started := list[Future[Any]]())
         try:
-            value = Encoded.of(await attempt(command))
+            with fenced(command, self._lease, held_at, started):
+                value = Encoded.of(await attempt(command))
             scope.require_step().raise_unread_error()
         except BaseException as error:
             if command.id not in self.running or isinstance(

@@ -37,7 +37,7 @@ class Worker:
         self.executors: dict[str, RunExecutor] = {}
         self._context, self._runner = context, runner
         self._heartbeat = Heartbeat(context, self.id, self._drain)
-        self._detector = FailureDetector(context, self.id, self._heartbeat)
+        self._detector = FailureDetector(context, self.id)
         self._tasks: dict[RunExecutor, asyncio.Task[None]] = {}
         self._jobs: list[asyncio.Task[None]] = []
         self._claiming, self._firing = asyncio.Lock(), asyncio.Lock()

@@ -61,5 +61,9 @@ class SessionData:
 def erase_runs(platform: Platform, tx: Tx, root_id: str) -> Cleanup:
     """The delete hook for what a run and its descendants keep outside any session."""
     message_history.erase_outside_sessions(tx, root_id)
-    owned = [SessionData.of_run(name, id, None) for id, name in runs.names_in_family(tx, root_id)]
+    owned = {
+        SessionData.of_run(name, owner, None)
+        for id, name in runs.names_in_family(tx, root_id)
+        for owner in (id, root_id)  # An agent that a workflow calls has its files under the root.
+    }
     return platform.discarding([blob_id for data in owned for blob_id in data.erase(tx)])

@@ -10,11 +10,15 @@ from pathlib import Path
 from outlast import OutcomeUnknown, request_approval, step, workflow
 
 
+def note(file: str, what: str, mark: str) -> None:
+    with (Path(__file__).parents[1] / file).open("a") as lines:
+        lines.write(f"{what} {mark} {os.getpid()} {time.time()}\n")
+
+
 async def execute(what: str, seconds: float = 0.3) -> str:
-    mark = uuid.uuid4().hex
-    with (Path(__file__).parents[1] / "executions").open("a") as executions:
-        executions.write(f"{what} {mark} {os.getpid()} {time.time()}\n")
+    note("executions", what, mark := uuid.uuid4().hex)
     await asyncio.sleep(seconds)
+    note("endings", what, mark)
     return mark
 
 
@@ -30,11 +34,11 @@ async def pay(n: int, reservation: str, seconds: float = 0.3) -> str:
 
 
 @workflow
-async def order(n: int) -> dict[str, object]:
+async def order(n: int, seconds: float = 0.3) -> dict[str, object]:
     reservation = await reserve(n)
     decision = await request_approval(payload={"n": n})
     try:
-        payment = await pay(n, reservation)
+        payment = await pay(n, reservation, seconds)
     except OutcomeUnknown:
         payment = None
     return {"reserve": reservation, "pay": payment, "answer": decision.reason}

@@ -89,6 +89,7 @@ async def find_transfer(n: int, seconds: float) -> str:
 
 @step(effect="once", check=find_transfer)
 async def transfer(n: int, seconds: float) -> str:
+    note(f"transferring-{n}")
     await asyncio.sleep(seconds / 2)
     note(f"transfer-{n}", key())
     await asyncio.sleep(seconds / 2)
