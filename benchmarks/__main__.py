@@ -6,6 +6,7 @@ a database of its own.
 
 import argparse
 import asyncio
+import os
 import statistics
 import tempfile
 from pathlib import Path
@@ -157,7 +158,7 @@ def ranking(new_database, folder):
 def loading(new_database):
     early, late = alone(load.wakes, new_database(), (100, 1_000))
     times = f"{late * 1000:.1f} ms against {early * 1000:.1f} ms after 100"
-    yield report("A wake after 1,000 wakes", times, late / early, 1.5)
+    yield report("CPU for a wake after 1,000 wakes", times, late / early, 1.5)
     if new_database().startswith("postgres"):
         one, ten = (alone(load.statements_per_run, new_database(), n) for n in (1, 10))
         counts = f"{ten:.1f} against {one:.1f} with one"
@@ -195,6 +196,8 @@ def main():
         groups = [lambda new_database: ranking(new_database, options.judged)]
     server = Postgres(find_binaries(), durable=True) if options.postgres else None
     with tempfile.TemporaryDirectory() as folder:
+        if server:  # Processes that share a database must share its objects.
+            os.environ["OUTLAST_STORAGE_URL"] = Path(folder).as_uri()
 
         def new_database():
             file = Path(tempfile.mkdtemp(dir=folder), "bench.db")

@@ -25,21 +25,22 @@ RUNS = 100
 
 
 async def wakes(url, marks):
-    """The seconds from a hook's value until its run waits again, after so many wakes."""
+    """The CPU seconds from a hook's value until its run waits again, after so many wakes."""
     async with opened(url) as runtime:
         run, times = await runtime.runs.settle((await runtime.start("listening")).id), []
         for number in range(max(marks) + SAMPLES):
-            began = time.perf_counter()
+            began = time.process_time()
             await runtime.waits.resume_hook("listening", number)
             await runtime.runs.settle(run.id)
-            times.append(time.perf_counter() - began)
+            times.append(time.process_time() - began)
         return [statistics.median(times[mark : mark + SAMPLES]) for mark in marks]
 
 
 async def statements_per_run(url, count):
     """Those of all processes, less what they send in the same time while they are idle."""
     async with contextlib.AsyncExitStack() as exits:
-        workers = [await exits.enter_async_context(opened(url)) for _ in range(count)]
+        few = {"OUTLAST_POOL_SIZE": "4"}  # Postgres allows 100 connections in all.
+        workers = [await exits.enter_async_context(opened(url, **few)) for _ in range(count)]
         env = {
             "OUTLAST_DATABASE_URL": url,
             "OUTLAST_DATA_DIR": exits.enter_context(tempfile.TemporaryDirectory()),
@@ -84,7 +85,8 @@ async def idle_streams(url, count):
 
 async def stall(url, is_released):
     """The slowest answer of `/health`, while a server refuses an input of 18 MB of rows."""
-    body = json.dumps({"rows": [{"id": n, "name": "teapot"} for n in range(560_000)]}).encode()
+    rows = [{"id": n, "name": "teapot"} for n in range(610_000)]
+    body = json.dumps({"rows": rows}, separators=(",", ":")).encode()
     with tempfile.TemporaryDirectory() as folder:
         source, port = released_source(folder) if is_released else ROOT / "src", free_port()
         env = {"PYTHONPATH": str(source), "OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": folder}

@@ -38,6 +38,7 @@ class LeaseWatch:
         if not self._is_held(since):
             raise LeaseLapsed
         task, loop, has_cancelled = asyncio.current_task(), asyncio.get_running_loop(), False
+        timer: asyncio.TimerHandle
         assert task
 
         def look() -> None:
