@@ -52,7 +52,7 @@ chaos: .venv/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@
 
-# The official AG-UI client. Without npm, the tests that need it skip.
+# The official AG-UI client, and axe-core. Without npm, the tests that need them skip.
 $(FRONTEND)/node_modules: $(FRONTEND)/package.json
 	if command -v npm >/dev/null; then \
 	  npm install --prefix $(FRONTEND) --silent --no-package-lock --no-audit --no-fund && touch $@; \

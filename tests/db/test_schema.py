@@ -90,8 +90,10 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         *([stemming] if is_postgres else []),
         *(f"DROP TABLE outlast_{name}" for name in later_tables.split()),
         "DROP TRIGGER outlast_old_claims" + " ON outlast_leases" * is_postgres,
-        *(f"DROP INDEX outlast_runs_by_{name}" for name in ("key", "kind", "end")),
-        "DROP INDEX outlast_waits_by_run_status",
+        *(f"DROP INDEX outlast_runs_by_{name}" for name in ("key", "kind", "end", "failure")),
+        *(f"DROP INDEX outlast_waits_by_{name}" for name in ("run_status", "opening", "closing")),
+        "ALTER TABLE outlast_waits DROP COLUMN fallback",
+        "ALTER TABLE outlast_messages DROP COLUMN run_ending",
         "ALTER TABLE outlast_leases DROP COLUMN claimed_by",
         "ALTER TABLE outlast_workers DROP COLUMN about",
         *(
@@ -107,6 +109,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
                 "link",
                 "held_by",
                 *("generation", "rewrites", "suspect_steps", "on_trial", "crash_cause"),
+                *("retry_at", "dismissed_at"),
                 "exact_input",
                 "exact_output",
             )

@@ -24,22 +24,13 @@ from outlast.agents import Subagent
 from outlast.connect.broker import Broker
 from outlast.core.signed_urls import UrlSigner
 from tests.kit import ROOT, deploy, write
+from tests.kit.browser import button, freeze, say
 from tests.kit.provider import calls, delta, says
 from tests.kit.sites import Mail
 
-expect.set_options(timeout=20_000)
+pytestmark = pytest.mark.process
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-async def say(page, text):
-    await page.get_by_label("Message", exact=True).fill(text)
-    await page.keyboard.press("Enter")
-
-
-@pytest.mark.process
 async def test_chatting_with_a_reload_in_mid_answer_and_an_edited_approval(visit, provider, paid):
     gate = threading.Event()
     hostile = "<img src=x onerror=alert(1)> [link](javascript:alert(1)) ![i](http://127.0.0.1:9/)"
@@ -61,12 +52,11 @@ async def test_chatting_with_a_reload_in_mid_answer_and_an_edited_approval(visit
     await expect(page.locator(".assistant")).to_have_text("Half way")
 
     await page.get_by_text("Edit before approving").click()
-    await expect(button(page, "Approve")).to_be_hidden()
     await page.get_by_label("Amount").fill("")
-    await button(page, "Approve with these changes").click()
-    await expect(page.locator(".fault")).to_have_text("This needs a value.")
+    await button(page, "Approve with edits").click()
+    await expect(page.locator(".fault:visible")).to_have_text("This needs a value.")
     await page.get_by_label("Amount").fill("7.5")
-    await button(page, "Approve with these changes").click()
+    await button(page, "Approve with edits").click()
     await expect(page.locator(".assistant table")).to_be_visible()
     assert (paid, await page.locator(".talk img, .talk [href^=javascript]").count()) == ([7.5], 0)
 
@@ -75,7 +65,6 @@ async def test_chatting_with_a_reload_in_mid_answer_and_an_edited_approval(visit
     await expect(page.locator(".call summary")).to_contain_text("done")
 
 
-@pytest.mark.process
 async def test_the_playground_shows_to_dos_subagents_and_files(visit, live, provider):
     await deploy(live, Agent(name="a", subagents=[Subagent(name="scribe", description="Writes.")]))
     provider.script(
@@ -95,7 +84,6 @@ async def test_the_playground_shows_to_dos_subagents_and_files(visit, live, prov
     assert (await (await download.value).path()).read_text() == "<script>alert(1)</script>"
 
 
-@pytest.mark.process
 async def test_the_playground_sends_files(visit, live, provider):
     await deploy(live, Agent(name="a"))
     provider.script(says("Read"), says("Again"))
@@ -116,17 +104,16 @@ async def test_the_playground_sends_files(visit, live, provider):
     assert provider.texts()[-1] == "More"
 
 
-@pytest.mark.process
 async def test_two_people_get_one_winner_and_a_refresh_keeps_what_is_typed(
     visit, live, provider, paid
 ):
     provider.script(calls("refund", {"order": "A1", "amount": 5}), says("No luck"))
     await live.runs.settle((await live.send("a", "Go")).id)
     first, second = await visit("/settings"), await visit("/inbox")
-    await second.route("**/inbox", lambda route: route.fulfill(status=204))  # It hears no news.
+    await freeze(second)
     await first.get_by_label("Your name").fill("night shift")
     await button(first, "Remember").click()
-    await expect(first.locator(".who")).to_contain_text("night shift")
+    await expect(first.locator("#who")).to_contain_text("night shift")
     await first.goto("/inbox")
     await first.get_by_label("Reason", exact=True).fill("Too late")
     await first.keyboard.press("Enter")  # Which decides nothing.
@@ -137,7 +124,7 @@ async def test_two_people_get_one_winner_and_a_refresh_keeps_what_is_typed(
     await expect(first.locator(".wait")).to_have_count(1)
 
     await button(second, "Approve").click()
-    await expect(second.locator("#note")).to_contain_text("night shift has already rejected this")
+    await expect(second.locator("#note")).to_contain_text("was rejected by night shift")
     await second.goto("/inbox/history")
     await expect(second.locator(".wait")).to_contain_text(
         re.compile("by night shift.*Too late", re.S)
@@ -145,16 +132,16 @@ async def test_two_people_get_one_winner_and_a_refresh_keeps_what_is_typed(
     assert paid == []
 
 
-@pytest.mark.process
 async def test_whoever_is_typing_is_told_that_another_has_decided(visit, live):
     approval = (await live.client.approval.request(title="Pay?")).unwrap()
     page = await visit("/inbox")
     await page.get_by_label("Reason", exact=True).fill("I doubt it")
-    await live.waits.approve(approval.id)
-    await expect(page.locator("#note")).to_contain_text(re.compile("been decided.*I doubt it"))
+    await live.waits.approve(approval.id, by="the day shift")
+    await expect(page.locator("#note")).to_contain_text(
+        re.compile("“Pay\\?” was approved by the day shift.*I doubt it")
+    )
 
 
-@pytest.mark.process
 async def test_a_published_prompt_takes_effect_and_is_rolled_back(visit, live, provider, paid):
     async def instruction():
         provider.script(says("Hi"))
@@ -167,7 +154,7 @@ async def test_a_published_prompt_takes_effect_and_is_rolled_back(visit, live, p
     await page.get_by_label("a value to try").fill("friend")
     await expect(page.locator(".preview")).to_have_text("Be brief, friend.")
     await button(page, "Publish").click()
-    await expect(page.locator("form.card .problem")).to_contain_text("Nothing was changed")
+    await expect(page.locator(".fault:visible")).to_contain_text("Nothing was changed")
 
     await page.locator("textarea.prompt").fill("Be brief.")
     await button(page, "Save as a draft").click()
@@ -186,7 +173,6 @@ class Address(BaseModel):
     floor: int = Field(default=0, le=50)
 
 
-@pytest.mark.process
 async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(visit, live):
     tries = []
 
@@ -218,8 +204,8 @@ async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(vis
     await page.get_by_label("one on each line").fill("tea\n\ncups")
     await page.get_by_role("combobox").select_option("fast")
     await button(page, "Start").click()
-    await expect(page.locator(".fault")).to_have_text(
-        ["Field required", "Input should be less than or equal to 50"]
+    await expect(page.locator(".fault:visible")).to_have_text(
+        ["This needs a value.", "This must be less than or equal to 50."]
     )
     await page.keyboard.type("Oslo")  # The first faulty field has the focus.
     await page.get_by_label("To · Floor").fill("2")
@@ -240,7 +226,7 @@ async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(vis
     await button(page, "Answer").click()
     await page.get_by_text("Edit before approving").click()
     await page.get_by_label("Net").fill("4")
-    await button(page, "Approve with these changes").click()
+    await button(page, "Approve with edits").click()
     await button(page, "Yes").click()
     assert await live.runs.result(run.id) == [
         {"size": "L"},
@@ -257,7 +243,6 @@ async def test_a_workflow_is_started_from_its_form_and_steered_from_its_page(vis
     assert (len(tries), len(asked)) == (3, 4)
 
 
-@pytest.mark.process
 async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     @workflow(cron="0 9 * * MON")
     async def weekly() -> None: ...
@@ -274,15 +259,15 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     await deploy(live, weekly)
     page, client = await visit("/config"), live.client
     page.on("dialog", lambda dialog: dialog.accept())
-    for value, shown in (("-1", ".fault"), ("7", "summary"), ("8", "tr + tr")):
+    for value, shown in (("-1", ".fault:visible"), ("7", "main summary"), ("8", "tr + tr")):
         await page.get_by_role("spinbutton").fill(value)
         await button(page, "Save limit").click()
         await expect(page.locator(shown)).to_be_attached()
-    await page.get_by_role("textbox").fill("Unsaved")
+    await page.get_by_label("Motto").first.fill("Unsaved")
     await page.get_by_text("History").click()
     await button(page, "Roll back version 1").click()
     await expect(page.locator("#note")).to_contain_text("Rolled limit back")
-    await expect(page.get_by_role("textbox")).to_have_value("Unsaved")
+    await expect(page.get_by_label("Motto").first).to_have_value("Unsaved")
     await expect(page.get_by_role("spinbutton")).to_have_value("7")
     assert (await client.config.get("limit")).unwrap() == 7
 
@@ -312,7 +297,6 @@ async def test_config_secrets_storage_and_schedules(visit, live, workspace):
     await expect(page.locator("h1")).to_contain_text("Completed at")
 
 
-@pytest.mark.process
 async def test_documents_are_uploaded_searched_and_browsed(visit, live):
     page = await visit("/documents")
     contents = {"tea.md": b"# Green\nSteep <b>briefly</b>.", "scan.pdf": b"%PDF"}
@@ -326,7 +310,6 @@ async def test_documents_are_uploaded_searched_and_browsed(visit, live):
     await expect(page.locator("article")).to_contain_text("Chunk 1 Green # Green Steep <b>briefly")
 
 
-@pytest.mark.process
 async def test_a_connection_is_installed_authorized_and_tested(visit, live):
     page = await visit("/connections")
     live.platform.resource(Broker).links = UrlSigner(
@@ -339,7 +322,7 @@ async def test_a_connection_is_installed_authorized_and_tested(visit, live):
         await page.locator("[name=credential]").fill(f"shop:{mail.secret}")
         await button(page, "Install").click()
         await page.get_by_role("link", name="Authorize").click()
-        await expect(page.locator("h3 .status")).to_have_text("ready")
+        await expect(page.locator("h2 .status")).to_have_text("ready")
         await button(page, "Test mail").click()
         await expect(page.locator("#note")).to_have_text("listMessages succeeded.")
     assert mail.secret not in await page.content()
@@ -347,14 +330,13 @@ async def test_a_connection_is_installed_authorized_and_tested(visit, live):
     await expect(page.locator("table")).to_contain_text("list_messages(page_size)")
 
 
-@pytest.mark.process
 async def test_the_list_is_live_and_no_page_is_wider_than_a_phone(visit, live, provider, paid):
     page = await visit("/runs", viewport={"width": 360, "height": 700}, color_scheme="dark")
     provider.script(calls("refund", {"order": "A" * 300, "amount": 5}))
     run = await live.send("a", "word" * 100, session="s" * 200)
     await expect(page.locator("tbody .status")).to_have_text("waiting")
     await expect(page.locator("#inbox-size")).to_have_text("1")
-    paths = await page.locator(".side nav a").evaluate_all("links => links.map(a => a.href)")
+    paths = await page.locator("#menu a").evaluate_all("links => links.map(a => a.href)")
     for path in [
         *paths,
         f"/runs/{run.id}/steps/2",

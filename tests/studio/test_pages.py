@@ -6,9 +6,6 @@ import logging
 import re
 from datetime import UTC
 
-import httpx2
-import pytest
-
 from outlast import (
     Agent,
     Question,
@@ -24,23 +21,9 @@ from outlast.engine import tables
 from outlast.studio.diffs import changes
 from outlast.testing import call
 from tests.kit import deploy, launch, pending
-from tests.kit.servers import serving
+from tests.studio.conftest import text_of
 
 HOSTILE = "\"'><script>alert(1)</script>{{7*7}}"
-
-
-@pytest.fixture
-async def studio(runtime):
-    async with (
-        serving(runtime) as url,
-        httpx2.AsyncClient(base_url=url, follow_redirects=True) as client,
-    ):
-        yield client
-
-
-async def text_of(studio, path):
-    page = (await studio.get(path)).raise_for_status().text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page[page.index("<main") :])).split())
 
 
 async def every_page(studio):
@@ -118,16 +101,16 @@ async def test_internal_programs_are_hidden_but_their_waits_are_not(runtime, mod
 
 async def test_another_site_cannot_post_a_form(runtime, studio):
     approval = (await runtime.client.approval.request(title="Pay?")).unwrap()
-    own = {"hx-request": "true", "sec-fetch-site": "same-origin"}
+    own = {"x-outlast-studio": "form", "sec-fetch-site": "same-origin"}
     for headers, status in [
         ({}, 403),
         (own | {"sec-fetch-site": "same-site"}, 403),
         (own | {"origin": "http://localhost:1"}, 403),
-        (own, 204),
+        (own, 200),
     ]:
         assert (await runtime.waits.get(approval.id)).status == "pending"
         response = await studio.post(
-            f"/inbox/{approval.id}", data={"$choice": "yes"}, headers=headers
+            f"/waits/{approval.id}", data={"$choice": "yes"}, headers=headers
         )
         assert response.status_code == status
 

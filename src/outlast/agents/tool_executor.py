@@ -8,13 +8,14 @@ from outlast.agents.built_in import files
 from outlast.agents.records import ToolCallPlan
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tool_step import perform_tool, tool_step
-from outlast.agents.transcript import EDITED, as_text
+from outlast.agents.transcript import as_text
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
 from outlast.core.events import ChildStarted
 from outlast.core.files import Attachment
 from outlast.core.ids import digest
 from outlast.core.messages import Message, ToolCall
+from outlast.core.outcomes import CallOutcome
 from outlast.core.schemas import fitted
 from outlast.durable.approvals import ApprovalWait, Decision, decision_on
 from outlast.durable.children import RunHandle
@@ -37,33 +38,42 @@ class ToolExecutor:
     async def result(self) -> Message | None:
         """Run the call and return its result, or None if the chat client must run the tool."""
         if self.plan.problem:
-            return self._result_message(self.plan.problem, is_error=True)
+            return self._result_message(self.plan.problem, "not run")
         arguments, preface = Encoded(self.plan.arguments, self.plan.exact), ""
         if self.plan.gate is not None:
             decision = await self._approval(arguments)
             if decision.status == "rejected":
                 why = f" The reason: {decision.reason}" if decision.reason else ""
                 return self._result_message(
-                    f"A person rejected this call, so it did not run.{why}", is_error=True
+                    f"A person rejected this call, so it did not run.{why}", "rejected"
                 )
             if decision.payload.json != arguments.json:
                 arguments = decision.payload
-                preface = f"{EDITED} {as_text(arguments.json)}. The result:\n"
+                preface = (
+                    f"A person changed the arguments to {as_text(arguments.json)}. The result:\n"
+                )
         if self.plan.way == "client":
             return None
         try:
             value, returned = await self._carry_out(arguments)
             text = as_text(value)
         except OutcomeUnknown as error:
-            return self._result_message(preface + error.message, is_error=True)
+            return self._result_message(preface + error.message, "outcome unknown")
         except Exception as error:
             failure = f"The tool failed with {type(error).__name__}: {error}"
-            return self._result_message(preface + failure, is_error=True)
-        told = self._result_message(preface + await self._fitting(text or "(no output)"))
+            return self._result_message(preface + failure, "failed")
+        content = preface + await self._fitting(text or "(no output)")
+        told = self._result_message(content, "done with edits" if preface else None)
         return told.model_copy(update={"files": returned})
 
-    def _result_message(self, content: str, *, is_error: bool = False) -> Message:
-        return Message(role="tool", tool_call_id=self.call.id, content=content, is_error=is_error)
+    def _result_message(self, content: str, outcome: CallOutcome | None) -> Message:
+        return Message(
+            role="tool",
+            tool_call_id=self.call.id,
+            content=content,
+            is_error=outcome not in (None, "done with edits"),
+            outcome=outcome,
+        )
 
     async def _approval(self, asked: Encoded) -> Decision[Encoded]:
         name, arguments, schema = self.call.name, asked.json, self.plan.gate

@@ -11,7 +11,6 @@ CANCELLED = (
     "This call was cancelled before it returned. If it had already begun, it may have had its "
     "effect."
 )
-EDITED = "A person changed the arguments to"
 UNANSWERED = "The client has given no result for this call."
 
 

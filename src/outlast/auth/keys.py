@@ -130,7 +130,10 @@ def signed_in(tx: Tx, token: str, now: datetime) -> Key | None:
 
 
 def sign_out(tx: Tx, token: str) -> None:
-    tx.execute(sign_ins.delete().where(sign_ins.c.hash == digest(token)))
+    this = sign_ins.delete().where(sign_ins.c.hash == digest(token))
+    if key := _find(tx, keys.c.id == tx.scalar(this.returning(sign_ins.c.key_id))):
+        tx.info["actor"] = key.name  # Signing out needs no valid sign-in, so nobody was admitted.
+        audit.record(tx, "key.signed_out", key.name)
 
 
 def _find(tx: Tx, which: sa.ColumnElement[bool]) -> Key | None:

@@ -26,6 +26,7 @@ from outlast.engine.store import concurrency, journal, runs, stop_conditions
 from outlast.engine.store.runs import NewRun
 from outlast.services.platform import Platform
 from outlast.sessions import message_history
+from outlast.sessions.exchanges import Exchange, SessionRuns
 from outlast.sessions.files import Upload
 from outlast.sessions.session import SessionData
 
@@ -121,10 +122,10 @@ class ChatService:
     async def messages_of(self, run: Run) -> list[Message]:
         return await self._platform.store.read(message_history.of_run, run)
 
-    async def unfinished(self, agent: str, session: str) -> list[Run]:
-        """Return a session's unfinished runs, in the order in which they execute."""
-        key = concurrency.session_key(agent, session)
-        return await self._platform.store.read(runs.unfinished_with_key, key)
+    async def exchanges_before_storing(self, agent: str, session: str) -> list[Exchange]:
+        """Return the runs of a session that has no stored message yet."""
+        handled = await self._platform.store.read(SessionRuns, agent, session)
+        return handled.exchanges([], with_left_out=True)
 
     async def draft(self, run_id: str) -> Message | None:
         """The text of the model's current turn, as far as it has been written."""

@@ -19,6 +19,7 @@ from outlast.cli import (
     db,
     dev,
     hosting,
+    inbox,
     keys,
     monitoring,
     platform,
@@ -65,6 +66,7 @@ for command in (
     app.command()(command)
 for group in (
     runs,
+    inbox,
     waits,
     approvals,
     sessions,

@@ -30,6 +30,7 @@ def analytics(
     by: Annotated[str | None, typer.Option(help="Group by this field.")] = None,
     sum: Annotated[str | None, typer.Option(help="Add this field up.")] = None,
     interval: Literal["hour", "day", "week"] | None = None,
+    timezone: Annotated[str, typer.Option(help="In which days begin.")] = "UTC",
     since: Annotated[str | None, typer.Option(help="In the last 2h, 7d, ...")] = None,
     agent: str | None = None,
     as_json: AsJson = False,
@@ -40,6 +41,7 @@ def analytics(
         listing(api_client().get("/api/analytics"), as_json, columns, "No events.")
         return
     asked = {"by": by, "sum": sum, "interval": interval, "since": runs.ago(since), "agent": agent}
+    asked["timezone"] = timezone
     shown = {"at": interval, "group": by, "count": True, "sum": sum}
     columns = {name.upper(): name for name, is_shown in shown.items() if is_shown}
     listing(

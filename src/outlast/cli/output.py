@@ -21,10 +21,10 @@ Owner = Annotated[str | None, typer.Option("--agent", help="This agent's, not th
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
-    **dict.fromkeys(("completed", "answered"), "green"),
-    **dict.fromkeys(("failed", "blocked"), "red"),
+    **dict.fromkeys(("completed", "answered", "approved", "confirmed"), "green"),
+    **dict.fromkeys(("failed", "blocked", "outcome unknown", "refused", "cut off"), "red"),
     **dict.fromkeys(("waiting", "pending", "retrying"), "yellow"),
-    **dict.fromkeys(("running", "queued", "started"), "cyan"),
+    **dict.fromkeys(("running", "queued"), "cyan"),
 }
 
 

@@ -5,7 +5,7 @@ import sys
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -28,11 +28,15 @@ from outlast.core.codec import Json, dumps_strict
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
 from outlast.core.reasons import Reason
-from outlast.core.runs import RunError, RunKind, RunStatus
+from outlast.core.runs import RunError, RunKind, RunOrder, RunStatus
 
 app = typer.Typer(no_args_is_help=True, help="Look at runs, and operate them.")
 
-_VERBS = {"completed": "has", "failed": "has", "cancelled": "was"}
+_VERBS = {
+    **dict.fromkeys(("completed", "failed"), "has"),
+    **dict.fromkeys(("cancelled", "refused", "cut off"), "was"),
+    "outcome unknown": "has failed, with a step's",
+}
 
 
 def run(
@@ -72,9 +76,11 @@ def show_outcome(client: Client, found: Json, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        status = found["status"]
-        say(f"Run {found['id']} {_VERBS.get(status, 'is')} {status}.")
-        if status == "waiting":
+        outcome = found["outcome"]
+        say(f"Run {found['id']} {_VERBS.get(outcome, 'is')} {outcome}.")
+        if outcome == "retrying":
+            say(f"A step failed, and is tried again at {local_time(found['retry_at'])}.")
+        if found["status"] == "waiting":
             waits.describe(waits.pending(client, found["id"]))
         elif found["reason"]["kind"] == "behind":
             say("It starts when the runs ahead of it have ended.")
@@ -88,13 +94,14 @@ def show_outcome(client: Client, found: Json, as_json: bool) -> None:
 
 @app.command("list")
 def list_runs(
-    status: RunStatus | None = None,
+    status: Literal[RunStatus, "retrying"] | None = None,
     kind: RunKind | None = None,
     name: Annotated[str | None, typer.Option(help="Of this workflow or agent.")] = None,
     session: Annotated[str | None, typer.Option(help="Of this session.")] = None,
     parent: Annotated[str | None, typer.Option(help="Children of this run.")] = None,
     since: Annotated[str | None, typer.Option(help="Started in the last 2h, 7d, ...")] = None,
     search: Annotated[str | None, typer.Option(help="Words of its id, input or error.")] = None,
+    order: RunOrder = "newest",
     limit: int = 20,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
     as_json: AsJson = False,
@@ -106,6 +113,7 @@ def list_runs(
         "name": name,
         "session_id": session,
         "search": search,
+        "order": order,
     }
     page = api_client().get(
         "/api/runs", **filters, parent_id=parent, since=ago(since), limit=limit, cursor=cursor
@@ -114,7 +122,7 @@ def list_runs(
         "ID": "id",
         "KIND": "kind",
         "NAME": "name",
-        "STATUS": "status",
+        "STATUS": "outcome",
         "CREATED": "created_at",
     }
     listing(page, as_json, columns, "No runs.")
@@ -132,7 +140,8 @@ def show(run_id: str, as_json: AsJson = False) -> None:
     fields(
         run=found["id"],
         **{found["kind"]: found["name"]},
-        status=found["status"],
+        status=found["outcome"],
+        tried_again=local_time(found["retry_at"]) if found["outcome"] == "retrying" else None,
         version=" ".join(filter(None, (found["version"], found["digest"]))),
         session=found["session_id"],
         parent=found["parent_id"],
@@ -175,7 +184,7 @@ def _step_row(step: Json) -> tuple[object, ...]:
     return (
         step["position"],
         step["name"],
-        step["status"],
+        step["outcome"],
         tries,
         " ".join(compact(result, 70).split()),
     )

@@ -112,7 +112,7 @@ async def serve_until(
         def capture_signals(self) -> Iterator[None]:
             yield
 
-    app = create_app(runtime)
+    app = await asyncio.to_thread(create_app, runtime)  # The worker is already running.
     gc.freeze()  # Imported objects are never freed, so the collector can skip them.
     server = Server(
         uvicorn.Config(app, log_level="warning", log_config=None, timeout_graceful_shutdown=2)

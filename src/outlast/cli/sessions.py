@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +13,8 @@ from outlast.cli.output import AsJson, compact, fields, listing, print_json, rep
 from outlast.client import path_segment
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
+from outlast.core.messages import Message
+from outlast.core.runs import RunError
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
@@ -80,7 +82,7 @@ def show(
     if as_json:
         print_json(found)
         return
-    table(("MESSAGE", "FROM", "TEXT"), [_row(message) for message in found["messages"]])
+    table(("MESSAGE", "FROM", "TEXT", "OUTCOME"), _rows(found))
     others = [tip for tip in found["tips"] if tip != found["messages"][-1]["id"]]
     fields(state=compact(found["state"] or None), other_branches=" ".join(others))
 
@@ -188,9 +190,20 @@ def _path(agent: str, session: str) -> str:
     return f"/api/sessions/{path_segment(agent)}/{path_segment(session)}"
 
 
-def _row(message: Json) -> tuple[str, str, str]:
+def _rows(session: Json) -> Iterator[tuple[str, ...]]:
+    stored = {message["id"]: message for message in session["messages"]}
+    for exchange in session["exchanges"]:
+        said = [*exchange["left_out"], *(stored[id] for id in exchange["message_ids"])]
+        yield from map(_row, said)
+        if exchange["outcome"] != "completed":
+            why = RunError(**exchange["error"]).summary if exchange["error"] else ""
+            yield exchange["run_id"], "run", why, exchange["outcome"]
+
+
+def _row(message: Json) -> tuple[str, ...]:
     calls = [f"{call['name']}({call['arguments']})" for call in message["tool_calls"]]
     files = [f"[{file['name']}]" for file in message["files"]]
     parts = [message["content"], *["[image]"] * len(message["images"]), *files, *calls]
     text = compact("\n".join(filter(None, parts)), 300 if message["role"] == "tool" else None)
-    return message["id"], message["source"] or message["role"], text
+    outcome = Message(**message).call_outcome if message["role"] == "tool" else ""
+    return message["id"], message["source"] or message["role"], text, outcome

@@ -1,4 +1,4 @@
-"""`outlast waits`: the inbox."""
+"""`outlast waits`."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -49,7 +49,7 @@ def list_waits(
     """List waits, the newest first."""
     filters = {"status": None if status == "all" else status, "kind": kind, "topic": topic}
     page = api_client().get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
-    columns = headed("id", "kind", "status", "title", "payload")
+    columns = headed("id", "kind", "outcome", "title", "payload")
     listing(page, as_json, columns, "Nothing waits.")
 
 
@@ -64,10 +64,11 @@ def show(wait_id: str, as_json: AsJson = False) -> None:
         run=wait["run_id"],
         **{
             name: compact(wait[name])
-            for name in ("kind", "status", "title", "payload", "editable", "schema")
+            for name in ("kind", "outcome", "title", "payload", "editable", "schema")
         },
         opened=local_time(wait["created_at"]),
         expires=local_time(wait["expires_at"]),
+        fallback=wait["fallback"],
         closed=local_time(wait["closed_at"]),
         **{name: compact(wait[name]) for name in ("answer", "answered_by", "reason")},
     )
@@ -143,6 +144,9 @@ def describe(waits: Sequence[Json]) -> None:
                 say(_asked(question))
         elif wait["kind"] in _NEXT:
             say(f"{wait['title']} {compact(wait['payload'], 2_000)}".rstrip())
+        if wait["fallback"]:
+            silence = "approves" if wait["fallback"] == "approve" else "rejects"
+            say(f"  Silence {silence} it at {local_time(wait['expires_at'])}.")
         if command := _NEXT.get(wait["kind"]):
             say(f"  {command.format(**wait)}")
 

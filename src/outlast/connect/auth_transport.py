@@ -1,13 +1,16 @@
 """The one place where a credential is added to a request."""
 
+import contextlib
 from dataclasses import dataclass
 
 import httpx2
 
+from outlast.connect import store as connections
 from outlast.connect.credentials import CREDENTIAL, shown
 from outlast.connect.errors import failure
 from outlast.connect.oauth import OAuth
 from outlast.connect.resolving import resolved
+from outlast.core.errors import OutlastError
 from outlast.core.secrets import masked
 from outlast.core.url_policy import CONFIG_KEY, Rules
 from outlast.services import versions
@@ -15,6 +18,7 @@ from outlast.services import versions
 MAX_REDIRECTS = 5
 
 _PORTS = {"http": 80, "https": 443}
+_REFUSED = "The provider refused the credential (401)."
 
 
 def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
@@ -34,7 +38,7 @@ class AuthTransport(httpx2.AsyncBaseTransport):
         await request.aread()
         for _ in range(MAX_REDIRECTS + 1):
             is_home &= origin_of(request.url) == home
-            response = await (self._authorized(request) if is_home else self._elsewhere(request))
+            response = await (self._at_home(request) if is_home else self._elsewhere(request))
             if (following := _after(request, response)) is None:
                 return response
             await response.aclose()
@@ -71,6 +75,21 @@ class AuthTransport(httpx2.AsyncBaseTransport):
                 request.method, url.copy_with(host=address), headers=headers, extensions=extensions
             )
         )
+
+    async def _at_home(self, request: httpx2.Request) -> httpx2.Response:
+        """Send a request to the provider, and keep track of whether it accepts the credential."""
+        installed, write = self.oauth.credential_store.installed, self.oauth.store.write
+        try:
+            response = await self._authorized(request)
+        except OutlastError as error:
+            if error.code == "connection_authorization_failed":
+                await write(connections.note_fault, installed, error.message)
+            raise
+        fault = _REFUSED if response.status_code == 401 else None
+        if fault != installed.fault and (fault or response.is_success):
+            with contextlib.suppress(OutlastError):  # The call has been made, so its reply counts.
+                await write(connections.note_fault, installed, fault)
+        return response
 
     async def _authorized(self, request: httpx2.Request) -> httpx2.Response:
         oauth, installed = self.oauth, self.oauth.credential_store.installed

@@ -13,8 +13,9 @@ MAX_NODES = 2_000_000
 """The most values that a document may have after its YAML aliases are expanded."""
 
 
-def invalid(problem: str) -> OutlastError:
-    return OutlastError("connection_invalid", f"The connection cannot be installed: {problem}.")
+def invalid(problem: str, faults: dict[str, str] | None = None) -> OutlastError:
+    message = f"The connection cannot be installed: {problem}."
+    return OutlastError("connection_invalid", message, faults=faults)
 
 
 class _YamlLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]

@@ -19,7 +19,7 @@ from outlast.connect.requests import require_success
 from outlast.connect.store import InstalledConnection
 from outlast.connect.validation import NewConnection, planned
 from outlast.core.connections import ConnectionInfo, Connector, Operation
-from outlast.core.errors import OutlastError, explain
+from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import new_id
 from outlast.db import audit
 from outlast.db.database import Tx
@@ -57,9 +57,10 @@ class Connections:
         try:
             new = NewConnection.model_validate(given)
         except ValidationError as error:
-            raise invalid(explain(error)) from None
+            raise invalid(explain(error), dict(faults_in(error))) from None
         if not _ID.fullmatch(id):
-            raise invalid("its id must be a letter, and up to 62 more letters, digits, '_' and '-'")
+            rule = "must be a letter, and up to 62 more letters, digits, '_' and '-'"
+            raise invalid(f"its id {rule}", {"id": rule})
         settings, connector, secret, warnings = await asyncio.to_thread(planned, new)
         installed = InstalledConnection(
             id, new_id("installation"), settings, self._broker.clock.now()
@@ -103,6 +104,16 @@ class Connections:
         Raises if the request fails. For an MCP server, this also reloads the list of tools.
         """
         installed, connector = await self._broker.open(id)
+        try:
+            found = await self._try(installed, connector)
+        except OutlastError as error:
+            await self._store.write(connections.note_fault, installed, error.message)
+            raise
+        await self._store.write(connections.note_fault, installed, None)
+        return found
+
+    async def _try(self, installed: InstalledConnection, connector: Connector) -> str:
+        id = installed.id
         if installed.settings.kind == "mcp":
             found = await mcp.discover(AuthTransport(self._broker.oauth(installed)))
             if found != connector:
@@ -145,7 +156,10 @@ class Connections:
         return ConnectionInfo(
             **dict(installed.settings),
             id=installed.id,
-            status="ready" if is_ready else "needs_authorization",
+            status=("failing" if installed.fault else "ready")
+            if is_ready
+            else "needs_authorization",
+            fault=installed.fault,
             authorization_url=self._broker.oauth(installed).link if asks else None,
             created_at=installed.created_at,
         )
@@ -156,6 +170,6 @@ def _rediscovered(tx: Tx, installed: InstalledConnection, connector: Connector) 
         sized = {"title": connector.title, "operations": len(connector.operations)}
         settings = installed.settings.model_copy(update=sized)
         renewed = dataclasses.replace(
-            installed, installation=new_id("installation"), settings=settings
+            installed, installation=new_id("installation"), settings=settings, fault=None
         )
         connections.put(tx, renewed, connector)

@@ -116,6 +116,7 @@ class OAuth:
 
         def keep(tx: Tx) -> None:
             self.credential_store.put(tx, TOKENS, tokens)
+            connections.note_fault(tx, self.credential_store.installed, None)
             audit.record(tx, "connection.authorized", self._id)
 
         grant = {"code": code, "code_verifier": await self.store.write(take)}

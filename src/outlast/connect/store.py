@@ -9,11 +9,12 @@ from outlast.connect.tables import connections
 from outlast.core.codec import Json
 from outlast.core.connections import ConnectionSettings, Connector
 from outlast.core.errors import OutlastError
+from outlast.core.secrets import masked
 from outlast.db import audit, rows
 from outlast.db.database import Tx, database_time, lock
 from outlast.services.tables import secrets
 
-_LIGHT = sa.select(*connections.c["id", "installation", "settings", "created_at"])
+_LIGHT = sa.select(*connections.c["id", "installation", "settings", "created_at", "fault"])
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class InstalledConnection:
     """An id that changes each time the connection is installed."""
     settings: ConnectionSettings
     created_at: datetime
+    fault: str | None = None
 
     @property
     def owner(self) -> str:
@@ -82,6 +84,11 @@ def remove(tx: Tx, id: str) -> None:
     forget(tx, installed)
     tx.execute(connections.delete().filter_by(id=id))
     audit.record(tx, "connection.removed", id)
+
+
+def note_fault(tx: Tx, installed: InstalledConnection, fault: str | None) -> None:
+    this = connections.update().filter_by(id=installed.id, installation=installed.installation)
+    tx.execute(this.values(fault=fault and masked(fault)[:1_000]))
 
 
 def claim_refresh(tx: Tx, id: str, seconds: float) -> bool:

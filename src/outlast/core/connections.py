@@ -91,7 +91,9 @@ class ConnectionInfo(ConnectionSettings):
     """A connection as an operator sees it."""
 
     id: str
-    status: Literal["ready", "needs_authorization"]
+    status: Literal["ready", "failing", "needs_authorization"]
+    fault: str | None = None
+    """Why it is failing. A test or a call that succeeds clears this."""
     authorization_url: str | None
     created_at: datetime
     warnings: list[str] = []

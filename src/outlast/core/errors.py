@@ -1,11 +1,15 @@
 """The exceptions that Outlast raises, and the exceptions with which a step controls its retries."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 from pydantic import ValidationError
 
 from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.error_codes import CATALOGUE, ErrorCode, is_error_code
+
+_PREFIX = re.compile(r"^(Value error|Assertion failed), ")
+_MEMBER = re.compile(r"[a-z-]+\[.*\]|constrained-[a-z]+")
 
 
 class OutlastError(Exception):
@@ -39,6 +43,10 @@ class OutlastError(Exception):
         self.retry_after = retry_after
         self.faults = dict(faults or {})
         """What is wrong with each field of an invalid value, by the field's dotted path."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Let it cross between processes. By default, pickle would pass `__init__` only `args`."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
     @property
     def transient(self) -> bool:
@@ -116,10 +124,17 @@ def error_in(body: object) -> OutlastError:
     return OutlastError("runtime_unreachable", f"The reply is not Outlast's: {body!r:.200}")
 
 
-def faults_in(error: ValidationError, *, skip: int = 0) -> list[tuple[str, str]]:
+def faults_in(
+    error: ValidationError, *, skip: int = 0, limit: int | None = 10
+) -> list[tuple[str, str]]:
     """Return the dotted path and the problem of each invalid field, but not the field's value."""
-    found = error.errors(include_url=False, include_input=False)[:10]
-    return [(".".join(map(str, fault["loc"][skip:])), fault["msg"]) for fault in found]
+    found = error.errors(include_url=False, include_input=False)[:limit]
+    return [(path_of(fault["loc"][skip:]), _PREFIX.sub("", fault["msg"])) for fault in found]
+
+
+def path_of(location: Iterable[object]) -> str:
+    """Join the parts of a fault's location, except Pydantic's names for a union's members."""
+    return ".".join(part for part in map(str, location) if not _MEMBER.fullmatch(part))
 
 
 def explain(error: ValidationError, *, skip: int = 0) -> str:

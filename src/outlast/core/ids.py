@@ -46,6 +46,12 @@ def checked_label(what: str, text: object, code: ErrorCode = "usage_error") -> s
     return text
 
 
+def require_not_blank(what: str, label: str, code: ErrorCode) -> None:
+    """For a new key. One of only spaces could not be seen in any list."""
+    if not checked_label(what, label, code).strip():
+        raise OutlastError(code, f"{what} needs more than spaces.")
+
+
 def checked_run_id(text: str) -> str:
     if not isinstance(text, str) or not _RUN_ID.fullmatch(text):
         raise OutlastError(

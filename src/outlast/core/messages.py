@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from outlast.core.codec import Json, Record
 from outlast.core.files import Attachment
+from outlast.core.outcomes import CallOutcome, of_call_without_one
 
 Completion = Literal["complete", "tool_calls", "length", "filtered"]
 
@@ -102,6 +103,12 @@ class Message(Record):
     """For a tool's result: the id of the call that it answers."""
     is_error: bool = False
     """For a tool's result: whether the call failed."""
+    outcome: CallOutcome | None = Field(default=None, exclude_if=lambda outcome: not outcome)
+    """For a tool's result: what became of the call, unless it was simply done."""
+
+    @property
+    def call_outcome(self) -> CallOutcome:
+        return self.outcome or of_call_without_one(self.content, self.is_error)
 
     @property
     def text(self) -> str:

@@ -17,7 +17,8 @@ ReasonKind = Literal[
     "child",
     "hook",
     "sleeping",
-    "working",  # A step is running, or will be tried again.
+    "retrying",
+    "working",
 ]
 
 

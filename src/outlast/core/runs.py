@@ -4,18 +4,21 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, computed_field
 
+from outlast.core import outcomes
 from outlast.core.codec import Json, Record
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.failures import text_of, traceback_of
 from outlast.core.messages import Cost
+from outlast.core.outcomes import Fallback, RunOutcome, WaitOutcome
 
 T = TypeVar("T")
 
 RunKind = Literal["workflow", "agent"]
 RunStatus = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]
+RunOrder = Literal["newest", "slowest", "costliest"]
 Concurrency = Literal["concurrent", "serial", "exclusive"]
 WaitKind = Literal["approval", "question", "confirmation", "hook", "timer", "child"]
 WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
@@ -127,6 +130,16 @@ class Run(Record):
     ended_at: datetime | None = None
     wake_at: datetime | None = None
     """When the run next needs a worker. None while only an answer can wake it."""
+    retry_at: datetime | None = None
+    """When a step that failed is tried again, if the run waits for that."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outcome(self) -> RunOutcome:
+        """The status, or a more exact word: retrying, outcome unknown, refused or cut off."""
+        if self.status == "failed":
+            return outcomes.of_error(self.error and self.error.code)
+        return "retrying" if self.status == "waiting" and self.retry_at else self.status
 
     @property
     def finished(self) -> bool:
@@ -186,6 +199,8 @@ class Wait(Record):
     created_at: datetime
     expires_at: datetime | None = None
     """The deadline, if there is one. For a timer, this is when it fires."""
+    fallback: Fallback | None = None
+    """What an approval's deadline decides, if nobody has answered by then."""
     closed_at: datetime | None = None
 
     def is_open(self, now: datetime) -> bool:
@@ -201,11 +216,8 @@ class Wait(Record):
         is_named = self.title == f"Approve {self.topic}" and self.token is not None
         return self.kind == "approval" and self.json_schema is not None and is_named
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
-    def verdict(self) -> str:
-        """The decision, such as `approved` or `declined`, or else the status."""
-        if self.status == "answered" and self.kind == "approval":
-            return "approved" if self.answer["approved"] else "rejected"
-        if self.status == "answered" and self.kind == "confirmation":
-            return "confirmed" if self.answer["confirmed"] else "declined"
-        return self.status
+    def outcome(self) -> WaitOutcome:
+        """The decision, such as `approved by silence` or `declined`, or else the status."""
+        return outcomes.of_wait(self.kind, self.status, self.answer, self.fallback)

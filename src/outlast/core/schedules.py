@@ -7,6 +7,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field
 
 from outlast.core.codec import Json, Record
+from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
 
@@ -117,12 +118,12 @@ class Schedule(Record):
         return next_tick(self.cron, self.timezone, moment)
 
 
-def zone_named(name: str) -> ZoneInfo:
+def zone_named(name: str, code: ErrorCode = "schedule_invalid") -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         problem = f"{name[:100]!r} is not a time zone. Use a name such as 'Europe/Paris'."
-        raise OutlastError("schedule_invalid", problem) from None
+        raise OutlastError(code, problem) from None
 
 
 def next_tick(cron: str, timezone: str, after: datetime) -> datetime:

@@ -85,12 +85,17 @@ def fitted(what: str, schema: Json, value: Json) -> Json:
     errors = validator(loads(text, object_hook=_without_dialect), registry=Registry()).iter_errors(
         value
     )
+    by_path: dict[str, str] = {}
     try:
-        faults = [f"{e.json_path}: {e.message:.200}" for e in itertools.islice(errors, 10)]
+        found = [*itertools.islice(errors, 10)]
+        faults = [f"{e.json_path}: {e.message:.200}" for e in found]
+        by_path = {".".join(map(str, e.absolute_path)): f"{e.message:.200}" for e in found}
     except (Unresolvable, RecursionError) as error:
         faults = [f"its schema has a reference that leads nowhere ({error!s:.200})"]
     except (AttributeError, TypeError):
         faults = ["its schema is not valid under its own draft"]
     if faults:
-        raise OutlastError("value_invalid", f"{what} is invalid: {'; '.join(faults)}")
+        raise OutlastError(
+            "value_invalid", f"{what} is invalid: {'; '.join(faults)}", faults=by_path
+        )
     return value

@@ -6,8 +6,14 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from outlast.core import outcomes
 from outlast.core.codec import Json, Record
 from outlast.core.journal import CallKind, Completed, Dropped, Entry, Failed, Started
+from outlast.core.outcomes import RunOutcome, WaitOutcome
+from outlast.core.runs import FOR_PEOPLE
+
+WORK = ("step", "turn", "tool")
+"""The kinds of call that a worker executes. The others wait."""
 
 
 class StepError(Record):
@@ -30,6 +36,8 @@ class StepRow(BaseModel, defer_build=True):
     kind: CallKind
     name: str
     status: Literal["started", "retrying", "completed", "failed", "dropped"] = "started"
+    outcome: RunOutcome | WaitOutcome = "running"
+    """The status in the words for runs and waits, such as `rejected` or `outcome unknown`."""
     input: Json = None
     output: Json = None
     error: StepError | None = None
@@ -70,9 +78,27 @@ def _update(row: StepRow, entry: Started | Completed | Failed | Dropped) -> None
             row.error = _attempt(entry).error
             if entry.retry_at:
                 row.status, row.ended_at = "retrying", None
+    row.outcome = _outcome(entry)
     if isinstance(entry, Completed | Failed):
         row.warnings += entry.warnings
         row.attempts.append(_attempt(entry))
+
+
+def _outcome(entry: Started | Completed | Failed | Dropped) -> RunOutcome | WaitOutcome:
+    kind = entry.call.kind
+    match entry:
+        case Started():
+            return "running" if kind in WORK else "waiting"
+        case Dropped():
+            return "cancelled"
+        case Failed():
+            code = entry.error.fields.get("code")
+            return "retrying" if entry.retry_at else outcomes.of_error(code)
+        case Completed(value={"status": status} as closed) if kind in (*FOR_PEOPLE, "hook"):
+            return outcomes.of_wait(kind, status, closed["answer"], closed.get("fallback"))
+        case Completed(value={"is_cut_off": True}) if kind == "turn":
+            return "cut off"
+    return "completed"
 
 
 def _attempt(outcome: Completed | Failed) -> Attempt:

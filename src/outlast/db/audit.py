@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from outlast.core.callers import CODE
 from outlast.core.codec import Record
 from outlast.core.pages import Page
 from outlast.db.database import Tx, database_time
@@ -22,6 +23,12 @@ class AuditEntry(Record):
 def record(tx: Tx, action: str, subject: str, run_id: str | None = None) -> None:
     entry = {"action": action, "subject": subject[:MAX_SUBJECT], "run_id": run_id}
     tx.execute(audit.insert(), {"at": database_time(tx), "actor": tx.info["actor"], **entry})
+
+
+def record_unless_by_code(tx: Tx, action: str, subject: str) -> None:
+    """For what runs do too often for a log that people read."""
+    if tx.info["actor"] != CODE.name:
+        record(tx, action, subject)
 
 
 def owned(owner: str, name: str) -> str:

@@ -1,6 +1,7 @@
 """Newest-first pages, whose cursors stay valid while rows are added."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -14,6 +15,8 @@ T = TypeVar("T")
 PAGE = 50
 MAX_PAGE = 1_000
 
+_TIME_CURSOR = re.compile(r"([0-9]{1,18})-(.+)")
+
 
 def page(
     tx: Tx, rows: sa.Select[Any], make: Callable[[Any], T], cursor: str | None, limit: int
@@ -26,6 +29,33 @@ def page(
         rows = rows.where(number < int(cursor))
     found = tx.execute(rows.order_by(number.desc()).limit(limit + 1)).mappings().all()
     more = str(found[limit - 1]["number"]) if len(found) > limit else None
+    return Page(data=[make(row) for row in found[:limit]], next_cursor=more)
+
+
+def page_by_time(
+    tx: Tx,
+    sources: Sequence[
+        tuple[sa.Select[*tuple[Any, ...]], sa.ColumnElement[Any], sa.ColumnElement[Any]]
+    ],
+    make: Callable[[Any], T],
+    cursor: str | None,
+    limit: int,
+) -> Page[T]:
+    """Merge queries with the same columns. Each comes with its time, and a unique text for ties."""
+    check_limit(limit)
+    if not (last := _TIME_CURSOR.fullmatch(cursor or "")) and cursor is not None:
+        raise OutlastError("request_invalid", "cursor must be the next_cursor of a page.")
+    firsts = []
+    for rows, moment, key in sources:
+        at = sa.type_coerce(moment, sa.BigInteger)
+        rows = rows.add_columns(at.label("sort_at"), key.label("sort_key"))
+        if last:
+            rows = rows.where(at <= int(last[1]), (at < int(last[1])) | (key < last[2]))
+        firsts.append(rows.order_by(at.desc(), key.desc()).limit(limit + 1).subquery().select())
+    merged = sa.union_all(*firsts).subquery()
+    ordered = merged.select().order_by(merged.c.sort_at.desc(), merged.c.sort_key.desc())
+    found = tx.execute(ordered.limit(limit + 1)).mappings().all()
+    more = "{sort_at}-{sort_key}".format(**found[limit - 1]) if len(found) > limit else None
     return Page(data=[make(row) for row in found[:limit]], next_cursor=more)
 
 

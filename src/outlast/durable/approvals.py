@@ -14,6 +14,7 @@ from outlast.core.errors import UsageError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_label
 from outlast.core.journal import CallKind
+from outlast.core.outcomes import Fallback
 from outlast.core.revisions import revised
 from outlast.core.runs import Editable
 from outlast.durable.awaiting import must_be_awaited
@@ -69,7 +70,7 @@ class _Options(TypedDict, total=False):
     editable: bool | Sequence[str]
     token: str | None
     timeout: Duration | None
-    fallback: Literal["approve", "reject"]
+    fallback: Fallback
 
 
 @overload
@@ -86,7 +87,7 @@ async def request_approval(
     schema: Any = None,
     token: str | None = None,
     timeout: Duration | None = None,
-    fallback: Literal["approve", "reject"] = "reject",
+    fallback: Fallback = "reject",
 ) -> Decision[Any]:
     """Wait for a person to approve or reject something. Call it in workflow code, not in a step.
 
@@ -133,7 +134,8 @@ async def request_approval(
         editable=checked_editable(editable, asked.json),
         check=check,
         timeout=seconds_or_none(timeout),
-        restore=decision_on(asked, approve_when_late=fallback == "approve", typed=codec.restore),
+        fallback=None if timeout is None else fallback,
+        restore=decision_on(asked, fallback=fallback, typed=codec.restore),
     )
     decision: Decision[Any] = await instance.issue(command)
     return decision
@@ -152,11 +154,13 @@ def checked_editable(editable: object, asked: Json) -> Editable:
 
 
 def decision_on(
-    asked: Encoded, *, typed: Callable[[Encoded], Any], approve_when_late: bool = False
+    asked: Encoded, *, typed: Callable[[Encoded], Any], fallback: Fallback = "reject"
 ) -> Callable[[Encoded], Decision[Any]]:
     def restore(closed: Encoded) -> Decision[Any]:
         if closed.json["status"] == "expired":
-            status: Status = "approved" if approve_when_late else "rejected"
+            # The wait's own fallback comes first, because that is what people were shown.
+            approves = closed.json.get("fallback", fallback) == "approve"
+            status: Status = "approved" if approves else "rejected"
             return Decision(status, typed(asked), timed_out=True)
         answer = ApprovalAnswer.model_validate(closed.json["answer"])
         payload = asked if answer.payload is None else Encoded(answer.payload, closed.exact)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from outlast.core.codec import Encoded, Json
 from outlast.core.journal import Call, CallKind, Effect, Failed
+from outlast.core.outcomes import Fallback
 from outlast.core.runs import Audience, Editable
 
 T = TypeVar("T")
@@ -111,6 +112,7 @@ class OpenWait(Command):
     """Seconds from when the wait opens."""
     due: datetime | None = None
     """A fixed deadline, in place of a timeout."""
+    fallback: Fallback | None = None
     check: Callable[[Encoded], Encoded] = _as_is
     """Validates an answer before the wait closes, so that an invalid answer leaves it open."""
 

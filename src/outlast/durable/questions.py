@@ -47,14 +47,16 @@ class Answers(Record):
         ids = [question.id for question in questions]
         faults = [f"there is no question {id!r:.200}" for id in self.answers if id not in ids][:10]
         given = {id: (self.answers.get(id) or "").strip() or None for id in ids}
+        by_id = {}
         for question in questions:
             answer = given[question.id]
             if answer is None and not question.skippable:
-                faults.append(f"{question.id!r} needs an answer")
+                by_id[question.id] = "needs an answer"
             elif answer is not None and question.options and answer not in question.options:
-                faults.append(f"{question.id!r} must be one of {question.options}")
-        if faults:
-            raise OutlastError("answer_invalid", f"The answers do not fit: {'; '.join(faults)}.")
+                by_id[question.id] = f"must be one of {question.options}"
+        if faults := faults + [f"{id!r} {fault}" for id, fault in by_id.items()]:
+            problem = f"The answers do not fit: {'; '.join(faults)}."
+            raise OutlastError("answer_invalid", problem, faults=by_id)
         return Answers(answers=given, reason=self.reason)
 
 

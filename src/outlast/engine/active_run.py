@@ -94,5 +94,7 @@ class ActiveRun:
             return None
         deadline = self.deadline(now)
         if deadline is None or deadline > now + timedelta(seconds=linger):
-            return Transition("waiting", wake_at=deadline)
+            steps = (c for c in self.instance.pending.values() if isinstance(c, RunStep))
+            retry_at = min((step.not_before for step in steps if step.not_before), default=None)
+            return Transition("waiting", wake_at=deadline, retry_at=retry_at)
         return Transition("queued", wake_at=deadline) if self.is_draining else None

@@ -1,15 +1,16 @@
 """Bringing a run's code to the end of its journal, from the cache or else by a replay."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Self, TypeVar
 
 from outlast.core.journal import History
-from outlast.durable.commands import OpenWait
 from outlast.durable.instance import WorkflowInstance
 from outlast.durable.loop import between_tasks
 from outlast.engine.context import EngineContext
 from outlast.engine.instance_cache import CachedRun
 from outlast.engine.store import journal
+
+T = TypeVar("T")
 
 
 class LoadedRun:
@@ -74,9 +75,9 @@ class LoadedRun:
 
 
 async def look_at(
-    context: EngineContext, run_id: str, find: Callable[[WorkflowInstance], OpenWait | None]
-) -> OpenWait | None:
-    """Find a wait in a run's code, for the author's own type that validates an answer to it."""
+    context: EngineContext, run_id: str, find: Callable[[WorkflowInstance], T | None]
+) -> T | None:
+    """Find something in a run's code, such as the author's type that validates a wait's answer."""
     async with context.instances.lock(run_id):
         if (instance := context.instances.executing.get(run_id)) and (found := find(instance)):
             return found

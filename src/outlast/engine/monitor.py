@@ -1,28 +1,28 @@
 """`runtime.monitor`: what operators see of the workers, the backlog and the audit log."""
 
+import contextlib
 from collections import Counter
 from datetime import timedelta
 
+from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.db import audit
 from outlast.db.audit import AuditEntry
 from outlast.db.paging import PAGE
+from outlast.durable.instance import WorkflowInstance
 from outlast.engine.engine import Engine
-from outlast.engine.store import (
-    diagnostics,
-    stats,
-    unknown_outcomes,
-    waits,
-)
+from outlast.engine.loaded_run import look_at
+from outlast.engine.store import diagnostics, stats
 from outlast.engine.store.diagnostics import Diagnosis
-from outlast.engine.store.stats import WorkerInfo
+from outlast.engine.store.stats import Delays, WorkerInfo
 
 
 class Monitor:
     """Read-only queries about the health of a deployment."""
 
     def __init__(self, engine: Engine) -> None:
-        self._clock = engine.context.clock
+        self._context, self._clock = engine.context, engine.context.clock
         self._read = engine.context.database.read
         self._lease = timedelta(seconds=engine.context.options.lease)
 
@@ -39,6 +39,9 @@ class Monitor:
         """Count the unfinished runs by status."""
         return await self._read(stats.unfinished_runs)
 
+    async def delays(self) -> Delays:
+        return await self._read(stats.delays)
+
     async def audit(
         self,
         *,
@@ -49,8 +52,12 @@ class Monitor:
     ) -> Page[AuditEntry]:
         return await self._read(audit.search, actor, action, cursor, limit)
 
-    async def inbox_size(self, at_most: int) -> int:
-        counts = (waits.count_for_people, unknown_outcomes.count_open)
-        return await self._read(
-            lambda tx: min(sum(count(tx, at_most) for count in counts), at_most)
-        )
+    async def inputs_of_running_steps(self, run_id: str) -> dict[str, Json]:
+        """By step id. The journal has them only at the steps' ends, so this asks the run's code."""
+
+        def find(instance: WorkflowInstance) -> dict[str, Json]:
+            return {id: command.call.input for id, command in instance.pending.items()}
+
+        with contextlib.suppress(OutlastError):  # This process has other code than the worker.
+            return await look_at(self._context, run_id, find) or {}
+        return {}

@@ -100,7 +100,7 @@ class RunExecutor:
             is_idle = run.is_idle(ready)
             # A signal sets the status to `queued`, so set it again.
             if is_idle != was_idle or (is_idle and signals):
-                batch.columns["status"] = "waiting" if is_idle else "running"
+                batch.columns |= {"status": "waiting" if is_idle else "running", "retry_at": None}
             if not ready:
                 batch.ending_in(run.transition(activation.now, self._context.options.linger))
 

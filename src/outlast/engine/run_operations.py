@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import AsyncGenerator, Callable, Collection
 from datetime import datetime, timedelta
+from typing import Literal
 
 from outlast.core.callers import actor
 from outlast.core.codec import Json
@@ -11,7 +12,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import Event
 from outlast.core.journal import History
 from outlast.core.pages import Page
-from outlast.core.runs import Run, RunKind, RunStatus
+from outlast.core.runs import Run, RunKind, RunOrder, RunStatus
 from outlast.core.timeline import StepRow, timeline
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.database import Tx
@@ -41,7 +42,7 @@ class Runs:
     async def list(
         self,
         *,
-        status: RunStatus | None = None,
+        status: RunStatus | Literal["retrying"] | None = None,
         kind: RunKind | None = None,
         name: str | None = None,
         session_id: str | None = None,
@@ -52,12 +53,14 @@ class Runs:
         search: str = "",
         children: bool = True,
         internal: bool = True,
+        order: RunOrder = "newest",
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Run]:
         """Return one page of the runs that match all the given filters, newest first.
 
         Args:
+            status: `"retrying"` gives those of the waiting runs that wait to try a step again.
             name: The name of the workflow or agent.
             parent_id: Only the direct children of this run.
             key_id: Only runs that were started with this API key.
@@ -66,18 +69,27 @@ class Runs:
             search: Words that must each appear in the id, name, session, input or error.
             children: Whether to include runs that have a parent.
             internal: Whether to include the runs of internal workflows and agents.
+            order: `"slowest"` and `"costliest"` give a single page, of the runs that have ended or
+                have a known cost.
             cursor: The `next_cursor` of the previous page.
             limit: The page size, from 1 to 1,000.
         """
-        equal = {"status": status, "kind": kind, "name": name}
+        equal = {
+            "status": "waiting" if status == "retrying" else status,
+            "kind": kind,
+            "name": name,
+        }
         equal |= {"session_id": session_id, "parent_id": parent_id, "key_id": key_id}
         conditions = [runs.created(since, until)]
+        conditions += [runs.retrying] if status == "retrying" else []
         conditions += [] if children else [runs.top_level]
         conditions += [] if internal else [runs.other_than(self._internal())]
 
         def read(tx: Tx) -> Page[Run]:
-            mentioning = run_search.mentioning(tx, search)
-            return runs.search(tx, equal, [*conditions, mentioning], cursor, limit)
+            every = [*conditions, run_search.mentioning(tx, search)]
+            if order != "newest":
+                return runs.extreme(tx, equal, every, order, limit)
+            return runs.search(tx, equal, every, cursor, limit)
 
         return await self._read(read)
 

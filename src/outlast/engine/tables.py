@@ -66,6 +66,10 @@ runs = Table(
     Column("on_trial", Boolean),
     # Why its last worker went silent, if that worker could still say so.
     Column("crash_cause", Prose),
+    Column("retry_at", Moment),
+    # When an operator took the failed run out of the inbox.
+    Column("dismissed_at", Moment),
+    Index("outlast_runs_by_failure", "status", "dismissed_at", "ended_at"),
     Index("outlast_runs_by_end", "ended_at"),
     Index("outlast_runs_by_kind", "kind", "number"),
     Index("outlast_runs_by_wake", "wake_at"),
@@ -138,6 +142,9 @@ waits = Table(
     # Whether a reply has shown the question to its conversation.
     Column("is_shown", Boolean),
     Column("exact", JsonText),
+    Column("fallback", Label),
+    Index("outlast_waits_by_opening", "status", "kind", "created_at"),
+    Index("outlast_waits_by_closing", "closed_at"),
     Index("outlast_waits_by_run", "run_id", "awaited"),
     Index("outlast_waits_by_run_status", "run_id", "status"),
     Index("outlast_waits_by_status", "status", "number"),

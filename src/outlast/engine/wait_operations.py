@@ -1,4 +1,4 @@
-"""`runtime.waits`: the inbox, and the other ways in which a run is resumed."""
+"""`runtime.waits`: answering waits, and the other ways in which a run is resumed."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -37,7 +37,8 @@ class Waits:
         """Return one page of the waits that match all the given filters, newest first.
 
         Args:
-            status: A wait's status, or `"closed"` for every status except `"pending"`.
+            status: A wait's status, or `"closed"` for every status except `"pending"`. Closed
+                waits are ordered by when they closed.
             kinds: Only waits of these kinds. By default, all kinds.
             run_id: Only the waits of this run and its descendants.
             topic: The topic of an approval.

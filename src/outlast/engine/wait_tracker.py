@@ -86,6 +86,7 @@ def wait_for(command: OpenWait, id: str, run_id: str, now: datetime) -> Wait:
         status="pending",
         created_at=now,
         expires_at=expires_at,
+        fallback=command.fallback,
     )
 
 
@@ -94,6 +95,8 @@ def _outcome(command: Command, wait: Wait, child: Run | None, now: datetime) -> 
         if wait.status == "cancelled":
             raise OutlastError(wait.answer["code"], wait.reason or "The wait was withdrawn.")
         value = child.result() if child else {"status": wait.status, "answer": wait.answer}
+        if wait.status == "expired" and wait.fallback:
+            value["fallback"] = wait.fallback
     except OutlastError as error:
         bare = OutlastError(error.code, error.message)
         if error.partial_text is not None:

@@ -32,12 +32,12 @@ class ManualModel:
         last = request.messages[-1]
         if last.content == FROM_TOOLS:
             return await self.reply(replace(request, messages=request.messages[:-1]), stream)
-        if last.role == "tool":
-            text = _report(request)
-        elif calls := _calls(last.content, {tool.name: tool for tool in request.tools}):
+        tools = {tool.name: tool for tool in request.tools}
+        if last.role != "tool" and (calls := _calls(last.content, tools)):
             return ModelReply(Message(role="assistant", tool_calls=calls), Cost(usd=0))
-        else:
-            text = _help(request)
+        if request.answer_schema is not None:  # So does an answer of a given shape.
+            raise NoProvider
+        text = _report(request) if last.role == "tool" else _help(request)
         stream("text", content := f"{text}\n\n{LABEL}")
         return ModelReply(Message(role="assistant", content=content), Cost(usd=0))
 

@@ -35,6 +35,7 @@ from outlast.durable.scope import open_runners
 from outlast.durable.workflows import Workflow
 from outlast.engine.context import EngineContext, EngineOptions
 from outlast.engine.engine import Engine
+from outlast.engine.inbox_operations import Inbox
 from outlast.engine.monitor import Monitor
 from outlast.engine.run_operations import Runs
 from outlast.engine.schedule_operations import Schedules, declare
@@ -86,6 +87,7 @@ class Runtime:
 
     runs: Runs
     waits: Waits
+    inbox: Inbox
     schedules: Schedules
     sessions: Sessions
     keys: Keys
@@ -99,6 +101,8 @@ class Runtime:
     tasks: Tasks
     monitor: Monitor
     needs_keys: bool
+    load_error: OutlastError | None = None
+    """Why the last reload failed, while the earlier code is still in use."""
     workspace: Workspace
     platform: Platform
 
@@ -153,7 +157,7 @@ class Runtime:
         self.client = AmbientClient(PlatformSource({}, platform))
         self.runs = Runs(engine, lambda: self.workspace.internal)
         self.waits, self.schedules = Waits(engine), Schedules(engine)
-        self.monitor = Monitor(engine)
+        self.inbox, self.monitor = Inbox(engine), Monitor(engine)
         self.sessions = Sessions(platform, session_hooks(platform))
         self.chat = ChatService(engine, platform)
         self.connections, self.tasks = Connections(platform.resource(Broker)), Tasks(engine)
@@ -239,6 +243,7 @@ class Runtime:
         kind: str | None = None,
         payload: object = None,
         files: Sequence[File | str | os.PathLike[str]] = (),
+        idempotency_key: str | None = None,
     ) -> Run:
         """Send a message to an agent, and return the run without waiting for the reply.
 
@@ -248,6 +253,7 @@ class Runtime:
             kind: The kind of a structured message, for the agent's message handler.
             payload: The data of a structured message, for the agent's message handler.
             files: PDFs, images and text files, each a `File` or a path on this machine.
+            idempotency_key: Sending the same message with the same key returns the same run.
         """
         if not isinstance(files, list | tuple) or not all(
             isinstance(f, File | str | os.PathLike) for f in files
@@ -256,7 +262,9 @@ class Runtime:
         read = (file if isinstance(file, File) else File.read(file) for file in files)
         attached = await asyncio.to_thread(lambda: sent_files([*read])) if files else []
         message = Message(role="user", content=text, kind=kind, payload=payload, files=attached)
-        request = ChatRequest(agent=agent, messages=[message], session=session)
+        request = ChatRequest(
+            agent=agent, messages=[message], session=session, idempotency_key=idempotency_key
+        )
         return (await self.chat.send(request)).run
 
     def describe_models(self) -> dict[str, str]:
@@ -291,9 +299,14 @@ class Runtime:
 
     async def reload(self) -> None:
         """Load the workspace again. If it is invalid, this raises and the old code stays in use."""
-        environment = Environment.of(self.directory, **self._env)
-        (loaded := loading.load(self.directory, fresh=True)).require(environment)
-        await self._deploy(loaded, environment)
+        try:
+            environment = Environment.of(self.directory, **self._env)
+            (loaded := loading.load(self.directory, fresh=True)).require(environment)
+            await self._deploy(loaded, environment)
+        except OutlastError as error:
+            self.load_error = error
+            raise
+        self.load_error = None
 
     async def _deploy(self, workspace: Workspace, environment: Environment) -> None:
         store = self.platform.store

@@ -16,10 +16,12 @@ from outlast.core.callers import ANONYMOUS, Credential, actor
 from outlast.core.errors import OutlastError
 from outlast.protocols.http import route
 from outlast.runtime.runtime import Runtime
-from outlast.server.errors import no_route, response_for
+from outlast.server.errors import is_navigation, no_route, response_for
 from outlast.server.guards import is_signed, request_line
 
-_OPEN = re.compile(r"(GET|HEAD) /(health|ready|api/contract|static/[^/]+)|(GET|POST) /sign-in")
+_OPEN = re.compile(
+    r"(GET|HEAD) /(health|ready|api/contract|static/.+)|(GET|POST) /sign-in|POST /sign-out"
+)
 _FOR_CHAT = re.compile(
     r"""(GET|POST)\ /(openai|anthropic|agui)/v1/.+
     | POST\ /api/agents/[^/]+/runs | (GET|POST|DELETE)\ /mcp
@@ -117,13 +119,10 @@ def _self_named(request: Request) -> Credential:
 
 
 def _refusal(request: Request, error: OutlastError) -> Response:
-    path, sign_in = route(request.scope), f"{request.scope.get('root_path', '')}/sign-in"
-    response = response_for(path, error)
-    if error.code == "unauthorized" and not _FOR_PROGRAMS.fullmatch(path):
-        response.headers["hx-redirect"] = sign_in
-        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-            back = quote(path) + (
-                f"?{query}" if (query := request.scope["query_string"].decode("latin-1")) else ""
-            )
-            return RedirectResponse(f"{sign_in}?{urlencode({'back': back})}", 303)
-    return response
+    """A person who has followed a link is sent to sign in, and comes back afterwards."""
+    path = route(request.scope)
+    if error.code != "unauthorized" or not is_navigation(request):
+        return response_for(path, error)
+    query = request.scope["query_string"].decode("latin-1")
+    back = urlencode({"back": quote(path) + (f"?{query}" if query else "")})
+    return RedirectResponse(f"{request.scope.get('root_path', '')}/sign-in?{back}", 303)

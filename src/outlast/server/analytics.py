@@ -17,6 +17,7 @@ class TallyQuery(Strict):
     by: str | None = None
     sum: str | None = None
     interval: Interval | None = None
+    timezone: str = "UTC"
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
     agent: str | None = None

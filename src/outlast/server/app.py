@@ -16,6 +16,7 @@ from outlast.server import (
     config,
     connections,
     errors,
+    inbox,
     objects,
     platform,
     prompts,
@@ -27,7 +28,7 @@ from outlast.server import (
     waits,
 )
 from outlast.server.access import AccessCheck
-from outlast.server.guards import BodyLimit, HostAndOriginCheck
+from outlast.server.guards import BodyLimit, HostAndOriginCheck, PathPrefix
 
 
 def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI:
@@ -92,6 +93,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         analytics,
         blueprints,
         waits,
+        inbox,
         sessions,
         schedules,
         config,
@@ -111,4 +113,5 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
     app.add_middleware(BodyLimit, lambda: runtime.platform.environment)
     app.add_middleware(AccessCheck, runtime, has_keys)
     app.add_middleware(HostAndOriginCheck, lambda: runtime.platform.environment, has_keys)
+    app.add_middleware(PathPrefix, lambda: runtime.platform.environment)
     return app

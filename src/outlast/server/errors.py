@@ -1,15 +1,19 @@
 """Turns every failure into a response with an error code, in the format of its protocol."""
 
+import contextlib
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
+from outlast import studio
 from outlast.connect.errors import ConnectorError
+from outlast.core.callers import ANONYMOUS
 from outlast.core.codec import Record
 from outlast.core.error_codes import CATALOGUE, ErrorCode
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, path_of
 from outlast.protocols import anthropic, openai
 from outlast.protocols.http import failure, route
 
@@ -32,9 +36,18 @@ def response_for(path: str, error: OutlastError) -> Response:
     return failure(error, {"error": {"code": error.code, "message": error.message, **details}})
 
 
+def is_navigation(request: Request) -> bool:
+    """Whether a browser will show the response to a person."""
+    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+
+
 def install(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
-        response = response_for(route(request.scope), _named(request, error))
+        named = _named(request, error)
+        if is_navigation(request) and getattr(request.state, "caller", ANONYMOUS).is_operator:
+            with contextlib.suppress(OutlastError):  # The page needs the database.
+                return await studio.error_page(request, named)
+        response = response_for(route(request.scope), named)
         if isinstance(error, HTTPException):
             response.status_code = error.status_code
             response.headers.update(error.headers or {})
@@ -49,7 +62,10 @@ def _named(request: Request, error: Exception) -> OutlastError:
         case OutlastError():
             return error
         case RequestValidationError():
-            faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()[:10])
+            faults = (
+                f"{path_of(fault['loc'][1:]) or 'body'}: {fault['msg']}"
+                for fault in error.errors()[:10]
+            )
             return OutlastError("request_invalid", f"The request is invalid: {'; '.join(faults)}")
         case HTTPException():
             return no_route(request.scope)

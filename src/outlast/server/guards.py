@@ -1,7 +1,8 @@
-"""ASGI middleware that refuses a request before any route sees it."""
+"""ASGI middleware that places or refuses a request before any route sees it."""
 
 import re
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, QueryParams
 from starlette.middleware.cors import CORSMiddleware
@@ -32,6 +33,23 @@ def is_signed(scope: Scope) -> bool:
     """
     is_signable = _SIGNED.fullmatch(request_line(scope))
     return bool(is_signable and QueryParams(scope["query_string"]).get("signature"))
+
+
+class PathPrefix:
+    """ASGI middleware that serves the app under the path of `OUTLAST_URL`, if that has one.
+
+    A proxy may pass the prefix on or strip it. An app that is mounted has its prefix already.
+    """
+
+    def __init__(self, app: ASGIApp, environment: Callable[[], Environment]) -> None:
+        self._app, self._environment = app, environment
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and not scope.get("root_path"):
+            prefix, path = urlsplit(self._environment().url).path.rstrip("/"), scope["path"]
+            is_there = f"{path}/".startswith(f"{prefix}/")
+            scope = {**scope, "root_path": prefix, "path": path if is_there else prefix + path}
+        await self._app(scope, receive, send)
 
 
 class HostAndOriginCheck:

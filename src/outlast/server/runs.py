@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import (
@@ -32,7 +32,7 @@ from outlast.core.ids import derived_id
 from outlast.core.journal import History
 from outlast.core.pages import Page
 from outlast.core.reasons import Reason
-from outlast.core.runs import Run, RunKind, RunStatus
+from outlast.core.runs import Run, RunKind, RunOrder, RunStatus
 from outlast.core.timeline import StepRow
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.paging import MAX_PAGE, PAGE
@@ -57,7 +57,7 @@ class RunWithReason(Run):
 
 
 class RunFilters(BaseModel):
-    status: RunStatus | None = None
+    status: RunStatus | Literal["retrying"] | None = None
     kind: RunKind | None = None
     name: str | None = None
     session_id: str | None = None
@@ -68,6 +68,7 @@ class RunFilters(BaseModel):
     search: str = ""
     children: bool = True
     internal: bool = True
+    order: RunOrder = "newest"
     cursor: str | None = None
     limit: int = PAGE
 
@@ -181,9 +182,9 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
     async def export_run(run_id: str) -> Response:
         """A history that `outlast.testing.replay` reads."""
         # NaN stays NaN here, because a replay must get exactly the values that the run got.
-        return Response(
-            dumps((await runtime.runs.export(run_id)).shown()), media_type="application/json"
-        )
+        history = dumps((await runtime.runs.export(run_id)).shown())
+        saved_as = {"content-disposition": f'attachment; filename="{run_id}.json"'}
+        return Response(history, media_type="application/json", headers=saved_as)
 
 
 def _add_operating(routes: APIRouter, runtime: Runtime) -> None:

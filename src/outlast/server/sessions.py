@@ -13,6 +13,7 @@ from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, Strict, takes
+from outlast.sessions.exchanges import Exchange
 from outlast.sessions.operations import Imported, SessionDetail
 from outlast.sessions.store import Session
 
@@ -44,7 +45,11 @@ def router(runtime: Runtime) -> APIRouter:
         """Return a session's state and current branch, or the branch that ends at message `at`."""
         found = await runtime.sessions.get(agent, caller.prefix + id, at=at)
         messages = [*map(caller.reading, found.messages)]
-        return JsonResponse(_for(caller, found.model_copy(update={"messages": messages})))
+        exchanges = [
+            each if caller.is_operator else _without_details(each) for each in found.exchanges
+        ]
+        shown = found.model_copy(update={"messages": messages, "exchanges": exchanges})
+        return JsonResponse(_for(caller, shown))
 
     @routes.post(
         "/sessions/{agent}/{id:path}/fork",
@@ -97,6 +102,10 @@ def router(runtime: Runtime) -> APIRouter:
         )
 
     return routes
+
+
+def _without_details(exchange: Exchange) -> Exchange:
+    return exchange.model_copy(update={"error": exchange.error and exchange.error.for_client})
 
 
 def _for(caller: Credential, session: Session) -> Session:

@@ -1,4 +1,4 @@
-"""The operator API: the inbox and hooks."""
+"""The operator API: waits and hooks."""
 
 from typing import Annotated, Literal
 

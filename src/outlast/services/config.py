@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from outlast.core import url_policy
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError, explain, faults_in
-from outlast.core.ids import checked_label
+from outlast.core.ids import checked_label, require_not_blank
 from outlast.core.results import Result
 from outlast.core.secrets import refuse_revealed
 from outlast.db.database import Tx, lock
@@ -60,23 +60,29 @@ class Config(Service):
         return await self._values(None)
 
     @write_operation
-    async def set(self, key: str, value: object, *, by: str | None = None) -> Version:
+    async def set(
+        self, key: str, value: object, *, by: str | None = None, if_version: int | None = None
+    ) -> Version:
         """Set the caller's own value by adding a version. The next read returns it.
 
         Args:
             by: The author to record in the history. By default, the id of the current run.
+            if_version: Give `version_conflict` unless this version is current, or 0 and none is.
         """
+        require_not_blank("A config key", key, "config_invalid")
         address, encoded = self._address(key), await self._validated(key, value)
         author, now = by or self._author, self._now
         return await self._change(
-            lambda tx: versions.add(tx, address, encoded, author, now, publish=True)
+            address,
+            if_version,
+            lambda tx: versions.add(tx, address, encoded, author, now, publish=True),
         )
 
     @write_operation
-    async def unset(self, key: str) -> None:
-        """Remove the caller's own value. Its history is kept."""
+    async def unset(self, key: str, *, if_version: int | None = None) -> None:
+        """Remove the caller's own value. Its history is kept. `if_version` is as for `set`."""
         address = self._address(key)
-        if not await self._change(lambda tx: versions.withdraw(tx, address)):
+        if not await self._change(address, if_version, lambda tx: versions.withdraw(tx, address)):
             raise OutlastError("config_not_found", f"{key!r} is not set at that level.")
 
     @operation
@@ -87,11 +93,14 @@ class Config(Service):
         raise OutlastError("config_not_found", f"{key!r} was never set at that level.")
 
     @write_operation
-    async def rollback(self, key: str, version: int | None = None) -> Version:
+    async def rollback(
+        self, key: str, version: int | None = None, *, if_version: int | None = None
+    ) -> Version:
         """Make an earlier version current again.
 
         Args:
-            version: A version number from `history`. By default, the previous version.
+            version: A version number from `history`. By default, the one that was current before.
+            if_version: Give `version_conflict` unless this version is current, or 0 and none is.
         """
         address = self._address(key)
 
@@ -104,14 +113,19 @@ class Config(Service):
         if (target := await self._store.read(find)) is None:
             raise OutlastError("config_not_found", f"{key!r} has no such version to go back to.")
         await self._validated(key, target.value)
-        return await self._change(lambda tx: versions.make_current(tx, address, target, self._now))
+        return await self._change(
+            address, if_version, lambda tx: versions.roll_back(tx, address, target, self._now)
+        )
 
-    async def _change(self, write: Callable[[Tx], T]) -> T:
+    async def _change(
+        self, address: VersionKey, if_version: int | None, write: Callable[[Tx], T]
+    ) -> T:
         """Apply a write, unless it makes the config of the workspace or of any agent invalid."""
         model = self._platform.config_model
 
         def change(tx: Tx) -> T:
             lock(tx, ["config"])
+            versions.require_current(tx, address, if_version)
             owners = [WORKSPACE, *versions.owners_in(tx, "config")]
             before = {owner: _faults(tx, model, owner) for owner in owners}
             written = write(tx)
@@ -168,7 +182,7 @@ def _faults(tx: Tx, model: type[BaseModel] | None, owner: str) -> set[tuple[str,
     try:
         model.model_validate({key: version.value for key, version in stored.items()}, by_name=True)
     except ValidationError as error:
-        return {(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()}
+        return {*faults_in(error, limit=None)}
     return set()
 
 

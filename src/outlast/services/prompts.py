@@ -6,7 +6,7 @@ from datetime import datetime
 
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
-from outlast.core.ids import checked_label
+from outlast.core.ids import checked_label, require_not_blank
 from outlast.core.secrets import refuse_revealed
 from outlast.core.templates import placeholders, render
 from outlast.db.database import Tx
@@ -137,6 +137,7 @@ class Prompts(Service):
         publish: bool = False,
         force: bool = False,
         by: str | None = None,
+        if_version: int | None = None,
     ) -> Prompt:
         """Add a version to a prompt, and create the prompt if it does not exist.
 
@@ -144,19 +145,31 @@ class Prompts(Service):
             publish: Publish the text now. Otherwise it is saved as a draft.
             force: Allow an empty text to replace the published text.
             by: The author to record. By default, the id of the current run.
+            if_version: Give `version_conflict` unless this version is published, or 0 and none is.
         """
-        return await self._add(key, text, by, is_new=None, publish=publish, force=force)
+        return await self._add(
+            key, text, by, is_new=None, publish=publish, force=force, if_version=if_version
+        )
 
     @write_operation
-    async def publish(self, key: str, version: int | None = None, *, force: bool = False) -> Prompt:
+    async def publish(
+        self,
+        key: str,
+        version: int | None = None,
+        *,
+        force: bool = False,
+        if_version: int | None = None,
+    ) -> Prompt:
         """Publish a version, by default the latest.
 
         Args:
             force: Allow an empty text to replace the published text.
+            if_version: Give `version_conflict` unless this version is published, or 0 and none is.
         """
         address, now = self._address(key), self._now
 
         def publish(tx: Tx) -> Version:
+            versions.require_current(tx, address, if_version)
             latest = next((v.version for v in versions.history(tx, address, limit=1)), 1)
             chosen = _get(tx, address, latest if version is None else version)
             return _publish(tx, address, chosen, now, force)
@@ -164,19 +177,23 @@ class Prompts(Service):
         return Prompt.of(await self._store.write(publish))
 
     @write_operation
-    async def rollback(self, key: str, *, force: bool = False) -> Prompt:
-        """Publish the newest earlier version that has been published before.
+    async def rollback(
+        self, key: str, *, force: bool = False, if_version: int | None = None
+    ) -> Prompt:
+        """Go back to the version that was published before the present one.
 
         Args:
             force: Allow an empty text to replace the published text.
+            if_version: Give `version_conflict` unless this version is published, or 0 and none is.
         """
         address, now = self._address(key), self._now
 
         def roll_back(tx: Tx) -> Version:
-            versions.guard(tx, address)
+            versions.require_current(tx, address, if_version)
             if (earlier := versions.previous(tx, address)) is None:
                 raise _not_found(address, "There is no earlier published version of the prompt")
-            return _publish(tx, address, earlier, now, force)
+            _require_publishable(tx, address, earlier, force)
+            return versions.roll_back(tx, address, earlier, now)
 
         return Prompt.of(await self._store.write(roll_back))
 
@@ -193,6 +210,7 @@ class Prompts(Service):
         is_new: bool | None,
         publish: bool,
         force: bool,
+        if_version: int | None = None,
     ) -> Prompt:
         address, now, author = self._address(key), self._now, by or self._author
         if not isinstance(text, str) or len(text) > MAX_PROMPT_CHARACTERS:
@@ -201,8 +219,9 @@ class Prompts(Service):
         refuse_revealed(text, f"The prompt {key!r}")
 
         def add(tx: Tx) -> Version:
-            versions.guard(tx, address)
-            earlier = versions.history(tx, address, limit=2)
+            versions.require_current(tx, address, if_version)
+            if not (earlier := versions.history(tx, address, limit=2)):
+                require_not_blank("A prompt's key", key, "request_invalid")
             if is_new and [version.value for version in earlier] not in ([], [text]):
                 raise OutlastError(
                     "prompt_exists", f"The prompt {key!r} exists. Update it instead."
@@ -223,6 +242,11 @@ def _get(tx: Tx, address: VersionKey, version: int | None) -> Version:
 
 
 def _publish(tx: Tx, address: VersionKey, version: Version, now: datetime, force: bool) -> Version:
+    _require_publishable(tx, address, version, force)
+    return versions.make_current(tx, address, version, now)
+
+
+def _require_publishable(tx: Tx, address: VersionKey, version: Version, force: bool) -> None:
     declared = versions.get(tx, VersionKey("declared", address.owner, address.key))
     if declared and (
         problem := undeclared(address.owner, address.key, version.value, declared.value)
@@ -235,7 +259,6 @@ def _publish(tx: Tx, address: VersionKey, version: Version, now: datetime, force
             f"This would replace the prompt {address.key!r} with an empty text. Nothing was "
             "changed. Publish it with force if that is what you want.",
         )
-    return versions.make_current(tx, address, version, now)
 
 
 def _not_found(address: VersionKey, opening: str) -> OutlastError:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import zone_named
+from outlast.db.database import Tx
 from outlast.services import versions
 from outlast.services.config import assigned
 from outlast.services.platform import Platform
@@ -29,7 +30,7 @@ _FALLBACK = "What ambient.ai uses unless it is given a model."
 class WorkspaceSettings(Record):
     name: Name = Field(description="What the Studio calls this workspace.")
     timezone: Annotated[str, AfterValidator(_zone)] = Field(
-        default="UTC", description="In which the Studio shows times, such as Europe/Paris."
+        default="UTC", description="In which the Studio shows times and counts days."
     )
     chat_model: Name = Field(default="default", description=_FALLBACK)
     embedding_model: Name | None = Field(
@@ -69,10 +70,15 @@ async def read_settings(platform: Platform) -> WorkspaceSettings:
     return WorkspaceSettings.model_validate({"name": platform.root.name or "/", **values})
 
 
-async def change_setting(platform: Platform, key: str, value: Json, by: str | None) -> None:
+async def change_setting(
+    platform: Platform, key: str, value: Json, by: str | None, if_version: int | None = None
+) -> None:
     await platform.enter(Settings.capability)
     checked = assigned(WorkspaceSettings, (await read_settings(platform)).model_dump(), key, value)
     address = VersionKey("settings", WORKSPACE, key)
-    await platform.store.write(
-        versions.add, address, checked, by, platform.clock.now(), publish=True
-    )
+
+    def change(tx: Tx) -> None:
+        versions.require_current(tx, address, if_version)
+        versions.add(tx, address, checked, by, platform.clock.now(), publish=True)
+
+    await platform.store.write(change)

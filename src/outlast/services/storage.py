@@ -16,6 +16,8 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import new_id
 from outlast.core.pages import Page
 from outlast.core.secrets import refuse_revealed
+from outlast.db import audit
+from outlast.db.database import Tx
 from outlast.db.paging import PAGE
 from outlast.services.objects import store as objects
 from outlast.services.objects.blobs import CHUNK
@@ -159,8 +161,15 @@ class Bucket(Service):
     @write_operation
     async def remove(self, key: str) -> bool:
         """Delete an object, and return whether it existed."""
-        blob_id = await self._store.write(objects.remove, self._bucket_key, _checked_key(key))
-        if blob_id:
+        bucket_key = self._bucket_key
+
+        def remove(tx: Tx) -> str | None:
+            if removed := objects.remove(tx, bucket_key, _checked_key(key)):
+                subject = audit.owned(bucket_key.owner, f"{self.name}/{key}")
+                audit.record_unless_by_code(tx, "object.removed", subject)
+            return removed
+
+        if blob_id := await self._store.write(remove):
             await self._platform.blobs.discard(blob_id)
         return blob_id is not None
 
@@ -229,7 +238,14 @@ class Bucket(Service):
         await blobs.write(blob_id, meter.measure(chunks))
         measured = {"size": meter.size, "sha256": meter.hash.hexdigest(), "updated_at": self._now}
         stored = StoredObject.model_validate(described | measured)
-        if replaced := await self._store.write(objects.put, bucket_key, stored, blob_id):
+
+        def put(tx: Tx) -> str | None:
+            if old := objects.put(tx, bucket_key, stored, blob_id):
+                subject = audit.owned(bucket_key.owner, f"{self.name}/{key}")
+                audit.record_unless_by_code(tx, "object.replaced", subject)
+            return old
+
+        if replaced := await self._store.write(put):
             await blobs.discard(replaced)
         return stored
 

@@ -27,6 +27,7 @@ versions = Table(
     Column("author", JsonText),
     Column("created_at", Moment, nullable=False),
     Column("published_at", Moment),
+    Column("retired_at", Moment),
     Index("outlast_versions_by_current", "space", "owner", "current", "key"),
 )
 

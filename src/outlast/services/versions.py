@@ -6,14 +6,15 @@ back only moves that mark.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 import sqlalchemy as sa
 
 from outlast.core.codec import Json, Record
+from outlast.core.errors import OutlastError
 from outlast.db import audit
-from outlast.db.database import Tx, lock
+from outlast.db.database import Tx, database_time, lock
 from outlast.db.rows import first
 from outlast.services.tables import versions
 
@@ -22,6 +23,7 @@ Space = Literal["config", "settings", "prompts", "declared"]
 WORKSPACE = ""
 """The owner name for values that belong to the workspace and not to an agent."""
 
+_TICK = timedelta(microseconds=1)
 _CURRENT = versions.select().where(
     versions.c.current,
     *(versions.c[name] == sa.bindparam(name) for name in ("space", "owner", "key")),
@@ -113,32 +115,59 @@ def add(
     return make_current(tx, address, latest, now) if publish else latest
 
 
+def require_current(tx: Tx, address: VersionKey, expected: int | None) -> None:
+    """Raise `version_conflict` unless this version is current. 0 stands for none, None for any."""
+    guard(tx, address)
+    present = None if expected is None else get(tx, address)
+    if expected is not None and expected != (present.version if present else 0):
+        by = f", by {present.author}" if present and present.author else ""
+        now = f"is now at version {present.version}{by}" if present else "has been unset"
+        problem = f"{address.key!r} {now}. Nothing was changed, so as not to undo that."
+        raise OutlastError("version_conflict", problem)
+
+
 def make_current(tx: Tx, address: VersionKey, version: Version, now: datetime) -> Version:
     guard(tx, address)
-    if (present := get(tx, address)) is None or present.version != version.version:
-        _audit(
-            tx,
-            address,
-            "published" if address.space == "prompts" else "set",
-            f", version {version.version}",
-        )
-    tx.execute(versions.update().where(address.rows, versions.c.current).values(current=False))
-    # Mark the later versions as unpublished, so that no other rollback returns to them.
-    later = versions.update().where(address.rows, versions.c.version > version.version)
-    tx.execute(later.values(published_at=None))
-    marks = {"current": True, "published_at": version.published_at or now}
-    this = versions.update().where(address.rows, versions.c.version == version.version)
-    tx.execute(this.values(marks))
-    return version.model_copy(update=marks)
+    if (present := get(tx, address)) and present.version == version.version:
+        return present
+    verb = "published" if address.space == "prompts" else "set"
+    _audit(tx, address, verb, f", version {version.version}")
+    # The times order the versions for a rollback, so they must rise even if the clock does not.
+    latest = tx.scalar(sa.select(sa.func.max(versions.c.published_at)).where(address.rows))
+    return _mark(tx, address, version, max(now, latest + _TICK) if latest else now)
+
+
+def roll_back(tx: Tx, address: VersionKey, version: Version, now: datetime) -> Version:
+    """Make a version current again. No further rollback returns to those that followed it."""
+    guard(tx, address)
+    undone: sa.ColumnElement[bool] = versions.c.current
+    if at := version.published_at:
+        is_tied = (versions.c.published_at == at) & (versions.c.version > version.version)
+        undone |= (versions.c.published_at > at) | is_tied
+    tx.execute(versions.update().where(address.rows, undone).values(published_at=None))
+    _audit(tx, address, "rolled_back", f", to version {version.version}")
+    return _mark(tx, address, version, at or now)
 
 
 def withdraw(tx: Tx, address: VersionKey) -> bool:
     """Leave a key with no current version, and return whether it had a current version."""
     guard(tx, address)
-    unmark = versions.update().where(address.rows, versions.c.current).values(current=False)
-    if had_one := tx.execute(unmark).rowcount > 0:
+    if had_one := _retire(tx, address):
         _audit(tx, address, "unset")
     return had_one
+
+
+def _mark(tx: Tx, address: VersionKey, version: Version, at: datetime) -> Version:
+    _retire(tx, address)
+    marks = {"current": True, "published_at": at}
+    this = versions.update().where(address.rows, versions.c.version == version.version)
+    tx.execute(this.values(marks))
+    return version.model_copy(update=marks)
+
+
+def _retire(tx: Tx, address: VersionKey) -> bool:
+    present = versions.update().where(address.rows, versions.c.current)
+    return tx.execute(present.values(current=False, retired_at=database_time(tx))).rowcount > 0
 
 
 def _audit(tx: Tx, address: VersionKey, verb: str, detail: str = "") -> None:
@@ -148,11 +177,18 @@ def _audit(tx: Tx, address: VersionKey, verb: str, detail: str = "") -> None:
 
 
 def previous(tx: Tx, address: VersionKey) -> Version | None:
-    """What a rollback returns to: the newest earlier version that was not itself rolled back."""
-    rows = versions.select().where(address.rows, versions.c.published_at.is_not(None))
-    if present := get(tx, address):
-        rows = rows.where(versions.c.version < present.version)
-    return next(iter(_found(tx, rows.limit(1))), None)
+    """What a rollback returns to: the last current version that was not itself rolled back."""
+    return _last_by(tx, address, versions.c.published_at)
+
+
+def last_retired(tx: Tx, address: VersionKey) -> Version | None:
+    """The version that the current one has replaced, by a rollback or in any other way."""
+    return _last_by(tx, address, versions.c.retired_at) or previous(tx, address)
+
+
+def _last_by(tx: Tx, address: VersionKey, time: sa.ColumnElement[datetime]) -> Version | None:
+    rows = versions.select().where(address.rows, ~versions.c.current, time.is_not(None))
+    return next(iter(_found(tx, rows.order_by(time.desc()).limit(1))), None)
 
 
 def _found(tx: Tx, rows: sa.Select[Json]) -> list[Version]:

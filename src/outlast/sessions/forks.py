@@ -1,6 +1,7 @@
 """Copying a session as it was at one of its messages."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from outlast.core.errors import OutlastError
@@ -12,7 +13,6 @@ from outlast.db.database import Tx
 from outlast.engine.store import concurrency, journal, runs
 from outlast.services.objects.store import StoredObject
 from outlast.sessions import message_history, store
-from outlast.sessions.message_history import StoredMessage
 from outlast.sessions.states import State
 from outlast.sessions.store import Session
 
@@ -28,7 +28,7 @@ def copy_rows(tx: Tx, source: Session, at: str | None, id: str, now: datetime) -
         return old.model_copy(update={"id": ids[old.id], "client_id": old.shown_id, **links})
 
     target.messages.append(
-        tx, [StoredMessage(item.run_id, copied(item.message)) for item in branch], now
+        tx, [replace(item, message=copied(item.message)) for item in branch], now
     )
     state = _state_at(tx, source, _moment_of(tx, source, at))
     target.state.change(tx, lambda _: state)

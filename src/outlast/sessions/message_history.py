@@ -40,6 +40,7 @@ _MESSAGES = TypeAdapter(list[Message])
 class StoredMessage:
     run_id: str
     message: Message
+    run_ending: Json = None
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,8 @@ def of_run(tx: Tx, run: Run) -> list[Message]:
 
 
 def _stored(tx: Tx, which: sa.ColumnElement[bool]) -> list[StoredMessage]:
-    rows = sa.select(messages.c.run_id, messages.c.message).where(which).order_by(messages.c.number)
+    rows = sa.select(*messages.c["run_id", "message", "run_ending"]).where(which)
     return [
-        StoredMessage(row.run_id, Message.model_validate(row.message)) for row in tx.execute(rows)
+        StoredMessage(row.run_id, Message.model_validate(row.message), row.run_ending)
+        for row in tx.execute(rows.order_by(messages.c.number))
     ]

@@ -10,6 +10,7 @@ from outlast.db.paging import PAGE, check_limit
 from outlast.services.platform import Platform
 from outlast.sessions import exports, forks
 from outlast.sessions import store as sessions
+from outlast.sessions.exchanges import Exchange, SessionRuns
 from outlast.sessions.session_hooks import SessionHooks
 from outlast.sessions.store import Session
 
@@ -19,6 +20,8 @@ class SessionDetail(Session):
 
     messages: list[Message]
     """One branch, oldest first."""
+    exchanges: list[Exchange]
+    """The runs that handled these messages, each with its outcome."""
     tips: list[str]
     """The last message of every branch."""
     state: dict[str, Json]
@@ -48,6 +51,7 @@ class Sessions:
         *,
         agent: str | None = None,
         prefix: str = "",
+        search: str = "",
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Session]:
@@ -56,9 +60,10 @@ class Sessions:
         Args:
             agent: List only this agent's sessions.
             prefix: List only the sessions whose id starts with this text.
+            search: List only the sessions whose id contains this text.
             cursor: The `next_cursor` of the previous page.
         """
-        return await self._store.read(sessions.search, agent, prefix, cursor, limit)
+        return await self._store.read(sessions.search, agent, prefix, search, cursor, limit)
 
     async def get(self, agent: str, id: str, *, at: str | None = None) -> SessionDetail:
         """Return a session with its messages and state. Raises `session_not_found`.
@@ -68,12 +73,15 @@ class Sessions:
         """
 
         def read(tx: Tx) -> SessionDetail:
+            handled = SessionRuns(tx, agent, id)
             session = sessions.get(tx, agent, id)
+            branch = sessions.branch_up_to(tx, session, at)
             every = [item.message for item in session.data.messages.every(tx)]
             parents = {message.parent_id for message in every}
             return SessionDetail(
                 **dict(session),
-                messages=[item.message for item in sessions.branch_up_to(tx, session, at)],
+                messages=[item.message for item in branch],
+                exchanges=handled.exchanges(branch, with_left_out=at is None),
                 tips=[message.id for message in every if message.id not in parents],
                 state=session.data.state.get(tx),
                 files_prefix=f"{session.data.area}/",

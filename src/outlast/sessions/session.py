@@ -10,7 +10,7 @@ from outlast.db.database import Tx
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import runs
 from outlast.services.platform import Platform
-from outlast.sessions import message_history
+from outlast.sessions import exchanges, message_history
 from outlast.sessions.facts import FactLog
 from outlast.sessions.files import SessionFiles
 from outlast.sessions.message_history import MessageHistory
@@ -61,6 +61,7 @@ class SessionData:
 def erase_runs(platform: Platform, tx: Tx, root_id: str) -> Cleanup:
     """The delete hook for what a run and its descendants keep outside any session."""
     message_history.erase_outside_sessions(tx, root_id)
+    exchanges.keep_ending(tx, root_id)
     owned = {
         SessionData.of_run(name, owner, None)
         for id, name in runs.names_in_family(tx, root_id)

@@ -11,6 +11,7 @@ from outlast.db import audit
 from outlast.db.database import Tx, lock
 from outlast.db.paging import page
 from outlast.db.rows import first
+from outlast.db.text_search import contains
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import concurrency, run_admin, runs
 from outlast.services.platform import Platform
@@ -39,9 +40,12 @@ class Session(Record):
         return SessionData.named(self.agent, self.id)
 
 
-def search(tx: Tx, agent: str | None, prefix: str, cursor: str | None, limit: int) -> Page[Session]:
+def search(
+    tx: Tx, agent: str | None, prefix: str, text: str, cursor: str | None, limit: int
+) -> Page[Session]:
     rows = _WITH_HEAD if agent is None else _WITH_HEAD.where(sessions.c.agent == agent)
     rows = rows.where(sa.func.substr(sessions.c.id, 1, len(prefix)) == prefix)
+    rows = rows.where(contains(sessions.c.id, text)) if text else rows
 
     def titled(row: sa.RowMapping) -> Session:
         own = (messages.c.agent == row["agent"]) & (messages.c.session_id == row["id"])

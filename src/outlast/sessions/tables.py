@@ -27,6 +27,8 @@ messages = Table(
     Column("session_id", Label),
     Column("message", JsonText, nullable=False),
     Column("created_at", Moment, nullable=False),
+    # How its run ended, once that run has been pruned. Null if the run completed.
+    Column("run_ending", JsonText),
     Index("outlast_messages_by_session", "agent", "session_id", "number"),
     Index("outlast_messages_by_run", "run_id"),
 )

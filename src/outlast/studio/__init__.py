@@ -1,11 +1,11 @@
 """The Studio: server-rendered pages that use the same operations as the operator API."""
 
 from pathlib import Path
+from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from starlette.staticfiles import StaticFiles
 
-from outlast.runtime.runtime import Runtime as Runtime
 from outlast.studio import (
     administration,
     agents,
@@ -18,20 +18,29 @@ from outlast.studio import (
     overview,
     playground,
     prompts,
+    run_list,
     runs,
     schedules,
+    search,
     secrets,
     signing_in,
     starting,
     storage,
+    waits,
 )
+from outlast.studio.routing import error_page
+
+__all__ = ["error_page", "install"]
 
 _SECTIONS = (
     signing_in,
     administration,
     overview,
+    run_list,
     runs,
     inbox,
+    waits,
+    search,
     playground,
     starting,
     agents,
@@ -47,7 +56,16 @@ _SECTIONS = (
 )
 
 
+class _Assets(StaticFiles):
+    """A browser must ask whether a file has changed, or it would run old scripts on new pages."""
+
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers["cache-control"] = "no-cache"
+        return response
+
+
 def install(app: FastAPI) -> None:
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount("/static", _Assets(directory=Path(__file__).with_name("static")))
     for section in _SECTIONS:
         app.include_router(section.routes, include_in_schema=False)

@@ -3,7 +3,9 @@
 from fastapi import Response
 
 from outlast.auth.keys import KeyScope
-from outlast.studio.request_context import Visiting, section
+from outlast.studio.faults import about
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 
@@ -35,14 +37,25 @@ async def create_key(visit: Visiting) -> Response:
     scope: KeyScope = "operator" if form.get("scope") == "operator" else "chat"
     agents = [visit.require_agent(form["agent"])] if form.get("agent") else []
     name = form.get("name", "").strip()
-    new = await visit.runtime.keys.create(
-        name, scope=scope, agents=agents, may_approve="may_approve" in form
-    )
-    return visit.fragment("new_key.html", new=new)
+    with about("name", "key_exists"), about("agent" if name else "name", "request_invalid"):
+        new = await visit.runtime.keys.create(
+            name, scope=scope, agents=agents, may_approve="may_approve" in form
+        )
+    return visit.done(html=visit.render("new_key.html", new=new))
 
 
 @routes.post("/keys/revoke")
 async def revoke_key(visit: Visiting, id: str) -> Response:
+    keys = await visit.runtime.keys.list()
+    operators = [k.id for k in keys if k.scope == "operator" and not (k.revoked_at or k.held_at)]
+    name = next((key.name for key in keys if key.id == id), "it")
+    if operators == [id]:
+        risk = "It is the last operator's key. Only `outlast keys create` can then make another."
+    elif id == visit.request.state.caller.key_id:
+        risk = "You are signed in with it, and will be signed out."
+    else:
+        risk = "Whoever uses it is locked out at once."
+    visit.confirm(f"Revoke {name} for good? {risk}")
     return visit.done(f"Revoked {(await visit.runtime.keys.revoke(id)).name}.")
 
 

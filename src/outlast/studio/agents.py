@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from outlast.studio.prompts import VersionForm, panel
-from outlast.studio.request_context import Visiting, section
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 

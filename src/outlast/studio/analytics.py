@@ -5,7 +5,9 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from outlast.studio.request_context import Visiting, section
+from outlast.models.daily_usage import bounds
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 
@@ -18,13 +20,14 @@ async def show(
     sum: str = "",
     days: Annotated[int, Query(ge=1, le=366)] = 30,
 ) -> Response:
-    analytics, now = visit.runtime.client.analytics, visit.runtime.platform.clock.now()
+    analytics, zone = visit.runtime.client.analytics, visit.when.zone
     kinds = {kind.name: kind for kind in (await analytics.list_events()).unwrap()}
     name = event if event in kinds else next(iter(kinds), "")
-    first = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days - 1)
-    daily = (await analytics.query(name, sum=sum, since=first, interval="day")).unwrap()
-    totals = {row.at: (row.sum or 0) if sum else row.count for row in daily}
-    dates = (first + timedelta(days=n) for n in range(days))
+    today = visit.when.now.astimezone(zone).date()
+    dates = [today - timedelta(days=n) for n in reversed(range(days))]
+    first = bounds(dates[0], zone)[0]
+    daily = await analytics.query(name, sum=sum, since=first, interval="day", timezone=str(zone))
+    totals = {r.at.date(): (r.sum or 0) if sum else r.count for r in daily.unwrap() if r.at}
     return await visit.page(
         "analytics.html",
         kinds=kinds,

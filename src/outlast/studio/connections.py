@@ -7,7 +7,8 @@ from outlast.connect.errors import failure
 from outlast.connect.oauth import CALLBACK
 from outlast.core.connections import Auth, python_name
 from outlast.sandboxes import store as sandboxes
-from outlast.studio.request_context import Visiting, section
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 
@@ -45,13 +46,18 @@ async def operations(visit: Visiting, id: str) -> Response:
 
 @routes.post("/connections/add")
 async def add(visit: Visiting) -> Response:
-    form = {name: text for name, text in (await visit.form()).items() if text.strip()}
+    typed, files = await visit.form_with_files()
+    form = {name: text for name, text in typed.items() if text.strip() and name != "$once"}
+    id, connections = form.pop("id", "").strip(), visit.runtime.connections
+    if any(each.id == id for each in await connections.list()):
+        visit.confirm(f"{id} is installed. Replace it, and drop its credential and authorization?")
     auth: dict[str, object] = {n: form.pop(n).strip() for n in Auth.model_fields if n in form}
     if scopes := auth.get("scopes"):
         auth["scopes"] = str(scopes).replace(",", " ").split()
-    added = await visit.runtime.connections.add(form.pop("id", "").strip(), auth=auth, **form)
-    note = " ".join([f"Installed {added.id}.", *added.warnings])
-    return visit.done(note, is_warning=bool(added.warnings))
+    document = {"openapi": files[0].data.decode("utf-8-sig", "replace")} if files else {}
+    added = await connections.add(id, auth=auth, **form | document)
+    warnings = visit.render("warnings.html", added=added) if added.warnings else ""
+    return visit.done(f"Installed {added.id}.", html=warnings)
 
 
 @routes.post("/connections/{id}/test")

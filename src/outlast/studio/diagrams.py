@@ -1,113 +1,81 @@
-"""A stage as a drawing: its steps in a column, with jumps on the right and loops on the left."""
+"""A blueprint as a graph, with a run's way through it. The browser lays the graph out."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from outlast.blueprints.topology import AgentStep, End, Stage
-
-BOX, HEIGHT, GAP = 220, 34, 36
-LINE, EDGE_GAP, LETTER = 18, 12, 7.5
-"""The height of a label, the gap between two routes, and about the width of a letter."""
-MAX_LABEL = 24
+from outlast.blueprints.topology import AgentStep, Blueprint, End, Stage
+from outlast.core.codec import Json, Record
+from outlast.core.runs import Run
+from outlast.studio.formatting import tone
 
 
-@dataclass(frozen=True)
-class Node:
-    """A box in the diagram: a step, or an end of the stage."""
+class Node(Record):
+    id: str
+    title: str
+    caption: str
+    is_end: bool = False
+    tone: str = ""
+    """Set on the one node where the run is, or where it ended."""
+    is_visited: bool = False
 
-    name: str
-    kind: str
-    y: int
-    height: int
 
-
-@dataclass(frozen=True)
-class Edge:
-    """An arrow in the diagram, as an SVG path with a label."""
-
-    path: str
+class Edge(Record):
+    source: str
+    target: str
     label: str
-    x: float
-    y: float
-    anchor: str
+    is_visited: bool = False
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """The layout of one stage's diagram."""
-
-    stage: Stage[Any]
+class Graph(Record):
     nodes: list[Node]
     edges: list[Edge]
-    left: float
-    right: float
-
-    @property
-    def view(self) -> str:
-        last = self.nodes[-1]
-        return f"{self.left} 0 {self.right - self.left} {last.y + last.height + 2}"
 
 
-def draw(stage: Stage[Any]) -> Drawing:
-    order: list[str | End] = [stage.entry]
-    for name in order:
-        order += dict.fromkeys(
-            t
-            for t in stage.by_name[str(name)].routes.values()
-            if isinstance(t, str) and t not in order
-        )
-    order += [name for name in stage.by_name if name not in order]
-    order += dict.fromkeys(
-        t for step in stage.steps for t in step.routes.values() if isinstance(t, End)
-    )
+def graph_of(blueprint: Blueprint, run: Run | None = None, places: Sequence[Json] = ()) -> Graph:
+    """`places` are the values of the run's events that say where it is, in order."""
+    way = [f"{place['stage']}.{place['step']}" for place in places]
+    if run and run.status == "completed":
+        way.append(_end(run.output["outcome"]))
     outcomes = defaultdict(list)
-    for step in stage.steps:
-        for outcome, target in step.routes.items():
-            outcomes[order.index(step.name), order.index(target)].append(outcome)
-    labels = {rows: _short(", ".join(names)) for rows, names in outcomes.items()}
-    jumps = {rows: label for rows, label in labels.items() if rows[1] > rows[0] + 1}
-    loops = {rows: label for rows, label in labels.items() if rows[1] <= rows[0]}
-    nodes, y = [], 2
-    for row, each in enumerate(order):
-        leaving = max(sum(source == row for source, _ in side) for side in (jumps, loops))
-        nodes.append(Node(*_described(stage, each), y, max(HEIGHT, LINE * (leaving + 1) + 6)))
-        y += nodes[-1].height + GAP
-    onward = [_down(nodes[s], label) for (s, t), label in labels.items() if t == s + 1]
-    (left, back), (right, ahead) = _beside(nodes, loops, -1), _beside(nodes, jumps, 1)
-    return Drawing(stage, nodes, onward + back + ahead, min(left, -130), max(right, BOX + 130))
+    for stage in blueprint.stages.values():
+        for step in stage.steps:
+            for outcome, target in step.routes.items():
+                pair = f"{stage.name}.{step.name}", _target(blueprint, stage, target)
+                outcomes[pair].append(outcome)
+    taken = set(itertools.pairwise(way))
+    edges = [
+        Edge(source=pair[0], target=pair[1], label=", ".join(names), is_visited=pair in taken)
+        for pair, names in outcomes.items()
+    ]
+
+    def marked(node: Node) -> Node:
+        if run and way[-1:] == [node.id]:
+            return node.model_copy(update={"tone": tone(run.outcome), "caption": run.outcome})
+        return node.model_copy(update={"is_visited": node.id in way})
+
+    return Graph(nodes=[*map(marked, _nodes(blueprint, edges))], edges=edges)
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= MAX_LABEL else f"{label[: MAX_LABEL - 1]}…"
+def _nodes(blueprint: Blueprint, edges: Sequence[Edge]) -> Iterator[Node]:
+    for stage in sorted(blueprint.stages.values(), key=lambda s: s.name != blueprint.entry):
+        for step in sorted(stage.steps, key=lambda step: step.name != stage.entry):
+            caption = f"{stage.name} · {'agent' if isinstance(step, AgentStep) else 'code'}"
+            yield Node(id=f"{stage.name}.{step.name}", title=step.name, caption=caption)
+    for id in dict.fromkeys(edge.target for edge in edges if edge.target.startswith(_end(""))):
+        yield Node(id=id, title=id.removeprefix(_end("")), caption="end", is_end=True)
 
 
-def _described(stage: Stage[Any], target: str | End) -> tuple[str, str]:
+def _target(blueprint: Blueprint, stage: Stage[Any], target: str | End) -> str:
+    """A step's route that ends its stage leads to the next stage's first step."""
     if not isinstance(target, End):
-        return target, "agent" if isinstance(stage.by_name[target], AgentStep) else "code"
-    onward = stage.routes.get(target.outcome, "no route")
-    return f"{target.outcome} → {'the end' if isinstance(onward, End) else onward}", "end"
+        return f"{stage.name}.{target}"
+    onward = stage.routes.get(target.outcome, End("no route"))
+    if isinstance(onward, End):
+        return _end(onward.outcome)
+    return f"{onward}.{blueprint.stages[onward].entry}"
 
 
-def _down(source: Node, label: str) -> Edge:
-    top = source.y + source.height
-    return Edge(f"M{BOX / 2} {top} v{GAP - 2}", label, BOX / 2 + 8, top + GAP / 2 + 4, "start")
-
-
-def _beside(
-    nodes: list[Node], routes: dict[tuple[int, int], str], side: int
-) -> tuple[float, list[Edge]]:
-    """Lay out the routes on one side. Return their outermost x coordinate and their edges.
-
-    Each route has its own vertical line, and its label is at its start.
-    """
-    rim = BOX if side > 0 else 0
-    x = rim + side * LETTER * max(map(len, routes.values()), default=0)
-    edges, used = [], Counter[int]()
-    for source, target in sorted(routes, key=lambda rows: abs(rows[0] - rows[1])):
-        x, used[source] = x + side * EDGE_GAP, used[source] + 1
-        start = nodes[source].y + nodes[source].height - 4 - LINE * (used[source] - 1)
-        path = f"M{rim} {start} H{x} V{nodes[target].y + 6} H{rim + side * 3}"
-        anchor = "start" if side > 0 else "end"
-        edges.append(Edge(path, routes[source, target], rim + side * 6, start - 4, anchor))
-    return x + side * EDGE_GAP, edges
+def _end(outcome: str) -> str:
+    return f"end: {outcome}"

@@ -4,7 +4,8 @@ from fastapi import Response
 
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RAG_INGEST, Run
-from outlast.studio.request_context import RequestContext, Visiting, section
+from outlast.studio.request_context import RequestContext, Visiting
+from outlast.studio.routing import section
 
 routes = section()
 
@@ -18,7 +19,7 @@ async def browse(
     rag = visit.runtime.client.rag
     collections = {each.name: each for each in (await rag.list_collections()).unwrap()}
     name = collection or next(iter(collections), "default")
-    is_asked = q.strip() and name in collections and not visit.is_refresh
+    is_asked = q.strip() and name in collections
     ingest, progress = await _ingest(visit, run) if run else (None, {})
     return await visit.page(
         "documents.html",

@@ -7,10 +7,29 @@ from datetime import datetime, timedelta, tzinfo
 
 from outlast.core.codec import Json
 from outlast.core.runs import Run
+from outlast.engine.store.inbox import MAX_COUNTED
 
-FILTERS = ("clipped", "dollars", "gist", "label", "lasting", "parsed", "pretty", "size")
+FILTERS = (
+    "clipped",
+    "counted",
+    "dollars",
+    "gist",
+    "label",
+    "lasting",
+    "parsed",
+    "pretty",
+    "size",
+    "tone",
+)
 MAX_SHOWN = 20_000
 
+_TONES = {
+    "completed": ("approved", "approved with edits", "confirmed", "answered", "done", "ready"),
+    "waiting": ("retrying", "pending", "approved by silence", "done with edits", "cut off"),
+    "failed": ("refused", "rejected", "rejected by silence", "declined", "failing"),
+    "blocked": ("outcome unknown",),
+    "cancelled": ("expired", "not run", "no result"),
+}
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
@@ -35,6 +54,15 @@ def lasting(span: timedelta) -> str:
         return f"{seconds * 1_000:.0f} ms"
     unit, length = next((unit, length) for unit, length in _UNITS if seconds >= length)
     return f"{round(seconds / length, 1 if seconds < 10 * length else 0):g} {unit}"
+
+
+def tone(outcome: str) -> str:
+    """The run status whose colour an outcome has."""
+    return next((status for status, others in _TONES.items() if outcome in others), outcome)
+
+
+def counted(count: int) -> str:
+    return f"{count:,}" if count < MAX_COUNTED else f"{MAX_COUNTED - 1:,}+"
 
 
 def dollars(usd: float) -> str:

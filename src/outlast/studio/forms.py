@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +17,8 @@ Kind = Literal["text", "number", "integer", "date", "moment", "choice", "lines",
 MAX_NESTING = 3
 """How many levels of nested objects get form fields. Deeper objects are entered as JSON."""
 MAX_MEMBERS = 30
-RAW = "$json"
+WHOLE = "$value"
+"""The name of a field that holds the whole value."""
 
 _BLANK = object()
 _EXAMPLES = {
@@ -40,7 +42,7 @@ class Field:
 
     @property
     def name(self) -> str:
-        return ".".join(self.path)
+        return ".".join(self.path) or WHOLE
 
     @property
     def control(self) -> str:
@@ -49,7 +51,7 @@ class Field:
 
     @property
     def label(self) -> str:
-        return " · ".join(map(label, self.path))
+        return " · ".join(map(label, self.path)) or "Value"
 
     @property
     def text(self) -> str:
@@ -66,9 +68,12 @@ class Field:
 
         return [(pretty(option), shown(option)) for option in self.options]
 
+    def is_untouched(self, text: str) -> bool:
+        return text == self.text.replace("\r\n", "\n").replace("\r", "\n")
+
     def read(self, text: str) -> Json:
         """Parse the entered text, or raise ValueError. Unchanged text keeps its exact value."""
-        if text == self.text.replace("\r\n", "\n").replace("\r", "\n") and self.value is not _BLANK:
+        if self.is_untouched(text) and self.value is not _BLANK:
             return self.value
         if not text.strip():
             return self._blank()
@@ -115,7 +120,13 @@ def _is_name(key: str) -> bool:
 
 
 def fields_of(schema: Json, values: Json = None, *, nesting: int = MAX_NESTING) -> list[Field]:
-    return list(_members(schema, schema, (), values, nesting))
+    return list(_members(schema, _resolved(schema, schema)[0], (), values, nesting))
+
+
+def whole(schema: Json, value: Json = None) -> Field:
+    """The single field for a value that has no members, or whose members do not fit a form."""
+    described, is_nullable = _resolved(schema, schema)
+    return _field((), described, _BLANK if value is None else value, True, is_nullable)
 
 
 def _members(
@@ -130,15 +141,18 @@ def _members(
         if is_whole and nesting and not is_nullable and (is_required or value is not _BLANK):
             yield from _members(root, member, (*path, name), value, nesting - 1)
             continue
-        options = [True, False] if member.get("type") == "boolean" else member.get("enum", [])
-        kind = "choice" if options else _kind(member, value)
-        members = f"Its members: {', '.join(member['properties'])}." if is_whole else None
-        help = " ".join(
-            filter(None, (member.get("description"), _EXAMPLES.get(member.get("format")), members))
-        )
-        yield Field(
-            (*path, name), kind, help, is_required and not is_nullable, is_nullable, options, value
-        )
+        yield _field((*path, name), member, value, is_required, is_nullable)
+
+
+def _field(
+    path: tuple[str, ...], schema: Json, value: Json, is_required: bool, is_nullable: bool
+) -> Field:
+    options = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
+    names = ", ".join(schema.get("properties", ()))
+    notes = schema.get("description"), _EXAMPLES.get(schema.get("format"))
+    help = " ".join(filter(None, (*notes, names and f"Its members: {names}.")))
+    kind = "choice" if options else _kind(schema, value)
+    return Field(path, kind, help, is_required and not is_nullable, is_nullable, options, value)
 
 
 def _resolved(root: Json, schema: Json) -> tuple[Json, bool]:
@@ -173,21 +187,27 @@ def _kind(schema: Json, value: Json) -> Kind:
 
 
 def value_of(fields: Sequence[Field], form: Mapping[str, str]) -> Json:
-    """Return the form's value: the raw JSON if it was sent, or else the values of the fields."""
-    if RAW in form:
-        try:
-            return _json(form[RAW])
-        except ValueError as error:
-            raise _unreadable({RAW: str(error)}) from None
     values, faults = {}, {}
     for field in fields:
         try:
             values[field.path] = field.read(form.get(field.control, ""))
         except ValueError as error:
             faults[field.name] = str(error)
+    if values.get(()) is _BLANK:
+        faults[WHOLE] = "This needs a value."
     if faults:
-        raise _unreadable(faults)
-    return _nested(values)
+        raise OutlastError("request_invalid", " ".join(faults.values()), faults=faults)
+    return values[()] if () in values else _nested(values)
+
+
+def is_changed(fields: Sequence[Field], form: Mapping[str, str]) -> bool:
+    return any(not f.is_untouched(form[f.control]) for f in fields if f.control in form)
+
+
+def version_in(form: Mapping[str, str]) -> int | None:
+    """The version of the stored value that the form began with, if it has one."""
+    text = form.get("$version", "")
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 def sample(fields: Sequence[Field]) -> Json:
@@ -215,18 +235,21 @@ def _moment(text: str) -> str:
 
 def _number(text: str) -> float:
     try:
-        return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+        return int(text) if text.strip().lstrip("+-").isdecimal() else _finite(text)
     except ValueError:
         raise ValueError("This is not a number.") from None
 
 
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.20} is no number that can be stored")
+    return number
+
+
 def _json(text: str) -> Json:
     try:
-        check_depth(value := json.loads(text), "The value")
+        value = json.loads(text, parse_constant=_finite, parse_float=_finite)
+        check_depth(value, "The value")
     except (ValueError, RecursionError) as error:
         raise ValueError(f'This is not JSON ({error}). Text needs "quotes".') from None
     return value
-
-
-def _unreadable(faults: Mapping[str, str]) -> OutlastError:
-    return OutlastError("request_invalid", " ".join(faults.values()), faults=faults)

@@ -1,5 +1,6 @@
 """Chatting with an agent. The page shows only what is stored, so a reload loses nothing."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -9,14 +10,18 @@ from outlast.agents.built_in.planning import KEY as TODOS
 from outlast.core import key_prefixes
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, new_id
-from outlast.core.messages import Message
-from outlast.core.runs import FOR_PEOPLE
+from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Run
 from outlast.sessions.operations import SessionDetail
-from outlast.studio.inbox import cards
-from outlast.studio.request_context import RequestContext, Visiting, section
-from outlast.studio.transcript import transcript
+from outlast.studio import waterfall
+from outlast.studio.request_context import RequestContext, Visiting
+from outlast.studio.routing import section
+from outlast.studio.status_text import StatusText, status_text
+from outlast.studio.transcript import chat_parts
+from outlast.studio.waits import Card
 
 SHOWN = 100
+
+_UNDER_WAY = (*UNFINISHED, "retrying")
 
 routes = section()
 
@@ -35,44 +40,49 @@ async def chat(
     if not session:
         return RedirectResponse(visit.url("playground", "agents", agent, session=new_id("chat")))
     checked_label("A session's name", session, "request_invalid")
-    # Read the run before its messages, so that a run shown as ended has all of its messages.
-    unfinished = await runtime.chat.unfinished(agent, session)
-    latest = (
-        unfinished
-        or (
-            await runtime.runs.list(
-                kind="agent", name=agent, session_id=session, children=False, limit=1
-            )
-        ).data
-    )
-    diagnosis = await runtime.monitor.diagnose(latest[0].id) if latest else None
-    run = diagnosis.run if diagnosis else None
-    draft = await runtime.chat.draft(run.id) if run and run.status == "running" else None
     stored = await _conversation(visit, agent, session)
-    messages = list(stored.messages) if stored else []
-    messages += [draft] if draft and all(draft.id != message.id for message in messages) else []
-    queued = [each for each in unfinished if not each.started_at]
-    messages += [Message(**last) for each in queued for last in each.input["messages"][-1:]]
+    exchanges = (
+        stored.exchanges if stored else await runtime.chat.exchanges_before_storing(agent, session)
+    )
+    parts, is_cut = await chat_parts(runtime, stored.messages if stored else [], exchanges, last)
+    active = next((each for each in exchanges if each.outcome in _UNDER_WAY), None)
+    latest = active or next((each for each in exchanges[::-1] if not each.is_pruned), None)
     state = dict(stored.state) if stored else {}
     todos = state.pop(TODOS) if _is_plan(state.get(TODOS)) else []
-    waits = [wait for wait in diagnosis.waits if wait.kind in FOR_PEOPLE] if diagnosis else []
-    entries, prefix = transcript(messages), f"{key_prefixes.of_session(session)}/"
+    prefix = f"{key_prefixes.of_session(session)}/"
     return await visit.page(
         "chat.html",
         agent=runtime.workspace.agents[agent],
         session=session,
-        run=run,
         is_stored=stored is not None,
-        entries=entries[-last:],
-        earlier=last + SHOWN if len(entries) > last else None,
-        waits=cards(waits),
-        children=(await runtime.runs.list(parent_id=run.id)).data[::-1] if run else [],
+        parts=parts,
+        earlier=last + SHOWN if is_cut else None,
+        active=await _progress(visit, active.run_id) if active else None,
+        children=(await runtime.runs.list(parent_id=latest.run_id)).data[::-1] if latest else [],
         state=state,
         todos=todos,
         files=(await client.storage.bucket(key_prefixes.FILES).list(prefix)).data,
         prefix=prefix,
         model=runtime.describe_models()[agent],
     )
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The run that is handling a message now."""
+
+    run: Run
+    why: StatusText
+    waits: list[Card]
+
+
+async def _progress(visit: RequestContext, run_id: str) -> Progress:
+    runs, diagnosis = visit.runtime.runs, await visit.runtime.monitor.diagnose(run_id)
+    is_running = diagnosis.run.status == "running"
+    events = [event async for event in runs.events(run_id, follow=False)] if is_running else []
+    rows = waterfall.with_running(await runs.steps(run_id), events)
+    waits = [Card(wait) for wait in diagnosis.waits if wait.kind in FOR_PEOPLE]
+    return Progress(diagnosis.run, status_text(visit, diagnosis, rows), waits)
 
 
 async def _conversation(visit: RequestContext, agent: str, session: str) -> SessionDetail | None:
@@ -96,7 +106,10 @@ async def send(visit: Visiting, agent: str, session: str) -> Response:
     fields, files = await visit.form_with_files()
     if not (text := fields.get("text", "")).strip() and not files:
         raise OutlastError("request_invalid", "Type a message first.")
-    await visit.runtime.send(visit.require_agent(agent), text, session=session, files=files)
+    key = f"studio {fields['$once']}" if fields.get("$once") else None
+    await visit.runtime.send(
+        visit.require_agent(agent), text, session=session, files=files, idempotency_key=key
+    )
     return visit.done()
 
 

@@ -8,10 +8,15 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import BaseModel
 
+from outlast.core.ids import require_not_blank
 from outlast.core.templates import placeholders, render
 from outlast.services.prompts import Prompt
+from outlast.services.versions import VersionKey, last_retired, previous
 from outlast.studio.diffs import Change, changes
-from outlast.studio.request_context import RequestContext, Visiting, section
+from outlast.studio.faults import about
+from outlast.studio.forms import version_in
+from outlast.studio.request_context import RequestContext, Visiting
+from outlast.studio.routing import section
 
 MAX_VARIABLES = 100
 
@@ -33,7 +38,6 @@ class Preview:
     values: dict[str, str]
     undeclared: list[str]
     """Placeholders for which the agent has no value. They stop the text from being published."""
-    is_empty: bool
     text: str
 
 
@@ -45,6 +49,10 @@ class Panel:
     keys: list[str]
     key: str
     versions: list[Prompt]
+    live: int
+    """The number of the published version, or 0."""
+    earlier: int | None
+    """The version that a rollback would publish."""
     shown: Prompt | None
     against: Prompt | None
     diff: list[Change]
@@ -54,14 +62,19 @@ class Panel:
 async def panel(visit: RequestContext, owner: str, choice: VersionForm) -> Panel:
     catalogue = visit.owner(owner).prompts
     stored = [prompt.key for prompt in (await catalogue.list()).unwrap()]
-    keys = list(dict.fromkeys([*_declared(visit, owner), *stored, *filter(None, [choice.prompt])]))
-    key = choice.prompt or next(iter(keys), "")
+    asked = choice.prompt if choice.prompt in stored else choice.prompt.strip()
+    if choice.prompt and not asked:
+        require_not_blank("A prompt's key", choice.prompt, "request_invalid")
+    keys = list(dict.fromkeys([*_declared(visit, owner), *stored, *filter(None, [asked])]))
+    key = asked or next(iter(keys), "")
     versions = (await catalogue.history(key)).unwrap() if key in stored else []
     numbered = {prompt.version: prompt for prompt in versions}
     published = next((prompt for prompt in versions if prompt.published), None)
     shown = numbered.get(choice.version or 0) or published or next(iter(versions), None)
-    # Compare a draft with the published version, and the published version with the previous one.
-    usual = numbered.get(shown.version - 1) if shown and shown.published else published
+    read, address = visit.runtime.platform.store.read, VersionKey("prompts", owner, key)
+    earlier, replaced = await read(previous, address), await read(last_retired, address)
+    # Compare the published version with the one that it replaced, and any other with that.
+    usual = numbered.get(replaced.version if replaced else 0) if shown is published else published
     against = numbered.get(choice.against or 0) or usual
     diff = (
         await asyncio.to_thread(list, changes(against.text, shown.text))
@@ -69,7 +82,18 @@ async def panel(visit: RequestContext, owner: str, choice: VersionForm) -> Panel
         else []
     )
     preview = _preview(visit, owner, key, shown.text if shown else "", {})
-    return Panel(owner, keys, key, versions, shown, against, diff, preview)
+    return Panel(
+        owner,
+        keys,
+        key,
+        versions,
+        published.version if published else 0,
+        earlier.version if earlier else None,
+        shown,
+        against,
+        diff,
+        preview,
+    )
 
 
 def _declared(visit: RequestContext, owner: str) -> dict[str, Mapping[str, object]]:
@@ -91,14 +115,13 @@ def _preview(
     return Preview(
         values,
         [] if declared is None else placeholders(text, except_for=declared),
-        not text.strip(),
         filled,
     )
 
 
 def _address(visit: RequestContext, owner: str, prompt: Prompt) -> str:
     page = ("agents", owner) if owner else ("prompts",)
-    return visit.url(*page, prompt=prompt.key, version=prompt.version)
+    return visit.url(*page, prompt=prompt.key, version=None if prompt.published else prompt.version)
 
 
 @routes.get("/prompts")
@@ -109,31 +132,36 @@ async def of_workspace(visit: Visiting, choice: Annotated[VersionForm, Query()])
 @routes.post("/prompts/preview")
 async def preview(visit: Visiting, key: str, agent: str = "") -> Response:
     form = await visit.form()
-    return visit.fragment(
-        "preview.html", preview=_preview(visit, agent, key, form.get("text", ""), form)
-    )
+    filled = _preview(visit, agent, key, form.get("text", ""), form)
+    return visit.done(html=visit.render("preview.html", preview=filled))
 
 
 @routes.post("/prompts/save")
 async def save(visit: Visiting, key: str, agent: str = "") -> Response:
     form, catalogue = await visit.form(), visit.owner(agent).prompts
-    publish = form.get("intent") == "publish"
-    saved = (
-        await catalogue.save(
-            key, form.get("text", ""), publish=publish, force="force" in form, by=visit.user
+    text, publish = form.get("text", ""), form.get("intent") == "publish"
+    if not text.strip():
+        visit.confirm(f"The text is empty. {'Publish' if publish else 'Save'} it all the same?")
+    with about("text", "prompt_invalid", "request_invalid"):
+        saving = catalogue.save(
+            key, text, publish=publish, force=True, by=visit.user, if_version=version_in(form)
         )
-    ).unwrap()
-    return _told(visit, agent, saved)
+        return _told(visit, agent, (await saving).unwrap())
 
 
 @routes.post("/prompts/publish")
 async def publish(visit: Visiting, key: str, version: int, agent: str = "") -> Response:
-    return _told(visit, agent, (await visit.owner(agent).prompts.publish(key, version)).unwrap())
+    catalogue, base = visit.owner(agent).prompts, version_in(await visit.form())
+    is_empty = not (await catalogue.get(key, version)).unwrap().text.strip()
+    visit.confirm(f"Publish version {version}{', which is empty' if is_empty else ''}?")
+    published = await catalogue.publish(key, version, force=True, if_version=base)
+    return _told(visit, agent, published.unwrap())
 
 
 @routes.post("/prompts/rollback")
 async def rollback(visit: Visiting, key: str, agent: str = "") -> Response:
-    return _told(visit, agent, (await visit.owner(agent).prompts.rollback(key)).unwrap())
+    catalogue, base = visit.owner(agent).prompts, version_in(await visit.form())
+    return _told(visit, agent, (await catalogue.rollback(key, if_version=base)).unwrap())
 
 
 def _told(visit: RequestContext, owner: str, prompt: Prompt) -> Response:

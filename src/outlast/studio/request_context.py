@@ -1,33 +1,27 @@
-"""One request to the Studio: what every page needs, and what guards it.
+"""One request to the Studio: reading its form, and answering with a page or a form's reply."""
 
-htmx posts each form, so the page keeps what the user typed. The response either reports success or
-contains the error to show in the form.
-"""
-
-import json
-from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from secrets import token_urlsafe
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import parse_qsl, quote, urlencode
 from zoneinfo import ZoneInfo
 
-from fastapi import APIRouter, Depends, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
+from fastapi import Depends, Request, Response
 from starlette.exceptions import HTTPException
 
 from outlast.ambient_client.client import AmbientClient
-from outlast.core.error_codes import CATALOGUE
+from outlast.core.codec import dumps
 from outlast.core.errors import OutlastError
 from outlast.core.files import File
 from outlast.runtime.runtime import Runtime
 from outlast.services.settings import WorkspaceSettings, read_settings
 from outlast.studio.formatting import TimeFormat
+from outlast.studio.menu import menu_of
 from outlast.studio.rendering import rendered
 
 MAX_FIELDS = 1_000
-MAX_COUNTED = 100
+HEADER = "x-outlast-studio"
+"""Sent by the Studio's scripts, with the value `refresh` or `form`."""
 
 _POLICY = (
     "default-src 'none'; script-src 'nonce-{}'; style-src 'self'; img-src 'self'; "
@@ -62,8 +56,8 @@ class RequestContext:
 
     @property
     def is_refresh(self) -> bool:
-        """Whether htmx is refreshing the page, and will use only its live part."""
-        return "hx-request" in self.request.headers
+        """Whether an open page is being patched. It keeps its parts that have `data-keep`."""
+        return self.request.headers.get(HEADER) == "refresh"
 
     @property
     def agents(self) -> list[str]:
@@ -119,63 +113,44 @@ class RequestContext:
         }, files
 
     async def page(self, template: str, **context: object) -> Response:
-        inbox_size = await self.runtime.monitor.inbox_size(MAX_COUNTED)
-        return self.fragment(template, inbox_size=inbox_size, **context)
+        needs, menu = await self.runtime.inbox.counts(), await menu_of(self.runtime)
+        return self.fragment(template, needs=needs, menu=menu, **context)
 
     def fragment(self, template: str, **context: object) -> Response:
         nonce = token_urlsafe(16)
-        html = rendered(template, visit=self, url=self.url, when=self.when, nonce=nonce, **context)
+        html = self.render(template, nonce=nonce, **context)
         headers = _HEADERS | {"content-security-policy": _POLICY.format(nonce)}
         return Response(html.encode(errors="replace"), media_type="text/html", headers=headers)
 
-    def done(self, note: str = "", *, to: str | None = None, is_warning: bool = False) -> Response:
-        done = {"note": note[:500], "to": to, "isWarning": is_warning}
-        return Response(status_code=204, headers={"hx-trigger": json.dumps({"done": done})})
+    def render(self, template: str, **context: object) -> str:
+        return rendered(template, visit=self, url=self.url, when=self.when, **context)
+
+    def done(
+        self, note: str = "", *, to: str | None = None, is_warning: bool = False, html: str = ""
+    ) -> Response:
+        """Say that a form has succeeded.
+
+        Args:
+            note: A sentence, which goes away by itself unless it `is_warning`.
+            to: The page to go to. By default the present page is brought up to date.
+            html: What must stay in sight beside the form, such as a new key.
+        """
+        reply = {"note": note, "to": to, "isWarning": is_warning, "html": html}
+        return Response(dumps(reply), media_type="application/json", headers=_HEADERS)
+
+    def confirm(self, question: str) -> None:
+        """Go on only if the person has agreed. Otherwise the page asks, and posts again."""
+        if "confirmed" not in self.request.query_params:
+            raise Unconfirmed(question)
 
 
-async def _visit(request: Request) -> RequestContext:
+class Unconfirmed(Exception):
+    """Its text is a question for the person who has sent the form."""
+
+
+async def context_of(request: Request) -> RequestContext:
     runtime: Runtime = request.app.state.runtime
     return RequestContext(request, runtime, await read_settings(runtime.platform))
 
 
-Visiting = Annotated[RequestContext, Depends(_visit)]
-
-
-class _Guarded(APIRoute):
-    """A route that refuses posts from other sites and renders errors as HTML."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def guarded(request: Request) -> Response:
-            if request.method == "POST":
-                _require_own_page(request)
-            try:
-                return await handle(request)
-            except RequestValidationError as error:
-                names = ", ".join(str(fault["loc"][-1]) for fault in error.errors())
-                problem = OutlastError("request_invalid", f"The address has an invalid {names}.")
-            except OutlastError as error:
-                problem = error
-            return await _shown(await _visit(request), problem)
-
-        return guarded
-
-
-def _require_own_page(request: Request) -> None:
-    """Refuse cross-site posts. Another site cannot send `hx-request`, because CORS forbids it."""
-    site = request.headers.get("sec-fetch-site", "same-origin")
-    if "hx-request" not in request.headers or site != "same-origin":
-        raise OutlastError("forbidden", "Only the Studio's own pages may post its forms.")
-
-
-async def _shown(visit: RequestContext, problem: OutlastError) -> Response:
-    if visit.request.method == "POST":
-        return visit.fragment("problem.html", problem=problem)  # htmx ignores error statuses.
-    response = await visit.page("error.html", problem=problem)
-    response.status_code = CATALOGUE[problem.code].status
-    return response
-
-
-def section() -> APIRouter:
-    return APIRouter(route_class=_Guarded)
+Visiting = Annotated[RequestContext, Depends(context_of)]

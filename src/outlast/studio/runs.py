@@ -1,27 +1,28 @@
-"""The list of runs, a run's page, and operating a run."""
+"""A run's page, and operating a run."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
-from typing import Annotated, Literal, get_args
+from collections.abc import Sequence
+from typing import Annotated
 
 from fastapi import Query, Response
-from pydantic import BaseModel
 
+from outlast.blueprints.topology import Blueprint
 from outlast.blueprints.visits import PLACE
 from outlast.core import key_prefixes
-from outlast.core.codec import Json, loads
 from outlast.core.errors import OutlastError
-from outlast.core.events import Notice
+from outlast.core.events import Event, Notice
 from outlast.core.ids import wait_id
-from outlast.core.runs import FOR_PEOPLE, Run, RunStatus, Wait
-from outlast.core.timeline import StepRow
-from outlast.studio import waterfall
-from outlast.studio.blueprints import drawings
-from outlast.studio.inbox import cards
-from outlast.studio.request_context import RequestContext, Visiting, section
+from outlast.core.runs import FOR_PEOPLE, Run, Wait
+from outlast.core.timeline import WORK, StepRow
+from outlast.engine.store.diagnostics import Diagnosis
+from outlast.studio import forms, waterfall
+from outlast.studio.diagrams import graph_of
+from outlast.studio.faults import about
+from outlast.studio.request_context import RequestContext, Visiting
+from outlast.studio.routing import section
 from outlast.studio.status_text import status_text
 from outlast.studio.transcript import transcript
+from outlast.studio.waits import Card, decided
 
 ROWS = 200
 """The number of waterfall rows on one page."""
@@ -29,36 +30,6 @@ MAX_LOGS = 200
 MAX_WAITS = 20
 
 routes = section()
-
-
-class Filters(BaseModel):
-    search: str = ""
-    status: RunStatus | Literal[""] = ""
-    name: str = ""
-    days: Literal["", "1", "7", "30"] = ""
-    children: bool = False
-    cursor: str | None = None
-
-
-@routes.get("/runs")
-async def list_runs(visit: Visiting, filters: Annotated[Filters, Query()]) -> Response:
-    page = await visit.runtime.runs.list(
-        search=filters.search,
-        status=filters.status or None,
-        name=filters.name or None,
-        since=visit.when.now - timedelta(days=int(filters.days)) if filters.days else None,
-        children=filters.children,
-        internal=False,
-        cursor=filters.cursor,
-    )
-    is_filtered = filters != Filters(children=filters.children)
-    return await visit.page(
-        "runs.html",
-        page=page,
-        filters=filters,
-        is_filtered=is_filtered,
-        statuses=get_args(RunStatus),
-    )
 
 
 @routes.get("/runs/{run_id}")
@@ -78,41 +49,69 @@ async def _run_page(
     diagnosis = await runtime.monitor.diagnose(run_id)
     run, rows = diagnosis.run, await runtime.runs.steps(run_id)
     events = [event async for event in runtime.runs.events(run_id, follow=False)]
-    journalled = len(rows)
-    rows = waterfall.with_running(rows, events if run.status == "running" else ())
+    journalled, rows = len(rows), await _with_running_steps(visit, run, rows, events)
     if position is not None and not 1 <= position <= len(rows):
         raise OutlastError("step_not_found", f"The run has no step {position}.")
     step = None if position is None else rows[position - 1]
     logs = [e for e in events if isinstance(e, Notice) and (step is None or e.step_id == step.id)]
+    places = [e.value for e in events if e.type == "state_changed" and e.key == PLACE]
+    flow = runtime.workspace.workflows.get(run.name) if run.kind == "workflow" else None
     return await visit.page(
         "run.html",
+        **await _for_people(visit, diagnosis),
         run=run,
-        why=status_text(diagnosis, rows, visit.when),
-        waits=cards([w for w in diagnosis.waits if w.kind in (*FOR_PEOPLE, "hook")][:MAX_WAITS]),
-        is_asleep=any(w.kind == "timer" and w.run_id == run_id for w in diagnosis.waits),
-        unknown=(
-            await runtime.runs.unknown_outcomes(run_id=run_id, resolved=True, limit=MAX_WAITS)
-        ).data,
+        why=status_text(visit, diagnosis, rows),
         lines=await _lines(visit, run, rows, page),
         page=page,
         pages=range(1, (len(rows) - 1) // ROWS + 2),
         step_count=len(rows),
         step=step,
-        step_status=step and waterfall.status_of(step),
         step_wait=step and await _wait_of(visit, run, step),
         can_fork=position is not None and position <= journalled,
         logs=logs[-MAX_LOGS:],
         entries=transcript(await runtime.chat.messages_of(run)),
         area=_area(run),
-        holds_children=any(
-            child.held_by == run.id for child in await _blocked_children(visit, run)
-        ),
-        drawings=drawings(visit, run.name) if run.kind == "workflow" else [],
-        place=next(
-            (e.value for e in events[::-1] if e.type == "state_changed" and e.key == PLACE), None
-        ),
+        graph=graph_of(flow, run, places) if isinstance(flow, Blueprint) else None,
+        place=places[-1] if places else None,
         seq=events[-1].seq if events else 0,
     )
+
+
+async def _for_people(visit: RequestContext, diagnosis: Diagnosis) -> dict[str, object]:
+    """What people have decided in a run and its children, and what they still can."""
+    runtime, run, waits = visit.runtime, diagnosis.run, diagnosis.waits
+    unknown = await runtime.runs.unknown_outcomes(run_id=run.id, resolved=True, limit=MAX_WAITS)
+    closed = await runtime.waits.list(
+        run_id=run.id, status="closed", kinds=FOR_PEOPLE, limit=MAX_WAITS
+    )
+    unusual = [w for w in closed.data if w.outcome not in ("approved", "confirmed", "answered")]
+    is_failed = run.status == "failed"
+    blocked = await runtime.runs.list(parent_id=run.id, status="blocked") if is_failed else None
+    return {
+        "waits": [Card(w) for w in waits if w.kind in (*FOR_PEOPLE, "hook")][:MAX_WAITS],
+        "is_asleep": any(w.kind == "timer" and w.run_id == run.id for w in waits),
+        "unknown": unknown.data,
+        "decisions": closed.data[::-1],
+        "remarks": [decided(wait) for wait in unusual[:3] if wait.status != "cancelled"],
+        "holds_children": blocked and any(child.held_by == run.id for child in blocked.data),
+        "is_in_inbox": is_failed and await runtime.inbox.has_failure(run.id),
+        # Somebody else may still retry a failed run, or settle an outcome.
+        "may_change": is_failed
+        or not diagnosis.is_family_finished
+        or any(item.status in ("open", "resolved") for item in unknown.data),
+    }
+
+
+async def _with_running_steps(
+    visit: RequestContext, run: Run, rows: list[StepRow], events: Sequence[Event]
+) -> list[StepRow]:
+    rows = waterfall.with_running(rows, events if run.status == "running" else ())
+    unlogged = [r for r in rows if r.status == "started" and r.input is None and r.kind != "turn"]
+    if any(row.kind in WORK for row in unlogged):
+        inputs = await visit.runtime.monitor.inputs_of_running_steps(run.id)
+        for row in unlogged:
+            row.input = inputs.get(row.id)
+    return rows
 
 
 async def _wait_of(visit: RequestContext, run: Run, step: StepRow) -> Wait | None:
@@ -142,28 +141,41 @@ async def cancel(visit: Visiting, run_id: str) -> Response:
 
 @routes.post("/runs/{run_id}/retry")
 async def retry(visit: Visiting, run_id: str) -> Response:
-    """Retry the run. The button has already asked the user whether a step may be repeated."""
-    await visit.runtime.runs.retry(run_id, may_repeat=True)
+    runtime = visit.runtime
+    visit.confirm(_before_retry(await runtime.runs.get(run_id), runtime.load_error))
+    await runtime.runs.retry(run_id, may_repeat=True)
     return visit.done("The run is being tried again.")
+
+
+def _before_retry(run: Run, load_error: OutlastError | None) -> str:
+    if run.outcome == "outcome unknown":
+        risk = "The step may have had its effect. If so, that happens twice."
+    elif run.status == "failed":
+        risk = "The step that failed will run again."
+    else:
+        risk = "It may do again what has been done." if run.held_by else "It will go on."
+    old = "Your last change did not load, so the earlier code will run. " if load_error else ""
+    return f"{old}{risk} Retry?"
+
+
+@routes.post("/runs/{run_id}/dismiss")
+async def dismiss(visit: Visiting, run_id: str) -> Response:
+    await visit.runtime.inbox.dismiss(run_id)
+    return visit.done("Dismissed. It can still be retried.")
 
 
 @routes.post("/runs/{run_id}/resolve")
 async def resolve(visit: Visiting, run_id: str, step: str) -> Response:
-    form, runs = await visit.form(), visit.runtime.runs
+    form, runs, field = await visit.form(), visit.runtime.runs, forms.whole({})
     if form.get("$choice") == "no":
+        visit.confirm("If the run has stopped at this step, the step will run again. Go on?")
         resolved = await runs.resolve(run_id, step=step, happened=False, by=visit.user)
     else:
-        resolved = await runs.resolve(run_id, step=step, result=_result_in(form), by=visit.user)
+        result = forms.value_of([field], form) if form.get(field.control, "").strip() else None
+        with about(forms.WHOLE, "value_invalid"):
+            resolved = await runs.resolve(run_id, step=step, result=result, by=visit.user)
     is_recorded = resolved.status == "recorded"
     return visit.done("Recorded. The run is not changed." if is_recorded else "The run goes on.")
-
-
-def _result_in(form: Mapping[str, str]) -> Json:
-    try:
-        return loads(form.get("result", "").strip() or "null")
-    except ValueError as error:
-        problem = f"The result is not JSON ({error}). Put a text in double quotes."
-        raise OutlastError("value_invalid", problem) from None
 
 
 @routes.post("/runs/{run_id}/wake")
@@ -182,9 +194,3 @@ def _area(run: Run) -> str:
     """Return the key prefix of the files in the run's messages. A subagent uses its parent's."""
     home = run.input.get("home") if run.kind == "agent" else None
     return home["state"] if home else key_prefixes.of(run.id, run.session_id)
-
-
-async def _blocked_children(visit: RequestContext, run: Run) -> list[Run]:
-    if run.status != "failed":
-        return []
-    return (await visit.runtime.runs.list(parent_id=run.id, status="blocked")).data

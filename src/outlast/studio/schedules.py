@@ -2,7 +2,8 @@
 
 from fastapi import Response
 
-from outlast.studio.request_context import Visiting, section
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 

@@ -2,7 +2,9 @@
 
 from fastapi import Response
 
-from outlast.studio.request_context import Visiting, section
+from outlast.studio.faults import about
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 
@@ -15,9 +17,20 @@ async def list_secrets(visit: Visiting, agent: str = "") -> Response:
 
 @routes.post("/secrets/set")
 async def set_secret(visit: Visiting, agent: str = "") -> Response:
-    form = await visit.form()
-    name = form.get("name", "").strip()
-    (await visit.owner(agent).secrets.set(name, form.get("value", "").strip())).unwrap()
+    form, secrets = await visit.form(), visit.owner(agent).secrets
+    name, value = form.get("name", "").strip(), form.get("value", "")
+    own = [
+        secret.name for secret in (await secrets.list()).unwrap() if (secret.agent or "") == agent
+    ]
+    doubts = [
+        f"This replaces the value of {name}, for good." if name in own else "",
+        "The value begins or ends with a space or a line break, which is kept."
+        * (value != value.strip()),
+    ]
+    if any(doubts):
+        visit.confirm(" ".join([*filter(None, doubts), "Save it?"]))
+    with about("value" if name else "name", "request_invalid", "value_invalid", "value_too_large"):
+        (await secrets.set(name, value)).unwrap()
     return visit.done(f"Saved {name}.")
 
 

@@ -8,7 +8,8 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import derived_id, new_id
 from outlast.durable.workflows import Workflow
 from outlast.studio import forms
-from outlast.studio.request_context import RequestContext, Visiting, section
+from outlast.studio.request_context import RequestContext, Visiting
+from outlast.studio.routing import section
 
 routes = section()
 
@@ -21,18 +22,19 @@ async def show_form(visit: Visiting, name: str) -> Response:
         "start.html",
         workflow=workflow,
         fields=fields,
-        sample=forms.sample(fields),
-        once=new_id("form"),
+        raw=forms.whole({}, forms.sample(fields)),
     )
 
 
 @routes.post("/playground/workflows/{name}")
-async def start(visit: Visiting, name: str, once: str) -> Response:
+async def start(visit: Visiting, name: str) -> Response:
     """Start the workflow. Submitting the same form twice starts only one run."""
     fields = forms.fields_of(_workflow(visit, name).signature.schema())
-    input = forms.value_of(fields, await visit.form())
+    form, raw = await visit.form(), forms.whole({})
+    input = forms.value_of([raw] if raw.control in form else fields, form)
     if not isinstance(input, dict):
         raise OutlastError("request_invalid", "The input must be an object of arguments by name.")
+    once = form.get("$once") or new_id("form")
     run = await visit.runtime.start(name, input, id=derived_id("run", once, name, input))
     return visit.done(to=visit.url("runs", run.id))
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
+from outlast.core.errors import OutlastError
 from outlast.core.runs import Run
-from outlast.core.timeline import StepRow
+from outlast.core.timeline import WORK, StepRow
 from outlast.engine.store.diagnostics import Diagnosis
 from outlast.studio.formatting import TimeFormat, lasting
-from outlast.studio.waterfall import WORK
+from outlast.studio.request_context import RequestContext
 
 _AWAITED = {"approval": "approval", "question": "an answer", "confirmation": "confirmation"}
 
@@ -20,8 +22,8 @@ class StatusText:
     """The run to look at next."""
 
 
-def status_text(diagnosis: Diagnosis, rows: Sequence[StepRow], when: TimeFormat) -> StatusText:
-    run, reason = diagnosis.run, diagnosis.reason
+def status_text(visit: RequestContext, diagnosis: Diagnosis, rows: Sequence[StepRow]) -> StatusText:
+    run, reason, when = diagnosis.run, diagnosis.reason, visit.when
     wait = next((wait for wait in diagnosis.waits if wait.id == reason.wait_id), None)
     since, message = when(wait.created_at) if wait else "", run.error.message if run.error else ""
     match reason.kind:
@@ -46,7 +48,7 @@ def status_text(diagnosis: Diagnosis, rows: Sequence[StepRow], when: TimeFormat)
             return StatusText("Waiting for a child that is blocked", other_run=reason.run_id)
         case "queued":
             return StatusText("Queued for a worker")
-        case _ if busy := _busy_step(run, rows, when):
+        case _ if busy := _busy_step(visit, run, rows):
             return busy
         case "child" if wait:
             return StatusText(f"{wait.title} since {since}", other_run=reason.run_id)
@@ -59,19 +61,41 @@ def status_text(diagnosis: Diagnosis, rows: Sequence[StepRow], when: TimeFormat)
 def _ended(run: Run, when: TimeFormat) -> StatusText:
     assert run.ended_at
     took = lasting(run.ended_at - run.created_at)
-    sentence = f"{run.status.title()} at {when(run.ended_at)}, after {took}"
+    sentence = f"{run.outcome.capitalize()} at {when(run.ended_at)}, after {took}"
     return StatusText(sentence, run.error.summary if run.error and run.status == "failed" else "")
 
 
-def _busy_step(run: Run, rows: Sequence[StepRow], when: TimeFormat) -> StatusText | None:
-    steps = [row for row in rows if row.kind in WORK]
+def _busy_step(visit: RequestContext, run: Run, rows: Sequence[StepRow]) -> StatusText | None:
+    steps, when = [row for row in rows if row.kind in WORK], visit.when
     for row in (row for row in steps if row.status == "started"):
         doing = "Waiting for the model" if row.kind == "turn" else f"Running {row.name}"
-        return StatusText(f"{doing} since {when(row.started_at)}")
-    for row in (row for row in steps if row.status == "retrying" and row.error):
-        again = f" at {when(run.wake_at, seconds=True)}" if run.wake_at else ""
-        failed = "The model did not answer" if row.kind == "turn" else f"Step {row.position} failed"
+        failed = row.attempts[-1] if row.attempts else None
+        notes = [
+            f"Attempt {failed.number} failed: {failed.error.message}"
+            if failed and failed.error
+            else "",
+            _patience(visit, run) if row.kind == "turn" else "",
+        ]
+        return StatusText(f"{doing} since {when(row.started_at)}", " ".join(filter(None, notes)))
+    for row in (row for row in steps if row.status == "retrying"):
+        again = (
+            f" at {when(run.retry_at, seconds=True)}"
+            if run.outcome == "retrying" and run.retry_at
+            else ""
+        )
+        what = "The model did not answer" if row.kind == "turn" else f"Step {row.position} failed"
         return StatusText(
-            f"{failed}, and is tried again{again}", row.error.message if row.error else ""
+            f"{what}, and is tried again{again}", row.error.message if row.error else ""
         )
     return None
+
+
+def _patience(visit: RequestContext, run: Run) -> str:
+    agent = visit.runtime.workspace.agents.get(run.name)
+    if run.kind != "agent" or agent is None or agent.on_message or run.parent_id:
+        return "If it stays silent, it is tried again."  # The turn may have a model of its own.
+    try:
+        silence = visit.runtime.model(agent.model).route.binding.silence
+    except OutlastError:
+        return ""
+    return f"If it is silent for {lasting(timedelta(seconds=silence))}, it is tried again."

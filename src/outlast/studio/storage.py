@@ -9,7 +9,8 @@ from outlast.core.pages import Page
 from outlast.db.paging import PAGE
 from outlast.services.objects.store import StoredObject
 from outlast.services.storage import Bucket
-from outlast.studio.request_context import Visiting, section
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 

@@ -1,108 +1,96 @@
-"""The inbox: listing and answering the waits that need a person, and the history of answers."""
+"""A wait's card, and answering it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from fastapi import Response
 
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
-from outlast.core.pages import Page
-from outlast.core.runs import FOR_PEOPLE, Wait
+from outlast.core.runs import Wait
 from outlast.studio import forms
-from outlast.studio.formatting import MAX_SHOWN
+from outlast.studio.faults import about
+from outlast.studio.formatting import MAX_SHOWN, gist
 from outlast.studio.forms import Field
-from outlast.studio.request_context import RequestContext, Visiting, section
-
-SHOWN = 25
+from outlast.studio.request_context import Visiting
+from outlast.studio.routing import section
 
 routes = section()
 
 
 @dataclass(frozen=True)
 class Card:
-    """A wait as the inbox shows it."""
+    """A wait as a page shows it."""
 
     wait: Wait
-    fields: list[Field]
-    """The form fields for editing a tool's arguments, or for entering a hook's value."""
-    is_whole: bool
-    """Whether the whole payload is shown."""
-    verdict: str
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the whole payload is shown."""
+        return len(dumps(self.wait.payload)) <= MAX_SHOWN
+
+    @property
+    def is_editable(self) -> bool:
+        wait = self.wait
+        may_edit = wait.kind == "approval" and wait.editable is not False
+        return may_edit and wait.payload is not None and self.is_whole
+
+    @property
+    def fields(self) -> list[Field]:
+        """For editing an approval's payload, or for entering a hook's value."""
+        wait = self.wait
+        fields = forms.fields_of(wait.json_schema or forms.schema_like(wait.payload), wait.payload)
+        if isinstance(wait.editable, list):
+            fields = [field for field in fields if field.path[0] in wait.editable]
+        return fields or [forms.whole(wait.json_schema, wait.payload)]
 
 
-def cards(waits: Sequence[Wait]) -> list[Card]:
-    return [
-        Card(wait, _fields(wait), len(dumps(wait.payload)) <= MAX_SHOWN, verdict(wait))
-        for wait in waits
-    ]
+def decided(wait: Wait) -> str:
+    """One sentence on how a wait has closed."""
+    what = f"“{gist(wait.title)}”"
+    if wait.status == "pending" or wait.outcome == "expired":
+        return f"{what} has expired."
+    return f"{what} was {wait.outcome}{f' by {wait.answered_by}' if wait.answered_by else ''}."
 
 
-def verdict(wait: Wait) -> str:
-    is_edited = wait.verdict == "approved" and wait.answer["payload"] not in (None, wait.payload)
-    return "edited and approved" if is_edited else wait.verdict
+def decision(wait: Wait, yes: bool, reason: str | None, edited: Json = None) -> Json:
+    if wait.kind == "confirmation":
+        return {"confirmed": yes, "feedback": reason}
+    return {"approved": yes, "payload": edited, "reason": reason}
 
 
-def _fields(wait: Wait) -> list[Field]:
-    if wait.kind not in ("approval", "hook"):
-        return []
-    schema = wait.json_schema or forms.schema_like(wait.payload)
-    fields = forms.fields_of(schema, wait.payload)
-    if isinstance(wait.editable, list):
-        return [field for field in fields if field.path[0] in wait.editable]
-    return fields
+@routes.get("/waits/{wait_id}")
+async def how_it_closed(visit: Visiting, wait_id: str) -> Response:
+    wait = await visit.runtime.waits.get(wait_id)
+    return visit.done("" if wait.is_open(visit.when.now) else decided(wait))
 
 
-@routes.get("/inbox")
-async def inbox(visit: Visiting, cursor: str | None = None) -> Response:
-    return await _listed(visit, "inbox.html", "pending", cursor)
-
-
-@routes.get("/inbox/history")
-async def history(visit: Visiting, cursor: str | None = None) -> Response:
-    return await _listed(visit, "history.html", "closed", cursor)
-
-
-async def _listed(
-    visit: RequestContext, template: str, status: Literal["pending", "closed"], cursor: str | None
-) -> Response:
-    page = await visit.runtime.waits.list(
-        status=status, kinds=FOR_PEOPLE, cursor=cursor, limit=SHOWN
-    )
-    is_first = status == "pending" and cursor is None
-    unknown = await visit.runtime.runs.unknown_outcomes(limit=SHOWN) if is_first else Page(data=[])
-    return await visit.page(template, page=page, cards=cards(page.data), unknown=unknown)
-
-
-@routes.post("/inbox/{wait_id}")
+@routes.post("/waits/{wait_id}")
 async def answer(visit: Visiting, wait_id: str) -> Response:
     waits = visit.runtime.waits
-    wait = await waits.get(wait_id)
+    given = _answer(Card(await waits.get(wait_id)), await visit.form())
     try:
-        wait = await waits.answer(wait_id, _answer(wait, await visit.form()), by=visit.user)
+        with about(forms.WHOLE, "answer_invalid"):
+            wait = await waits.answer(wait_id, given, by=visit.user)
     except OutlastError as error:
         if error.code != "wait_closed":
             raise
-        wait = await waits.get(wait_id)
-        how = f"{wait.answered_by or 'Somebody'} has already {verdict(wait)} this"
-        how = how if wait.status == "answered" else "This has expired or was cancelled"
-        return visit.done(f"{how}, so your answer was not used.", is_warning=True)
-    return visit.done(f"You have {verdict(wait)}: {wait.title}")
+        how = decided(await waits.get(wait_id))
+        return visit.done(f"{how} Your answer came later, and was not used.", is_warning=True)
+    return visit.done(f"You have {wait.outcome}: {gist(wait.title)}")
 
 
-def _answer(wait: Wait, form: Mapping[str, str]) -> Json:
-    choice, reason = form.get("$choice"), form.get("$reason", "").strip() or None
+def _answer(card: Card, form: Mapping[str, str]) -> Json:
+    wait, choice = card.wait, form.get("$choice")
     if wait.kind == "question":
         asked = wait.payload["questions"]
         return {"answers": {q["id"]: form.get(f"answer-{n}") for n, q in enumerate(asked)}}
     if wait.kind == "hook":
-        return forms.value_of(_fields(wait), form)
-    if choice not in ("yes", "no", "edit"):
+        return forms.value_of(card.fields, form)
+    if choice not in ("yes", "no"):
         raise OutlastError("answer_invalid", "Choose one of the buttons.")
-    if wait.kind == "confirmation":
-        return {"confirmed": choice == "yes", "feedback": reason}
-    edited = forms.value_of(_fields(wait), form) if choice == "edit" else None
-    if choice == "edit" and edited is None:
+    edited = None
+    is_edited = choice == "yes" and card.is_editable and forms.is_changed(card.fields, form)
+    if is_edited and (edited := forms.value_of(card.fields, form)) is None:
         raise OutlastError("answer_invalid", "The payload cannot be changed to null.")
-    return {"approved": choice != "no", "payload": edited, "reason": reason}
+    return decision(wait, choice == "yes", form.get("$reason", "").strip() or None, edited)

@@ -7,9 +7,8 @@ from datetime import datetime, timedelta
 
 from outlast.core.events import Event, StepEnded, StepStarted
 from outlast.core.runs import Run
-from outlast.core.timeline import StepRow
+from outlast.core.timeline import WORK, StepRow
 
-WORK = ("step", "turn", "tool")
 PAUSE = 0.2
 """The widest that a pause is drawn, as a fraction of all working time.
 
@@ -41,7 +40,7 @@ def with_running(rows: list[StepRow], events: Iterable[Event]) -> list[StepRow]:
         elif isinstance(event, StepEnded):
             running.pop(event.step_id, None)
     known = [
-        r.model_copy(update={"status": "started"})
+        r.model_copy(update={"status": "started", "outcome": "running"})
         if running.pop(r.id, None) and not r.ended_at
         else r
         for r in rows
@@ -59,17 +58,10 @@ def with_running(rows: list[StepRow], events: Iterable[Event]) -> list[StepRow]:
     ]
 
 
-def status_of(row: StepRow) -> str:
-    """Translate a step's status to a run status, so that both use the same colours."""
-    if row.status == "started":
-        return "running" if row.kind in WORK else "waiting"
-    return "cancelled" if row.status == "dropped" else row.status
-
-
 def lines(rows: Sequence[StepRow], children: Sequence[Run], end: datetime) -> list[WaterfallRow]:
     """Lay out the rows of the chart. Unfinished bars extend to `end`."""
     of_rows = [_spans(row, end) for row in rows]
-    of_children = [[(c.created_at, c.ended_at or end, c.status)] for c in children]
+    of_children = [[(c.created_at, c.ended_at or end, c.outcome)] for c in children]
     work = [
         span for row, spans in zip(rows, of_rows, strict=True) if row.kind in WORK for span in spans
     ]
@@ -79,7 +71,7 @@ def lines(rows: Sequence[StepRow], children: Sequence[Run], end: datetime) -> li
         item = row or child
         bars = [(place[start], place[stop] - place[start], status) for start, stop, status in spans]
         took = spans[-1][1] - spans[0][0] if item and item.ended_at else None
-        return WaterfallRow(row, child, status_of(row) if row else spans[0][2], took, bars)
+        return WaterfallRow(row, child, row.outcome if row else spans[0][2], took, bars)
 
     drawn = [line(row, None, spans) for row, spans in zip(rows, of_rows, strict=True)]
     for child, spans in zip(children, of_children, strict=True):
@@ -100,9 +92,7 @@ def _spans(row: StepRow, end: datetime) -> list[Span]:
         for a in row.attempts[-50:]
     ]
     if row.status in ("started", "dropped"):
-        spans.append(
-            (spans[-1][1] if spans else row.started_at, row.ended_at or end, status_of(row))
-        )
+        spans.append((spans[-1][1] if spans else row.started_at, row.ended_at or end, row.outcome))
     return spans
 
 

@@ -130,7 +130,7 @@ class Relay:
                     case ours.WaitClosed(wait=wait):
                         via = _CLOSED_VIA.get(wait.status, "elsewhere")
                         async with self._floor:
-                            self._resolve(wait, wait.verdict == "approved", via)
+                            self._resolve(wait, wait.outcome.startswith("approved"), via)
                 for each in (
                     translation.of_child(run_id, parent_id, event)
                     if parent_id

@@ -44,6 +44,7 @@ class Transition:
 
     status: RunStatus
     wake_at: datetime | None = None
+    retry_at: datetime | None = None
     output: Json = None
     exact: Json = None
     error: RunError | None = None
@@ -202,6 +203,7 @@ def _leave(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
         "status": transition.status,
         "output": transition.output,
         "error": transition.error,
+        "retry_at": transition.retry_at,
         "on_trial": None,
     }
     if transition.next_input:

@@ -20,6 +20,7 @@ class Diagnosis:
     reason: Reason
     waits: list[Wait]
     """The open waits of the run and its descendants."""
+    is_family_finished: bool
 
 
 def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
@@ -42,7 +43,9 @@ def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
     else:
         reason = _from_waits(tx, run, pending)
     is_resting = stop_conditions.resting(tx, run_id, now)
-    return Diagnosis(run, reason.model_copy(update={"is_resting": is_resting}), pending)
+    is_finished = run.finished and not runs.unfinished_in_family(tx, run_id)
+    reason = reason.model_copy(update={"is_resting": is_resting})
+    return Diagnosis(run, reason, pending, is_finished)
 
 
 def has_worker(tx: Tx, lease: timedelta) -> bool:
@@ -60,6 +63,8 @@ def _from_waits(tx: Tx, run: Run, pending: list[Wait]) -> Reason:
         return Reason(kind="child_blocked", run_id=blocked)
     if run.status == "queued":
         return Reason(kind="queued")
+    if run.outcome == "retrying":
+        return Reason(kind="retrying")
     if not own:
         return Reason(kind="working")
     wait = min(own, key=lambda w: (w.kind == "timer", w.expires_at or w.created_at))

@@ -94,7 +94,9 @@ def revive(tx: Tx, failed: Run, reset: Reset, now: datetime) -> Run:
         "behind": behind,
         "wake_at": None if behind else now,
     }
-    cleared = dict.fromkeys(("error", "ended_at", "held_by", "suspect_steps", "crash_cause"))
+    cleared = dict.fromkeys(
+        ("error", "ended_at", "held_by", "suspect_steps", "crash_cause", "dismissed_at")
+    )
     tx.execute(tables.runs.update().where(tables.runs.c.id == failed.id).values(queued | cleared))
     holds.release_children(tx, failed.id, now)
     audit.record(tx, "run.retried", failed.name, failed.id)

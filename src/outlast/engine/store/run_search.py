@@ -14,6 +14,7 @@ from outlast.core.codec import dumps
 from outlast.core.errors import OutlastError
 from outlast.db import markers
 from outlast.db.database import Tx, lock
+from outlast.db.text_search import contains, folded_json
 from outlast.engine.store.runs import Condition
 from outlast.engine.tables import run_texts, runs
 
@@ -38,13 +39,12 @@ def mentioning(tx: Tx, search: str) -> Condition:
         raise OutlastError("request_invalid", f"A search may have {MAX_SEARCH} characters.")
 
     def has(word: str) -> Condition:
-        found = [column.icontains(dumps(word)[1:-1], autoescape=True) for column in _STORED]
-        return sa.or_(*found, *(column.icontains(word, autoescape=True) for column in _LABELS))
+        found = [contains(column, word, is_json=True) for column in _STORED]
+        return sa.or_(*found, *(contains(column, word) for column in _LABELS))
 
     exact = sa.and_(sa.true(), *map(has, search.split()))
-    numbers = _candidates(
-        tx, [dumps(word)[1:-1] for word in search.split() if len(word) >= 3 and word.isascii()]
-    )
+    words = [folded_json(dumps(word)[1:-1]) for word in search.split()]
+    numbers = _candidates(tx, [word for word in words if len(word) >= 3])
     return exact if numbers is None else runs.c.number.in_(numbers) & exact
 
 
@@ -82,7 +82,7 @@ def _candidates(tx: Tx, words: list[str]) -> list[int] | None:
         has = (
             text.match('"' + word.replace('"', '""') + '"')
             if is_sqlite
-            else text.contains(word.lower(), autoescape=True)
+            else text.contains(word, autoescape=True)
         )
         wanted.append(sa.select(run_texts.c.rowid).where(has))
     found = [tx.scalars(query.limit(COMMON)).all() for query in wanted]
@@ -97,5 +97,5 @@ def _indexed_until(tx: Tx) -> datetime:
 
 def _text(labels: Sequence[str | None], stored: Sequence[str | None]) -> str:
     """Everything as JSON spells it, which is ASCII, and in lower case."""
-    text = " ".join([*map(dumps, filter(None, labels)), *filter(None, stored)]).lower()
+    text = folded_json(" ".join([*map(dumps, filter(None, labels)), *filter(None, stored)]))
     return _TOO_LONG if len(text) > MAX_INDEXED else text

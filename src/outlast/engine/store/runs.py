@@ -16,7 +16,7 @@ from outlast.core.runs import UNFINISHED, Link, Run, RunKind
 from outlast.db import audit
 from outlast.db.columns import Prose
 from outlast.db.database import Tx
-from outlast.db.paging import matching, page
+from outlast.db.paging import check_limit, matching, page
 from outlast.db.rows import first
 from outlast.engine.store import concurrency
 from outlast.engine.tables import leases, runs
@@ -24,8 +24,13 @@ from outlast.engine.tables import leases, runs
 Condition = sa.ColumnElement[bool]
 
 unfinished = runs.c.status.in_(UNFINISHED)
+retrying = (runs.c.status == "waiting") & runs.c.retry_at.is_not(None)
 # Not `IS NULL`: the planner could then choose the parent index, and would sort all root runs.
 top_level = sa.func.coalesce(runs.c.parent_id, "") == ""
+duration = sa.type_coerce(runs.c.ended_at, sa.BigInteger) - sa.type_coerce(
+    runs.c.created_at, sa.BigInteger
+)
+"""In microseconds, with all waits."""
 
 RUN = sa.bindparam("run", type_=Prose())
 _FIND = runs.select().where(runs.c.id == RUN)
@@ -150,6 +155,21 @@ def search(
     limit: int,
 ) -> Page[Run]:
     return page(tx, matching(runs, equal).where(*conditions), Run.model_validate, cursor, limit)
+
+
+def extreme(
+    tx: Tx, equal: Mapping[str, object], conditions: Sequence[Condition], order: str, limit: int
+) -> Page[Run]:
+    """Return the slowest or the costliest runs. There is no next page."""
+    check_limit(limit)
+    measure = duration if order == "slowest" else cost_of(tx)["usd"].as_float()
+    found = matching(runs, equal).where(*conditions, measure.is_not(None))
+    first_ones = tx.execute(found.order_by(measure.desc()).limit(limit)).mappings()
+    return Page(data=[Run.model_validate(row) for row in first_ones])
+
+
+def cost_of(tx: Tx) -> sa.ColumnElement[Any]:
+    return (sa.type_coerce if tx.dialect.name == "sqlite" else sa.cast)(runs.c.cost, sa.JSON)
 
 
 def created(since: datetime | None, until: datetime | None) -> Condition:

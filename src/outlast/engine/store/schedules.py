@@ -37,6 +37,8 @@ def put(tx: Tx, schedule: Schedule) -> Schedule:
         changes.remove("next_at")
     row = schedule.model_dump() | {"exact_input": schedule.exact_input}
     rows.put(tx, schedules, row, keep=[name for name in row if name not in changes])
+    if not schedule.declared and not schedule.follow_up:
+        audit.record_unless_by_code(tx, "schedule.set", schedule.name)
     return find(tx, schedule.name) or schedule
 
 
@@ -72,6 +74,7 @@ def remove(tx: Tx, name: str) -> Schedule:
         problem = f"The schedule {name!r} is declared in code. Remove cron= from its @workflow."
         raise OutlastError("request_invalid", problem)
     tx.execute(schedules.delete().where(schedules.c.name == name))
+    audit.record_unless_by_code(tx, "schedule.removed", name)
     return schedule
 
 

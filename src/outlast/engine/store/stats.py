@@ -46,6 +46,22 @@ def unfinished_runs(tx: Tx) -> Counter[str]:
     return Counter({row[0]: row[1] for row in tx.execute(counts)})
 
 
+class Delays(Record):
+    """What is holding runs up now."""
+
+    queued_since: datetime | None
+    """When the run that has waited longest for a worker became due."""
+    retrying: int
+
+
+def delays(tx: Tx) -> Delays:
+    table = tables.runs
+    due = sa.select(sa.func.min(table.c.wake_at)).where(table.c.status == "queued")
+    # Asking for `wake_at` lets its index skip the runs that wait for a person.
+    retrying = sa.select(sa.func.count()).where(table.c.wake_at.is_not(None), runs.retrying)
+    return Delays(queued_since=tx.scalar(due), retrying=tx.scalar(retrying) or 0)
+
+
 def open_waits(tx: Tx) -> Counter[str]:
     """Count the open waits by kind."""
     kind = tables.waits.c.kind

@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from datetime import datetime
 
-import sqlalchemy as sa
-
 from outlast.core.journal import Call
 from outlast.core.pages import Page
 from outlast.core.unknown_outcomes import UnknownOutcome
@@ -26,11 +24,6 @@ def search(
 ) -> Page[UnknownOutcome]:
     found = matching(table, {"status": status, "run_id": run_id})
     return page(tx, found, UnknownOutcome.model_validate, cursor, limit)
-
-
-def count_open(tx: Tx, at_most: int) -> int:
-    some = sa.select(table.c.number).filter_by(status="open").limit(at_most)
-    return tx.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
 
 
 def add(tx: Tx, run_id: str, call: Call, now: datetime) -> None:

@@ -11,7 +11,7 @@ from outlast.core.pages import Page
 from outlast.core.runs import FOR_PEOPLE, Audience, Run, Wait, WaitKind, WaitStatus
 from outlast.db import audit
 from outlast.db.database import Tx, lock
-from outlast.db.paging import PAGE, matching, page
+from outlast.db.paging import PAGE, matching, page, page_by_time
 from outlast.db.rows import add_new
 from outlast.engine.store import concurrency, runs
 from outlast.engine.tables import waits
@@ -29,7 +29,7 @@ def open_at(now: datetime) -> sa.ColumnElement[bool]:
 
 
 def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
-    row = {**wait.model_dump(by_alias=True), "awaited": awaited}
+    row = {**wait.model_dump(by_alias=True, exclude={"outcome"}), "awaited": awaited}
     add_new(tx, waits, row)
     if wait.kind != "child" or wait.token is None:
         return
@@ -79,19 +79,17 @@ def search(
 ) -> Page[Wait]:
     rows = matching(waits, equal)
     if only_closed:
-        rows = rows.where(~pending)
+        rows = rows.where(waits.c.closed_at.is_not(None))
     if audience == "caller":
         rows = rows.where(waits.c.audience.is_distinct_from("operator"))
     if kinds:
         rows = rows.where(waits.c.kind.in_(kinds))
     if family is not None:
         rows = rows.where(waits.c.run_id.in_(runs.family(family)))
+    if only_closed:
+        order = waits.c.closed_at, waits.c.id
+        return page_by_time(tx, [(rows, *order)], Wait.model_validate, cursor, limit)
     return page(tx, rows, Wait.model_validate, cursor, limit)
-
-
-def count_for_people(tx: Tx, at_most: int) -> int:
-    some = sa.select(waits.c.id).where(pending, waits.c.kind.in_(FOR_PEOPLE)).limit(at_most)
-    return tx.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
 
 
 def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) -> list[Wait]:
@@ -113,7 +111,8 @@ def stopping(tx: Tx, run: Run) -> list[Wait]:
 
 def require_open(wait: Wait, now: datetime) -> None:
     if not wait.is_open(now):
-        how = "has expired" if wait.status in ("pending", "expired") else f"was {wait.status}"
+        final = wait.model_copy(update={"status": "expired"}) if wait.status == "pending" else wait
+        how = "has expired" if final.outcome == "expired" else f"was {final.outcome}"
         who = f" by {wait.answered_by}" if wait.answered_by else ""
         raise OutlastError("wait_closed", f"The wait {wait.id} {how}{who}, and that stands.")
 
@@ -137,7 +136,7 @@ def answer(
         require_open(get(tx, wait.id), now)
     closed = get(tx, wait.id)
     if wait.kind != "hook":  # Hook values are not audited: programs send them, in any number.
-        audit.record(tx, f"wait.{closed.verdict}", wait.title, wait.run_id)
+        audit.record(tx, f"wait.{closed.outcome.split()[0]}", wait.title, wait.run_id)
     return closed
 
 

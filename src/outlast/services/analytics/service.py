@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from outlast.core.codec import Codec, Json, dumps
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import new_id
+from outlast.core.schedules import zone_named
 from outlast.core.secrets import refuse_revealed
 from outlast.durable.scope import current_step
 from outlast.services.analytics import store as analytics
@@ -59,6 +60,7 @@ class Analytics(Service):
         by: str | None = None,
         sum: str | None = None,
         interval: Interval | None = None,
+        timezone: str = "UTC",
         since: datetime | None = None,
         until: datetime | None = None,
         agent: str | None = None,
@@ -68,7 +70,8 @@ class Analytics(Service):
         Args:
             by: A field of the event. Each of its values is a group.
             sum: A numeric field of the event, to add up in each row.
-            interval: Group by hour, day or week, in UTC. A week begins on Monday.
+            interval: Group by hour, day or week. A week begins on Monday.
+            timezone: The time zone in which days begin, such as `"Europe/Paris"`.
             since: Count only events at or after this time, which must have a time zone.
             until: Count only events before this time, which must have a time zone.
             agent: Count only the events that this agent recorded.
@@ -84,6 +87,7 @@ class Analytics(Service):
             since=since,
             until=until,
             interval=interval,
+            zone=zone_named(timezone, "request_invalid"),
             by=by,
             sum=sum,
         )

@@ -1,7 +1,7 @@
 """Authors' own events, and counts and sums over them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -14,18 +14,21 @@ from outlast.services.tables import analytics, measures
 
 MAX_ROWS = 10_000
 MAX_GROUP = 200
+SAMPLE = 1_000
+"""How many of the latest events tell which fields an event has."""
 
 Interval = Literal["hour", "day", "week"]
-_MICROS = {"hour": 3_600 * 10**6, "day": 86_400 * 10**6, "week": 7 * 86_400 * 10**6}
+_SLOT = timedelta(minutes=15)
+"""Every time zone's hours begin at a multiple of this."""
 _DECIMAL = re.compile(r"-?\d{1,30}(\.\d{1,30})?(E[-+]\d\d?)?", re.ASCII)
-_MONDAY = datetime(1969, 12, 29, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class AnalyticsRow(Record):
     """The count and the sum for one interval and one group."""
 
     at: datetime | None
-    """The start of the interval, in UTC."""
+    """The start of the interval, in the query's time zone."""
     group: str | None
     count: int
     sum: float | None
@@ -39,6 +42,10 @@ class EventKind(Record):
     last_at: datetime
     fields: dict[str, Json]
     """The fields of the latest event."""
+    groups: list[str]
+    """The fields that a query can group by."""
+    numbers: list[str]
+    """The fields that a query can sum."""
 
 
 def record(tx: Tx, id: str, name: str, fields: dict[str, Json], **origin: object) -> None:
@@ -63,10 +70,22 @@ def kinds(tx: Tx) -> list[EventKind]:
     latest = sa.func.max(analytics.c.number).label("latest")
     each = sa.select(sa.func.count().label("total"), latest).group_by(analytics.c.name).subquery()
     rows = sa.select(analytics, each.c.total).where(analytics.c.number == each.c.latest)
-    return [
-        EventKind(name=row.name, count=row.total, last_at=row.at, fields=row.payload)
-        for row in tx.execute(rows.order_by(analytics.c.name))
-    ]
+    return [_kind(tx, row) for row in tx.execute(rows.order_by(analytics.c.name)).all()]
+
+
+def _kind(tx: Tx, last: sa.Row[*tuple[Any, ...]]) -> EventKind:
+    events = sa.select(analytics.c.number).filter_by(name=last.name).order_by(analytics.c.at.desc())
+    fields = sa.select(measures.c.field, sa.func.count(measures.c.amount) == sa.func.count())
+    fields = fields.where(measures.c.event.in_(events.limit(SAMPLE))).group_by(measures.c.field)
+    is_number = {row[0]: row[1] for row in tx.execute(fields.order_by(measures.c.field))}
+    return EventKind(
+        name=last.name,
+        count=last.total,
+        last_at=last.at,
+        fields=last.payload,
+        groups=[*is_number],
+        numbers=[field for field in is_number if is_number[field]],
+    )
 
 
 def tally(
@@ -77,6 +96,7 @@ def tally(
     since: datetime | None,
     until: datetime | None,
     interval: Interval | None,
+    zone: tzinfo,
     by: str | None,
     sum: str | None,
 ) -> list[AnalyticsRow]:
@@ -95,8 +115,8 @@ def tally(
     source = source.outerjoin(
         summed, (summed.c.event == analytics.c.number) & (summed.c.field == sum)
     )
-    length = _MICROS[interval] if interval else 2**62
-    slot = sa.literal_column(f"(at + {3 * _MICROS['day']}) / {length}", sa.BigInteger).label("slot")
+    length = _SLOT // timedelta(microseconds=1) if interval else 2**62
+    slot = sa.literal_column(f"at / {length}", sa.BigInteger).label("slot")
     rows: sa.Select[Any, Any, int, Any] = sa.select(
         slot, group.c.text, sa.func.count(), sa.func.sum(summed.c.amount)
     )
@@ -104,16 +124,26 @@ def tally(
     rows = rows.where(*([analytics.c.agent == agent] if agent else []))
     rows = rows.where(*([analytics.c.at >= since] if since else []))
     rows = rows.where(*([analytics.c.at < until] if until else []))
-    found = tx.execute(rows.group_by("slot", group.c.text).limit(MAX_ROWS + 1)).all()
-    if len(found) > MAX_ROWS:
-        problem = f"That gives over {MAX_ROWS:,} rows. Narrow the time, or group by another field."
-        raise OutlastError("request_invalid", problem)
+    totals: dict[tuple[datetime | None, str | None], tuple[int, float | None]] = {}
+    for n, text, count, amount in tx.execute(rows.group_by("slot", group.c.text)):
+        key = interval and _start(_EPOCH + n * _SLOT, interval, zone), text
+        earlier, total = totals.get(key, (0, None))
+        totals[key] = earlier + count, total if amount is None else (total or 0) + amount
+        if len(totals) > MAX_ROWS:
+            advice = "Narrow the time, or group by another field."
+            raise OutlastError("request_invalid", f"That gives over {MAX_ROWS:,} rows. {advice}")
     return [
-        AnalyticsRow(
-            at=interval and _MONDAY + timedelta(microseconds=n * length),
-            group=text,
-            count=count,
-            sum=total,
+        AnalyticsRow(at=at and at.astimezone(zone), group=text, count=count, sum=total)
+        for (at, text), (count, total) in sorted(
+            totals.items(), key=lambda row: (row[0][0] or _EPOCH, row[0][1] or "")
         )
-        for n, text, count, total in sorted(found, key=lambda row: (row[0], row[1] or ""))
     ]
+
+
+def _start(moment: datetime, interval: Interval, zone: tzinfo) -> datetime:
+    """In UTC, because two local times that differ only in daylight saving compare as equal."""
+    local = moment.astimezone(zone)
+    if interval == "hour":
+        return moment - timedelta(minutes=local.minute)
+    day = local.date() - timedelta(days=local.weekday() if interval == "week" else 0)
+    return datetime.combine(day, time(), zone).astimezone(UTC)
