@@ -54,7 +54,7 @@ async def test_a_result_is_checked_and_the_run_goes_on_with_it(runtime):
     run = await launch(runtime, paying(pay))
     [item] = (await runtime.runs.unknown_outcomes()).data
     assert (run.status, item.call.name, item.call.input) == ("failed", "pay", {"amount": 5})
-    assert await runtime.monitor.inbox_size(10) == 1
+    assert [item.kind for item in (await runtime.inbox.list()).data] == ["unknown"]
     with refused("value_invalid", "number"):
         await runtime.runs.resolve(run.id, step=1, result={"number": "many"})
     with refused("step_not_found"):
@@ -237,8 +237,8 @@ def test_by_the_command_the_api_and_the_studio(workspace, serve):
     httpx2.post(
         f"{server.url}/runs/{ids[2]}/resolve",
         params={"step": step_id},
-        data={"$choice": "yes", "result": "43"},
-        headers={"hx-request": "true", "cookie": "outlast_user=ana"},
+        data={"$choice": "yes", ":$value": "43"},
+        headers={"x-outlast-studio": "form", "cookie": "outlast_user=ana"},
     ).raise_for_status()
     assert [server.run_when(id, "completed")["output"] for id in ids] == [41, 42, 43]
     assert "It happened" in httpx2.get(f"{server.url}/runs/{ids[2]}").text

@@ -55,7 +55,7 @@ async def test_the_fallback_decides_when_time_runs_out(runtime, fallback, status
     await runtime.advance("23h59m")
     assert (await runtime.runs.get(run.id)).status == "waiting"
     assert await runtime.result(run) == [status, {"amount": 5}, None, True]
-    with refused("wait_closed", "expired"):
+    with refused("wait_closed", f"was {status} by silence"):
         await runtime.waits.approve(wait.id)
 
 

@@ -19,7 +19,7 @@ from tests.kit.browser import browsing
 from tests.kit.provider import calls, says
 from tests.kit.servers import serving
 
-OPEN = {"/health", "/ready", "/api/contract", "/sign-in"}
+OPEN = {"/health", "/ready", "/api/contract", "/sign-in", "/sign-out"}
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ async def test_every_route_refuses_whoever_it_is_not_for(live, api, key, provide
         async def send(headers, method=method, path=path):
             query = {"run_id": run_id, "signature": ""}
             return await api.request(
-                method, path, headers=headers | {"hx-request": "1"}, params=query, json={}
+                method, path, headers=headers | {"x-outlast-studio": "form"}, params=query, json={}
             )
 
         for headers in (

@@ -23,8 +23,10 @@ Space = Literal["config", "settings", "prompts", "declared"]
 WORKSPACE = ""
 """The owner name for values that belong to the workspace and not to an agent."""
 
+_VERSIONS = sa.select(*(column for column in versions.c if column.name != "retired_at"))
+"""`outlast check` reads these before the database has been migrated."""
 _TICK = timedelta(microseconds=1)
-_CURRENT = versions.select().where(
+_CURRENT = _VERSIONS.where(
     versions.c.current,
     *(versions.c[name] == sa.bindparam(name) for name in ("space", "owner", "key")),
 )
@@ -56,13 +58,13 @@ class VersionKey:
 
 def history(tx: Tx, address: VersionKey, limit: int | None = None) -> list[Version]:
     """Return a key's versions, the newest first."""
-    return _found(tx, versions.select().where(address.rows).limit(limit))
+    return _found(tx, _VERSIONS.where(address.rows).limit(limit))
 
 
 def get(tx: Tx, address: VersionKey, version: int | None = None) -> Version | None:
     if version is None:
         return first(tx, Version, _CURRENT, vars(address))
-    numbered = versions.select().where(address.rows, versions.c.version == version)
+    numbered = _VERSIONS.where(address.rows, versions.c.version == version)
     return next(iter(_found(tx, numbered)), None) if 0 < version < 2**31 else None
 
 
@@ -70,7 +72,7 @@ def current(
     tx: Tx, space: Space, owners: Sequence[str], keys: Sequence[str] | None = None
 ) -> dict[str, Version]:
     """Return the current version of each key. A later owner overrides an earlier owner."""
-    rows = versions.select().where(versions.c.space == space, versions.c.current)
+    rows = _VERSIONS.where(versions.c.space == space, versions.c.current)
     if keys is not None:
         rows = rows.where(versions.c.key.in_(keys))
     found = {v.key: v for o in owners for v in _found(tx, rows.where(versions.c.owner == o))}
@@ -187,7 +189,7 @@ def last_retired(tx: Tx, address: VersionKey) -> Version | None:
 
 
 def _last_by(tx: Tx, address: VersionKey, time: sa.ColumnElement[datetime]) -> Version | None:
-    rows = versions.select().where(address.rows, ~versions.c.current, time.is_not(None))
+    rows = _VERSIONS.where(address.rows, ~versions.c.current, time.is_not(None))
     return next(iter(_found(tx, rows.order_by(time.desc()).limit(1))), None)
 
 
