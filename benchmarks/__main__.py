@@ -18,6 +18,7 @@ from benchmarks import (
     load,
     ours,
     rag,
+    reading,
     scaling,
     studio,
     values,
@@ -149,9 +150,29 @@ def searching(new_database):
     yield report("A hybrid search of 100,000 chunks", times, mine / bare, 3)
 
 
-def ranking(new_database, folder):
-    for name, model, target in (("keyword", "", 0.37), ("hybrid", rag.LOCAL, 0.42)):
-        score = alone(rag.quality, new_database(), folder, model)
+def parsing(new_database):
+    for name in reading.GROWING:
+        few, many = alone(reading.growth, name)
+        times = f"{many * 1000:.0f} ms against {few * 1000:.0f} ms"
+        yield report(f"Ten times as much in {name}", times, many / few, 15)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in reading.LARGE:
+            alone(reading.save, name, folder)
+        costs = {name: alone(reading.cost, name, folder) for name in reading.LARGE}
+        plain_seconds, plain_size = costs.pop("97 MiB.txt")
+        for name, (seconds, size) in costs.items():
+            times = f"{seconds:.2f} s against {plain_seconds:.2f} s for 97 MiB of text"
+            yield report(f"Time for {name}", times, seconds / plain_seconds, 2)
+            sizes = f"{size / 1e6:.0f} MB against {plain_size / 1e6:.0f} MB"
+            yield report(f"Memory for {name}", sizes, size / plain_size, 2)
+        print(f"| The command, on 1,000 files | {reading.command(folder, 1_000):.1f} s | | | |")
+
+
+def ranking(new_database, folder, reranker):
+    searches = [("keyword", "", "", 0.37), ("hybrid", rag.LOCAL, "", 0.42)]
+    searches += [("reranked", rag.LOCAL, reranker, 0.45)] if reranker else []
+    for name, model, second, target in searches:
+        score = alone(rag.quality, new_database(), folder, model, second)
         yield report(f"nDCG@10, {name}", folder.name, score, target, at_least=True)
 
 
@@ -181,6 +202,7 @@ GROUPS = {
     "workers": working,
     "load": loading,
     "rag": searching,
+    "reading": parsing,
     "views": folding,
 }
 
@@ -190,10 +212,11 @@ def main():
     parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
     parser.add_argument("--only", choices=GROUPS, action="append")
     parser.add_argument("--judged", type=Path, metavar="FOLDER", help="only rank this collection")
+    parser.add_argument("--reranker", metavar="MODEL", help="also rank it with this model")
     options = parser.parse_args()
     groups = [GROUPS[name] for name in options.only or GROUPS]
     if options.judged:
-        groups = [lambda new_database: ranking(new_database, options.judged)]
+        groups = [lambda new_database: ranking(new_database, options.judged, options.reranker)]
     server = Postgres(find_binaries(), durable=True) if options.postgres else None
     with tempfile.TemporaryDirectory() as folder:
         if server:  # Processes that share a database must share its objects.

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.ours import opened
+from outlast.models.config import RERANKER, ModelBinding
 from outlast.rag.embedding import Embedder
 
 LOCAL = "local:Xenova/all-MiniLM-L6-v2"
@@ -29,10 +30,12 @@ def _ndcg(ranked, relevant):
     return gain / sum(1 / math.log2(n + 2) for n in range(min(10, len(relevant))))
 
 
-async def quality(url, folder, model):
+async def quality(url, folder, model, reranker):
     """The mean nDCG@10 by document, with every default as it is."""
     async with opened(url, OUTLAST_EMBEDDING_MODEL=model) as runtime:
         rag, scores = runtime.client.rag, []
+        if reranker:
+            runtime.platform.toml.models[RERANKER] = ModelBinding(model=reranker)
         for document in _lines(Path(folder, "documents.jsonl")):
             if document["text"].strip():
                 (await rag.ingest(id=str(document["id"]), text=document["text"])).unwrap()

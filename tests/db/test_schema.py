@@ -79,7 +79,9 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     async with Runtime(workspace) as runtime:
         run = await runtime.runs.settle((await runtime.start("main")).id)
     later_tables = "versions secrets objects states keys sign_ins audit"
-    later_tables += " terms vectors chunks facets documents collections connections sandboxes"
+    later_tables += (
+        " document_requests terms vectors chunks facets documents collections connections sandboxes"
+    )
     later_tables += (
         " facts views measures analytics releases artifacts records desks markers "
         "unknown_outcomes run_texts earlier_attempts"

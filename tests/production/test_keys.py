@@ -19,7 +19,7 @@ from tests.kit.browser import browsing
 from tests.kit.provider import calls, says
 from tests.kit.servers import serving
 
-OPEN = {"/health", "/ready", "/api/contract", "/sign-in", "/sign-out"}
+OPEN = {"/health", "/ready", "/api/contract", "/sign-in"}
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ async def test_every_route_refuses_whoever_it_is_not_for(live, api, key, provide
     real = {"run_id": run_id, "wait_id": wait.id, "agent": "a", "id": run.session_id, "name": "a"}
     routes, reached = every_route(live), set()
     assert len(routes) > 110
-    for method, template in (route for route in routes if route[1] not in OPEN):
+    for method, template in (route for route in routes if route[1] not in (*OPEN, "/sign-out")):
         path = re.sub(r"\{(\w+)[^}]*}", lambda found: real.get(found[1], "1"), template)
 
         async def send(headers, method=method, path=path):

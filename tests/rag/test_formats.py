@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 import zipfile
 
 import docx
@@ -13,16 +14,29 @@ from docx.oxml.ns import nsdecls
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outlast.documents import files, formats
+from outlast.documents import files
 from outlast.rag import sources
 from tests.kit import refused
-from tests.kit.documents import pdf, saved
+from tests.kit.documents import parsed, pdf, saved, scan
+from tests.rag.samples import SAMPLES
 
 TABLE = "| Tea | Price |\n|---|---|\n| Sencha | 4,50 |\n| Thé vert | 3 |"
 
 
 def chunks(name, data, size=1_500, encoding=None):
-    return sources.cut(name, formats.parse(name, data, encoding), size, None)
+    return sources.cut(name, parsed(name, data, encoding), size, None)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_file_is_read_as_a_person_sees_it(name):
+    make, seen, unseen = SAMPLES[name]
+    read = parsed(name, data := make())
+    assert [pattern for pattern in seen if not re.search(pattern, read.text)] == [], read.text
+    assert not (unseen and re.search(unseen, read.text)), read.text
+    if "Our cost" in (unseen or ""):
+        assert "What is hidden was left out" in " ".join(read.warnings)
+        whole = parsed(name, data, include_hidden=True)
+        assert ("Our cost" in whole.text, "hidden" in " ".join(whole.warnings)) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -54,12 +68,12 @@ def test_a_table_is_the_same_however_it_was_saved(text):
     ],
 )
 def test_rows_stand_under_their_own_header(text, wanted):
-    assert wanted in formats.parse("a.csv", text.encode(), None).text
+    assert wanted in parsed("a.csv", text.encode()).text
 
 
 def test_an_encoding_is_found_or_asked_for():
-    late = formats.parse("a.txt", ("plain words " * 10_000 + "crème brûlée").encode("cp1252"), None)
-    assert (late.text[-12:], "cp1252" in late.warnings[0]) == ("crème brûlée", True)
+    late = parsed("a.txt", ("plain words " * 10_000 + "crème brûlée").encode("cp1252"))
+    assert (late.text[-12:], "windows-1252" in late.warnings[0]) == ("crème brûlée", True)
     assert (
         "佐藤太郎" in chunks("a.csv", "名前,住所\n佐藤太郎,東京\n".encode("shift_jis"))[0].content
     )
@@ -70,7 +84,7 @@ def test_an_encoding_is_found_or_asked_for():
     )
     russian = "Привет, как дела? Это тестовый файл."
     with refused("document_unreadable", "ru.txt", "give its encoding"):
-        chunks("ru.txt", russian.encode("cp1251"))
+        chunks("ru.txt", russian.encode("cp1251"), encoding="utf-8")
     assert chunks("ru.txt", russian.encode("cp1251"), encoding="windows-1251")[0].content == russian
     with refused("request_invalid", "no encoding"):
         chunks("a.txt", b"a", encoding="base64")
@@ -136,8 +150,8 @@ def test_a_workbook_gives_its_sheets_as_they_are_shown():
     book.active.append([None, "=1+1", 2])
     book.active.merge_cells("A4:A5")
     book.create_sheet("Pay").sheet_state = "hidden"
-    formulas, hidden = formats.parse("a.xlsx", saved(book), None).warnings
-    assert ("no saved value" in formulas, "hidden sheet Pay" in hidden) == (True, True)
+    formulas, hidden = parsed("a.xlsx", saved(book)).warnings
+    assert ("no saved value" in formulas, "sheet Pay" in hidden) == (True, True)
     [chunk] = chunks("a.xlsx", saved(book))
     assert chunk.sheet == "Rates"
     assert chunk.content.endswith("---|\n| 00501 | 2026-01-02 | 7% |\n| 00501 |  | 2 |")
@@ -150,13 +164,14 @@ def test_slides_have_their_numbers_titles_and_notes():
     slide.shapes.title.text, slide.placeholders[1].text = "Plan", "Sell tea"
     slide.notes_slide.notes_text_frame.text = "Smile"
     [chunk] = chunks("a.pptx", saved(deck))
-    assert (chunk.place, chunk.content) == ("page 2, Plan", "# Plan\n\nSell tea\n\nSmile")
+    assert (chunk.place, chunk.content) == ("page 2, Plan", "# Plan\n\nSell tea")
+    assert parsed("a.pptx", saved(deck), include_hidden=True).text.endswith("Sell tea\n\nSmile")
 
 
 def test_a_partly_scanned_pdf_reports_its_empty_pages():
-    parsed = formats.parse("a.pdf", pdf("# One", None, "Three"), None)
-    assert [(part.page, part.text) for part in parsed.parts] == [(1, "# One"), (3, "Three")]
-    assert (parsed.empty_pages, "page 2" in parsed.warnings[0]) == ([2], True)
+    read = parsed("a.pdf", pdf("# One", None, "Three"))
+    assert [(part.page, part.text) for part in read.parts] == [(1, r"\# One"), (3, "Three")]
+    assert (read.empty_pages, "page 2" in read.warnings[0]) == ([2], True)
 
 
 LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'ab' * 32}>/U<{'cd' * 32}>>>/ID[<01><01>]"
@@ -165,7 +180,7 @@ LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'ab' * 32}>/U<{'cd' * 32}>>>
 @pytest.mark.parametrize(
     ("name", "make", "code", "cause"),
     [
-        ("a.pdf", lambda: pdf(None, None), "empty", "OCR"),
+        ("a.pdf", lambda: scan("Tea"), "empty", "OCR"),
         ("a.pdf", lambda: pdf("Text")[:-60], "unreadable", "cut off"),
         ("a.pdf", lambda: pdf("Text", trailer=LOCK), "unreadable", "encrypted"),
         ("a.pdf", lambda: b"<html>", "unreadable", "damaged"),
@@ -188,7 +203,7 @@ LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'ab' * 32}>/U<{'cd' * 32}>>>
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(name, make, code, cause):
     with refused(f"document_{code}", name, cause):
-        formats.parse(name, make(), None)
+        parsed(name, make())
 
 
 def test_an_archive_is_measured_before_it_is_unpacked(monkeypatch):
@@ -196,4 +211,4 @@ def test_an_archive_is_measured_before_it_is_unpacked(monkeypatch):
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", bytes(2**21))
     with refused("document_too_large", "1 MiB unpacked"):
-        formats.parse("a.docx", stream.getvalue(), None)
+        parsed("a.docx", stream.getvalue())

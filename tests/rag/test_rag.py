@@ -7,26 +7,11 @@ import pytest
 
 from outlast import Runtime
 from outlast.rag.tables import vectors
-from tests.kit import code, configure, events, eventually, in_tool, missing, processes, until
-from tests.kit.documents import embeds, pdf, vector_of
+from tests.kit import code, configure, events, eventually, in_tool, processes, until
+from tests.kit.documents import held_at, pdf, vector_of
 from tests.kit.provider import Plain
 
 pytestmark = pytest.mark.contract
-
-
-@pytest.fixture
-def env(request, database, provider):
-    is_postgres = "postgres" in database["OUTLAST_DATABASE_URL"]
-    if is_postgres and not request.getfixturevalue("postgres").has_pgvector:
-        missing("pgvector")
-    provider.respond = embeds
-    return {**database, **provider.env, "OUTLAST_EMBEDDING_MODEL": "first"}
-
-
-@pytest.fixture
-async def hybrid(workspace, env):
-    async with Runtime(workspace, env=env) as runtime:
-        yield runtime
 
 
 def sent(provider):
@@ -35,20 +20,6 @@ def sent(provider):
 
 async def found(rag, *query, **options):
     return [hit.document_id for hit in (await rag.retrieve(*query, **options)).unwrap()]
-
-
-def held_at(number, gate, reached):
-    """An embedding model that stops at one request until the gate opens."""
-    seen = []
-
-    def respond(request):
-        seen.append(request)
-        if len(seen) == number:
-            reached.set()
-            gate.wait(30)
-        return embeds(request)
-
-    return respond
 
 
 async def test_a_query_is_plain_text_in_any_script_and_needs_no_model(runtime):
@@ -61,6 +32,7 @@ async def test_a_query_is_plain_text_in_any_script_and_needs_no_model(runtime):
         "ru": "Возврат денег",
         "hi": "धनवापसी की नीति",
         "it": "The Who",
+        **{place: place for place in ("Łódź", "Ørsted", "cœur", "Đà Nẵng", "الأدوات")},
     }
     for id, text in texts.items():
         (await rag.ingest(id=id, text=text)).unwrap()
@@ -74,6 +46,8 @@ async def test_a_query_is_plain_text_in_any_script_and_needs_no_model(runtime):
         "возврат": "ru",
     }
     asked |= {"नीति": "hi", "the who": "it", "terms:\"paid* AND (NEAR -x\0\ud800 & !'": "en"}
+    asked |= {"lodz": "Łódź", "orsted": "Ørsted", "coeur": "cœur", "da nang": "Đà Nẵng"}
+    asked |= {"الادوات": "الأدوات"}
     assert {query: await found(rag, query) for query in asked} == {q: [d] for q, d in asked.items()}
     hits = (await rag.retrieve("?!")).unwrap()
     assert (hits, hits.mode, "keyword only" in hits.note) == ([], "keyword", True)
@@ -97,7 +71,7 @@ async def test_search_is_hybrid_and_a_hit_can_be_cited(hybrid):
     (await rag.ingest(id="cars", text="# Fleet\nOne car")).unwrap()
     hits = (await rag.retrieve("reimbursement", top_k=1)).unwrap()
     assert (hits.mode, hits.note, hits[0].source) == ("hybrid", None, "t, page 3")
-    assert (hits[0].content, hits[0].metadata, hits[0].score) == ("A refund", {"v": [1]}, 0.5)
+    assert (hits[0].content, hits[0].metadata["v"], hits[0].score) == ("A refund", [1], 0.5)
     [hit] = (await rag.retrieve(vector_of("Fleet Fleet One car", "first"), top_k=1)).unwrap()
     assert (hit.source, hit.similarity) == ("cars, Fleet", pytest.approx(1, abs=0.01))
 
@@ -143,11 +117,15 @@ async def test_filters_apply_before_the_cut(hybrid):
         ({"year": {"$gt": 2024}}, "c"),
         ({"year": {"$lte": "3"}}, "b"),
         ({"year": {"$gte": 0}, "tags": {"$ne": "y"}}, "c"),
+        ({"$or": [{"tags": "x"}, {"year": {"$gt": 2025}}]}, "ac"),
+        ({"$or": [{"year": 2024}, {"year": 2026}], "tags": {"$ne": "x"}}, "c"),
+        ({"year": {"$prefix": "20"}}, "b"),
+        ({"year": {"$prefix": "2%"}}, ""),
         ({"tags": "' OR 1=1 --"}, ""),
     ]:
         assert sorted(await found(rag, "tea", filter=filter)) == [*wanted]
     assert await found(rag, vector_of("tea", "first"), filter={"tags": "x"}) == ["a"]
-    for wrong in ({}, {"year": {"gt": 1}}, {"$or": []}, {"year": {}}):
+    for wrong in ({}, {"year": {"gt": 1}}, {"$or": []}, {"year": {}}, {"yeer": {"$ne": 2026}}):
         assert code(await rag.delete_where(wrong)) == "request_invalid"
     assert (await rag.delete_where({"year": {"$gt": 0}})).data == 2
     page = (await rag.list_documents(limit=1)).unwrap()
@@ -252,9 +230,9 @@ async def test_a_form_of_files_is_one_ingest_and_a_refused_one_leaves_nothing(li
     report = await live.runs.result(started.json()["run_id"])
     assert [each["id"] for each in report["skipped"]] == ["c.exe"]
     stored = (await live.client.rag.list_documents("faq")).unwrap().data
-    assert [(d.id, d.metadata) for d in stored] == [
-        ("b.txt", {"v": 2}),
-        ('docs/the "real" name.md', {"v": 2}),
+    assert [(d.id, d.metadata["v"], d.metadata["file.type"]) for d in stored] == [
+        ("b.txt", 2, "txt"),
+        ('docs/the "real" name.md', 2, "md"),
     ]
 
     whole = api.build_request("POST", "/api/rag/faq/files", files=form)

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from outlast.agents.records import RunAreas
 from outlast.core.codec import Json, dumps
+from outlast.core.documents import Citation
 from outlast.core.errors import OutlastError
 from outlast.core.files import Attachment, File, attachments_of
 from outlast.core.messages import Message
@@ -18,7 +19,7 @@ from outlast.sessions.files import SessionFiles
 from outlast.sessions.session import SessionData
 
 _WITH_FILES = "outlast.result_with_files"
-"""Marks a step's value as holding both a result and its files. This is a stored format."""
+"""Marks a step's value as a result with its files and citations. This is a stored format."""
 
 
 async def loaded(messages: Sequence[Message], home: RunAreas) -> list[Message]:
@@ -31,12 +32,12 @@ async def loaded(messages: Sequence[Message], home: RunAreas) -> list[Message]:
     return [await with_bytes(message) if message.files else message for message in messages]
 
 
-async def store_files(result: Json, home: RunAreas) -> Json:
+async def store_files(result: Json, home: RunAreas, offered: Sequence[Citation]) -> Json:
     """Store each `File` in a tool's result, and replace it with its path, for the journal."""
     found: list[File] = []
     _replaced(result, found.append)
     # Also wrap a result that imitates the wrapper, so that it cannot refer to a stored file.
-    if not found and not _has_files(result):
+    if not found and not offered and not _has_files(result):
         return result
     try:
         files = await asyncio.to_thread(attachments_of, found)
@@ -50,14 +51,22 @@ async def store_files(result: Json, home: RunAreas) -> Json:
         "type": _WITH_FILES,
         "value": value,
         "files": [file.model_dump(exclude_defaults=True) for file in files],
+        **(
+            {"citations": [each.model_dump(exclude_none=True) for each in offered]}
+            if offered
+            else {}
+        ),
     }
 
 
-def split_files(value: Json) -> tuple[Json, list[Attachment]]:
-    """Split a value that `store_files` returned into the result and its files."""
-    if _has_files(value):
-        return value["value"], [Attachment.model_validate(file) for file in value["files"]]
-    return value, []
+def split_files(value: Json) -> tuple[Json, dict[str, object]]:
+    """Split what `store_files` returned into the result, and the other fields of its message."""
+    if not _has_files(value):
+        return value, {}
+    return value["value"], {
+        "files": [Attachment.model_validate(file) for file in value["files"]],
+        "citations": [Citation.model_validate(each) for each in value.get("citations", ())],
+    }
 
 
 def _has_files(value: Json) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from outlast.agents import attachments, budget, compaction
+from outlast.agents.citations import cited_in
 from outlast.agents.notices import client_call_id
 from outlast.agents.output_schema import OutputSchema
 from outlast.agents.records import OutputValidation, ToolCallPlan, TurnRecord
@@ -82,6 +83,7 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
             id = client_call_id(step.origin.run_id, slot.number, index)
             calls[index] = calls[index].model_copy(update={"id": id, "for_client": True})
     message, verdict = _shaped(reply.message.model_copy(update={"tool_calls": calls}), shape)
+    message = await _with_citations(run_context, message, branch, lineage[-1].id)
     is_answer = not calls and verdict is None and bool(message.text.strip())
     record = TurnRecord(
         message=message,
@@ -93,6 +95,19 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
         and not message.refusal,
     )
     return record.stored()
+
+
+async def _with_citations(
+    run_context: AgentRunContext, reply: Message, branch: Sequence[Message], root_id: str
+) -> Message:
+    """A reply may cite what the conversation was given, and what its subagents were."""
+    offered = [citation for message in branch for citation in message.citations]
+    searches = [m.citations for m in branch if m.role == "tool" and m.citations]
+    numbered = searches[0] if len(searches) == 1 and not run_context.agent.subagents else []
+    if run_context.agent.subagents and "[" in reply.text:
+        offered += await run_context.dependencies.database.read(message_history.citations, root_id)
+    cited = cited_in(reply.text, offered, numbered)
+    return reply.model_copy(update={"citations": cited}) if cited else reply
 
 
 async def claim_turn(run_context: AgentRunContext, number: int) -> list[Run]:

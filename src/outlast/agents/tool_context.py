@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from outlast.agents.records import RunAreas
 from outlast.core.codec import Codec, Json
+from outlast.core.documents import Citation
 from outlast.core.errors import UsageError
 from outlast.core.events import StateChanged
 from outlast.core.ids import checked_label
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 current: ContextVar[RunAreas] = ContextVar("outlast_home")
 current_model: ContextVar[Callable[[], "BoundModel"]] = ContextVar("outlast_model")
 """Inside a tool, the model of the agent that called it."""
+offered: ContextVar[list[Citation]] = ContextVar("outlast_offered")
+"""Inside a tool, the passages that it gives the model to cite."""
 
 _VALUE = Codec[Json](Json, "A value of the session's state")
 

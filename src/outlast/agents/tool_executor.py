@@ -12,7 +12,6 @@ from outlast.agents.transcript import as_text
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
 from outlast.core.events import ChildStarted
-from outlast.core.files import Attachment
 from outlast.core.ids import digest
 from outlast.core.messages import Message, ToolCall
 from outlast.core.outcomes import CallOutcome
@@ -64,7 +63,7 @@ class ToolExecutor:
             return self._result_message(preface + failure, "failed")
         content = preface + await self._fitting(text or "(no output)")
         told = self._result_message(content, "done with edits" if preface else None)
-        return told.model_copy(update={"files": returned})
+        return told.model_copy(update=returned)
 
     def _result_message(self, content: str, outcome: CallOutcome | None) -> Message:
         return Message(
@@ -99,12 +98,12 @@ class ToolExecutor:
         )
         return decision
 
-    async def _carry_out(self, arguments: Encoded) -> tuple[Json, list[Attachment]]:
+    async def _carry_out(self, arguments: Encoded) -> tuple[Json, dict[str, object]]:
         if self.plan.way == "question":
             answers = await ask(
                 [Question(id="answer", question=arguments.json["question"])], to="caller"
             )
-            return answers["answer"], []
+            return answers["answer"], {}
         tool = self.run_context.declared(self.call.name)
         if tool and self.plan.way == "body":
             return attachments.split_files(await tool.perform(arguments))
@@ -122,7 +121,7 @@ class ToolExecutor:
             return attachments.split_files(value)
         child = ChildStarted.model_validate(value | {"tool_call_id": self.call.id})
         self.instance.emit(child)
-        return await RunHandle(child.run_id, child.name, lambda out: as_text(out.json)).result(), []
+        return await RunHandle(child.run_id, child.name, lambda out: as_text(out.json)).result(), {}
 
     async def _perform(self, arguments: Encoded) -> Json:
         name = self.call.name

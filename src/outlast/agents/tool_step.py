@@ -6,6 +6,7 @@ from outlast.agents import attachments, tool_context
 from outlast.agents.records import RunAreas, ToolCallPlan
 from outlast.agents.tools import AnyTool
 from outlast.core.codec import Encoded, Json
+from outlast.core.documents import Citation
 from outlast.durable.commands import RunStep
 
 
@@ -34,4 +35,5 @@ def tool_step(
 async def perform_tool(tool: AnyTool, arguments: Encoded, home: RunAreas) -> Json:
     """Call the tool inside its step, and store the files that it returns."""
     tool_context.current.set(home)  # Each attempt has a context of its own.
-    return await attachments.store_files(await tool.perform(arguments), home)
+    tool_context.offered.set(offered := list[Citation]())
+    return await attachments.store_files(await tool.perform(arguments), home, offered)

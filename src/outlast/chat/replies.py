@@ -10,6 +10,7 @@ from datetime import datetime
 from outlast.agents.notices import notice
 from outlast.chat.admission import AcceptedRun
 from outlast.core.callers import Credential
+from outlast.core.documents import Citation
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event, MessageAdded, Reasoning, RunEnded, Text, TurnRestarted
 from outlast.core.messages import Completion, Message, Tokens, ToolCall
@@ -41,6 +42,7 @@ class ReplyEnd:
     stop_sequence: str | None = None
     waits: Sequence[Wait] = ()
     """The waits that the reply's notice mentions."""
+    citations: Sequence[Citation] = ()
 
 
 ReplyParts = AsyncGenerator[TextDelta | ReplyEnd]
@@ -134,6 +136,7 @@ async def reply(
         tokens,
         [c for c in last.tool_calls if c.for_client],
         waits=shown,
+        citations=writer.citations,
     )
 
 
@@ -143,6 +146,7 @@ class _Writer:
     def __init__(self, run_id: str, live: bool) -> None:
         self._run_id = run_id
         self._live = live
+        self.citations: list[Citation] = []
         self._writing: str | None = None
         self._thinking: str | None = None
 
@@ -157,6 +161,7 @@ class _Writer:
                 raise restarted(self._run_id)
             case MessageAdded(message=message):
                 pieces = []
+                self.citations += message.citations
                 if message.reasoning_content and message.id != self._thinking:
                     pieces.append(TextDelta(message.reasoning_content, is_reasoning=True))
                 if message.text and message.id != self._writing:

@@ -7,7 +7,7 @@ from typing import Literal
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.models.bound import BoundModel
-from outlast.models.config import EMBEDDING
+from outlast.models.config import EMBEDDING, RERANKER
 from outlast.models.interface import ModelChoice, name_of
 from outlast.models.registry import ModelRegistry
 from outlast.models.trial import try_out
@@ -28,7 +28,7 @@ async def model_findings(
 ) -> list[Finding]:
     agents = workspace.agents.values()
     used = [sub.model for agent in agents for sub in agent.subagents.values()]
-    named = [name for name in workspace.toml.models if name != EMBEDDING]
+    named = [name for name in workspace.toml.models if name not in (EMBEDDING, RERANKER)]
     choices = {
         name_of(each): each
         for each in (*(agent.model for agent in agents), *used, *named)

@@ -5,12 +5,18 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from outlast.core.codec import Json, Record
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 
 UPLOADS = "rag-uploads"
 """The bucket for uploaded files. An ingest removes them when it no longer needs them."""
+RESERVED = ("file.", "front.")
+"""The keys of what a file says of itself. So no file can set a label that a filter relies on."""
+READER = 2
+"""Raise this when a file would give other chunks or terms than before."""
 MAX_FILES = 10_000
 """The most files that one ingest may have."""
 
@@ -42,6 +48,9 @@ class Parsed(Record):
 
     parts: list[Part]
     empty_pages: list[int] = []
+    scans: list[int] = []
+    """The pages that are pictures, and whose text has not been read."""
+    front_matter: dict[str, Json] = {}
     warnings: list[str] = []
     """What was left out or guessed."""
 
@@ -67,13 +76,18 @@ class Document(Record):
     metadata: dict[str, Json]
     chunks: int
     updated_at: datetime
+    origin: str | None = None
+    """The file or the stored object that it was read from, if a folder or a bucket was ingested."""
+    is_outdated: bool = False
+    """Whether an earlier release read it. Ingest it again to use today's readers."""
 
 
 class Ingested(Record):
     """The result of ingesting one document."""
 
     id: str
-    status: Literal["added", "replaced", "unchanged"]
+    status: Literal["added", "replaced", "unchanged", "superseded"]
+    """`superseded` means that a later request for the document has been applied in its place."""
     chunks: int
     embedded: int
     """How many chunks this ingest sent to the embedding model."""
@@ -91,6 +105,31 @@ class Skipped(Record):
 class IngestReport(Record):
     ingested: list[Ingested] = []
     skipped: list[Skipped] = []
+    deleted: list[str] = []
+    """The ids of the documents that a sync has deleted, because their files are gone."""
+
+
+class SourceFile(Record):
+    """A file of a folder or a bucket."""
+
+    id: str
+    origin: str
+    sha256: str | None = None
+    """None if it cannot be read. A sync then leaves its document as it is."""
+    modified_at: datetime | None = None
+
+
+class SyncPlan(Record):
+    """What makes a collection equal to a source."""
+
+    changed: list[SourceFile]
+    """The files to ingest. One that the collection knows has the id that it had."""
+    unchanged: list[Ingested]
+    gone: list[str]
+    report: IngestReport
+    """What carrying the plan out would report, without the numbers of chunks."""
+    ticket: int = 0
+    """The sync's place in the order of requests. A dry run has none."""
 
 
 class Hit(Chunk):
@@ -98,6 +137,8 @@ class Hit(Chunk):
 
     document_id: str
     metadata: dict[str, Json]
+    revision: str = Field(default="", exclude=True, repr=False)
+    """Internal: changes whenever the document does."""
     score: float
     """From 0 to 1, based on rank. It is 1 if the chunk came first in every search method."""
     similarity: float | None = None
@@ -107,6 +148,20 @@ class Hit(Chunk):
     def source(self) -> str:
         """For citing, as in `terms.pdf, page 3`."""
         return ", ".join(filter(None, (self.document_id, self.place)))
+
+
+class Citation(Located):
+    """A passage that a search has given to a model, or that a reply has cited."""
+
+    collection: str
+    document_id: str
+    source: str
+    """The document and the place, as in `terms.pdf, page 3`."""
+    url: str
+    quote: str
+    """The passage's beginning."""
+    cited_as: str | None = None
+    """In a reply, the words that cite it."""
 
 
 Mode = Literal["hybrid", "keyword", "vector"]

@@ -37,6 +37,7 @@ ErrorCode = Literal[
     "database_damaged",
     "database_unavailable",
     "document_empty",
+    "document_exists",
     "document_not_found",
     "document_too_large",
     "document_unreadable",
@@ -204,7 +205,8 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
         500, "The database answers, but a table or a column is missing or corrupt."
     ),
     "database_unavailable": ErrorInfo(503, "The database cannot be reached or written.", True),
-    "document_empty": ErrorInfo(400, "The document has no text, as a scan has none."),
+    "document_empty": ErrorInfo(400, "The document has no text that could be read."),
+    "document_exists": ErrorInfo(409, "A document with that id was read from another file."),
     "document_not_found": ErrorInfo(404, "The collection has no document with that id."),
     "document_too_large": ErrorInfo(
         413, "The document is over a limit of size, pages or unpacked size."

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from outlast.core.codec import Json, Record
+from outlast.core.documents import Citation
 from outlast.core.files import Attachment
 from outlast.core.outcomes import CallOutcome, of_call_without_one
 
@@ -57,6 +58,8 @@ class Message(Record):
     """Web or `data:` URLs, which only the provider opens."""
     files: list[Attachment] = Field(default_factory=list)
     """The files that are attached to the message."""
+    citations: list[Citation] = Field(default_factory=list, exclude_if=lambda cited: not cited)
+    """For a reply, the passages that it cites. For a tool's result, those that it offers."""
     kind: str | None = None
     """For structured input to a handler: a label that says what `payload` is."""
     payload: Json = None

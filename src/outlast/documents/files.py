@@ -1,8 +1,8 @@
 """The file that is passed to each format's reader, and the limits on its size."""
 
 import io
-import re
 import zipfile
+from collections import Counter
 from dataclasses import dataclass, field
 
 from outlast.core.error_codes import ErrorCode
@@ -14,10 +14,7 @@ MAX_PAGES = 5_000
 MAX_CELLS = 5_000_000
 MAX_CHARACTERS = 20_000_000
 
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
-"""Only these, cp1252 and cp932 are guessed. With all encodings, French is mistaken for Czech."""
-_JAPANESE = re.compile("(?<![A-Za-z])[\u3041-\u30ff\u4e00-\u9fff]{2}")
-_COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
+COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,10 @@ class DocumentFile:
     name: str
     data: bytes
     encoding: str | None = None
+    include_hidden: bool = False
     warnings: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+    """How much of each hidden kind of thing was passed over."""
 
     def fault(self, code: ErrorCode, cause: str) -> OutlastError:
         return OutlastError(code, f"{self.name:.300} cannot be read: {cause}.")
@@ -33,45 +33,48 @@ class DocumentFile:
     def too_large(self, limit: str) -> OutlastError:
         return self.fault("document_too_large", f"it is over the limit of {limit}")
 
-    def text(self, declared: str | None = None) -> str:
+    def require_characters(self, count: int) -> None:
+        if count > MAX_CHARACTERS:
+            raise self.too_large(f"{MAX_CHARACTERS:,} characters")
+
+    def require_cells(self, count: int) -> None:
+        if count > MAX_CELLS:
+            raise self.too_large(f"{MAX_CELLS:,} cells")
+
+    def hides(self, what: str) -> bool:
+        """Call this for something hidden. Returns whether to leave it out, and counts it if so."""
+        if not self.include_hidden:
+            self.left_out[what] += 1
+        return not self.include_hidden
+
+    def text(self, filler: str = "") -> str:
+        """`filler` has the characters that are no content, and do not count towards the limit."""
         try:
-            text = self.data.decode(self.encoding or self._guess(declared))
+            text = self.data.decode(self.encoding or self.detected_encoding())
         except UnicodeError:
             text = "\0"
         if "\0" in text:
             cause = f"it is not {self.encoding}" if self.encoding else "its encoding is unknown"
             problem = f"{cause}, or it is no text. Save it as UTF-8, or give its encoding"
             raise self.fault("document_unreadable", problem)
+        self.require_characters(len(text) - sum(map(text.count, filler)))
         return text.removeprefix("\ufeff")
 
-    def _guess(self, declared: str | None) -> str:
-        """Guess the encoding.
+    def detected_encoding(self) -> str:
+        import chardet
 
-        Candidates are ranked here, because the library mistakes short UTF-8 or cp1252 for
-        Shift-JIS.
-        """
-        from charset_normalizer import from_bytes
-
-        choice = [*_UNICODE, declared] if declared else [*_UNICODE, "cp1252", "cp932"]
-        fitting = from_bytes(self.data, threshold=0.6, cp_isolation=choice)
-        best = min(
-            fitting,
-            key=lambda fit: (
-                "utf" not in fit.encoding,
-                not _JAPANESE.search(str(fit)),
-                fit.encoding,
-            ),
-            default=None,
+        era = chardet.EncodingEra.MODERN_WEB
+        found = chardet.detect(
+            self.data, encoding_era=era, max_bytes=MAX_FILE_BYTES, exclude_encodings=["utf-7"]
         )
-        if best and "utf" not in best.encoding and not declared:
-            self.warnings.append(
-                f"Read as {best.encoding}. If its letters look wrong, give its encoding."
-            )
-        return best.encoding if best else "utf_8"
+        name = (found["encoding"] or "utf-8").lower()
+        if not name.startswith(("utf", "ascii")):
+            self.warnings.append(f"Read as {name}. If its letters look wrong, give its encoding.")
+        return name
 
     def package(self) -> io.BytesIO:
-        """Return an Office file's zip archive, after checking its format and unpacked size."""
-        if self.data.startswith(_COMPOUND_FILE):
+        """Return a file's zip archive, after checking its format and unpacked size."""
+        if self.data.startswith(COMPOUND_FILE):
             problem = "it is encrypted, or in an old format. Save a copy without a password"
             raise self.fault("document_unreadable", problem)
         if not zipfile.is_zipfile(stream := io.BytesIO(self.data)):

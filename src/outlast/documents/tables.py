@@ -1,23 +1,17 @@
-"""Rows of cells as a Markdown table, and the files that hold nothing else: CSV and TSV."""
+"""Rows of cells as a Markdown table, each under its own header."""
 
-import csv
-import io
+import bisect
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from outlast.core.documents import Parsed, Part
-from outlast.documents.files import MAX_CHARACTERS, DocumentFile
+from outlast.documents.markup import as_prose
 
-_LOOKED_AT = 100
-_DECLARED = re.compile(r'"?sep=(.)"?[\r\n]+', re.IGNORECASE)
+LOOKED_AT = 100
 _NUMBER = re.compile(r"[-+($€£]*\d[-\d\s.,:/%$€£)]*")
-_MARKUP = re.compile(r"^(?= {0,3}(#+[ \t]|```|~~~|---|===))", re.MULTILINE)
 
 Row = Sequence[str]
-
-csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
 
 
 def as_markdown(rows: Iterable[Sequence[str]]) -> str:
@@ -33,11 +27,6 @@ def as_markdown(rows: Iterable[Sequence[str]]) -> str:
                 tables.append([])
             tables[-1] += [*block, []]
     return "\n\n".join(map(_table, tables))
-
-
-def as_prose(text: str) -> str:
-    """Escape the lines that Markdown would read as headings or code fences."""
-    return _MARKUP.sub(r"\\", text)
 
 
 def _is_another(table: Sequence[Row], block: Sequence[Row]) -> bool:
@@ -57,8 +46,11 @@ def _table(grid: Sequence[Row]) -> str:
     if header and _heads_groups(above := grid[header - 1], names):
         names, titles = _grouped(above, names), titles[:-1]
     used = sorted({column for row in (names, *body) for column, cell in enumerate(row) if cell})
+    # A row ends where its cells do, or one very wide row would widen all the others.
+    padded = [*names, *[""] * (used[-1] + 1 - len(names))]
     lines = [
-        f"| {' | '.join(row[c] if c < len(row) else '' for c in used)} |" for row in (names, *body)
+        f"| {' | '.join(row[c] for c in used[: bisect.bisect_left(used, len(row))])} |"
+        for row in (padded, *body)
     ]
     table = "\n".join([lines[0], f"|{'---|' * len(used)}", *lines[1:]])
     return "\n\n".join([*(as_prose(" ".join(filter(None, title))) for title in titles), table])
@@ -66,7 +58,7 @@ def _table(grid: Sequence[Row]) -> str:
 
 def _header(grid: Sequence[Row], filled: Sequence[int]) -> int:
     """The first row that is as wide as the table, or nearly so and followed by data."""
-    widths = {n: _width(grid[n]) for n in filled[:_LOOKED_AT]}
+    widths = {n: _width(grid[n]) for n in filled[:LOOKED_AT]}
     usual, _ = max(Counter(widths.values()).items(), key=lambda seen: (seen[0] > 1, *seen[::-1]))
     whole = next(n for n in widths if widths[n] >= usual)
     is_data = not _is_words(grid[whole]) and any(
@@ -77,6 +69,9 @@ def _header(grid: Sequence[Row], filled: Sequence[int]) -> int:
         if widths[n] >= usual or n + 1 not in widths:
             return widths[n] < usual
         heads_index = len(grid[n]) > 1 and not grid[n][0] and widths[n] == usual - 1
+        # Names from the first column on, and only the last one missing.
+        if widths[n] == usual - 1 > 1 and all(grid[n][: widths[n]]) and _is_words(grid[n]):
+            return _is_words(grid[n + 1]) and not all(_is_words(grid[m]) for m in widths if m > n)
         is_narrow = widths[n] * 2 <= usual and not heads_index
         below = [grid[later] for later in widths if later > whole]
         has_better = not is_data and not heads_index and not all(map(_is_words, below))
@@ -108,34 +103,9 @@ def _is_words(row: Row) -> bool:
     return not any(map(_NUMBER.fullmatch, row))
 
 
-def read_separated(file: DocumentFile) -> Parsed:
-    text = file.text()
-    declared = _DECLARED.match(text)
-    text = text[declared.end() :] if declared else text
-    separator = declared[1] if declared else max("\t;,|", key=lambda each: _regularity(text, each))
-    lines, rows = io.StringIO(text, newline=""), list[list[str]]()
-    try:
-        rows += csv.reader(
-            lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True
-        )
-    except csv.Error as error:
-        if "end of data" in str(error) and separator != "\t":
-            problem = (
-                f"a quotation mark in row {len(rows) + 1} is never closed, so it may be cut off"
-            )
-            raise file.fault("document_unreadable", problem) from None
-        file.warnings.append(
-            f"Row {len(rows) + 1} has a stray quotation mark. From there on, all are text."
-        )
-        lines.seek(0)
-        rows = list(itertools.islice(csv.reader(lines, delimiter=separator), len(rows)))
-        rows += csv.reader(lines, delimiter=separator, quoting=csv.QUOTE_NONE)
-    return Parsed(parts=[Part(text=as_markdown(rows))])
-
-
-def _regularity(text: str, separator: str) -> int:
-    """Count how many of the first rows this separator splits into the same number of cells."""
-    lines = io.StringIO(text[:100_000], newline="")
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    widths = Counter(len(row) for row in itertools.islice(filter(any, rows), _LOOKED_AT))
-    return max((count for width, count in widths.items() if width > 1), default=0)
+def fill_down(rows: list[list[str]], top: int, column: int, height: int) -> None:
+    """Copy the text of a vertically merged cell into each row that it covers."""
+    text = "".join(rows[top][column : column + 1]) if top < len(rows) else ""
+    for row in filter(any, rows[top + 1 : top + height]):
+        row += [""] * (column + 1 - len(row))
+        row[column] = text

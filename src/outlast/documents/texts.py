@@ -1,23 +1,26 @@
-"""Plain text, Markdown, HTML and JSON."""
+"""Plain text, Markdown and JSON."""
 
+import datetime
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
-from bs4 import BeautifulSoup, Tag
-from bs4.dammit import EncodingDetector
-from bs4.element import NavigableString
-from markdownify import ATX, MarkdownConverter
+import yaml
 
 from outlast.core.codec import Json
 from outlast.core.documents import Parsed, Part
-from outlast.documents.files import MAX_CHARACTERS, DocumentFile
-from outlast.documents.tables import as_markdown, as_prose
+from outlast.documents.files import DocumentFile
+from outlast.documents.markup import struck
 
-_NOT_CONTENT = ["script", "style", "template", "noscript", "svg", "nav", "title"]
-_MAX_SPAN = 100
 _SPACE = re.compile(r"\s*")
+_FRONT_MATTER = re.compile(
+    r"---[ \t]*\r?\n(.{1,20000}?)\r?\n(?:---|\.\.\.)[ \t]*(?:\r?\n|$)", re.DOTALL
+)
+_CODE_OR_HTML = re.compile(
+    r"(?P<code>^```.*?^```|`[^`\n]+`)|(?P<comment><!--.{0,20000}?-->)"
+    r"|<(?P<tag>del|s|strike)>(?P<struck>[^<]{0,2000})</(?P=tag)>|</?ins>",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def read_text(file: DocumentFile) -> Parsed:
@@ -25,78 +28,44 @@ def read_text(file: DocumentFile) -> Parsed:
 
 
 def read_markdown(file: DocumentFile) -> Parsed:
-    return Parsed(parts=[Part(text=file.text())])
+    def as_shown(found: re.Match[str]) -> str:
+        if found["code"] or (found["comment"] and not file.hides("comments")):
+            return found[0]
+        return struck(found["struck"] or "")
+
+    front, text = _front_matter(file.text())
+    title = front.get("title") if isinstance(front.get("title"), str) else None
+    has_own = re.match(r"\s*# ", text)
+    part = Part(
+        text=_CODE_OR_HTML.sub(as_shown, text), heading=None if has_own else title and title[:100]
+    )
+    return Parsed(parts=[part], front_matter=front)
 
 
-def read_html(file: DocumentFile) -> Parsed:
-    declared = EncodingDetector.find_declared_encoding(file.data, is_html=True)
-    page = BeautifulSoup(file.text(declared), "lxml")
-    title = " ".join(page.title.get_text().split()) if page.title and not page.h1 else ""
-    for tag in page(_NOT_CONTENT):
-        tag.extract()
-    for tag in page("font"):  # Old pages leave these unclosed, which nests them too deeply.
-        tag.unwrap()
-    text = _Converter(heading_style=ATX, strip=["a"]).convert_soup(page).strip()
-    return Parsed(parts=[Part(text=f"# {title}\n\n{text}" if title and text else text)])
+def _front_matter(text: str) -> tuple[dict[str, Json], str]:
+    """Return its plain values and lists of them, and the rest of the text."""
+    try:
+        given = yaml.safe_load(found[1]) if (found := _FRONT_MATTER.match(text)) else None
+    except (yaml.YAMLError, ValueError):
+        given = None
+    if not found or not isinstance(given, dict):
+        return {}, text
 
+    def plain(value: object) -> Json:
+        if isinstance(value, datetime.date):
+            return value.isoformat()
+        return value if isinstance(value, str | int | float) else None
 
-class _Converter(MarkdownConverter):
-    def convert_img(self, el: Tag, text: str, parent_tags: Any) -> str:
-        return str(el.get("alt") or "")
-
-    def convert_sup(self, el: Tag, text: str, parent_tags: Any) -> str:
-        return f"^{text}" if text[:1].isdigit() else text
-
-    def escape(self, text: str, parent_tags: Any) -> str:
-        return as_prose(text)
-
-    def convert_table(self, el: Tag, text: str, parent_tags: Any) -> str:
-        is_broken = any(cell.find_parent("tr") is None for cell in el(["td", "th"]))
-        if is_broken or el.find(["table", "h1", "h2", "h3"]):  # A table used for page layout.
-            return f"\n\n{text}\n\n"
-        caption = el.caption.get_text(" ") if el.caption else ""
-        return f"\n\n{caption}\n\n{as_markdown(_rows(el))}\n\n"
-
-    def _unboxed(self, el: Tag, text: str, parent_tags: Any) -> str:
-        return f"{text}\n\n"
-
-    convert_tr = convert_td = convert_th = _unboxed
-
-
-def _rows(table: Tag) -> Iterator[list[str]]:
-    """A cell that spans rows is repeated in each, so that no column shifts."""
-    below: dict[tuple[int, int], str] = {}
-    for number, row in enumerate(table("tr")):
-        cells: list[str] = []
-        for cell in [*row(["td", "th"]), None]:
-            while (number, len(cells)) in below:
-                cells.append(below.pop((number, len(cells))))
-            if cell is not None:
-                across = [
-                    "".join(map(_shown, cell.descendants)),
-                    *[""] * (_span(cell, "colspan") - 1),
-                ]
-                for down in range(1, _span(cell, "rowspan")):
-                    below |= {(number + down, n): t for n, t in enumerate(across, len(cells))}
-                cells += across
-        yield cells
-
-
-def _shown(node: object) -> str:
-    if not isinstance(node, Tag):
-        return node if type(node) is NavigableString else ""
-    marks = {"img": f" {node.get('alt') or ''} ", "sup": "^"}
-    return marks.get(node.name, " " if node.name in ("br", "p", "div", "li") else "")
-
-
-def _span(cell: Tag, name: str) -> int:
-    given = str(cell.get(name, ""))
-    return min(int(given[:9]), _MAX_SPAN) if given.isdecimal() else 1
+    values = {
+        str(key): [*map(plain, value[:100])] if isinstance(value, list) else plain(value)
+        for key, value in given.items()
+    }
+    return {key: value for key, value in values.items() if value is not None}, text[found.end() :]
 
 
 def read_json(file: DocumentFile) -> Parsed:
     """Read JSON or JSON Lines. Each value becomes one line of text, labelled with its path."""
-    text, values, lines, size = file.text(), [], [], 0
+    text, values, lines, size = file.text(filler=' \t\r\n",:{}[]'), [], [], 0
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=tuple)
     position = len(text) - len(text.lstrip())
     while position < len(text):
@@ -109,8 +78,7 @@ def read_json(file: DocumentFile) -> Parsed:
         values.append(value)
         position = _SPACE.match(text, position).end()  # type: ignore[union-attr]
     for line in _lines(values, ""):
-        if (size := size + len(line)) > MAX_CHARACTERS:
-            raise file.too_large(f"{MAX_CHARACTERS:,} characters")
+        file.require_characters(size := size + len(line))
         lines.append(line)
     spaced = re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
     return Parsed(parts=[Part(text=spaced, is_markdown=False)])

@@ -14,6 +14,8 @@ from outlast.durable import scope
 
 REPORT_AFTER = 1.0
 """Seconds."""
+REPORT_OTHERS_AFTER = 10.0
+"""For imports and code outside runs. Libraries and routes are set up at their first use."""
 MAX_FRAMES = 12
 
 _RUN_CALLBACK = asyncio.Handle._run.__code__
@@ -41,9 +43,12 @@ class BlockDetector:
             self._callback, self._has_reported = handle, False
             self._since = now
         blocked_for = now - max(asked_at, self._since)
-        if blocked_for >= REPORT_AFTER and not self._has_reported:
+        is_importing = any(f.f_code.co_filename.startswith("<frozen importlib") for f in frames)
+        where = handle and handle._context.get(scope.current)
+        patience = REPORT_AFTER if where and not is_importing else REPORT_OTHERS_AFTER
+        if blocked_for >= patience and not self._has_reported:
             self._has_reported = True
-            self._report(handle and handle._context.get(scope.current), frames[0])
+            self._report(where, frames[0])
         return blocked_for
 
     def _report(

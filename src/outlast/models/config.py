@@ -13,9 +13,10 @@ from outlast.core.errors import OutlastError
 from outlast.core.urls import HttpUrl
 
 OPENROUTER = "https://openrouter.ai/api/v1"
-EMBEDDING = "embedding"
+EMBEDDING, RERANKER, VISION = "embedding", "reranker", "vision"
+"""The bindings that documents are embedded with, searches reordered with, and scans read with."""
 LOCAL = "local:"
-"""The prefix of the id of an embedding model that runs in this process."""
+"""The prefix of the id of a model that runs in this process."""
 SILENCE = 300.0
 """Seconds for which a provider may send nothing, unless the binding says otherwise."""
 

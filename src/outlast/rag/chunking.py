@@ -40,7 +40,8 @@ def chunked(parts: Sequence[Part], size: int, overlap: int) -> Iterator[Chunk]:
     for part in parts:
         plain = [_Section({}, [_Block(lines=[part.text])])]
         for section in _sections(part.text) if part.is_markdown else plain:
-            heading = " > ".join(section.headings.values())[-MAX_HEADING:] or part.heading
+            above = filter(None, (part.heading, *section.headings.values()))
+            heading = " > ".join(above)[-MAX_HEADING:] or None
             for content in _contents(section.blocks, size, overlap):
                 yield Chunk(content=content, page=part.page, sheet=part.sheet, heading=heading)
 
@@ -127,7 +128,7 @@ def _table(lines: Sequence[str], size: int) -> Iterator[str]:
 
 def _spelled_out(names: Sequence[str], cells: Sequence[str], size: int) -> Iterator[str]:
     """Write a long row as `column: value` lines. Each piece repeats the first cells, as its id."""
-    labels = [f"{name[: size // 4]}: " if name else "" for name in names]
+    labels = [f"{name[: size // 4]}: " if name else "" for name in names[: len(cells)]]
     named = [(label, cell) for label, cell in zip_longest(labels, cells, fillvalue="") if cell]
     lead = ""
     while named[1:] and len(longer := f"{lead}{''.join(named[0])}\n") <= size // 4:

@@ -2,8 +2,11 @@
 
 import asyncio
 import functools
+import itertools
 import math
+import operator
 import os
+import statistics
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,16 +20,26 @@ from outlast.core.ids import digest
 from outlast.core.secrets import masked
 from outlast.models.config import EMBEDDING, LOCAL, ModelBinding
 from outlast.models.openai_calls import create_embeddings
-from outlast.services.platform import Platform
+from outlast.services.platform import Platform, Resource
 from outlast.services.settings import read_settings
 
 if TYPE_CHECKING:
     from fastembed import TextEmbedding
 
 MAX_DIMENSIONS = 16_000
+RELATED = 0.2
+"""A text is related if it is this far along the way from unrelated to identical."""
 
-_local = threading.Lock()
-"""Allows one local embedding call at a time, because a single call already uses every core."""
+_UNRELATED = (
+    "Glaciers carve deep valleys over millennia.",
+    "She tuned her cello before rehearsal.",
+    "Compilers translate source into machine instructions.",
+    "Knead dough until smooth, then let it rise.",
+    "Parliament debated pension reform yesterday.",
+    "Their goalkeeper saved two penalties.",
+)
+one_local_call = threading.Lock()
+"""Allows one local model call at a time, because a single call already uses every core."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,23 @@ class Embedder:
             raise OutlastError("model_unavailable", problem)
         return vectors
 
+    async def least_related(self) -> float:
+        """The similarity below which two texts have nothing to do with each other.
+
+        Unrelated texts score about 0 with some models and 0.7 with others, so this is measured.
+        """
+        known = self.platform.resource(_Baselines).by_space
+        if self.space not in known:
+            vectors = await self.embed(_UNRELATED)
+            pairs = itertools.combinations(vectors, 2)
+            known[self.space] = statistics.mean(sum(map(operator.mul, *pair)) for pair in pairs)
+        return known[self.space] + RELATED * (1 - known[self.space])
+
+
+class _Baselines(Resource):
+    def __init__(self, platform: Platform) -> None:
+        self.by_space: dict[str, float] = {}
+
 
 def unit(vector: Sequence[float]) -> list[float]:
     try:
@@ -75,10 +105,14 @@ def unit(vector: Sequence[float]) -> list[float]:
 
 
 def _embed_here(name: str, texts: list[str], as_query: bool) -> list[list[float]]:
-    with _local:
+    with one_local_call:
         model = _loaded(name)
         vectors = model.query_embed(texts) if as_query else model.embed(texts, batch_size=16)
         return [vector.tolist() for vector in vectors]
+
+
+def model_cache() -> str:
+    return os.environ.get("FASTEMBED_CACHE_PATH") or str(Path.home() / ".cache" / "fastembed")
 
 
 @functools.cache
@@ -91,9 +125,8 @@ def _loaded(name: str) -> "TextEmbedding":
     if name.lower() not in {m["model"].lower() for m in TextEmbedding.list_supported_models()}:
         # `dim` is only a description. The model's ONNX graph decides the size of its vectors.
         TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0)
-    folder = os.environ.get("FASTEMBED_CACHE_PATH") or Path.home() / ".cache" / "fastembed"
     try:
-        return TextEmbedding(name, cache_dir=str(folder))
+        return TextEmbedding(name, cache_dir=model_cache())
     except Exception as error:
         raise OutlastError(
             "model_not_configured",

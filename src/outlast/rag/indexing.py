@@ -5,27 +5,27 @@ The vectors are stored first, in batches. Then all the chunks are stored in one 
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from outlast.core.codec import Codec, Json, dumps
+from outlast.core.codec import Json
 from outlast.core.documents import Chunk, Ingested
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
 from outlast.core.secrets import refuse_revealed
 from outlast.db.database import Tx
+from outlast.durable.scope import current_step
 from outlast.rag import terms
 from outlast.rag.embedding import Embedder
 from outlast.rag.store import collections, documents, vectors
 from outlast.rag.store.collections import CollectionRow
-from outlast.rag.store.documents import DocumentDraft, IndexedChunk
+from outlast.rag.store.documents import DocumentDraft, IndexedChunk, Provenance
+from outlast.rag.store.requests import Labels, Occasion
 from outlast.services.platform import Platform
 
 BATCH = 64
-MAX_METADATA_BYTES = 8 * 2**10
 
 _COLLECTION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-_METADATA = Codec[dict[str, Json]](dict[str, Json], "A document's metadata")
 
 Progress = Callable[[int, int], None]
 """A callback that receives the number of chunks that have a vector, and the total number."""
@@ -38,22 +38,23 @@ def checked_collection(name: str) -> str:
     return name
 
 
-def checked_metadata(metadata: Mapping[str, object] | None) -> dict[str, Json]:
-    encoded: dict[str, Json] = _METADATA.encode({} if metadata is None else metadata)
-    if len(dumps(encoded)) > MAX_METADATA_BYTES:
-        raise OutlastError("value_too_large", "A document's metadata may have 8 KiB at most.")
-    return encoded
+def occasion(platform: Platform, *request: object) -> Occasion:
+    """A step that is tried again makes the same request, and not a later one."""
+    step = current_step()
+    return Occasion(platform.clock.now(), step.key_for("rag", *request) if step else None)
 
 
-def draft_of(id: str, chunks: Sequence[Chunk], metadata: dict[str, Json]) -> DocumentDraft:
+def draft_of(
+    id: str, chunks: Sequence[Chunk], labels: Labels | None, provenance: Provenance
+) -> DocumentDraft:
     texts = [_in_context(chunk) for chunk in chunks]
-    refuse_revealed([id, texts, metadata], "The document")
+    refuse_revealed([id, texts, labels, provenance.described], "The document")
     entries = [
         IndexedChunk(chunk, _hash(text), terms.indexed(text))
         for chunk, text in zip(chunks, texts, strict=True)
     ]
-    whole = digest(dumps(metadata), *((entry.hash, entry.chunk.page) for entry in entries))
-    return DocumentDraft(id, metadata, entries, whole)
+    whole = digest(*((entry.hash, entry.chunk.page) for entry in entries))
+    return DocumentDraft(id, labels, provenance, entries, whole)
 
 
 def _in_context(chunk: Chunk) -> str:
@@ -81,16 +82,23 @@ class Index:
         return await self.platform.store.read(self._unembedded, draft)
 
     async def put(
-        self, draft: DocumentDraft, progress: Progress = lambda done, of: None
+        self,
+        draft: DocumentDraft,
+        ticket: int,
+        progress: Progress = lambda done, of: None,
+        *,
+        may_replace: bool = True,
     ) -> Ingested:
         """Embed and store a document. Retries if a concurrent deletion removes a needed vector."""
         embedded, count = 0, len(draft.entries)
         while True:
-            lacking = await self.unembedded(draft)
+            lacking = await self.unembedded(draft) if self.embedder else []
             for start in range(0, len(lacking), BATCH):
                 progress(count - len(lacking) + start, count)
                 embedded += await self._embed(lacking[start : start + BATCH])
-            if outcome := await self.platform.store.write(self._commit, draft, embedded):
+            if outcome := await self.platform.store.write(
+                self._commit, draft, ticket, embedded, may_replace
+            ):
                 return outcome
 
     async def reembed(self, progress: Progress) -> None:
@@ -131,21 +139,24 @@ class Index:
         lacking = vectors.lacking(tx, corpus, space, by_hash)
         return [chunk for hash, chunk in by_hash.items() if hash in lacking]
 
-    def _commit(self, tx: Tx, draft: DocumentDraft, embedded: int) -> Ingested | None:
+    def _commit(
+        self, tx: Tx, draft: DocumentDraft, ticket: int, embedded: int, may_replace: bool
+    ) -> Ingested | None:
         corpus = collections.take(tx, self.name)
         if self._unembedded(tx, draft):
             return None
-        earlier = documents.digest_of(tx, corpus, draft.id)
-        if earlier != draft.digest:
-            documents.put(tx, corpus, draft, self.platform.clock.now())
+        origin = draft.provenance.origin
+        earlier = documents.find(tx, corpus, draft.id) if origin and not may_replace else None
+        if earlier and earlier.origin not in (None, origin):
+            raise OutlastError(
+                "document_exists",
+                f"{draft.id} was not replaced, because it was read from {earlier.origin} and this "
+                f"is {origin}. Ingest from a folder above both, or give --replace.",
+            )
+        status = documents.store(tx, corpus, draft, ticket, self.platform.clock.now())
         if corpus.binding != (model := self._model())["binding"]:
             collections.revise(tx, corpus, **model)
-        return Ingested(
-            id=draft.id,
-            status="unchanged" if earlier == draft.digest else "replaced" if earlier else "added",
-            chunks=len(draft.entries),
-            embedded=embedded,
-        )
+        return Ingested(id=draft.id, status=status, chunks=len(draft.entries), embedded=embedded)
 
     def _change_over(self, tx: Tx, embedder: Embedder) -> bool:
         corpus = collections.take(tx, self.name)

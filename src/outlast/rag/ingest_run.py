@@ -8,7 +8,7 @@ import asyncio
 import functools
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
@@ -17,7 +17,6 @@ from outlast.core.codec import Json, Record, loads
 from outlast.core.documents import (
     MAX_FILES,
     UPLOADS,
-    Chunk,
     Ingested,
     IngestReport,
     Skipped,
@@ -32,7 +31,10 @@ from outlast.durable.instance import require_workflow
 from outlast.durable.scope import require_step
 from outlast.durable.workflows import workflow
 from outlast.rag import sources
-from outlast.rag.indexing import Index, Progress, checked_metadata, draft_of
+from outlast.rag.indexing import Index, Progress, draft_of
+from outlast.rag.options import SIZE, IngestOptions
+from outlast.rag.store import documents, requests
+from outlast.rag.store.documents import DocumentDraft, Provenance
 from outlast.services.scope import AMBIENT, Scope
 from outlast.services.storage import Bucket
 
@@ -40,6 +42,7 @@ AT_ONCE = 4
 RETRIES = 10
 
 _ITS_OWN_FAULT = ("document_", "storage_not_found", "storage_key", "request_", "value_", "secret_")
+_READING = ("metadata", "encoding", "include_hidden")
 
 
 class StoredFile(Record):
@@ -49,8 +52,12 @@ class StoredFile(Record):
 
     id: str
     storage_key: str
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] | None = None
     encoding: str | None = None
+    include_hidden: bool = False
+    origin: str | None = None
+    described: dict[str, Any] = {}
+    """Metadata under the reserved keys that the stored file cannot tell, such as its date."""
     is_chunked: bool = False
     """Whether the file is a JSON list of chunks, which needs no parsing."""
 
@@ -68,14 +75,17 @@ Files = Annotated[list[StoredFile], Field(max_length=MAX_FILES), AfterValidator(
 async def ingest_run(
     collection: str,
     files: Files,
-    size: int = sources.SIZE,
+    size: int = SIZE,
     overlap: int | None = None,
     reembed: bool = False,
     owner: str = "",
+    ticket: int = 0,
+    gone: list[str] | None = None,
+    may_replace: bool = False,
 ) -> IngestReport:
-    """Ingest stored files, or embed a collection again."""
+    """Ingest stored files and delete the documents that are `gone`, or embed a collection again."""
     instance, room, ended = require_workflow("An ingest"), asyncio.Semaphore(AT_ONCE), list[str]()
-    job = _Job(Scope(AMBIENT, owner or None), collection, size, overlap)
+    job = _Job(Scope(AMBIENT, owner or None), collection, size, overlap, ticket, may_replace)
 
     async def ingest(file: StoredFile) -> Ingested | Skipped:
         async with room:
@@ -88,13 +98,18 @@ async def ingest_run(
         if reembed:
             await _step("reembed", collection, job.reembed)
         outcomes = await asyncio.gather(*map(ingest, files))
+        # This comes last, so that a renamed file finds the vectors of its old name.
+        deleted = (
+            await _step("delete", collection, functools.partial(job.delete, gone)) if gone else []
+        )
     except asyncio.CancelledError:  # A failed run keeps its uploads, for a retry.
-        await _step("clear", UPLOADS, functools.partial(job.clear, files))
+        await _step("clear", UPLOADS, functools.partial(job.abandon, files))
         raise
     await _step("clear", UPLOADS, functools.partial(job.clear, files))
     return IngestReport(
         ingested=[each for each in outcomes if isinstance(each, Ingested)],
         skipped=[each for each in outcomes if isinstance(each, Skipped)],
+        deleted=deleted,
     )
 
 
@@ -112,20 +127,35 @@ class _Job:
     collection: str
     size: int
     overlap: int | None
+    ticket: int
+    may_replace: bool
 
     async def ingest(self, file: StoredFile) -> Json:
         try:
-            chunks, warnings = await self._read(file)
-            described = checked_document_id(file.id), chunks, checked_metadata(file.metadata)
-            draft = await asyncio.to_thread(draft_of, *described)
+            draft, warnings = await self._read(file)
+            index, progress = (
+                await Index.of(self.scope.platform, self.collection),
+                _progress_events(file.id),
+            )
+            done = await index.put(draft, self.ticket, progress, may_replace=self.may_replace)
         except OutlastError as error:
             if not error.code.startswith(_ITS_OWN_FAULT):
                 raise
+            await self._withdraw([file])
             return Skipped(id=file.id, code=error.code, reason=error.message).model_dump()
-        index = await Index.of(self.scope.platform, self.collection)
-        return (await index.put(draft, _progress_events(file.id))).model_dump() | {
-            "warnings": warnings
-        }
+        return done.model_dump() | {"warnings": warnings}
+
+    async def delete(self, ids: list[str]) -> list[str]:
+        write = self.scope.platform.store.write
+        return await write(documents.remove_named, self.collection, ids, self.ticket)
+
+    async def abandon(self, files: list[StoredFile]) -> None:
+        await self._withdraw(files)
+        await self.clear(files)
+
+    async def _withdraw(self, files: list[StoredFile]) -> None:
+        ids = [file.id for file in files]
+        await self.scope.platform.store.write(requests.withdraw, self.collection, self.ticket, ids)
 
     async def reembed(self) -> None:
         index = await Index.of(self.scope.platform, self.collection)
@@ -136,16 +166,19 @@ class _Job:
             if file.storage_key.startswith(f"{UPLOADS}/"):
                 await Bucket(self.scope, UPLOADS, False).remove(file.storage_key.partition("/")[2])
 
-    async def _read(self, file: StoredFile) -> tuple[list[Chunk], list[str]]:
+    async def _read(self, file: StoredFile) -> tuple[DocumentDraft, list[str]]:
+        id, given = checked_document_id(file.id), file.model_dump(include={*_READING})
+        options = IngestOptions(size=self.size, overlap=self.overlap, **given)
         if file.is_chunked:
             bucket, key = sources.stored_at(self.scope, file.storage_key)
-            stored = (await bucket.download(key)).unwrap()
-            return await asyncio.to_thread(
-                lambda: (sources.checked_chunks(file.id, loads(stored)), [])
-            )
-        parsed = await sources.parse_stored(self.scope, file.storage_key, file.encoding, file.id)
-        chunks = await asyncio.to_thread(sources.cut, file.id, parsed, self.size, self.overlap)
-        return chunks, parsed.warnings
+            stored, warnings, read = (await bucket.download(key)).unwrap(), [], Provenance()
+            chunks = await asyncio.to_thread(lambda: sources.checked_chunks(id, loads(stored)))
+        else:
+            parsed, read = await sources.parse_stored(self.scope, file.storage_key, id, options)
+            chunks = await asyncio.to_thread(sources.cut, id, parsed, self.size, self.overlap)
+            warnings = parsed.warnings
+        source = replace(read, origin=file.origin, described=read.described | file.described)
+        return await asyncio.to_thread(draft_of, id, chunks, options.metadata, source), warnings
 
 
 def _progress_events(subject: str) -> Progress:

@@ -4,8 +4,9 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
-from outlast.core.codec import Codec, Json, dumps
+from outlast.core.codec import dumps
 from outlast.core.documents import (
     UPLOADS,
     Chunk,
@@ -20,34 +21,27 @@ from outlast.core.documents import (
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import digest, new_id
 from outlast.core.pages import Page
-from outlast.core.runs import RAG_INGEST
 from outlast.db.paging import PAGE
 from outlast.documents import formats
+from outlast.documents.files import DocumentFile
 from outlast.durable.scope import current_step
 from outlast.rag import sources
+from outlast.rag.batches import FILES, Batch
 from outlast.rag.embedding import unit
-from outlast.rag.indexing import (
-    BATCH,
-    Index,
-    checked_collection,
-    checked_metadata,
-    draft_of,
-)
-from outlast.rag.ingest_run import Files, StoredFile
+from outlast.rag.indexing import BATCH, Index, checked_collection, draft_of, occasion
+from outlast.rag.ingest_run import StoredFile
+from outlast.rag.options import SIZE, IngestOptions
 from outlast.rag.search import MAX_QUERY, MAX_TOP_K, Query, search
-from outlast.rag.sources import SIZE, GivenChunk
-from outlast.rag.store import collections, documents
-from outlast.rag.store.documents import DocumentDraft
+from outlast.rag.sources import GivenChunk
+from outlast.rag.store import collections, documents, requests
+from outlast.rag.store.documents import DocumentDraft, Provenance
 from outlast.rag.store.filters import Filter
 from outlast.services.service import Service, operation, write_operation
 from outlast.services.storage import Bucket
-from outlast.services.workflows import Workflows
 
 DEFAULT = "default"
 LARGE = 4 * BATCH
 """An ingest with more chunks than this to embed is executed as a separate run."""
-
-_FILES = Codec[list[StoredFile]](Files, "The list of files")
 
 
 class Rag(Service):
@@ -63,6 +57,7 @@ class Rag(Service):
         name: str | None = None,
         storage_key: str | None = None,
         encoding: str | None = None,
+        include_hidden: bool = False,
     ) -> Parsed:
         """Extract the text of a file, without storing it. Give either `file` or `storage_key`.
 
@@ -71,14 +66,19 @@ class Rag(Service):
             name: The file's name, such as `terms.pdf`. Required with bytes.
             storage_key: A file in one of the caller's buckets, as `bucket/key`.
             encoding: The character encoding of a text file.
+            include_hidden: Also read hidden rows, columns, slides and text, and speaker notes.
         """
+        options = IngestOptions(encoding=encoding, include_hidden=include_hidden)
         if storage_key is not None and file is None:
-            return await sources.parse_stored(self._scope, storage_key, encoding, storage_key)
+            return (await sources.parse_stored(self._scope, storage_key, storage_key, options))[0]
         if isinstance(file, os.PathLike):
-            return await asyncio.to_thread(_parse_path, Path(file), name, encoding)
+            name = name or str(file)
+            file = await asyncio.to_thread(_bytes_of, Path(file), name)
         if not isinstance(file, bytes) or not name:
             raise UsageError("parse takes a Path, or bytes and name=, or storage_key=.")
-        return await asyncio.to_thread(formats.parse, name, file, encoding)
+        return await sources.parse(
+            self._platform, DocumentFile(name, file, encoding, include_hidden)
+        )
 
     @operation
     async def chunk(
@@ -104,13 +104,14 @@ class Rag(Service):
         collection: str = DEFAULT,
         metadata: Mapping[str, object] | None = None,
         encoding: str | None = None,
+        include_hidden: bool = False,
         size: int = SIZE,
         overlap: int | None = None,
     ) -> Ingested:
         """Add a document to a collection, or replace the document with the same id.
 
         Give exactly one of `text`, `chunks` and `storage_key`. A search sees either the old
-        document or the new one, never a mix.
+        document or the new one, never a mix. Of two requests for one id, the later wins.
 
         Args:
             id: The document's name in the collection. Search results cite it.
@@ -118,8 +119,10 @@ class Rag(Service):
             chunks: Your own chunks, as strings, dicts or `Chunk`s. They are not split again.
             storage_key: A file in one of the caller's buckets, as `bucket/key`.
             collection: The collection's name. It is created if it does not exist.
-            metadata: JSON values that filters can test, up to 8 KiB.
+            metadata: JSON values that filters can test, up to 8 KiB. If it is left out, a
+                document keeps what it has.
             encoding: The character encoding of the stored file, if it is a text file.
+            include_hidden: Also read hidden rows, columns, slides and text, and speaker notes.
             size: The most characters in a chunk, from 50 to 20,000.
             overlap: How many characters neighbouring chunks may share. By default a tenth of
                 `size`, and at most half.
@@ -132,20 +135,65 @@ class Rag(Service):
         """
         if sum(each is not None for each in (text, chunks, storage_key)) != 1:
             raise UsageError("ingest takes exactly one of text=, chunks= and storage_key=.")
-        id, labels = checked_document_id(id), checked_metadata(metadata)
-        index = await Index.of(self._platform, collection)
-        if storage_key is not None:
-            text = await sources.parse_stored(self._scope, storage_key, encoding, id)
-
-        def prepare() -> DocumentDraft:
-            if text is None:
-                return draft_of(id, sources.checked_chunks(id, chunks or ()), labels)
-            return draft_of(id, _cut(id, text, size, overlap), labels)
-
-        draft = await asyncio.to_thread(prepare)
-        is_large = len(draft.entries) > LARGE and len(await index.unembedded(draft)) > LARGE
-        ingested = await (self._in_a_run(collection, draft) if is_large else index.put(draft))
+        options = IngestOptions(
+            metadata=metadata,
+            encoding=encoding,
+            include_hidden=include_hidden,
+            size=size,
+            overlap=overlap,
+        )
+        batch, asked = self._batch(collection, options), {checked_document_id(id): options.metadata}
+        when = occasion(self._platform, collection, id)
+        ticket = await self._store.write(requests.begin_ingest, collection, asked, when)
+        try:
+            source = Provenance()
+            if storage_key is not None:
+                text, source = await sources.parse_stored(self._scope, storage_key, id, options)
+            draft = await asyncio.to_thread(_draft, id, text, chunks, options, source)
+            ingested = await self._put(batch, draft, ticket)
+        except OutlastError:
+            await self._store.write(requests.withdraw, collection, ticket, [id])
+            raise
         return ingested.model_copy(update={"warnings": getattr(text, "warnings", [])})
+
+    @write_operation
+    async def sync(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        bucket: str | None = None,
+        collection: str = DEFAULT,
+        metadata: Mapping[str, object] | None = None,
+        encoding: str | None = None,
+        include_hidden: bool = False,
+        size: int = SIZE,
+        overlap: int | None = None,
+        dry_run: bool = False,
+    ) -> IngestReport:
+        """Make a collection equal to a folder or a bucket, and wait until it is.
+
+        New and changed files are ingested. Documents that came from there and whose files are gone
+        are deleted. A source that is missing or empty is an error. The other options are as for
+        `ingest`.
+
+        Args:
+            folder: A folder of this machine. A relative path begins at the workspace.
+            bucket: One of the caller's buckets, or a folder in it, such as `files/policies`.
+            dry_run: Change nothing, and report what would change.
+        """
+        if (folder is None) == (bucket is None):
+            raise UsageError("sync takes either a folder or bucket=.")
+        options = IngestOptions(
+            metadata=metadata,
+            encoding=encoding,
+            include_hidden=include_hidden,
+            size=size,
+            overlap=overlap,
+        )
+        batch = self._batch(collection, options)
+        if folder is None:
+            return await batch.sync_bucket(bucket or "", dry_run=dry_run)
+        return await batch.sync_folder(Path(folder), dry_run=dry_run)
 
     @write_operation
     async def start_ingest(
@@ -161,17 +209,17 @@ class Rag(Service):
         The run skips files that it cannot read, and lists them in its output.
 
         Args:
-            files: Each has `id` and `storage_key`, and optionally `metadata` and `encoding`. These
-                mean the same as in `ingest`.
+            files: Each has `id` and `storage_key`, and optionally `metadata`, `encoding` and
+                `include_hidden`. These mean the same as in `ingest`.
             size: The most characters in a chunk.
             overlap: How many characters neighbouring chunks may share.
         """
-        sources.checked_sizes(size, overlap)
-        checked = _FILES.decode(files)
+        checked = FILES.decode(files)
         for encoding in {file.encoding for file in checked}:
             formats.checked_encoding(encoding)
-        input = self._input(collection, checked) | {"size": size, "overlap": overlap}
-        return (await Workflows(self._scope).start(RAG_INGEST, input)).unwrap()
+        return await self._batch(collection, IngestOptions(size=size, overlap=overlap)).start(
+            checked
+        )
 
     @write_operation
     async def reembed(self, collection: str = DEFAULT) -> str:
@@ -180,8 +228,7 @@ class Rag(Service):
         Returns the run's id. Searches use the old vectors until the new ones are complete.
         """
         await self._store.read(collections.get, collection)
-        input = self._input(collection, []) | {"reembed": True}
-        return (await Workflows(self._scope).start(RAG_INGEST, input)).unwrap()
+        return await self._batch(collection, IngestOptions()).start([], ticket=0, reembed=True)
 
     @operation
     async def retrieve(
@@ -192,6 +239,7 @@ class Rag(Service):
         collection: str = DEFAULT,
         top_k: int = 5,
         filter: Filter | None = None,
+        min_similarity: float | Literal["auto"] | None = None,
     ) -> Hits:
         """Find the chunks that best match a query, the best first.
 
@@ -204,7 +252,9 @@ class Rag(Service):
             top_k: The most chunks to return, from 1 to 100.
             filter: Conditions on the documents' metadata, which must all hold. Each key takes a
                 value, or tests such as `{"$gte": 2024}`. The tests are `$eq`, `$ne`, `$in`, `$nin`,
-                `$gt`, `$gte`, `$lt` and `$lte`.
+                `$gt`, `$gte`, `$lt`, `$lte` and `$prefix`. `$or` and `$and` take lists of filters.
+            min_similarity: Leave out chunks that are less similar to the query than this, unless
+                they have most of its words. `"auto"` suits the limit to the embedding model.
 
         Example:
             found = await ambient.rag.retrieve("How long do refunds take?", filter={"lang": "en"})
@@ -220,15 +270,15 @@ class Rag(Service):
         if type(top_k) is not int or not 1 <= top_k <= MAX_TOP_K:
             raise OutlastError("request_invalid", f"top_k must be from 1 to {MAX_TOP_K}.")
         vector = None if embedding is None else unit(embedding)
-        query = Query(checked_collection(collection), words or None, vector, top_k, filter)
+        query = Query(
+            checked_collection(collection), words or None, vector, top_k, filter, min_similarity
+        )
         return await search(self._platform, query)
 
     @write_operation
     async def delete(self, id: str, *, collection: str = DEFAULT) -> bool:
         """Delete a document, and return whether it existed."""
-        return bool(
-            await self._store.write(documents.remove, collection, checked_document_id(id), None)
-        )
+        return bool(await self._delete(collection, checked_document_id(id), None))
 
     @write_operation
     async def delete_where(self, filter: Filter, *, collection: str = DEFAULT) -> int:
@@ -240,12 +290,12 @@ class Rag(Service):
         if not filter:
             problem = "An empty filter would delete every document. Use delete_collection for that."
             raise OutlastError("request_invalid", problem)
-        return await self._store.write(documents.remove, collection, None, filter)
+        return await self._delete(collection, None, filter)
 
     @write_operation
     async def delete_collection(self, collection: str) -> int:
         """Delete all the documents of a collection, and return their number."""
-        return await self._store.write(documents.remove, collection, None, None)
+        return await self._delete(collection, None, None)
 
     @operation
     async def list_collections(self) -> list[Collection]:
@@ -258,6 +308,7 @@ class Rag(Service):
         collection: str = DEFAULT,
         *,
         filter: Filter | None = None,
+        outdated: bool = False,
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Document]:
@@ -265,9 +316,10 @@ class Rag(Service):
 
         Args:
             filter: Conditions on the metadata, as in `retrieve`.
+            outdated: Only those that an earlier release has read.
             cursor: The `next_cursor` of the previous page.
         """
-        return await self._store.read(documents.search, collection, filter, cursor, limit)
+        return await self._store.read(documents.search, collection, filter, outdated, cursor, limit)
 
     @operation
     async def list_chunks(
@@ -281,26 +333,44 @@ class Rag(Service):
         """
         return await self._store.read(documents.chunks_of, collection, id, cursor, limit)
 
-    async def _in_a_run(self, collection: str, draft: DocumentDraft) -> Ingested:
+    def _batch(self, collection: str, options: IngestOptions) -> Batch:
+        return Batch(self._scope, collection, options)
+
+    async def _delete(self, collection: str, id: str | None, filter: Filter | None) -> int:
+        when = occasion(self._platform, collection, "delete", id)
+        return await self._store.write(documents.remove, collection, id, filter, when)
+
+    async def _put(self, batch: Batch, draft: DocumentDraft, ticket: int) -> Ingested:
+        index = await Index.of(self._platform, batch.collection)
+        if len(draft.entries) <= LARGE or len(await index.unembedded(draft)) <= LARGE:
+            return await index.put(draft, ticket)
         step = current_step()  # A retry of the step must get the same key, to find the same run.
-        key = step.key_for(digest(collection, draft.id, draft.digest)) if step else new_id("chunks")
+        key = step.key_for(digest(index.name, draft.id, draft.digest)) if step else new_id("chunks")
         content = await asyncio.to_thread(dumps, [entry.chunk for entry in draft.entries])
         (await Bucket(self._scope, UPLOADS, shared=False).upload(key, content)).unwrap()
         file = StoredFile(
-            id=draft.id, storage_key=f"{UPLOADS}/{key}", metadata=draft.metadata, is_chunked=True
+            id=draft.id,
+            storage_key=f"{UPLOADS}/{key}",
+            metadata=draft.labels,
+            described=draft.provenance.described,
+            is_chunked=True,
         )
-        run = await Workflows(self._scope).start_and_wait(
-            RAG_INGEST, self._input(collection, [file])
-        )
-        report = IngestReport(**run.unwrap())
+        report = await batch.run([file], ticket=ticket)
         if report.skipped:
             raise OutlastError(report.skipped[0].code, report.skipped[0].reason)
         return report.ingested[0]
 
-    def _input(self, collection: str, files: Sequence[StoredFile]) -> dict[str, Json]:
-        listed = [file.model_dump(exclude_defaults=True) for file in files]
-        owner = self._scope.owner
-        return {"collection": checked_collection(collection), "files": listed, "owner": owner}
+
+def _draft(
+    id: str,
+    text: str | Parsed | None,
+    chunks: Iterable[GivenChunk] | None,
+    options: IngestOptions,
+    source: Provenance,
+) -> DocumentDraft:
+    if text is None:
+        return draft_of(id, sources.checked_chunks(id, chunks or ()), options.metadata, source)
+    return draft_of(id, _cut(id, text, options.size, options.overlap), options.metadata, source)
 
 
 def _cut(name: str, text: str | Parsed, size: int, overlap: int | None) -> list[Chunk]:
@@ -308,11 +378,10 @@ def _cut(name: str, text: str | Parsed, size: int, overlap: int | None) -> list[
     return sources.cut(name, parsed, size, overlap)
 
 
-def _parse_path(path: Path, name: str | None, encoding: str | None) -> Parsed:
+def _bytes_of(path: Path, name: str) -> bytes:
     try:
-        formats.admit(name or str(path), path.stat().st_size)
-        return formats.parse(name or str(path), path.read_bytes(), encoding)
+        formats.admit(name, path.stat().st_size)
+        return path.read_bytes()
     except OSError as error:
-        raise OutlastError(
-            "document_unreadable", f"{path} cannot be read: {error.strerror}."
-        ) from None
+        problem = f"{path} cannot be read: {error.strerror}."
+        raise OutlastError("document_unreadable", problem) from None

@@ -3,18 +3,22 @@
 import asyncio
 import itertools
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
 
 from outlast.core.codec import Codec, Json
-from outlast.core.documents import Chunk, Parsed, Part
+from outlast.core.documents import UPLOADS, Chunk, Parsed, Part
 from outlast.core.errors import OutlastError
 from outlast.core.extras import needing
-from outlast.documents import formats
+from outlast.documents import formats, isolation
 from outlast.documents.files import MAX_CHARACTERS, DocumentFile
+from outlast.rag import scans
+from outlast.rag.options import MAX_SIZE, IngestOptions, checked_sizes, fits
+from outlast.rag.store.documents import Provenance
+from outlast.services.platform import Platform
 from outlast.services.scope import Scope
 from outlast.services.storage import Bucket
 
-SIZE = 1_500
-MIN_SIZE, MAX_SIZE = 50, 20_000
 MAX_CHUNKS = 100_000
 
 GivenChunk = Chunk | str | Mapping[str, Json]
@@ -29,13 +33,41 @@ def stored_at(scope: Scope, storage_key: str) -> tuple[Bucket, str]:
     return Bucket(scope, bucket, shared=False), key
 
 
-async def parse_stored(scope: Scope, storage_key: str, encoding: str | None, id: str) -> Parsed:
+async def parse(platform: Platform, file: DocumentFile) -> Parsed:
+    """Read a file in another process, and then the pages of it that are scans."""
+    with isolation.saved(file) as saved:
+        parsed = await asyncio.wrap_future(isolation.parse(saved))
+        return formats.finished(file, await scans.read(platform, saved, parsed))
+
+
+async def parse_stored(
+    scope: Scope, storage_key: str, id: str, options: IngestOptions
+) -> tuple[Parsed, Provenance]:
     """Parse a stored file. Errors name the file by `id`, if that has the file's extension."""
     bucket, key = stored_at(scope, storage_key)
     name = id if id.rpartition(".")[2] == key.rpartition(".")[2] else key
-    formats.admit(name, (await bucket.stat(key)).unwrap().size)
+    stored = (await bucket.stat(key)).unwrap()
+    formats.admit(name, stored.size)
     data = (await bucket.download(key)).unwrap()
-    return await asyncio.to_thread(formats.parse, name, data, encoding)
+    parsed = await parse(
+        scope.platform, DocumentFile(name, data, options.encoding, options.include_hidden)
+    )
+    front = {f"front.{key}": value for key, value in parsed.front_matter.items()}
+    if not fits(front):
+        parsed.warnings.append("Its front matter is over 8 KiB, and was left out.")
+    described = {
+        "file.path": id if bucket.name == UPLOADS else key,
+        "file.type": PurePosixPath(name).suffix.lower().removeprefix("."),
+        "file.date": as_date(stored.updated_at),
+        **(front if fits(front) else {}),
+    }
+    # A scan that could not be read may be readable at the next sync.
+    reading = None if parsed.scans else options.reading(stored.sha256)
+    return parsed, Provenance(described=described, reading=reading)
+
+
+def as_date(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def parse_text(name: str, text: str) -> Parsed:
@@ -43,17 +75,8 @@ def parse_text(name: str, text: str) -> Parsed:
         raise OutlastError(
             "request_invalid", "A text must be a string. Parse a file's bytes first."
         )
-    return formats.finished(DocumentFile(name, b""), Parsed(parts=[Part(text=text)]))
-
-
-def checked_sizes(size: int, overlap: int | None) -> tuple[int, int]:
-    if type(size) is not int or not MIN_SIZE <= size <= MAX_SIZE:
-        problem = f"size must be from {MIN_SIZE} to {MAX_SIZE:,} characters, not {size!r:.50}."
-    elif overlap is not None and not (type(overlap) is int and 0 <= overlap <= size // 2):
-        problem = f"overlap must be from 0 to half of size, not {overlap!r:.50}."
-    else:
-        return size, size // 10 if overlap is None else overlap
-    raise OutlastError("request_invalid", problem)
+    file = DocumentFile(name, b"")
+    return formats.finished(file, formats.tidied(file, Parsed(parts=[Part(text=text)])))
 
 
 def cut(name: str, parsed: Parsed, size: int, overlap: int | None) -> list[Chunk]:

@@ -27,6 +27,7 @@ collections = Table(
     Column("space", Label),
     # Increases by the number of chunks that are added, and by one with any other change.
     Column("revision", BigInteger, nullable=False),
+    Column("last_ticket", BigInteger),
     sqlite_autoincrement=True,
 )
 
@@ -41,7 +42,26 @@ documents = Table(
     Column("chunks", Integer, nullable=False),
     Column("words", Integer, nullable=False),
     Column("updated_at", Moment, nullable=False),
+    # That of the request which stored it. See `store/requests.py`.
+    Column("ticket", BigInteger),
+    Column("origin", Prose),
+    # A digest of its file and of the options, by which a sync knows that it need not read it again.
+    Column("reading", Label),
+    Column("reader", Integer),
     Index("outlast_documents_by_id", "collection", "id", unique=True),
+)
+
+requests = Table(
+    "outlast_document_requests",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    _of("collection"),
+    Column("kind", Label, nullable=False),
+    # A digest of the document's id, or empty for a request that concerns many documents.
+    Column("key", Label, nullable=False),
+    Column("ticket", BigInteger, nullable=False),
+    Column("value", JsonText),
+    Index("outlast_document_requests_by_key", "collection", "key", "ticket"),
 )
 
 # A copy of each document's metadata, with one row for each value, for filters.

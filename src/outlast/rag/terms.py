@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 MAX_QUERY_WORDS = 200
 _LONGEST = 40
+_STEM = 5
 
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese, Khmer.
@@ -18,6 +19,11 @@ _SIGNS = "\u0900-\u0963\u0966-\u0dff"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|(?:[^\W_{_UNSPACED}]|[{_SIGNS}])+")
 _OPTIONAL = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u0652\u200c\u200d]")
 """Soft hyphens, accents, Hebrew and Arabic vowel points, and joiners: people leave them out."""
+_PLAIN = str.maketrans(
+    dict(zip("łøđðħŧıŋɨƶ", "loddhtiniz", strict=True))
+    | {"œ": "oe", "æ": "ae", "þ": "th", "\u0653": "", "\u0654": "", "\u0655": ""}
+)
+"""Latin letters with a stroke or a ligature, and Arabic's hamza, as people type them without."""
 
 _STOP_WORDS = frozenset(
     re.findall(
@@ -31,13 +37,28 @@ _STOP_WORDS = frozenset(
 
 
 def indexed(text: str) -> str:
-    return " ".join(_words(text, singles=True))
+    return " ".join(_words(_plain(text), singles=True))
 
 
 def sought(text: str) -> list[str]:
     """Return the words to search for. English stop words are dropped, unless no others remain."""
-    words = list(dict.fromkeys(_words(text, singles=False)))
+    # Chunks that were indexed before letters such as ł were folded have them as they are.
+    words = list(
+        dict.fromkeys([*_words(_plain(text), singles=False), *_words(text, singles=False)])
+    )
     return ([word for word in words if word not in _STOP_WORDS] or words)[:MAX_QUERY_WORDS]
+
+
+def share_found(query: str, text: str) -> float:
+    """The share of a query's words that a text has. Beginnings stand in for stems."""
+    wanted, there = sought(_plain(query)), {word[:_STEM] for word in indexed(text).split()}
+    return sum(word[:_STEM] in there for word in wanted) / (len(wanted) or 1)
+
+
+def _plain(text: str) -> str:
+    return (
+        text if text.isascii() else unicodedata.normalize("NFD", text.casefold()).translate(_PLAIN)
+    )
 
 
 def _words(text: str, *, singles: bool) -> Iterator[str]:

@@ -2,22 +2,36 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from typing import IO, Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import StrictInt
+from pydantic import Field, StrictBool, StrictInt
 
-from outlast.core.documents import Chunk, Collection, Document, Hit, Ingested, Mode
-from outlast.core.errors import OutlastError
+from outlast.core.codec import MAX_VALUE_BYTES
+from outlast.core.documents import (
+    Chunk,
+    Collection,
+    Document,
+    Hit,
+    Ingested,
+    IngestReport,
+    Mode,
+    SourceFile,
+    SyncPlan,
+)
+from outlast.core.errors import OutlastError, explain
 from outlast.core.pages import Page
 from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse, parsed_body
-from outlast.rag.sources import SIZE
-from outlast.rag.uploads import ingest_uploads
+from outlast.rag.batches import Batch, Upload
+from outlast.rag.options import SIZE, IngestOptions
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, served, takes
 from outlast.server.multipart import form_parts
+from outlast.services.scope import PlatformSource, Scope
+
+M = TypeVar("M", bound=pydantic.BaseModel)
 
 
 class Sized(Strict):
@@ -40,8 +54,36 @@ class NewIngest(Sized):
 class UploadOptions(Strict):
     metadata: pydantic.Json[dict[str, Any]] | None = None
     encoding: str | None = None
+    include_hidden: bool = False
     size: int = SIZE
     overlap: int | None = None
+    replace: bool = False
+    """Replace a document even if it was read from another file."""
+
+
+class SyncOptions(Sized):
+    metadata: dict[str, Any] | None = None
+    encoding: str | None = None
+    include_hidden: StrictBool = False
+    dry_run: StrictBool = False
+
+
+class BucketSync(SyncOptions):
+    bucket: str
+
+
+class FolderSync(SyncOptions):
+    """A folder of the caller's machine. `prefix` is how the origins of its files begin."""
+
+    prefix: str
+    files: list[SourceFile]
+
+
+class Planned(Strict):
+    """The part of a sync's plan that goes with its files, in the form's field `plan`."""
+
+    ticket: Annotated[int, Field(gt=0, lt=2**62)]
+    gone: list[str]
 
 
 _FORM = {"type": "object", "properties": {"file": {"type": "string", "format": "binary"}}}
@@ -52,6 +94,7 @@ class Search(Strict):
     text: str
     top_k: StrictInt = 5
     filter: dict[str, Any] | None = None
+    min_similarity: float | Literal["auto"] | None = None
 
 
 class Deletion(Strict):
@@ -68,7 +111,8 @@ class Found(Page[Hit]):
 def router(runtime: Runtime) -> APIRouter:
     routes = APIRouter(prefix="/api/rag", tags=["rag"])
     _add_reading(routes, runtime)
-    _add_changing(routes, runtime)
+    _add_ingesting(routes, runtime)
+    _add_deleting(routes, runtime)
     return routes
 
 
@@ -79,10 +123,12 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
 
     @routes.get("/{collection}/documents", response_model=Page[Document])
     async def list_documents(
-        collection: str, cursor: str | None = None, limit: int = PAGE
+        collection: str, outdated: bool = False, cursor: str | None = None, limit: int = PAGE
     ) -> Response:
         return served(
-            await runtime.client.rag.list_documents(collection, cursor=cursor, limit=limit)
+            await runtime.client.rag.list_documents(
+                collection, outdated=outdated, cursor=cursor, limit=limit
+            )
         )
 
     @routes.get("/{collection}/documents/{id:path}", response_model=Page[Chunk])
@@ -99,7 +145,7 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         return JsonResponse(Found(data=hits, mode=hits.mode, note=hits.note))
 
 
-def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
+def _add_ingesting(routes: APIRouter, runtime: Runtime) -> None:
     @routes.post(
         "/{collection}/documents", response_model=Ingested, openapi_extra=takes(NewDocument)
     )
@@ -122,17 +168,32 @@ def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
         collection: str, request: Request, options: Annotated[UploadOptions, Query()]
     ) -> dict[str, str]:
         """Ingest the files of a form. An `id` field sets the document id of the next file."""
-        rag, storage = runtime.client.rag, runtime.client.storage
-        async with contextlib.aclosing(_files_in(request)) as files:
-            run_id = await ingest_uploads(
-                rag, storage, files, collection=collection, **dict(options)
-            )
-        return {"run_id": run_id}
+        batch, plan = _batch(runtime, collection, options), dict[str, Any]()
+        async with (
+            contextlib.aclosing(_uploads(request, plan)) as sent,
+            batch.storing(sent) as files,
+        ):
+            return {"run_id": await batch.start(files, may_replace=options.replace, **plan)}
+
+    @routes.post("/{collection}/plan", response_model=SyncPlan, openapi_extra=takes(FolderSync))
+    async def plan_sync(collection: str, request: Request) -> Response:
+        """Begin the sync of a folder. Send the files that have `changed` to `/files` next."""
+        asked = await parsed_body(request, FolderSync)
+        batch = _batch(runtime, collection, asked)
+        return JsonResponse(await batch.plan(asked.prefix, asked.files, dry_run=asked.dry_run))
+
+    @routes.post("/{collection}/sync", response_model=IngestReport, openapi_extra=takes(BucketSync))
+    async def sync_bucket(collection: str, request: Request) -> Response:
+        """Make the collection equal to a bucket, or to a folder in one, and reply when it is."""
+        asked = dict(await parsed_body(request, BucketSync))
+        return served(await runtime.client.rag.sync(collection=collection, **asked))
 
     @routes.post("/{collection}/reembed", status_code=202)
     async def reembed(collection: str) -> dict[str, str]:
         return {"run_id": (await runtime.client.rag.reembed(collection)).unwrap()}
 
+
+def _add_deleting(routes: APIRouter, runtime: Runtime) -> None:
     @routes.delete("/{collection}/documents/{id:path}")
     async def delete_document(collection: str, id: str) -> dict[str, int]:
         return {
@@ -150,15 +211,34 @@ def _add_changing(routes: APIRouter, runtime: Runtime) -> None:
         return {"deleted": (await runtime.client.rag.delete_collection(collection)).unwrap()}
 
 
-async def _files_in(request: Request) -> AsyncGenerator[tuple[str, IO[bytes]]]:
-    id = None
+def _batch(runtime: Runtime, collection: str, given: UploadOptions | SyncOptions) -> Batch:
+    options = IngestOptions(
+        **{name: getattr(given, name) for name in IngestOptions.__annotations__}
+    )
+    return Batch(Scope(PlatformSource({}, runtime.platform)), collection, options)
+
+
+async def _uploads(request: Request, plan: dict[str, Any]) -> AsyncGenerator[Upload]:
+    """A field `id` or `source` describes the next file. The field `plan` is put into `plan`."""
+    id, source = None, None
     async with contextlib.aclosing(form_parts(request)) as parts:
         async for part in parts:
             if part.filename is not None:
-                yield id or part.filename, part.content
-                id = None
+                yield Upload(source.id if source else id or part.filename, part.content, source)
+                id, source = None, None
             elif part.name == "id":
                 id = part.content.read(4_000).decode(errors="replace")
+            elif part.name == "source":
+                source = _parsed(SourceFile, part.content.read(20_000))
+            elif part.name == "plan":
+                plan |= dict(_parsed(Planned, part.content.read(MAX_VALUE_BYTES)))
             else:
                 problem = f"The field {part.name!r:.100} is no file. Give options in the query."
                 raise OutlastError("request_invalid", problem)
+
+
+def _parsed(model: type[M], text: bytes) -> M:
+    try:
+        return model.model_validate_json(text)
+    except pydantic.ValidationError as error:
+        raise OutlastError("request_invalid", f"The form is invalid: {explain(error)}") from None

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 from outlast.core.clock import Clock
-from outlast.documents.formats import parse
+from outlast.documents import formats, isolation
+from outlast.documents.files import DocumentFile
 from outlast.models.config import ModelConfig
 from outlast.models.registry import ModelRegistry
 from outlast.services.environment import Environment
@@ -32,5 +33,7 @@ def models_of(
 
 @functools.lru_cache(maxsize=8)  # Each turn of a conversation sends its files again.
 def _pdf_text(name: str, data: bytes) -> str:
-    parsed = parse(name if name.lower().endswith(".pdf") else f"{name}.pdf", data, None)
+    file = DocumentFile(name if name.lower().endswith(".pdf") else f"{name}.pdf", data)
+    with isolation.saved(file) as saved:
+        parsed = formats.finished(file, isolation.parse(saved).result())
     return "\n\n".join([parsed.text, *(f"[{warning}]" for warning in parsed.warnings)])

@@ -19,6 +19,7 @@ from outlast.core.secrets import refuse_revealed
 from outlast.durable.children import RunHandle, through_runner
 from outlast.durable.instance import current_workflow
 from outlast.engine.schedule_operations import Schedules
+from outlast.services.platform import Platform
 from outlast.services.service import Service, as_result
 
 T = TypeVar("T")
@@ -57,8 +58,7 @@ class Workflows(Service):
             run_id = await self._start(name, input, id)
             if current_workflow():
                 return await RunHandle(run_id, name, lambda output: output.json).result()
-            engine, remote = self._platform.engine, self._platform.remote
-            return (await (engine.join(run_id) if engine else _poll(remote, run_id))).result()
+            return await output_of(self._platform, run_id)
 
         return await as_result("Workflows.start_and_wait", start_and_wait(), is_write=True)
 
@@ -153,6 +153,12 @@ class Workflows(Service):
             return codec.encode(await work())
 
         return codec.decode(await through_runner(name, asked, perform))
+
+
+async def output_of(platform: Platform, run_id: str) -> Json:
+    """Wait for a run's output, outside workflow code."""
+    engine = platform.engine
+    return (await (engine.join(run_id) if engine else _poll(platform.remote, run_id))).result()
 
 
 def _encoded(input: Input) -> Json:

@@ -109,8 +109,12 @@ class WorkspaceFile(_Table):
         raise OutlastError("workspace_invalid", f"{FILE}: {problem}")
 
 
+def is_workspace(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("agents", "workflows", FILE))
+
+
 def require_workspace(root: Path) -> None:
-    if not any((root / name).exists() for name in ("agents", "workflows", FILE)):
+    if not is_workspace(root):
         raise OutlastError(
             "workspace_invalid",
             f"{root} is not a workspace: it has no agents folder, workflows folder or {FILE}. "

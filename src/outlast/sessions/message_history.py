@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from outlast.core.codec import Json, loads
+from outlast.core.documents import Citation
 from outlast.core.events import MessageAdded, ToolReturned
 from outlast.core.messages import Message
 from outlast.core.runs import Run
@@ -146,6 +147,13 @@ def of_run(tx: Tx, run: Run) -> list[Message]:
     session_id = None if run.parent_id else run.session_id
     own = (messages.c.run_id == run.id) & (messages.c.session_id == session_id)
     return [stored.message for stored in _stored(tx, own)]
+
+
+def citations(tx: Tx, root_id: str) -> list[Citation]:
+    """The passages that tools have offered in a run and its descendants."""
+    has_some = sa.type_coerce(messages.c.message, sa.Text).contains('"citations":')
+    found = _stored(tx, messages.c.run_id.in_(runs.family(root_id)) & has_some)
+    return [citation for stored in found for citation in stored.message.citations]
 
 
 def _stored(tx: Tx, which: sa.ColumnElement[bool]) -> list[StoredMessage]:

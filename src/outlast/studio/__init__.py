@@ -11,6 +11,7 @@ from outlast.studio import (
     agents,
     analytics,
     blueprints,
+    citations,
     config,
     connections,
     documents,
@@ -51,6 +52,7 @@ _SECTIONS = (
     secrets,
     storage,
     documents,
+    citations,
     connections,
     schedules,
 )

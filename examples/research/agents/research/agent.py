@@ -1,29 +1,10 @@
-from dataclasses import dataclass
-from pathlib import Path
+from outlast import Agent
+from outlast.agents import Limits, Subagent, ask_user, rag_tool
 
-from outlast import Agent, tool
-from outlast.agents import Limits, Subagent, ask_user
-
-LIBRARY = Path(__file__).parents[2] / "library"
-
-
-@dataclass
-class Passage:
-    source: str
-    text: str
-
-
-@tool(effect="read")
-def search(words: str) -> list[Passage]:
-    """Find the library's paragraphs that have most of these words."""
-    wanted = set(words.lower().split())
-    scored = [
-        (sum(word in text.lower() for word in wanted), Passage(file.name, text.strip()))
-        for file in sorted(LIBRARY.glob("*.md"))
-        for text in file.read_text(encoding="utf-8").split("\n\n")
-    ]
-    return [passage for score, passage in sorted(scored, key=lambda s: -s[0])[:5] if score]
-
+# The workflow `sync_library` fills the collection.
+search = rag_tool(
+    "library", name="search", description="Search the library.", filterable=["file.date"]
+)
 
 reader = Subagent(
     name="reader",

@@ -62,7 +62,8 @@ class Eligibility:
 
     foreign: list[str]
     """The programs that only other workers have."""
-    folder: str | None
+    own_folder: str | None
+    """Not named as the column is, because an UPDATE would then set that column."""
     pinned_keys: list[str]
 
 
@@ -79,7 +80,7 @@ class Due:
 def due(tx: Tx, eligible: Eligibility, now: datetime) -> Due:
     if (first := tx.scalar(_FIRST_WAKE)) is None or first > now:
         return Due(first)  # This is all that an idle worker does.
-    survey = _survey(eligible.folder is not None)
+    survey = _survey(eligible.own_folder is not None)
     next_at, has_claimable, has_others = tx.execute(survey, vars(eligible) | {"now": now}).one()
     signalled = {row.run_id: row.worker_id for row in tx.execute(_SIGNALLED)}
     return Due(next_at, signalled, has_claimable, has_others)
@@ -87,7 +88,7 @@ def due(tx: Tx, eligible: Eligibility, now: datetime) -> Due:
 
 def claim(tx: Tx, worker_id: str, eligible: Eligibility, limit: int, now: datetime) -> list[Claim]:
     """Lease the runs that have been due for longest, passing over those that others are leasing."""
-    fence, is_pinned = token_hex(8), eligible.folder is not None
+    fence, is_pinned = token_hex(8), eligible.own_folder is not None
     given = vars(eligible) | {"now": now, "limit": limit, "worker": worker_id, "new_fence": fence}
     if tx.dialect.name == "postgresql":
         rows = tx.execute(_claim_at_once(is_pinned), given).all()
@@ -113,7 +114,7 @@ def _is_eligible(is_pinned: bool) -> sa.ColumnElement[bool]:
     # A run with a folder needs a worker with that folder, unless the run is being cancelled.
     anywhere = runs.c.folder.is_(None) | runs.c.cancelled_at.is_not(None)
     is_served = runs.c.pinned_to.is_(None) | runs.c.pinned_to.in_(sa.bindparam("pinned_keys"))
-    here = runs.c.folder.is_not_distinct_from(sa.bindparam("folder")) & is_served
+    here = runs.c.folder.is_not_distinct_from(sa.bindparam("own_folder")) & is_served
     is_known = (runs.c.kind + ":" + runs.c.name).not_in(sa.bindparam("foreign"))
     return is_known & (here if is_pinned else anywhere)
 

@@ -100,6 +100,11 @@ class Translation:
         if message.text and message.id != self._text and message.id not in self._known:
             yield from self._write(message.id, message.text)
         yield from self._stop_writing()
+        if message.citations and message.id not in self._known:
+            cited = [citation.model_dump(mode="json") for citation in message.citations]
+            yield ag.CustomEvent(
+                name="citations", value={"messageId": message.id, "citations": cited}
+            )
         self.owed = [
             c.id for c in message.tool_calls if c.for_client and c.id not in self._answered
         ]

@@ -34,7 +34,7 @@ def message(
     exchange: Exchange, reasoning: str, text: str, ending: ReplyEnd, *, thinking: bool
 ) -> Json:
     blocks = [_block("thinking", reasoning)] if reasoning and thinking else []
-    blocks += [_block("text", text)] if text else []
+    blocks += [_block("text", text) | {"citations": _citations(ending) or None}] if text else []
     blocks += [_tool_use(call, arguments_of(call)) for call in ending.calls]
     return _envelope(exchange, ending.tokens) | _stop(ending) | {"content": blocks}
 
@@ -66,6 +66,8 @@ class _Blocks:
         yield self._delta({"type": f"{kind}_delta", kind: piece.text})
 
     def finish(self, ending: ReplyEnd) -> Iterator[bytes]:
+        for citation in _citations(ending) if self._open == "text" else ():
+            yield self._delta({"type": "citations_delta", "citation": citation})
         for call in ending.calls:
             yield from self._start(_tool_use(call, {}))
             yield self._delta(
@@ -136,6 +138,21 @@ def _block(kind: str, text: str) -> Json:
     return {"type": kind, kind: text} | (
         {"citations": None} if kind == "text" else {"signature": ""}
     )
+
+
+def _citations(ending: ReplyEnd) -> list[Json]:
+    return [
+        {
+            "type": "search_result_location",
+            "source": citation.url,
+            "title": citation.source,
+            "cited_text": citation.quote,
+            "search_result_index": index,
+            "start_block_index": 0,
+            "end_block_index": 1,
+        }
+        for index, citation in enumerate(ending.citations)
+    ]
 
 
 def _tool_use(call: ToolCall, input: Json) -> Json:

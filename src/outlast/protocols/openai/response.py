@@ -16,7 +16,8 @@ _FINISH = {"length": "length", "filtered": "content_filter"}
 
 
 def completion(exchange: Exchange, reasoning: str, text: str, ending: ReplyEnd) -> Json:
-    message: Json = {"role": "assistant", "content": text, "refusal": None, "annotations": []}
+    message: Json = {"role": "assistant", "content": text, "refusal": None}
+    message["annotations"] = _annotations(text, ending)
     if reasoning:
         message["reasoning_content"] = reasoning
     if ending.calls:
@@ -31,11 +32,15 @@ async def chunks(exchange: Exchange, *, with_usage: bool) -> AsyncGenerator[byte
         return frame(_envelope(exchange, "chat.completion.chunk", [choice]))
 
     yield chunk({"role": "assistant", "content": ""})
+    written: list[str] = []
     try:
         async for part in exchange.reply:
             if isinstance(part, TextDelta):
                 yield chunk({"reasoning_content" if part.is_reasoning else "content": part.text})
+                written += [] if part.is_reasoning else [part.text]
                 continue
+            if annotations := _annotations("".join(written), part):
+                yield chunk({"annotations": annotations})
             for index, call in enumerate(part.calls):
                 yield chunk({"tool_calls": [{"index": index, **_call(call)}]})
             yield chunk({}, _finish(part))
@@ -54,6 +59,16 @@ def error_response(error: OutlastError) -> Response:
 def _error(error: OutlastError) -> Json:
     kind = "server_error" if CATALOGUE[error.code].status >= 500 else "invalid_request_error"
     return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+
+def _annotations(text: str, ending: ReplyEnd) -> list[Json]:
+    found = []
+    for citation in ending.citations:
+        if (start := text.find(words := citation.cited_as or "")) >= 0:
+            span = {"start_index": start, "end_index": start + len(words)}
+            cited = {"url": citation.url, "title": citation.source, **span}
+            found.append({"type": "url_citation", "url_citation": cited})
+    return found
 
 
 def _finish(ending: ReplyEnd) -> str:

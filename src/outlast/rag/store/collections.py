@@ -20,6 +20,7 @@ class CollectionRow:
     space: str | None
     """The vector space that searches use. See `Embedder.space`."""
     revision: int
+    last_ticket: int | None
 
     @property
     def model(self) -> str | None:

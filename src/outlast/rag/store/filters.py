@@ -1,7 +1,9 @@
 """Filters on metadata, as SQL that both databases run before they rank."""
 
+import itertools
 import math
 import operator
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,11 +14,14 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
 from outlast.rag.tables import facets
 
-MAX_KEYS = 50
+MAX_TESTS = 200
+MAX_DEPTH = 5
 MAX_VALUES = 1_000
 _INDEXED = 200
 """How many characters of a string are indexed. An index entry cannot hold many more."""
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_JOINS = {"$or": sa.or_, "$and": sa.and_}
+_NEGATIONS = ("$ne", "$nin")
 
 Filter = Mapping[str, Json]
 Condition = sa.ColumnElement[bool]
@@ -32,19 +37,43 @@ def facets_of(metadata: Mapping[str, Json]) -> Iterator[dict[str, Json]]:
 
 def passing(document: sa.ColumnElement[int], filter: Filter | None) -> list[Condition]:
     """Translate a filter into SQL conditions on a column of document numbers."""
-    filter = {} if filter is None else filter
-    if not isinstance(filter, Mapping) or len(filter) > MAX_KEYS:
-        raise _invalid(f"it must be an object of up to {MAX_KEYS} keys")
-    asked = [(key, *test) for key, wanted in filter.items() for test in _tests(key, wanted)]
+    asked = [*itertools.islice(_every_test({} if filter is None else filter), MAX_TESTS + 1)]
+    if len(asked) > MAX_TESTS:
+        raise _invalid(f"it may have {MAX_TESTS} tests at most")
     if sum(len(value) for _, _, value in asked if isinstance(value, list)) > MAX_VALUES:
         raise _invalid(f"it may list {MAX_VALUES:,} values at most")
-    conditions: list[Condition] = []
-    for key, test, value in asked:
-        having = sa.select(facets.c.document).where(facets.c.key == _short(key), _fits(test, value))
-        conditions.append(
-            document.not_in(having) if test in ("$ne", "$nin") else document.in_(having)
-        )
-    return conditions
+    return [*_conditions(document, filter or {})]
+
+
+def negated_keys(filter: Filter) -> set[str]:
+    """The keys whose tests a document passes by not having them."""
+    return {key for key, test, _ in _every_test(filter) if test in _NEGATIONS}
+
+
+def has_key(key: str) -> Condition:
+    return facets.c.key == _short(key)
+
+
+def _conditions(document: sa.ColumnElement[int], filter: Filter) -> Iterator[Condition]:
+    for key, wanted in filter.items():
+        if join := _JOINS.get(key):
+            yield join(*(sa.and_(*_conditions(document, each)) for each in wanted))
+            continue
+        for test, value in _tests(key, wanted):
+            having = sa.select(facets.c.document).where(has_key(key), _fits(test, value))
+            yield document.not_in(having) if test in _NEGATIONS else document.in_(having)
+
+
+def _every_test(filter: object, depth: int = 0) -> Iterator[tuple[str, str, Json]]:
+    if not isinstance(filter, Mapping) or depth > MAX_DEPTH:
+        raise _invalid(f"it must be an object, with up to {MAX_DEPTH} levels of $or and $and")
+    for key, wanted in filter.items():
+        if key not in _JOINS:
+            yield from ((key, *test) for test in _tests(key, wanted))
+        elif isinstance(wanted, list | tuple) and wanted and all(wanted):
+            yield from (test for each in wanted for test in _every_test(each, depth + 1))
+        else:
+            raise _invalid(f"{key} takes a list of filters, none of which is empty")
 
 
 def _tests(key: object, wanted: Json) -> list[tuple[str, Json]]:
@@ -60,8 +89,14 @@ def _fits(test: str, value: Json) -> Condition:
         if (amount := _amount(value)) is None:
             raise _invalid(f"{test} takes a number or a text")
         return sa.and_(compare(facets.c.amount, amount))
+    if test == "$prefix":
+        if not isinstance(value, str) or len(value) > _INDEXED:
+            raise _invalid(f"$prefix takes a text of up to {_INDEXED} characters")
+        return facets.c.text.between(_text(value), _text(value) + chr(sys.maxunicode))
     if test not in ("$eq", "$ne", "$in", "$nin"):
-        raise _invalid(f"{test!r:.100} is none of $eq, $ne, $in, $nin, {', '.join(_ORDERS)}")
+        raise _invalid(
+            f"{test!r:.100} is none of $eq, $ne, $in, $nin, $prefix, {', '.join(_ORDERS)}"
+        )
     values: list[Any] = [*value] if isinstance(value, list | tuple | set) else [value]
     if not all(isinstance(each, str | int | float | None) for each in values):
         raise _invalid("a value must be a text, a number, true, false or null")

@@ -79,12 +79,20 @@ export async function store(form, data) {
 }
 
 export async function ingest(form, data) {
-  const body = new FormData(), collection = data.get("collection").trim(), encoding = data.get("encoding").trim();
+  const body = new FormData(), collection = data.get("collection").trim(), kept = [];
+  const address = `${form.getAttribute("action")}/${encodeURIComponent(collection)}`;
   for (const file of data.getAll("files")) {
-    body.append("id", file.name);
-    body.append("file", file);
+    const isThere = await call(`${address}/documents/${encodeURIComponent(file.name)}?limit=1`).catch((error) => {
+      if (!error.code?.endsWith("_not_found")) throw error;
+    });
+    if (isThere && !confirm(`${collection} has a ${file.name} already. Replace it?`)) kept.push(file.name);
+    else {
+      body.append("id", file.name);
+      body.append("file", file);
+    }
   }
-  const address = `${form.getAttribute("action")}/${encodeURIComponent(collection)}/files`;
-  const { run_id: run } = await call(`${address}?${new URLSearchParams(encoding ? { encoding } : {})}`, { method: "POST", body });
-  return { note: "Uploaded.", to: `?${new URLSearchParams({ collection, run })}` };
+  if (!body.has("file")) return null;
+  const options = ["encoding", "include_hidden"].map((name) => [name, data.get(name)?.trim()]).filter(([, value]) => value);
+  const { run_id: run } = await call(`${address}/files?${new URLSearchParams(options)}`, { method: "POST", body });
+  return { note: `Uploaded.${kept.length ? ` Not replaced: ${kept.join(", ")}.` : ""}`, to: `?${new URLSearchParams({ collection, run })}` };
 }
