@@ -64,6 +64,7 @@ def open_sheet(count):
 
 def mail(count):
     message = EmailMessage()
+    message["Subject"] = "Tea"
     message.set_content("\n".join(lines(count)))
     return message.as_bytes()
 

@@ -40,6 +40,18 @@ async def test_its_runs_finish_and_its_data_is_there(fixture, tmp_path):
         assert (hit.document_id, record.value) == ("returns", "A poem")
 
 
+async def test_a_released_document_is_outdated_until_it_is_ingested_again(tmp_path):
+    (tmp_path / "outlast.db").write_bytes(gzip.decompress(FIXTURES[0].read_bytes()))
+    async with opened(tmp_path) as runtime:
+        rag = runtime.client.rag
+        assert [each.id for each in (await rag.list_documents(outdated=True)).data.data] == [
+            "returns"
+        ]
+        again = await rag.ingest(id="returns", text="Returns take 30 days.")
+        assert again.unwrap().status == "replaced"
+        assert (await rag.list_documents(outdated=True)).data.data == []
+
+
 async def test_a_released_run_still_catches_the_errors_that_its_journal_names():
     """If one of these classes moves, replay would fall back to its base without a word."""
     assert await replay(HERE / "catching/waiting.json", HERE / "catching") == ["confirm"]

@@ -92,6 +92,8 @@ for language, encoding, sentence in [
     ("greek", "cp1253", "Η επιστροφή χρημάτων γίνεται μέσα σε τριάντα ημέρες από την αγορά."),
 ]:
     text(f"{language}.txt", sentence, encoding, sentence)
+text("footer.csv", "Tea,Price\nSencha,4\nAssam,3\nThe end\n", "utf-8", r"\| Sencha \| 4 \|")
+text("old-mac.md", "---\rowner: Sales\r---\r# Terms\r", "utf-8", "^# Terms$")
 text("one-column.csv", "Price\n1,50\n2,75\n3,10\n", "utf-8", "1,50", "2,75")
 text(
     "unnamed-column.csv",

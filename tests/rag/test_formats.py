@@ -191,6 +191,7 @@ LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'ab' * 32}>/U<{'cd' * 32}>>>
         ("a.xlsx", lambda: bytes.fromhex("d0cf11e0a1b11ae1"), "unreadable", "encrypted"),
         ("a.xlsx", lambda: saved(openpyxl.Workbook()), "empty", "no text"),
         ("a.html", lambda: b"<title>App</title><script>go()</script>", "empty", "no text"),
+        ("a.html", lambda: b"<p>A<style>" + b"b{display:none}" * 5_001, "too_large", "style rules"),
         ("a.csv", lambda: b",,\n,,\n", "empty", "no text"),
         ("a.csv", lambda: b'a,b\n1,"2\n3,4', "unreadable", "row 2 is never closed"),
         ("a.json", lambda: b'{"a": [1,', "unreadable", "cut off"),

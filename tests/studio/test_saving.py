@@ -281,6 +281,18 @@ async def test_a_deleted_document_leaves_the_results_and_a_refused_one_leaves_no
     await expect(page.locator("article")).to_have_count(0)
 
 
+async def test_an_upload_replaces_a_document_only_if_the_person_agrees(visit, live):
+    await live.client.rag.ingest(id="policy.md", text="First")
+    page = await visit("/documents")
+    agreeing(page, False)
+    await page.get_by_label("Files").set_input_files(
+        [file("policy.md", b"Second"), file("new.md", b"New")]
+    )
+    await press(button(page, "Upload"))
+    await expect(page.locator("main")).to_contain_text("1 ingested")
+    assert (await live.client.rag.list_chunks("policy.md")).data.data[0].content == "First"
+
+
 async def test_connections_keep_their_warnings_and_no_credential_is_stored(visit, live):
     broken = {f"/{n}/{{id}}": {"get": {"parameters": [{"$ref": "#/gone"}]}} for n in range(12)}
     paths = {"/ping": {"get": {"operationId": "ping"}}, **broken}

@@ -12,7 +12,7 @@ from outlast.documents.files import DocumentFile
 from outlast.documents.markup import Span, joined, numeral, paragraph
 from outlast.documents.tables import as_markdown
 
-MAX_RULES = 1_000
+MAX_RULES = 5_000
 _MAX_SPAN = 100
 _NOT_CONTENT = {
     "head",
@@ -57,12 +57,12 @@ def as_text(file: DocumentFile, source: str, css: str = "") -> str:
     page = LexborHTMLParser(source)
     if page.body is None:
         return ""
-    text = "\n\n".join(_Writer(file, _styles(page, css)).blocks(page.body, _Look()))
+    text = "\n\n".join(_Writer(file, _styles(file, page, css)).blocks(page.body, _Look()))
     title = page.css_first("head > title") if not page.css_first("h1") else None
     return f"{paragraph(title.text(), 1)}\n\n{text}" if title and text else text
 
 
-def _styles(page: LexborHTMLParser, css: str) -> _Styles:
+def _styles(file: DocumentFile, page: LexborHTMLParser, css: str) -> _Styles:
     """Later rules win, and a `style` attribute wins over all. Rules under `@media` do not count."""
     styles = _Styles()
 
@@ -80,7 +80,9 @@ def _styles(page: LexborHTMLParser, css: str) -> _Styles:
     own = (each.text() for each in page.css("style") if each.attrs.get("media") != "print")
     rules = tinycss2.parse_stylesheet("\n".join([css, *own]), True, True)
     declaring = ((r, _declared(r.content)) for r in rules if r.type == "qualified-rule")
-    for rule, declared in [pair for pair in declaring if pair[1]][:MAX_RULES]:
+    if len(relevant := [pair for pair in declaring if pair[1]]) > MAX_RULES:
+        raise file.too_large(f"{MAX_RULES:,} style rules that show, hide or strike out")
+    for rule, declared in relevant:
         with contextlib.suppress(SelectolaxError):  # Such as a selector of a pseudo-element.
             apply(page.css(tinycss2.serialize(rule.prelude)), declared)
     styles.hidden |= {n.mem_id: True for n in page.css("[hidden]:not([hidden=until-found])")}

@@ -47,8 +47,9 @@ def _separator(text: str) -> str:
     lines = [line for line in text[:100_000].splitlines()[:LOOKED_AT] if line.strip(", ")]
     names = [*itertools.takewhile(lambda line: not _DECIMAL.fullmatch(line), lines)]
     # One name over numbers such as 1,50 is one column, whose commas are part of its numbers.
+    numbers = lines[len(names) :]
     is_one_column = (
-        names and "," not in names[-1] and all(map(_DECIMAL.fullmatch, lines[len(names) :]))
+        names and numbers and "," not in names[-1] and all(map(_DECIMAL.fullmatch, numbers))
     )
     return "\t" if best == "," and is_one_column else best
 

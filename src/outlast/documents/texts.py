@@ -13,9 +13,7 @@ from outlast.documents.files import DocumentFile
 from outlast.documents.markup import struck
 
 _SPACE = re.compile(r"\s*")
-_FRONT_MATTER = re.compile(
-    r"---[ \t]*\r?\n(.{1,20000}?)\r?\n(?:---|\.\.\.)[ \t]*(?:\r?\n|$)", re.DOTALL
-)
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.{1,20000}?)\n(?:---|\.\.\.)[ \t]*(?:\n|$)", re.DOTALL)
 _CODE_OR_HTML = re.compile(
     r"(?P<code>^```.*?^```|`[^`\n]+`)|(?P<comment><!--.{0,20000}?-->)"
     r"|<(?P<tag>del|s|strike)>(?P<struck>[^<]{0,2000})</(?P=tag)>|</?ins>",
@@ -33,7 +31,7 @@ def read_markdown(file: DocumentFile) -> Parsed:
             return found[0]
         return struck(found["struck"] or "")
 
-    front, text = _front_matter(file.text())
+    front, text = _front_matter(re.sub(r"\r\n?", "\n", file.text()))
     title = front.get("title") if isinstance(front.get("title"), str) else None
     has_own = re.match(r"\s*# ", text)
     part = Part(
