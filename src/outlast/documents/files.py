@@ -14,6 +14,8 @@ MAX_PAGES = 5_000
 MAX_CELLS = 5_000_000
 MAX_CHARACTERS = 20_000_000
 
+_SLICE = 2**20
+
 COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 
 
@@ -57,7 +59,10 @@ class DocumentFile:
             cause = f"it is not {self.encoding}" if self.encoding else "its encoding is unknown"
             problem = f"{cause}, or it is no text. Save it as UTF-8, or give its encoding"
             raise self.fault("document_unreadable", problem)
-        self.require_characters(len(text) - sum(map(text.count, filler)))
+        count, without = 0, str.maketrans("", "", filler)
+        for start in range(0, len(text) if len(text) > MAX_CHARACTERS else 0, _SLICE):
+            count += len(text[start : start + _SLICE].translate(without))
+            self.require_characters(count)
         return text.removeprefix("\ufeff")
 
     def detected_encoding(self) -> str:

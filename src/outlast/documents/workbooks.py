@@ -14,7 +14,7 @@ from outlast.documents.files import COMPOUND_FILE, DocumentFile
 from outlast.documents.markup import Span, joined, struck
 from outlast.documents.tables import as_markdown, fill_down
 
-_CELL = re.compile(rb"<(?:\w+:)?c[ >]")
+_CELL_TAGS = (b"<c ", b"<c>", b":c ")
 _UNCOMPUTED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _MAX_COLUMNS = 16_384
 
@@ -39,7 +39,7 @@ def _count_cells(file: DocumentFile, package: io.BytesIO) -> None:
         for name in (name for name in archive.namelist() if "/worksheets/" in name):
             with archive.open(name) as xml:
                 while piece := xml.read(2**22):
-                    file.require_cells(count := count + len(_CELL.findall(piece)))
+                    file.require_cells(count := count + sum(map(piece.count, _CELL_TAGS)))
 
 
 def _xlsx_text(file: DocumentFile, cell: Any) -> str:
