@@ -10,7 +10,7 @@ from outlast import Agent, File, tool
 from outlast.core.files import MAX_FILE_BYTES, MAX_FILES
 from outlast.testing import call
 from tests.kit import deploy, refused, write
-from tests.kit.documents import PNG, pdf
+from tests.kit.documents import PNG, pdf, scan
 from tests.kit.provider import Plain, calls, says
 
 INVOICE = File(name="invoice.pdf", data=pdf("Total 42 EUR"))
@@ -136,7 +136,7 @@ async def test_a_model_without_pdfs_gets_the_text_or_the_sender_an_error(live, p
 
     await send(INVOICE)
     assert "Total 42 EUR" in provider.texts()[0]
-    assert "run OCR" in (await send(File(name="scan.pdf", data=pdf(None)))).error.message
+    assert "run OCR" in (await send(File(name="scan.pdf", data=scan("Total")))).error.message
     assert ((await send()).output, "scan.pdf" in str(provider.texts())) == ("Done", False)
 
 

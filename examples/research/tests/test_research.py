@@ -5,7 +5,7 @@ async def test_the_agent_reports_what_its_reader_found(runtime, model):
     assert await runtime.result(await runtime.start("sync_library")) == []
     model.script(
         call("reader", task="How hot should the water be for green tea? Write /green.md."),
-        call("search", words="brew green water"),
+        call("search", query="brew green water"),
         call("write_file", path="/green.md", content="70 to 80 °C [library/green-tea.md]"),
         "It is in /green.md.",
         call("read_file", path="/green.md"),

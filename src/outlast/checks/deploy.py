@@ -110,7 +110,7 @@ class DeployCheck:
     def _require_bound(self, tx: Tx, revision: str) -> None:
         if revision >= "0008":
             agent_versions.require_unchanged(tx, self._workspace.agent_versions)
-        installed = {each.id for each in connections.every(tx)} if revision >= "0007" else set()
+        installed = connections.ids(tx) if revision >= "0007" else set()
         self._require_connections(installed)
 
     def _require_connections(self, installed: set[str]) -> None:

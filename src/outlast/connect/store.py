@@ -42,6 +42,11 @@ def every(tx: Tx) -> list[InstalledConnection]:
     return [_installed(row) for row in tx.execute(_LIGHT.order_by(connections.c.id)).mappings()]
 
 
+def ids(tx: Tx) -> set[str]:
+    """`outlast check` reads these before the database has been migrated."""
+    return set(tx.scalars(sa.select(connections.c.id)))
+
+
 def get(tx: Tx, id: str) -> InstalledConnection:
     if row := tx.execute(_LIGHT.where(connections.c.id == id)).mappings().first():
         return _installed(row)

@@ -29,6 +29,9 @@ _READERS = {
 }
 """Each is imported only for a file of its kind, because the libraries are slow to load."""
 _READER_OF = {suffix: name for name, suffixes in _READERS.items() for suffix in suffixes.split()}
+_ON_SCANS = (
+    "To read scans, bind a model as [models.vision], or install OCR with: pip install '.[ocr]'"
+)
 _NOT_TEXT = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff\u200b\ufeff\ufffe]")
 _LINE_END = re.compile(r"\r\n?|[\x0b\x0c\x85\u2028\u2029]")
 
@@ -73,11 +76,8 @@ def tidied(file: DocumentFile, parsed: Parsed) -> Parsed:
     return parsed.model_copy(update={"parts": parts, "warnings": [*file.warnings, *report]})
 
 
-def finished(file: DocumentFile, parsed: Parsed) -> Parsed:
+def finished(file: DocumentFile, parsed: Parsed, advice: str = _ON_SCANS) -> Parsed:
     """Drop the parts that have no text, and report the pages that gave none."""
-    advice = (
-        "To read scans, bind a model as [models.vision], or install OCR with: pip install '.[ocr]'"
-    )
     if not (kept := [part for part in parsed.parts if any(map(str.isalnum, part.text))]):
         notes = [*parsed.warnings, *[advice] * bool(parsed.scans)]
         raise file.fault("document_empty", " ".join(["it has no text.", *notes]).removesuffix("."))

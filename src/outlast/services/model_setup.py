@@ -35,5 +35,6 @@ def models_of(
 def _pdf_text(name: str, data: bytes) -> str:
     file = DocumentFile(name if name.lower().endswith(".pdf") else f"{name}.pdf", data)
     with isolation.saved(file) as saved:
-        parsed = formats.finished(file, isolation.parse(saved).result())
+        read = isolation.parse(saved).result()
+    parsed = formats.finished(file, read, "To send a scan, run OCR on it first.")
     return "\n\n".join([parsed.text, *(f"[{warning}]" for warning in parsed.warnings)])
