@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import re
+import sqlite3
 
 import pytest
 import sqlalchemy as sa
@@ -134,3 +136,13 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     async with Runtime(workspace) as runtime:
         await runtime.waits.approve((await runtime.waits.list()).data[0].id)
         assert await runtime.runs.result(run.id) == "approved"
+
+
+async def test_a_new_file_opens_while_another_connection_writes_to_it(tmp_path):
+    database = Database(f"sqlite:///{tmp_path}/new.db")
+    with contextlib.closing(sqlite3.connect(tmp_path / "new.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.2, other.commit)
+        mode = await database.read(lambda tx: tx.exec_driver_sql("PRAGMA journal_mode").scalar())
+    await database.close()
+    assert mode == "wal"

@@ -6,6 +6,7 @@ No Postgres connection keeps any state between transactions, so PgBouncer can sh
 import contextlib
 import re
 import sqlite3
+import time
 from typing import Any
 
 import sqlalchemy as sa
@@ -46,9 +47,23 @@ def tune_sqlite(engine: sa.Engine) -> None:
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
+        _switch_to_wal(connection)
         # Without fullfsync, macOS leaves a commit in the drive's cache.
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON"):
+        for pragma in ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON"):
             connection.cursor().execute(f"PRAGMA {pragma}")
+
+
+def _switch_to_wal(connection: Any) -> None:
+    """If several connections switch a new file at once, SQLite refuses some without waiting."""
+    deadline = time.monotonic() + 5
+    while True:
+        try:
+            connection.cursor().execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def parsed_url(url: str) -> sa.URL:
