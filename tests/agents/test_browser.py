@@ -1,5 +1,6 @@
 """An agent in real Chromium, on sites of the test's own."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -106,9 +107,11 @@ async def test_a_form_the_allow_list_and_a_crash(workspace, model, use, shop, ou
         assert RESET in await use(runtime, "observe", session="other")
         await use(runtime, "goto", url=shop.url)
         for process in psutil.Process().children(recursive=True):
-            if "--remote-debugging-pipe" in process.cmdline() and "node" in process.parent().name():
-                process.kill()
-                break
+            with contextlib.suppress(psutil.NoSuchProcess):  # A closed page's renderer is ending.
+                is_piped = "--remote-debugging-pipe" in process.cmdline()
+                if is_piped and "node" in process.parent().name():
+                    process.kill()
+                    break
         await eventually(lambda: not runtime.platform.resource(Chromium)._browser.is_connected())
         assert f"{RESET} Go to a URL first" in await use(runtime, "observe")
 
