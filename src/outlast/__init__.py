@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from outlast.agents.agent import Agent
     from outlast.agents.tools import tool
     from outlast.ambient_client.client import ambient, create_client
+    from outlast.core.callers import Caller
     from outlast.core.error_codes import ErrorCode, is_error_code
     from outlast.core.errors import (
         FatalError,
@@ -40,6 +41,7 @@ else:  # So that `outlast.client` and `outlast.host` load nothing else.
             "agents.agent": ["Agent"],
             "agents.tools": ["tool"],
             "ambient_client.client": ["ambient", "create_client"],
+            "core.callers": ["Caller"],
             "core.error_codes": ["ErrorCode", "is_error_code"],
             "durable.continuation": ["continue_as_new"],
             "core.errors": [
@@ -72,6 +74,7 @@ else:  # So that `outlast.client` and `outlast.host` load nothing else.
 __all__ = [
     "Agent",
     "Approval",
+    "Caller",
     "Confirmation",
     "Decision",
     "Err",

@@ -86,7 +86,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     )
     later_tables += (
         " facts views measures analytics releases artifacts records desks markers "
-        "unknown_outcomes run_texts earlier_attempts"
+        "unknown_outcomes run_texts earlier_attempts memories usage"
     )
     is_postgres = "postgres" in database["OUTLAST_DATABASE_URL"]
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
@@ -94,8 +94,23 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         *([stemming] if is_postgres else []),
         *(f"DROP TABLE outlast_{name}" for name in later_tables.split()),
         "DROP TRIGGER outlast_old_claims" + " ON outlast_leases" * is_postgres,
-        *(f"DROP INDEX outlast_runs_by_{name}" for name in ("key", "kind", "end", "failure")),
+        *(
+            f"DROP INDEX outlast_runs_by_{name}"
+            for name in ("key", "kind", "end", "failure", "user", "tenant")
+        ),
         *(f"DROP INDEX outlast_waits_by_{name}" for name in ("run_status", "opening", "closing")),
+        *(f"DROP INDEX outlast_sessions_by_{name}" for name in ("user", "tenant")),
+        *(
+            f"ALTER TABLE outlast_{table} DROP COLUMN {name}"
+            for table, more in {
+                "runs": ["caller", "root_session_id"],
+                "sessions": [],
+                "schedules": ["caller"],
+                "hook_values": ["reach"],
+            }.items()
+            for name in ("tenant", "user_id", *more)
+        ),
+        "ALTER TABLE outlast_waits DROP COLUMN tenant",
         "ALTER TABLE outlast_waits DROP COLUMN fallback",
         "ALTER TABLE outlast_messages DROP COLUMN run_ending",
         "ALTER TABLE outlast_leases DROP COLUMN claimed_by",

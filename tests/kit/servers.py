@@ -84,24 +84,25 @@ class Server(DevServer):
 class _Reusable:
     """An app for one runtime after another, because building its routes takes most of a second."""
 
-    idle = []
+    idle = {False: [], True: []}
 
-    def __init__(self, runtime):
+    def __init__(self, runtime, require_keys):
         self.runtime = runtime
-        self.app = create_app(self, require_keys=False)
+        self.app = create_app(self, require_keys=require_keys)
 
     def __getattr__(self, name):
         return getattr(self.runtime, name)
 
 
 @contextlib.asynccontextmanager
-async def serving(runtime, app=None):
+async def serving(runtime, app=None, *, require_keys=False):
     """Gives the base URL."""
     with contextlib.ExitStack() as exits:
         if app is None:
-            reused = _Reusable.idle.pop() if _Reusable.idle else _Reusable(runtime)
+            idle = _Reusable.idle[require_keys]
+            reused = idle.pop() if idle else _Reusable(runtime, require_keys)
             reused.runtime, app = runtime, reused.app
-            exits.callback(_Reusable.idle.append, reused)
+            exits.callback(idle.append, reused)
         async with _serving(app) as url:
             yield url
 
@@ -124,3 +125,16 @@ async def _serving(app):
         finally:
             server.should_exit = True
             await task
+
+
+def every_route(runtime):
+    def walk(routes):
+        for route in routes:
+            inner = getattr(route, "original_router", None)
+            yield from (
+                walk(inner.routes)
+                if inner
+                else [(m, route.path) for m in getattr(route, "methods", ())]
+            )
+
+    return sorted(set(walk(create_app(runtime).routes)))

@@ -17,9 +17,10 @@ from outlast.server import create_app
 from tests.kit import deploy, pending
 from tests.kit.browser import browsing
 from tests.kit.provider import calls, says
-from tests.kit.servers import serving
+from tests.kit.servers import every_route, serving
 
 OPEN = {"/health", "/ready", "/api/contract", "/sign-in"}
+SIGNING = {"/sign-in/provider", "/sign-in/callback", "/sign-out"}
 
 
 @pytest.fixture
@@ -64,19 +65,6 @@ def text(response):
     return response.json()["choices"][0]["message"]["content"]
 
 
-def every_route(runtime):
-    def walk(routes):
-        for route in routes:
-            inner = getattr(route, "original_router", None)
-            yield from (
-                walk(inner.routes)
-                if inner
-                else [(m, route.path) for m in getattr(route, "methods", ())]
-            )
-
-    return sorted(set(walk(create_app(runtime).routes)))
-
-
 async def test_every_route_refuses_whoever_it_is_not_for(live, api, key, provider):
     owner, other, revoked = (
         await key("owner"),
@@ -93,7 +81,7 @@ async def test_every_route_refuses_whoever_it_is_not_for(live, api, key, provide
     real = {"run_id": run_id, "wait_id": wait.id, "agent": "a", "id": run.session_id, "name": "a"}
     routes, reached = every_route(live), set()
     assert len(routes) > 110
-    for method, template in (route for route in routes if route[1] not in (*OPEN, "/sign-out")):
+    for method, template in (route for route in routes if route[1] not in (*OPEN, *SIGNING)):
         path = re.sub(r"\{(\w+)[^}]*}", lambda found: real.get(found[1], "1"), template)
 
         async def send(headers, method=method, path=path):

@@ -160,7 +160,7 @@ async def test_a_turn_reads_only_what_follows_the_summary(runtime, monkeypatch):
     said[900] = said[900].model_copy(update={"source": "summary", "covers": "m750"})
     store, history = runtime.platform.store, MessageHistory("a", "s")
     await store.write(
-        history.append, [StoredMessage("r", message) for message in said], runtime.now()
+        history.append, [StoredMessage("r", message) for message in said], None, runtime.now()
     )
     with statements(runtime) as sent:
         assert await store.read(message_history.since_summary, "m999") == said[750:]

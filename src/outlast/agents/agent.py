@@ -41,8 +41,9 @@ class Agent(MainRole):
         output: A Pydantic model that the agent's answer must match.
         editable_state: The keys of the shared state that a client may set.
         files: Whether the agent has the file tools. With `shared`, all its runs that workflows
-            start share one folder. Otherwise each root run has its own folder.
+            start share a folder for each tenant. Otherwise each root run has its own folder.
         planning: Whether the agent has the to-do tool.
+        memory: Whether the agent keeps notes about each caller, which last across their sessions.
         on_message: An `async def handler(message, ctx)` that replaces the default loop.
         bindings: The models, connections and sandbox pools that the handler may use.
         version: A label for this version of the agent. Once a version has been served, the agent's
@@ -75,6 +76,7 @@ class Agent(MainRole):
         editable_state: Sequence[str] = (),
         files: bool | Literal["shared"] = True,
         planning: bool = True,
+        memory: bool = False,
         on_message: "Callable[[Message, Context], Awaitable[object]] | None" = None,
         bindings: Bindings | None = None,
         version: str | int | None = None,
@@ -94,7 +96,7 @@ class Agent(MainRole):
         self.limits = limits or Limits()
         self.output = output
         self.editable_state = frozenset(listed(editable_state, "editable_state"))
-        self.files, self.planning = bool(files), planning
+        self.files, self.planning, self.memory = bool(files), planning, memory
         if files not in (True, False, "shared"):
             raise UsageError(f"The {label} has files={files!r}. Use True, False or 'shared'.")
         self.shares_files = files == "shared"

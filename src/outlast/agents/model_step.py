@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from outlast.agents import attachments, budget, compaction
+from outlast.agents.built_in import memory
 from outlast.agents.citations import cited_in
 from outlast.agents.notices import client_call_id
 from outlast.agents.output_schema import OutputSchema
@@ -120,6 +121,9 @@ async def claim_turn(run_context: AgentRunContext, number: int) -> list[Run]:
 async def _system(run_context: AgentRunContext, shape: OutputSchema | None) -> str:
     own = run_context.options.system
     texts = [await run_context.instruction(), run_context.given.system] if own is None else [own]
+    has_caller = require_step().origin.caller is not None
+    if run_context.agent.remembers(run_context.role, has_caller):
+        texts.append(await memory.recalled())
     return "\n\n".join(filter(None, [*texts, shape.demand if shape else ""]))
 
 

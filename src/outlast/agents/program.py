@@ -162,10 +162,9 @@ def _home(tx: Tx, origin: Origin, agent: Agent) -> RunAreas:
     above = [] if origin.session_id else runs.lineage(tx, origin.run_id)[1:]
     if not above or above[0].kind != "workflow":
         return RunAreas(files=own, state=own)
-    return RunAreas(
-        files=key_prefixes.WORKFLOWS if agent.shares_files else key_prefixes.of_run(above[-1].id),
-        state=own,
-    )
+    if agent.shares_files:
+        return RunAreas(files=key_prefixes.of_workflows(origin.partition), state=own)
+    return RunAreas(files=key_prefixes.of_run(above[-1].id), state=own)
 
 
 def _from_author(input: object) -> AgentInput:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from outlast.core.codec import Encoded, Json, Record
 from outlast.core.journal import Effect
+from outlast.core.key_prefixes import WORKFLOWS
 from outlast.core.messages import Cost, Message, ToolSpec
 
 HEAD = "head"
@@ -31,6 +32,11 @@ class RunAreas(Record):
     files: str
     state: str
     hosting: Hosting | None = None
+
+    @property
+    def results(self) -> str:
+        """Where tools' results are kept. It is never a folder that other runs share."""
+        return self.state if self.files.startswith(WORKFLOWS) else self.files
 
 
 class ChatOptions(Record):

@@ -9,6 +9,7 @@ from outlast.agents.adapters.children import WorkflowTool
 from outlast.agents.adapters.langchain import LangChainTool, is_langchain_tool
 from outlast.agents.adapters.mcp import McpServer
 from outlast.agents.built_in import files as file_tools
+from outlast.agents.built_in import memory as memory_tools
 from outlast.agents.built_in.planning import write_todos
 from outlast.agents.instructions import Instructions
 from outlast.agents.limits import Limits
@@ -131,6 +132,7 @@ class MainRole(Role):
     limits: Limits
     output: type[BaseModel] | None
     planning: bool
+    memory: bool
     subagents: dict[str, Subagent]
 
     @property
@@ -152,11 +154,15 @@ class MainRole(Role):
         """Name the subagents' tools, which only the agent may add to its `interrupt_on`."""
         return [name for sub in self.subagents.values() for name in sub.tools if role is self]
 
-    def built_in(self, role: Role) -> dict[str, AnyTool]:
-        """Return the file and to-do tools that the agent or a subagent has, by name."""
+    def built_in(self, role: Role, *, has_caller: bool = True) -> dict[str, AnyTool]:
+        """Return the file, to-do and memory tools that the agent or a subagent has, by name."""
         tools: list[AnyTool] = [*file_tools.TOOLS] if self.files and role.files else []
         tools += [write_todos] if self.planning and role is self else []
+        tools += memory_tools.TOOLS if self.remembers(role, has_caller) else []
         return {tool.name: tool for tool in tools}
+
+    def remembers(self, role: Role, has_caller: bool) -> bool:
+        return self.memory and role is self and has_caller
 
 
 def checked_model(label: str, model: ModelChoice) -> ModelChoice:

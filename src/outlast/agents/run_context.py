@@ -16,6 +16,7 @@ from outlast.core.messages import ToolSpec
 from outlast.core.runs import Run, RunKind
 from outlast.core.templates import render
 from outlast.db.database import Database
+from outlast.durable.scope import require_step
 from outlast.engine.store import runs
 from outlast.models.bound import BoundModel
 from outlast.models.interface import ModelChoice
@@ -137,7 +138,8 @@ class AgentRunContext:
         role.require_gated([*own, *built_in, *self.agent.delegated_tools(role)])
         own = {name: t for name, t in own.items() if self.setup.home.hosting or not t.access}
         theirs = {spec.name: ClientTool(spec) for spec in self.given.tools if spec.name not in own}
-        return {**built_in, **own, **theirs}
+        has_caller = require_step().origin.caller is not None
+        return {**self.agent.built_in(role, has_caller=has_caller), **own, **theirs}
 
     def declared(self, name: str) -> AnyTool | None:
         """Find a tool that the agent's code declares.

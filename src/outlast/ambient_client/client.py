@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from outlast.connect.client import Connection
+from outlast.core.callers import Caller, Partition
 from outlast.core.contract import Contract
 from outlast.core.ids import checked_name
 from outlast.services.scope import AMBIENT, ClientConfig, PlatformSource, Scope
@@ -28,16 +29,31 @@ if TYPE_CHECKING:
 class AmbientClient:
     """The type of `ambient`, and of what `create_client` returns. It holds all the services."""
 
-    def __init__(self, source: PlatformSource, agent: str | None = None) -> None:
+    def __init__(
+        self, source: PlatformSource, agent: str | None = None, partition: Partition | None = None
+    ) -> None:
         self._source = source
         self._agent = agent
+        self._partition = partition
 
     def for_agent(self, name: str) -> "AmbientClient":
         """Return a client that uses this agent's config, secrets, prompts and objects.
 
         Code that runs inside an agent cannot use the data of another agent.
         """
-        return AmbientClient(self._source, checked_name("an agent", name))
+        return AmbientClient(self._source, checked_name("an agent", name), self._partition)
+
+    def for_tenant(self, tenant: str) -> "AmbientClient":
+        """Return a client that acts for a tenant, as when you load the tenant's documents.
+
+        Its config, secrets, buckets and collections are the tenant's own, and so are the runs that
+        it starts. A run of one tenant cannot use the data of another.
+        """
+        return AmbientClient(self._source, self._agent, Partition(tenant))
+
+    def for_user(self, user: str, *, tenant: str | None = None) -> "AmbientClient":
+        """Like `for_tenant`, with one person's buckets, collections and runs."""
+        return AmbientClient(self._source, self._agent, Caller(user, tenant).partition)
 
     @property
     def contract(self) -> Contract | None:
@@ -158,7 +174,7 @@ class AmbientClient:
 
     @property
     def _scope(self) -> "Scope":
-        return Scope(self._source, self._agent)
+        return Scope(self._source, self._agent, self._partition)
 
 
 ambient = AmbientClient(AMBIENT)

@@ -1,1 +1,1 @@
-"""API keys, sign-ins and rate limits."""
+"""Who may call a server: keys, people's tokens, staff's sign-ins, and their rights."""

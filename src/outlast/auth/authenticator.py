@@ -1,23 +1,28 @@
-"""Authenticates callers by an API key, or by the cookie of an operator who has signed in."""
+"""Looks up keys and sign-ins, limits each credential's rate, and says which runs are its own."""
 
 import asyncio
 import contextlib
 import math
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime
+from typing import TypeVar
 
-from outlast.auth import keys
+from outlast.auth import keys, sign_ins
 from outlast.auth.keys import Key
 from outlast.auth.rate_limit import RateLimiter
-from outlast.core.callers import Credential, actor
+from outlast.auth.sign_ins import Staff
+from outlast.core.callers import Partition, own_id
 from outlast.core.clock import Clock
+from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
-from outlast.db.database import Database
-from outlast.engine.store import runs
+from outlast.core.runs import Run, Wait
+from outlast.db.database import Database, Tx
+from outlast.engine.store import runs, waits
+
+T = TypeVar("T")
 
 COOKIE = "outlast_sign_in"
-SIGNED_IN_FOR = timedelta(hours=12)
 FAILED_SIGN_INS = 10
 """How many failed sign-ins one address may make in a minute."""
 RECHECK = 0.5
@@ -27,26 +32,20 @@ RECHECK = 0.5
 class Authenticator:
     def __init__(self, database: Database, clock: Clock, requests_per_minute: int) -> None:
         self._store, self._clock = database, clock
-        self._requests = RateLimiter(requests_per_minute, "requests with one key")
+        self._requests = RateLimiter(requests_per_minute, "requests with one key or person")
         self._failures = RateLimiter(FAILED_SIGN_INS, "failed sign-ins")
         self._checked: dict[str, tuple[float, bool]] = {}
         """When each key with an open request was last looked up, and whether it worked."""
 
-    async def admit(self, secret: str | None, cookie: str | None) -> Credential:
-        if secret:
-            key = await self._find(keys.with_secret, secret)
-        else:
-            key = await self._find(keys.signed_in, cookie, self._clock.now()) if cookie else None
-        if key is None:
-            problem = (
-                "That key is unknown, revoked, or held since a restore."
-                if secret
-                else "This server needs a key."
-            )
-            advice = "Send one as a bearer token. `outlast keys create` makes one."
-            raise OutlastError("unauthorized", f"{problem} {advice}")
-        self._requests.take(key.id)
-        return key.caller
+    async def key_with(self, secret: str) -> Key | None:
+        return await self._find(keys.with_secret, secret)
+
+    async def signed_in_with(self, cookie: str) -> Credential | None:
+        return await self._find(sign_ins.find, cookie)
+
+    def count_request(self, credential: Credential) -> None:
+        """Each person has an allowance of their own, however they come in."""
+        self._requests.take(credential.namespace or credential.name)
 
     async def until_revoked(self, key_id: str) -> None:
         """Return when the key stops working. Its open requests share one lookup per interval."""
@@ -57,31 +56,57 @@ class Authenticator:
             if time.monotonic() - at >= RECHECK:
                 self._checked[key_id] = time.monotonic(), works
                 with contextlib.suppress(OutlastError):  # The database is unavailable.
-                    works = await self._store.read(keys.working, key_id)
+                    works = await self._find(keys.working, key_id) is not None
                     self._checked[key_id] = time.monotonic(), works
 
     async def sign_in(self, secret: str, address: str) -> str:
-        """Sign in with an operator's key, and return the value for the cookie."""
+        """Sign in with an operator's or a viewer's key, and return the value for the cookie."""
         self._failures.take(address)
-        key, now = await self._find(keys.with_secret, secret), self._clock.now()
-        if key is None or key.scope != "operator":
-            raise OutlastError("unauthorized", "That is not an operator's key, or it is revoked.")
+        key = await self.key_with(secret)
+        if key is None or not key.credential.staff:
+            problem = "That is not an operator's or a viewer's key, or it is revoked or expired."
+            raise OutlastError("unauthorized", problem)
         self._failures.give_back(address)
-        actor.set(key.name)
-        return await self._store.write(keys.sign_in, key, now, now + SIGNED_IN_FOR)
+        return await self._store.write(sign_ins.add, key, self._clock.now())
+
+    async def sign_in_staff(self, staff: Staff) -> str:
+        return await self._store.write(sign_ins.add, staff, self._clock.now())
 
     async def sign_out(self, cookie: str) -> None:
-        await self._store.write(keys.sign_out, cookie)
+        await self._store.write(sign_ins.remove, cookie, self._clock.now())
 
-    async def _find(self, query: Callable[..., Key | None], *arguments: object) -> Key | None:
+    async def own_run(self, credential: Credential, run_id: str) -> Run:
+        """Return a run without its values. Another's run raises as if it did not exist.
+
+        A person may also name a run by the id that they, or their tenant's code, chose for it.
+        """
+        person, ids = credential.partition, [run_id]
+        if person and not run_id.startswith("run_"):
+            ids[:0] = own_id(run_id, person), own_id(run_id, Partition.of(person.tenant))
+        if run := await self._store.read(_first_own, credential, ids):
+            return run
+        raise OutlastError("run_not_found", f"There is no run {run_id[:200]!r}.")
+
+    async def own_wait(self, credential: Credential, wait_id: str) -> Wait:
+        def read(tx: Tx) -> Wait:
+            wait = waits.get(tx, wait_id)
+            if credential.sees(wait) and _first_own(tx, credential, [wait.run_id]):
+                return wait
+            raise OutlastError("wait_not_found", f"There is no wait {wait_id[:200]!r}.")
+
+        return await self._store.read(read)
+
+    async def _find(self, query: Callable[[Tx, str, datetime], T], text: str) -> T:
         try:
-            return await self._store.read(query, *arguments)
+            return await self._store.read(query, text, self._clock.now())
         except OutlastError as error:  # Hide the database's address from an unauthenticated caller.
             raise OutlastError(error.code, "The database does not answer.") from None
 
-    async def require_own(self, caller: Credential, run_id: str) -> None:
-        """Raise `run_not_found` unless the caller owns the run or is an operator."""
-        if not caller.is_operator:
-            root = (await self._store.read(runs.lineage, run_id))[-1]
-            if not caller.owns(root.key_id):
-                raise OutlastError("run_not_found", f"There is no run {run_id[:200]!r}.")
+
+def _first_own(tx: Tx, credential: Credential, ids: list[str]) -> Run | None:
+    for id in dict.fromkeys(ids):
+        with contextlib.suppress(OutlastError):
+            line = runs.lineage(tx, id)
+            if credential.owns(line[-1]):
+                return line[0]
+    return None

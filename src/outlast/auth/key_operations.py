@@ -3,29 +3,64 @@
 import builtins
 from collections.abc import Sequence
 
+from pydantic import ValidationError
+
 from outlast.auth import keys
-from outlast.auth.keys import Key, KeyScope, NewKey
+from outlast.auth.keys import Key, KeyRights, KeyScope, NewKey
+from outlast.core.clock import Clock
+from outlast.core.durations import Duration, later, seconds_or_none
+from outlast.core.errors import OutlastError, explain
 from outlast.db.database import Database
 
 
 class Keys:
     """Manages the API keys of a deployment."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database, self._clock = database, clock
 
     async def create(
-        self, name: str, *, scope: KeyScope, agents: Sequence[str] = (), may_approve: bool = False
+        self,
+        name: str,
+        *,
+        scope: KeyScope,
+        agents: Sequence[str] = (),
+        workflows: Sequence[str] = (),
+        roles: Sequence[str] = (),
+        may_approve: bool = False,
+        on_behalf: bool = False,
+        expires_in: Duration | None = None,
     ) -> NewKey:
         """Create an API key. Its secret is in the result's `key`, and cannot be read again later.
 
         Args:
             name: A name that no other key in use has. The audit log shows it.
-            scope: `"operator"` for a key that may do everything, or `"chat"` for a limited key.
+            scope: `"operator"` may do everything and `"viewer"` may read everything. `"chat"` may
+                talk to agents, and `"workflow"` may use only `workflows`.
             agents: For a chat key, the agents that it may use. By default, all non-internal ones.
-            may_approve: For a chat key, whether it may answer approvals.
+            workflows: The workflows whose runs it may start, follow and signal.
+            roles: The key's roles.
+            may_approve: For a chat or workflow key, whether it may answer its runs' approvals.
+            on_behalf: Whether it may name a person in `x-outlast-on-behalf-of`, and act for them.
+            expires_in: How long it works, such as `"90d"`. By default, until it is revoked.
         """
-        return await self._database.write(keys.create, name, scope, agents, may_approve)
+        try:
+            lifetime = seconds_or_none(expires_in)
+            rights = KeyRights.model_validate(
+                {
+                    "scope": scope,
+                    "agents": agents,
+                    "workflows": workflows,
+                    "roles": roles,
+                    "may_approve": may_approve,
+                    "on_behalf": on_behalf,
+                    "expires_at": None if lifetime is None else later(self._clock.now(), lifetime),
+                }
+            )
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise OutlastError("request_invalid", f"The key cannot be made. {cause}") from None
+        return await self._database.write(keys.create, name, rights)
 
     async def list(self) -> builtins.list[Key]:
         """Return all keys, including revoked keys, oldest first. Secrets are not included."""

@@ -1,49 +1,88 @@
-"""API keys and the Studio's sign-ins. Both are long and random, so a plain hash keeps them safe."""
+"""API keys. They are long and random, so a plain hash keeps them safe."""
 
-from collections.abc import Sequence
+import dataclasses
 from datetime import datetime
 from secrets import token_hex, token_urlsafe
-from typing import Literal
+from typing import Annotated, Literal
 
 import sqlalchemy as sa
+from pydantic import BeforeValidator
 
-from outlast.auth.tables import keys, sign_ins
-from outlast.core.callers import CODE, Credential
+from outlast.auth.tables import keys
+from outlast.core.callers import checked_roles
 from outlast.core.codec import Record
+from outlast.core.credentials import CODE, Credential
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, digest
 from outlast.db import audit, markers
 from outlast.db.database import Tx, database_time, lock
 from outlast.db.rows import first
 
-KeyScope = Literal["chat", "operator"]
+PREFIX = "olk_"
+
+KeyScope = Literal["chat", "workflow", "viewer", "operator"]
 
 _in_use = keys.c.revoked_at.is_(None)
 _works = _in_use & keys.c.held_at.is_(None)
-_WITH_HASH = keys.select().where(keys.c.hash == sa.bindparam("hash"), _works)
+_WORKING = keys.select().where(
+    _works, keys.c.expires_at.is_(None) | (keys.c.expires_at > sa.bindparam("now"))
+)
+_WITH_HASH = _WORKING.where(keys.c.hash == sa.bindparam("hash"))
+_WITH_ID = _WORKING.where(keys.c.id == sa.bindparam("id"))
 _SERVED = "served"
 
+_Names = Annotated[list[str], BeforeValidator(lambda stored: stored or [])]
 
-class Key(Record):
+
+class KeyRights(Record):
+    scope: KeyScope
+    agents: _Names = []
+    workflows: _Names = []
+    roles: _Names = []
+    may_approve: bool = False
+    on_behalf: Annotated[bool, BeforeValidator(bool)] = False
+    expires_at: datetime | None = None
+
+    def check(self) -> None:
+        for name in (*self.agents, *self.workflows):
+            checked_label("An agent's or a workflow's name", name, "request_invalid")
+        checked_roles(self.roles)
+        is_staff = self.scope in ("viewer", "operator")
+        for is_wrong, problem in (
+            (self.agents and self.scope != "chat", "Only a chat key can be limited to agents."),
+            (self.workflows and is_staff, f"The scope {self.scope} covers every workflow."),
+            (self.scope == "workflow" and not self.workflows, "Name the key's workflows."),
+            (self.scope == "viewer" and self.may_approve, "A viewer's key cannot approve."),
+            (self.scope == "viewer" and self.on_behalf, "A viewer's key cannot act for a person."),
+        ):
+            if is_wrong:
+                raise OutlastError("request_invalid", problem)
+
+
+class Key(KeyRights):
     id: str
     name: str
-    scope: KeyScope
-    agents: list[str]
-    may_approve: bool
     created_at: datetime
     revoked_at: datetime | None = None
     held_at: datetime | None = None
     """Set by a restore, because the key may have been revoked after the backup."""
 
+    def works_at(self, now: datetime) -> bool:
+        return not (self.revoked_at or self.held_at or (self.expires_at and self.expires_at <= now))
+
     @property
-    def caller(self) -> Credential:
-        return Credential(
-            name=self.name,
-            key_id=self.id,
-            is_operator=self.scope == "operator",
-            may_approve=self.may_approve,
-            agents=tuple(self.agents),
-        )
+    def credential(self) -> Credential:
+        if self.scope == "viewer" or self.scope == "operator":
+            rights = Credential.of_staff(self.name, self.scope)
+        else:
+            rights = Credential(
+                name=self.name,
+                agents=(tuple(self.agents) or None) if self.scope == "chat" else (),
+                workflows=tuple(self.workflows),
+                may_approve=self.may_approve,
+                may_signal=bool(self.workflows),
+            )
+        return dataclasses.replace(rights, key_id=self.id, roles=tuple(self.roles))
 
 
 class NewKey(Key):
@@ -51,24 +90,22 @@ class NewKey(Key):
     """The secret. Only its hash is stored, so it cannot be read again."""
 
 
-def create(tx: Tx, name: str, scope: KeyScope, agents: Sequence[str], may_approve: bool) -> NewKey:
+def create(tx: Tx, name: str, rights: KeyRights) -> NewKey:
     checked_label("A key's name", name, "request_invalid")
-    if scope == "operator" and agents:
-        raise OutlastError("request_invalid", "Only a chat key can be limited to some agents.")
+    rights.check()
     lock(tx, ["keys"])
     if name == CODE.name or _find(tx, keys.c.name == name):
         raise OutlastError("key_exists", f"The name {name!r} is in use. Choose another.")
     new = NewKey(
         id=f"key_{token_hex(6)}",
         name=name,
-        scope=scope,
-        agents=[checked_label("An agent's name", agent, "request_invalid") for agent in agents],
-        may_approve=may_approve or scope == "operator",
         created_at=database_time(tx),
-        key=f"olk_{token_urlsafe(32)}",
+        key=f"{PREFIX}{token_urlsafe(32)}",
+        may_approve=rights.may_approve or rights.scope == "operator",
+        **rights.model_dump(exclude={"may_approve"}),
     )
     tx.execute(keys.insert(), new.model_dump(exclude={"key"}) | {"hash": digest(new.key)})
-    audit.record(tx, "key.created", f"{name} ({scope})")
+    audit.record(tx, "key.created", f"{name} ({new.scope})")
     return new
 
 
@@ -98,8 +135,8 @@ def release(tx: Tx, name: str) -> Key:
     return key.model_copy(update={"held_at": None})
 
 
-def working(tx: Tx, id: str) -> bool:
-    return bool(tx.scalar(sa.select(keys.c.id).where(keys.c.id == id, _works)))
+def working(tx: Tx, id: str, now: datetime) -> Key | None:
+    return first(tx, Key, _WITH_ID, {"id": id, "now": now})
 
 
 def note_served(tx: Tx) -> None:
@@ -111,29 +148,8 @@ def are_in_use(tx: Tx) -> bool:
     return bool(markers.get(tx, _SERVED) or tx.scalar(sa.select(keys.c.id).limit(1)))
 
 
-def with_secret(tx: Tx, secret: str) -> Key | None:
-    return first(tx, Key, _WITH_HASH, {"hash": digest(secret)})
-
-
-def sign_in(tx: Tx, key: Key, now: datetime, until: datetime) -> str:
-    """Create a token for a cookie, so that no browser stores the key itself."""
-    token = token_urlsafe(32)
-    tx.execute(sign_ins.delete().where(sign_ins.c.expires_at <= now))
-    tx.execute(sign_ins.insert(), {"hash": digest(token), "key_id": key.id, "expires_at": until})
-    audit.record(tx, "key.signed_in", key.name)
-    return token
-
-
-def signed_in(tx: Tx, token: str, now: datetime) -> Key | None:
-    valid = (sign_ins.c.hash == digest(token)) & (sign_ins.c.expires_at > now)
-    return _find(tx, keys.c.id.in_(sa.select(sign_ins.c.key_id).where(valid)) & _works)
-
-
-def sign_out(tx: Tx, token: str) -> None:
-    this = sign_ins.delete().where(sign_ins.c.hash == digest(token))
-    if key := _find(tx, keys.c.id == tx.scalar(this.returning(sign_ins.c.key_id))):
-        tx.info["actor"] = key.name  # Signing out needs no valid sign-in, so nobody was admitted.
-        audit.record(tx, "key.signed_out", key.name)
+def with_secret(tx: Tx, secret: str, now: datetime) -> Key | None:
+    return first(tx, Key, _WITH_HASH, {"hash": digest(secret), "now": now})
 
 
 def _find(tx: Tx, which: sa.ColumnElement[bool]) -> Key | None:

@@ -17,6 +17,10 @@ keys = Table(
     Column("created_at", Moment, nullable=False),
     Column("revoked_at", Moment),
     Column("held_at", Moment),
+    Column("workflows", JsonText),
+    Column("roles", JsonText),
+    Column("on_behalf", Boolean),
+    Column("expires_at", Moment),
 )
 
 
@@ -26,4 +30,6 @@ sign_ins = Table(
     Column("hash", Label, primary_key=True),
     Column("key_id", Label, nullable=False),
     Column("expires_at", Moment, nullable=False),
+    # Set, with an empty `key_id`, for somebody who has signed in through an identity provider.
+    Column("staff", JsonText),
 )

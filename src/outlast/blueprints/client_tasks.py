@@ -12,7 +12,7 @@ from outlast.core.events import StateChanged
 from outlast.core.ids import new_id
 from outlast.engine import wait_resolver
 from outlast.engine.engine import Engine
-from outlast.engine.store import stop_conditions
+from outlast.engine.store import runs, stop_conditions
 
 PATIENCE = 300
 
@@ -43,7 +43,9 @@ class Tasks:
             seq, task = event.seq, event.value if _is(event, TASK) else task
         if task is not None:
             request = TaskRequest(id=new_id("request"), task=task, **asked)
-            await wait_resolver.resume_hook(self._engine.context, token_of(run_id), request, by)
+            context = self._engine.context
+            tenant = (await context.database.read(runs.get, run_id)).tenant
+            await wait_resolver.resume_hook(context, token_of(run_id), request, by, tenant=tenant)
             if reply := await self._reply(run_id, seq, request.id):
                 if "error" in reply:
                     raise error_in(reply)

@@ -6,10 +6,11 @@ from typing import Any
 
 from outlast.blueprints import store as artifacts
 from outlast.core.artifacts import AppendRecord, Artifact, Change, RemoveRecord, StoredRecord
+from outlast.core.callers import Partition
 from outlast.core.clock import Clock
 from outlast.core.codec import Codec, Json, dumps
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.ids import checked_label, derived_id
+from outlast.core.ids import checked_label, checked_name, derived_id
 from outlast.core.pages import Page
 from outlast.core.secrets import refuse_revealed
 from outlast.db.database import Database
@@ -26,8 +27,14 @@ class StorageReader:
     """Reads artifacts and records. `blueprint` defaults to the current blueprint everywhere."""
 
     def __init__(
-        self, database: Database, blueprint: str, stage: str | None, guard: Callable[[], None]
+        self,
+        database: Database,
+        blueprint: str,
+        stage: str | None,
+        guard: Callable[[], None],
+        partition: Partition | None,
     ) -> None:
+        self._partition = partition
         self._read = database.read
         self._blueprint = blueprint
         self._stage = stage
@@ -78,7 +85,8 @@ class StorageReader:
             raise OutlastError(
                 "request_invalid", f"limit must be from 1 to {MAX_PAGE}, not {limit}."
             )
-        return {"blueprint": blueprint or self._blueprint, **equal}
+        name = checked_name("a blueprint", blueprint or self._blueprint)
+        return {"blueprint": artifacts.stored_name(name, self._partition), **equal}
 
 
 class StorageWriter(StorageReader):
@@ -92,7 +100,7 @@ class StorageWriter(StorageReader):
         guard: Callable[[], None],
         clock: Clock,
     ) -> None:
-        super().__init__(database, blueprint, stage, guard)
+        super().__init__(database, blueprint, stage, guard, require_step().origin.partition)
         self._write, self._clock = database.write, clock
 
     async def commit(self, changes: Sequence[Change]) -> list[Artifact | StoredRecord | None]:
@@ -110,10 +118,8 @@ class StorageWriter(StorageReader):
                 f"commit takes a list of up to {MAX_CHANGES} changes, such as CreateArtifact."
             )
         whole = [self._completed(change) for change in changes]
-        run_id = require_step().origin.run_id
-        return await self._write(
-            artifacts.commit, self._blueprint, whole, run_id, self._clock.now()
-        )
+        origin, now = require_step().origin, self._clock.now()
+        return await self._write(artifacts.commit, self._blueprint, whole, origin, now)
 
     def _completed(self, change: Change) -> Change:
         if isinstance(change, RemoveRecord):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from outlast.blueprints.tables import artifacts, records
 from outlast.core.artifacts import (
@@ -14,8 +15,11 @@ from outlast.core.artifacts import (
     ReplaceArtifact,
     StoredRecord,
 )
+from outlast.core.callers import Partition
 from outlast.core.errors import OutlastError
+from outlast.core.journal import Origin
 from outlast.core.pages import Page
+from outlast.db import partitions
 from outlast.db.database import Tx, lock
 from outlast.db.paging import matching, page
 from outlast.db.rows import put
@@ -23,24 +27,37 @@ from outlast.db.rows import put
 Filters = Mapping[str, object]
 
 
+def stored_name(blueprint: str, partition: Partition | None) -> str:
+    """Each tenant has its own artifacts and records, and so does each person who has no tenant."""
+    return partition.shared.path + blueprint if partition else blueprint
+
+
+def _shown(row: Filters) -> dict[str, Any]:
+    return {**row, "blueprint": Partition.split(str(row["blueprint"]))[1]}
+
+
 def find_artifacts(tx: Tx, equal: Filters, cursor: str | None, limit: int) -> Page[Artifact]:
     rows = matching(artifacts, equal).filter_by(is_removed=False)
-    return page(tx, rows, Artifact.model_validate, cursor, limit)
+    return page(tx, rows, lambda row: Artifact(**_shown(row)), cursor, limit)
 
 
 def find_records(tx: Tx, equal: Filters, cursor: str | None, limit: int) -> Page[StoredRecord]:
-    return page(tx, matching(records, equal), StoredRecord.model_validate, cursor, limit)
+    return page(
+        tx, matching(records, equal), lambda row: StoredRecord(**_shown(row)), cursor, limit
+    )
 
 
 def commit(
-    tx: Tx, blueprint: str, changes: Sequence[Change], run_id: str, now: datetime
+    tx: Tx, name: str, changes: Sequence[Change], by: Origin, now: datetime
 ) -> list[Artifact | StoredRecord | None]:
     """Apply the changes.
 
     The caller has filled in their stages and ids, and encoded their values.
     """
+    blueprint = stored_name(name, by.partition)
     lock(tx, [f"blueprint {blueprint}"])
-    origin = {"blueprint": blueprint, "run_id": run_id, "at": now}
+    origin = {"blueprint": blueprint, "run_id": by.run_id, "at": now}
+    origin |= partitions.values(by.partition)
     results: list[Artifact | StoredRecord | None] = []
     for change in changes:
         if isinstance(change, RemoveRecord):
@@ -50,19 +67,20 @@ def commit(
                 raise _conflict(f"there is no record {change.id!r}")
             results.append(None)
         elif isinstance(change, AppendRecord):
-            results.append(_append(tx, StoredRecord.model_validate(origin | vars(change))))
+            results.append(_append(tx, origin | vars(change)))
         else:
             results.append(_revise(tx, change, origin))
     return results
 
 
-def _append(tx: Tx, new: StoredRecord) -> StoredRecord:
+def _append(tx: Tx, row: Filters) -> StoredRecord:
     """Insert a record. Appending the same record again, as a repeated step does, has no effect."""
-    for old in find_records(tx, {"blueprint": new.blueprint, "id": new.id}, None, 1).data:
+    new = StoredRecord(**_shown(row))
+    for old in find_records(tx, {"blueprint": row["blueprint"], "id": new.id}, None, 1).data:
         if (old.run_id, old.value) != (new.run_id, new.value):
             raise _conflict(f"the record {new.id!r} exists, and a record never changes")
         return old
-    tx.execute(records.insert(), dict(new))
+    tx.execute(records.insert(), row)
     return new
 
 
@@ -81,7 +99,7 @@ def _revise(
         "is_removed": isinstance(change, RemoveArtifact),
     }
     put(tx, artifacts, values, by=[*key])
-    return None if values["is_removed"] else Artifact.model_validate(values)
+    return None if values["is_removed"] else Artifact(**_shown(values))
 
 
 def _conflict(cause: str) -> OutlastError:

@@ -2,9 +2,11 @@
 
 from sqlalchemy import Boolean, Column, Index, Integer, Table
 
+from outlast.db import partitions
 from outlast.db.columns import JsonText, Label, Moment, Serial
 from outlast.db.tables import metadata
 
+# `blueprint` begins with the path of a tenant, or of a person who has none, if the run had one.
 # A removed artifact keeps its row, so that its revision is never used again.
 artifacts = Table(
     "outlast_artifacts",
@@ -17,6 +19,7 @@ artifacts = Table(
     Column("value", JsonText),
     Column("run_id", Label, nullable=False),
     Column("at", Moment, nullable=False),
+    *partitions.columns(),
     Index("outlast_artifacts_by_stage", "blueprint", "stage", unique=True),
 )
 
@@ -32,6 +35,7 @@ records = Table(
     Column("value", JsonText),
     Column("run_id", Label, nullable=False),
     Column("at", Moment, nullable=False),
+    *partitions.columns(),
     Index("outlast_records_by_id", "blueprint", "id", unique=True),
     Index("outlast_records_by_blueprint", "blueprint", "number"),
 )

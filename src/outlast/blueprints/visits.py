@@ -50,7 +50,7 @@ class Visit:
         granted = None if entry is None else entry.project
         return ToolAccess(
             State(self.stage.state, state, guard),
-            StorageReader(platform.store, blueprint, self.stage.name, guard),
+            StorageReader(platform.store, blueprint, self.stage.name, guard, step.origin.partition),
             signal,
             None if granted is None else ProjectFolder(platform.root / granted, guard),
         )

@@ -1,6 +1,7 @@
 """Admitting a chat request from any protocol: it starts a run, or joins the run it belongs to."""
 
 import asyncio
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -9,10 +10,10 @@ from weakref import WeakValueDictionary
 from outlast.agents.notices import named_question, sole_question
 from outlast.agents.program import AgentProgram
 from outlast.agents.records import AgentInput, ChatOptions
-from outlast.chat import answers, reconcile
+from outlast.chat import answers, belief, reconcile
 from outlast.chat.branches import Place
-from outlast.core.callers import CODE, Credential
 from outlast.core.codec import Json
+from outlast.core.credentials import CODE, Credential
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.events import StepStarted, Text, TurnRestarted
@@ -40,7 +41,7 @@ class ChatRequest:
     agent: str
     messages: Sequence[Message]
     asks: ChatOptions = field(default_factory=ChatOptions)
-    caller: Credential = CODE
+    credential: Credential = CODE
     session: str | None = None
     """The session's id as it is stored, including the caller's prefix."""
     state: Mapping[str, Json] = field(default_factory=dict)
@@ -59,10 +60,18 @@ class ChatRequest:
     sees_only_replies: bool = False
     """Whether the sender learns of a question only when a reply shows it."""
 
+    def __post_init__(self) -> None:
+        if (self.asks.system or self.asks.answer_schema) and not self.credential.trust.system_text:
+            raise OutlastError(
+                "forbidden",
+                "A person may add to the agent's instruction, with system text, context or a "
+                "response format, only with allow_system_text in [auth].",
+            )
+
     @property
     def digest(self) -> str:
         said = [part.model_dump(exclude_defaults=True) for part in (self.asks, *self.messages)]
-        return digest(self.caller.key_id, self.agent, self.session, said, self.state)
+        return digest(self.credential.namespace, self.agent, self.session, said, self.state)
 
 
 @dataclass(frozen=True)
@@ -148,9 +157,8 @@ class _Admission:
         self._program, self._request, self._asked = program, request, request.digest
         self._sent = reconcile.tidied(request.messages)
         key, session = request.idempotency_key, request.session
-        self._run_id = (
-            new_id("run") if key is None else derived_id("run", "chat", request.caller.key_id, key)
-        )
+        sender = request.credential.namespace
+        self._run_id = new_id("run") if key is None else derived_id("run", "chat", sender, key)
         self._token = f"chat:{digest(self._asked, key)}"
         self._concurrency_key = None
         if session is not None:
@@ -164,14 +172,16 @@ class _Admission:
         if earlier := self._repeated(tx, now):
             return earlier
         request, agent = self._request, self._request.agent
+        believed = functools.partial(belief.believed, tx, self.data, request.credential.trust)
         if request.has_ids and request.session:
             again = not request.is_resume
-            after, new = reconcile.by_id(tx, agent, request.session, self._sent, again=again)
+            located = reconcile.by_id(tx, agent, request.session, self._sent, again=again)
+            after, new = believed(self._sent, located)
             found = self._answer(tx, new, now) if new else self._reattach(tx)
         else:
-            sent = reconcile.vouched(tx, agent, request.caller, self._sent)
+            sent = reconcile.vouched(tx, agent, request.credential, self._sent)
             if (found := self._answer(tx, sent, now)) is None:
-                after, new = reconcile.by_text(tx, agent, request.session, sent)
+                after, new = believed(sent, reconcile.by_text(tx, agent, request.session, sent))
         accepted = found or self._start(tx, after, new, now)
         if not found:
             upload.keep(tx, [file for message in new for file in message.files])
@@ -213,7 +223,7 @@ class _Admission:
         before = sent[-2] if len(sent) > 1 and not self._request.has_ids else None
         if before and named_question(before) and (wait := answers.given_after(tx, *sent[-2:])):
             repeated = _following(tx, wait)  # The client only wants the same reply again.
-            if self._request.caller.owns(repeated.run.key_id):
+            if self._request.credential.owns(repeated.run):
                 return repeated
         holder = concurrency.holder(tx, self._concurrency_key) if self._concurrency_key else None
         run = runs.get(tx, holder) if holder else before and reconcile.named(tx, before)
@@ -222,9 +232,9 @@ class _Admission:
         may_answer = self._request.may_answer and not sent[-1].is_structured
         is_meant = may_answer and answers.is_meant_for(tx, run, sent)
         if is_meant and self._request.sees_only_replies and not (before and named_question(before)):
-            answers.require_seen(tx, run, self._request.caller)
+            answers.require_seen(tx, run, self._request.credential)
         if is_meant and (
-            wait := answers.answer(tx, run, sent[-1], self._request.caller, self._token, now)
+            wait := answers.answer(tx, run, sent[-1], self._request.credential, self._token, now)
         ):
             return _following(tx, wait)
         if not sent[-1].is_structured:  # A structured message comes from a program, and queues.
@@ -251,7 +261,8 @@ class _Admission:
             ).json,
             request=self._asked,
             session_id=self._request.session,
-            key_id=self._request.caller.key_id,
+            key_id=self._request.credential.key_id,
+            caller=self._request.credential.caller,
             concurrency_key=self._concurrency_key,
         )
         return AcceptedRun(runs.admit(tx, new, now, self._backlog))

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from outlast.agents.notices import named_question, named_run, notice, sole_question
 from outlast.agents.transcript import squeezed
-from outlast.core.callers import Credential
+from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait
@@ -19,13 +19,13 @@ BY = "chat"
 
 
 def answer(
-    tx: Tx, run: Run, message: Message, caller: Credential, token: str, now: datetime
+    tx: Tx, run: Run, message: Message, credential: Credential, token: str, now: datetime
 ) -> Wait | None:
     """Answer the run's question with the message, if the run waits only for questions.
 
     The wait stores the request's `token`, and the `seq` of the event after which the reply starts.
     """
-    pending = [*map(caller.view_of, waits.stopping(tx, run))]
+    pending = [*map(credential.view_of, waits.stopping(tx, run))]
     if message.role != "user" or (asked := sole_question(pending)) is None:
         return None
     if len(message.content) > MAX_REMARK or message.images or message.files:
@@ -54,9 +54,9 @@ def note_shown(tx: Tx, wait: Wait) -> None:
     tx.execute(tables.waits.update().where(tables.waits.c.id == wait.id).values(is_shown=True))
 
 
-def require_seen(tx: Tx, run: Run, caller: Credential) -> None:
+def require_seen(tx: Tx, run: Run, credential: Credential) -> None:
     """Raise `Unseen` if the sender has not seen the open question, and so cannot answer it."""
-    pending = [*map(caller.view_of, waits.stopping(tx, run))]
+    pending = [*map(credential.view_of, waits.stopping(tx, run))]
     if sole_question(pending) and pending[0].audience:  # Older waits do not say what was shown.
         this = tables.waits.c.id == pending[0].id
         if not waits.where(tx, this, tables.waits.c.is_shown):

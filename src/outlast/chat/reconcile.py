@@ -7,7 +7,7 @@ from outlast.agents.records import HEAD
 from outlast.chat.answers import given_after
 from outlast.chat.branches import Place, Tree, says_the_same
 from outlast.core import key_prefixes
-from outlast.core.callers import ANONYMOUS, Credential
+from outlast.core.credentials import ANONYMOUS, Credential
 from outlast.core.errors import OutlastError
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message
@@ -103,12 +103,13 @@ def by_id(
     return after, new if any(message.is_input for message in new) else []
 
 
-def vouched(tx: Tx, agent: str, caller: Credential, sent: Sequence[Message]) -> list[Message]:
+def vouched(tx: Tx, agent: str, credential: Credential, sent: Sequence[Message]) -> list[Message]:
     """Remove each reply's reference to a run, unless the run belongs to this agent and caller."""
 
     def checked(message: Message) -> Message:
         run = named(tx, message)
-        if run and (run.kind, run.name) == ("agent", agent) and caller.owns(run.key_id):
+        is_whole = run and (credential.staff or not run.parent_id)
+        if run and is_whole and (run.kind, run.name) == ("agent", agent) and credential.owns(run):
             return message
         return next(plain([message]), Message(role="assistant"))
 

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from outlast.agents.notices import notice
 from outlast.chat.admission import AcceptedRun
-from outlast.core.callers import Credential
+from outlast.core.credentials import Credential
 from outlast.core.documents import Citation
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event, MessageAdded, Reasoning, RunEnded, Text, TurnRestarted
@@ -90,7 +90,7 @@ class RunFollower:
 
 
 async def reply(
-    engine: Engine, accepted: AcceptedRun, caller: Credential, *, live: bool, hold: float = 0
+    engine: Engine, accepted: AcceptedRun, credential: Credential, *, live: bool, hold: float = 0
 ) -> ReplyParts:
     """Yield a run's reply until the run ends, or is in a long wait after `hold` seconds.
 
@@ -123,7 +123,7 @@ async def reply(
             stop_conditions.long_waits, run.id, context.clock.now()
         ):
             told = writer.paragraph(
-                "notice", notice(run.id, shown := [*map(caller.view_of, pending)])
+                "notice", notice(run.id, shown := [*map(credential.view_of, pending)])
             )
             yield TextDelta(told.text, is_notice=True)
             last = Message(role="assistant")

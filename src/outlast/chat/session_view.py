@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from outlast.agents.notices import sole_question
 from outlast.chat import answers
-from outlast.core.callers import Credential
 from outlast.core.codec import Json
+from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message, Tokens
 from outlast.core.runs import Wait
-from outlast.db import audit
 from outlast.db.database import Tx
 from outlast.engine import wait_resolver
 from outlast.engine.engine import Engine
@@ -26,7 +25,7 @@ class SessionView:
     engine: Engine
     agent: str
     session: str
-    caller: Credential
+    credential: Credential
 
     @property
     def _data(self) -> SessionData:
@@ -34,7 +33,7 @@ class SessionView:
 
     async def messages(self) -> list[Message]:
         branch = await self.engine.context.database.read(self._data.messages.current_branch)
-        return [self.caller.reading(message) for message in branch if not message.is_internal]
+        return [self.credential.reading(message) for message in branch if not message.is_internal]
 
     async def state(self) -> dict[str, Json]:
         return await self.engine.context.database.read(self._data.state.get)
@@ -56,15 +55,15 @@ class SessionView:
             await self.engine.context.database.write(answers.note_shown, shown[0])
 
     async def require_may_answer(self, wait: Wait) -> None:
-        self.caller.require_may_answer(wait)
+        self.credential.require_may_answer(wait)
         root = (await self.engine.context.database.read(runs.lineage, wait.run_id))[-1]
-        if not self.caller.owns(root.key_id):
-            raise OutlastError("forbidden", "That wait is of a run that another key has started.")
+        if not self.credential.owns(root):
+            raise OutlastError("forbidden", "That wait is of a run that somebody else has started.")
 
     async def answer(self, wait: Wait, answer: Json) -> None:
         """Answer a wait. If somebody else has already answered it, keep their answer."""
         try:
-            await wait_resolver.answer(self.engine.context, wait, answer, self.caller.name)
+            await wait_resolver.answer(self.engine.context, wait, answer, self.credential.name)
         except OutlastError as error:
             if error.code != "wait_closed":
                 raise
@@ -77,7 +76,7 @@ class SessionView:
 
         def dismiss(tx: Tx) -> None:
             waits.refuse(tx, wait, why, context.clock.now())
-            audit.record(tx, "wait.dismissed", wait.title, wait.run_id)
+            runs.record_action(tx, "wait.dismissed", wait.title, wait.run_id)
 
         await context.database.write(dismiss)
         context.announce()

@@ -1,5 +1,7 @@
 """A chat client's requests outside the conversation. They start no run and change no session."""
 
+import dataclasses
+
 from outlast.agents.program import AgentProgram
 from outlast.agents.transcript import for_model
 from outlast.chat.admission import ChatRequest
@@ -7,6 +9,7 @@ from outlast.chat.reconcile import plain, tidied
 from outlast.chat.replies import ReplyEnd, ReplyParts, TextDelta
 from outlast.core.errors import OutlastError
 from outlast.models.interface import ModelRequest
+from outlast.models.metering import metered
 from outlast.services import versions
 from outlast.services.versions import VersionKey
 
@@ -14,14 +17,24 @@ MAX_TOKENS = 1_024
 
 
 async def side_reply(program: AgentProgram, request: ChatRequest) -> ReplyParts:
-    """Ask the agent's model for a title, tags or similar, without the agent's prompt or tools."""
-    asks, messages = request.asks, for_model(list(plain(tidied(request.messages))))
-    if not messages:
+    """Ask the agent's model for a title, tags or similar, without the agent's prompt or tools.
+
+    The call counts as its caller's, and must fit the agent's limit of tokens.
+    """
+    agent, dependencies, credential = program.agent, program.dependencies, request.credential
+    asks, sent = request.asks, list(plain(tidied(request.messages)))
+    if not (credential.trust.history and credential.trust.tool_results):
+        sent = [message for message in sent[-1:] if message.role == "user"]
+    if not (messages := for_model(sent)):
         raise OutlastError("request_invalid", "The request has no message to answer.")
-    prompt = ModelRequest(
-        asks.system, messages, answer_schema=asks.answer_schema, max_tokens=MAX_TOKENS
-    )
-    reply = await program.dependencies.models(program.agent.model).reply(prompt)
+    prompt = ModelRequest(asks.system, messages, answer_schema=asks.answer_schema)
+    room = MAX_TOKENS if agent.limits.tokens is None else agent.limits.tokens - prompt.tokens
+    if room <= 0:
+        problem = f"The request is over the limit of {agent.limits.tokens:,} tokens of its agent."
+        raise OutlastError("token_limit_exceeded", problem)
+    async with metered(dependencies.database, dependencies.clock, agent.name, credential.partition):
+        bounded = dataclasses.replace(prompt, max_tokens=min(room, MAX_TOKENS))
+        reply = await dependencies.models(agent.model).reply(bounded)
     yield TextDelta(reply.message.text)
     yield ReplyEnd(reply.message.completion or "complete", reply.cost.tokens)
 

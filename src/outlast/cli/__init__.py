@@ -33,6 +33,7 @@ from outlast.cli import (
     secrets,
     sessions,
     storage,
+    users,
     waits,
 )
 from outlast.cli.output import complain
@@ -54,6 +55,7 @@ for command in (
     hosting.agent,
     agents.send,
     agents.analytics,
+    users.usage,
     platform.contract,
     platform.models,
     monitoring.workers,
@@ -82,6 +84,7 @@ for group in (
     sandboxes,
     db,
     keys,
+    users,
 ):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 app.add_typer(config.settings, name="settings")

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import typer
 
 from outlast.cli import runs
-from outlast.cli.client import api_client
-from outlast.cli.output import AsJson, listing, parse_json
+from outlast.cli.client import api_client, client_on_behalf
+from outlast.cli.output import AsJson, Tenant, User, listing, parse_json
 from outlast.client import path_segment
 
 
@@ -16,12 +16,14 @@ def send(
     session: str | None = None,
     kind: Annotated[str | None, typer.Option(help="What the payload is.")] = None,
     payload: Annotated[str, typer.Option(help="Structured input, as JSON.")] = "null",
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Send an agent one message, and follow its run until it ends or has to wait."""
     message = {"text": text, "kind": kind, "payload": parse_json(payload, "--payload")}
     client, path = api_client(), f"/api/agents/{path_segment(agent)}/runs"
-    started = client.post(path, {"session": session, "message": message})
+    started = client_on_behalf(user, tenant).post(path, {"session": session, "message": message})
     runs.show_outcome(client, runs.follow(client, started["run_id"]), as_json)
 
 

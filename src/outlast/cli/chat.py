@@ -12,8 +12,8 @@ import httpx2
 import typer
 
 from outlast.cli import runs, waits
-from outlast.cli.client import api_client
-from outlast.cli.output import AsJson, compact, complain, print_json, say
+from outlast.cli.client import api_client, client_on_behalf
+from outlast.cli.output import AsJson, Tenant, User, compact, complain, print_json, say
 from outlast.client import Client
 from outlast.core.codec import Json, loads
 from outlast.core.errors import OutlastError, error_in
@@ -33,10 +33,13 @@ def chat(
             help="Send a PDF, an image or a text file with the first message. May be repeated."
         ),
     ] = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Talk to an agent. Without MESSAGE, each line that you type is sent."""
     client, name = api_client(), checked_label("A session's name", session or new_id("chat"))
+    person = client_on_behalf(user, tenant)
     files = [File.read(path) for path in file or ()]
     at_keyboard = message is None and sys.stdin.isatty() and not as_json
     if at_keyboard:
@@ -46,7 +49,7 @@ def chat(
     for text in _lines(at_keyboard) if message is None else [message]:
         try:
             content, files = _content(text, files), []
-            run_id, reply = _send(client, agent, name, content, show=not as_json)
+            run_id, reply = _send(person, agent, name, content, show=not as_json)
             if as_json:
                 pending = waits.pending(client, run_id)
                 print_json({"run_id": run_id, "session": name, "text": reply, "waits": pending})

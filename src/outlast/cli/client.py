@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 from pathlib import Path
+from typing import Any
 
 from outlast.client import Client
 from outlast.core.codec import Json
@@ -10,9 +11,22 @@ from outlast.core.errors import OutlastError, error_in
 from outlast.services.environment import Environment
 
 
-def api_client() -> Client:
+def api_client(tenant: str | None = None, user: str | None = None) -> Client:
+    """Return an operator's client, for the data of a tenant or a user if one is given."""
+    return _client(params={"tenant": tenant, "user": user})
+
+
+def client_on_behalf(user: str | None, tenant: str | None) -> Client:
+    """Return a client that is that person, if one is given."""
+    named = {"x-outlast-on-behalf-of": user, "x-outlast-tenant": tenant}
+    return _client(headers={name: id for name, id in named.items() if id is not None})
+
+
+def _client(**options: Any) -> Client:
     environment = Environment.of(Path.cwd())
-    return Client(environment.url, environment.key, user=user_name(), read_error=_with_advice)
+    return Client(
+        environment.url, environment.key, user=user_name(), read_error=_with_advice, **options
+    )
 
 
 def _with_advice(body: Json) -> OutlastError:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.client import api_client
-from outlast.cli.output import AsJson, Owner, compact, headed, listing, report
+from outlast.cli.output import AsJson, Owner, Tenant, compact, headed, listing, report
 from outlast.client import path_segment
 from outlast.client.api import RequestOptions
 from outlast.core.codec import Json
@@ -16,16 +16,16 @@ settings = typer.Typer(no_args_is_help=True, help="The workspace's own options."
 
 
 @app.command("list")
-def list_config(agent: Owner = None, as_json: AsJson = False) -> None:
+def list_config(agent: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """List the values that the workspace, or an agent, reads."""
-    page = api_client().get("/api/config", agent=agent)
+    page = api_client(tenant).get("/api/config", agent=agent)
     listing(page, as_json, {"KEY": "key", "VALUE": "value"}, "No config values.")
 
 
 @app.command()
-def get(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
+def get(key: str, agent: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Print one value."""
-    found = api_client().get(_path(key), agent=agent)
+    found = api_client(tenant).get(_path(key), agent=agent)
     report(found, as_json, compact(found["value"]))
 
 
@@ -35,35 +35,42 @@ def set_config(
     value: Annotated[str, typer.Argument(help="JSON, or else text.")],
     text: Annotated[bool, typer.Option("--text", help="Text, even if it looks like JSON.")] = False,
     agent: Owner = None,
+    tenant: Tenant = None,
     as_json: AsJson = False,
 ) -> None:
     """Add a version of a value. It is live at the next read."""
     body = {"value": value if text else _json_or_text(value)}
-    _changed(api_client().call("PUT", _path(key), body=body, params={"agent": agent}), as_json)
+    _changed(
+        api_client(tenant).call("PUT", _path(key), body=body, params={"agent": agent}), as_json
+    )
 
 
 @app.command()
-def unset(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
+def unset(key: str, agent: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Remove a value. Its history is kept."""
-    api_client().call("DELETE", _path(key), params={"agent": agent})
+    api_client(tenant).call("DELETE", _path(key), params={"agent": agent})
     report({"key": key}, as_json, f"Unset {key}.")
 
 
 @app.command()
-def history(key: str, agent: Owner = None, as_json: AsJson = False) -> None:
+def history(key: str, agent: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """List a value's versions."""
     columns = headed("version", "current", "value", "author")
-    page = api_client().get(f"{_path(key)}/versions", agent=agent)
+    page = api_client(tenant).get(f"{_path(key)}/versions", agent=agent)
     listing(page, as_json, columns | {"CREATED": "created_at"}, "")
 
 
 @app.command()
 def rollback(
-    key: str, version: int | None = None, agent: Owner = None, as_json: AsJson = False
+    key: str,
+    version: int | None = None,
+    agent: Owner = None,
+    tenant: Tenant = None,
+    as_json: AsJson = False,
 ) -> None:
     """Go back to a version, by default the previous one."""
     options: RequestOptions = {"body": {"version": version}, "params": {"agent": agent}}
-    _changed(api_client().call("POST", f"{_path(key)}/rollback", **options), as_json)
+    _changed(api_client(tenant).call("POST", f"{_path(key)}/rollback", **options), as_json)
 
 
 @settings.command("list")

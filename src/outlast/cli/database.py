@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from outlast.cli.client import user_name
-from outlast.core.callers import actor
 from outlast.core.codec import Json, dumps, loads
+from outlast.core.credentials import actor
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from outlast.cli.client import api_client
-from outlast.cli.output import AsJson, parse_json, report
+from outlast.cli.output import AsJson, Tenant, User, parse_json, report
 from outlast.client import Client, path_segment
 from outlast.core.codec import Json, dumps
 from outlast.core.documents import IngestReport, SourceFile, SyncPlan
@@ -44,6 +44,8 @@ def ingest(
     sync: Annotated[bool, _flag("sync", "Also delete documents whose files are gone.")] = False,
     bucket: Annotated[str | None, typer.Option(help="Sync this bucket, or a folder in it.")] = None,
     dry_run: Annotated[bool, _flag("dry-run", "Only say what a sync would do.")] = False,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Add files and folders. Each file's id is its path. Exits with 1 if any was skipped."""
@@ -61,7 +63,8 @@ def ingest(
         "size": size,
         "include_hidden": include_hidden,
     }
-    sender = _Sender(collection, {k: v for k, v in given.items() if v is not None}, replace)
+    options = {name: value for name, value in given.items() if value is not None}
+    sender = _Sender(api_client(tenant, user), collection, options, replace)
     gone = 0
     if bucket:
         done = IngestReport(**sender.post("sync", bucket=bucket, dry_run=dry_run))
@@ -84,8 +87,10 @@ def _listing(path: Path, *, whole: bool) -> Listing:
 
 
 class _Sender:
-    def __init__(self, collection: str, options: dict[str, Json], replace: bool) -> None:
-        self._client, self._collection = api_client(), collection
+    def __init__(
+        self, client: Client, collection: str, options: dict[str, Json], replace: bool
+    ) -> None:
+        self._client, self._collection = client, collection
         self._options, self._replace = options, replace
 
     def post(self, verb: str, **body: Json) -> Json:

@@ -18,6 +18,8 @@ from outlast.core.errors import OutlastError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Owner = Annotated[str | None, typer.Option("--agent", help="This agent's, not the workspace's.")]
+Tenant = Annotated[str | None, typer.Option("--tenant", help="For this tenant.")]
+User = Annotated[str | None, typer.Option("--user", help="For this person.")]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {

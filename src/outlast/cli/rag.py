@@ -7,7 +7,17 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.ingesting import CollectionName, follow, ingest, path_of, progress_bars
-from outlast.cli.output import AsJson, headed, listing, parse_json, print_json, report, say
+from outlast.cli.output import (
+    AsJson,
+    Tenant,
+    User,
+    headed,
+    listing,
+    parse_json,
+    print_json,
+    report,
+    say,
+)
 from outlast.core.documents import Hit
 from outlast.core.errors import OutlastError
 
@@ -23,11 +33,13 @@ def search(
     collection: CollectionName = "default",
     top_k: int = 5,
     filter: Where = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the passages that best fit a text."""
     asked = {"text": text, "top_k": top_k, "filter": filter and parse_json(filter, "--filter")}
-    found = api_client().post(path_of(collection, "search"), asked)
+    found = api_client(tenant, user).post(path_of(collection, "search"), asked)
     if as_json:
         print_json(found)
         return
@@ -46,14 +58,16 @@ def list_documents(
         bool, typer.Option("--outdated", help="Those that an earlier release has read.")
     ] = False,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """List the collections, or the documents of one collection."""
     if collection is None and not outdated:
         columns = headed("name", "documents", "chunks", "model")
-        listing(api_client().get("/api/rag"), as_json, columns, "No collections.")
+        listing(api_client(tenant, user).get("/api/rag"), as_json, columns, "No collections.")
     else:
-        page = api_client().get(
+        page = api_client(tenant, user).get(
             path_of(collection or "default", "documents"), outdated=outdated, cursor=cursor
         )
         columns = {"ID": "id", "CHUNKS": "chunks", "UPDATED": "updated_at", "ORIGIN": "origin"}
@@ -66,24 +80,30 @@ def delete(
     collection: CollectionName = "default",
     filter: Where = None,
     everything: Annotated[bool, typer.Option("--all", help="The whole collection.")] = False,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete one document, the documents that match a filter, or all of them."""
     if sum(map(bool, (id, filter, everything))) != 1:
         raise OutlastError("request_invalid", "Give one of a document's id, --filter and --all.")
     if filter:
-        done = api_client().post(
+        done = api_client(tenant, user).post(
             path_of(collection, "delete"), {"filter": parse_json(filter, "--filter")}
         )
     else:
-        done = api_client().call("DELETE", path_of(collection, *(["documents", id] if id else [])))
+        done = api_client(tenant, user).call(
+            "DELETE", path_of(collection, *(["documents", id] if id else []))
+        )
     report(done, as_json, f"Documents deleted: {done['deleted']:,}.")
 
 
 @app.command()
-def reembed(collection: CollectionName = "default") -> None:
+def reembed(
+    collection: CollectionName = "default", tenant: Tenant = None, user: User = None
+) -> None:
     """Embed a collection again with the configured model. Searches use the old model until then."""
-    client = api_client()
+    client = api_client(tenant, user)
     with progress_bars() as bars:
         follow(client, client.post(path_of(collection, "reembed"))["run_id"], bars)
     say(f"{collection} is now searched with the configured model.")

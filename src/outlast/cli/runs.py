@@ -13,6 +13,8 @@ from outlast.cli import waits
 from outlast.cli.client import api_client
 from outlast.cli.output import (
     AsJson,
+    Tenant,
+    User,
     compact,
     fields,
     listing,
@@ -47,10 +49,12 @@ def run(
     idempotency_key: Annotated[
         str | None, typer.Option(help="Use it again to get the same run.")
     ] = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a workflow, and follow it until it ends or has to wait."""
-    client = api_client()
+    client = api_client(tenant, user)
     headers = {"idempotency-key": idempotency_key} if idempotency_key else {}
     path = f"/api/workflows/{path_segment(workflow)}/start"
     run_id = client.post(path, parse_json(input, "--input"), headers)["run_id"]
@@ -104,6 +108,8 @@ def list_runs(
     order: RunOrder = "newest",
     limit: int = 20,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
@@ -115,7 +121,7 @@ def list_runs(
         "search": search,
         "order": order,
     }
-    page = api_client().get(
+    page = api_client(tenant, user).get(
         "/api/runs", **filters, parent_id=parent, since=ago(since), limit=limit, cursor=cursor
     )
     columns = {
@@ -143,6 +149,8 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         status=found["outcome"],
         tried_again=local_time(found["retry_at"]) if found["outcome"] == "retrying" else None,
         version=" ".join(filter(None, (found["version"], found["digest"]))),
+        user=found["caller"] and found["caller"]["user"],
+        tenant=found["tenant"],
         session=found["session_id"],
         parent=found["parent_id"],
         forked_from=found["forked_from"],

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from outlast.cli.client import api_client
-from outlast.cli.output import AsJson, Owner, listing, read_text, report
+from outlast.cli.output import AsJson, Owner, Tenant, listing, read_text, report
 from outlast.client import path_segment
 from outlast.core.secrets import MIN_MASKED
 
@@ -14,25 +14,29 @@ app = typer.Typer(no_args_is_help=True, help="Values that are encrypted, and onl
 
 
 @app.command("list")
-def list_secrets(agent: Owner = None, as_json: AsJson = False) -> None:
+def list_secrets(agent: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """List the secrets that the workspace, or an agent, can read."""
-    columns = {"NAME": "name", "AGENT": "agent", "UPDATED": "updated_at"}
-    listing(api_client().get("/api/secrets", agent=agent), as_json, columns, "No secrets.")
+    columns = {"NAME": "name", "AGENT": "agent", "TENANT": "tenant", "UPDATED": "updated_at"}
+    listing(api_client(tenant).get("/api/secrets", agent=agent), as_json, columns, "No secrets.")
 
 
 @app.command("set")
-def set_secret(name: str, agent: Owner = None, as_json: AsJson = False) -> None:
+def set_secret(
+    name: str, agent: Owner = None, tenant: Tenant = None, as_json: AsJson = False
+) -> None:
     """Add or replace a secret. Its value is read from stdin, without the final newline."""
     value = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else read_text(None).rstrip("\r\n")
-    stored = api_client().call("PUT", _path(name), body={"value": value}, params={"agent": agent})
+    stored = api_client(tenant).call(
+        "PUT", _path(name), body={"value": value}, params={"agent": agent}
+    )
     caveat = " It is too short to be masked in logs." if len(value) < MIN_MASKED else ""
     report(stored, as_json, f"Stored {name}.{caveat}")
 
 
 @app.command()
-def remove(name: str, agent: Owner = None, as_json: AsJson = False) -> None:
+def remove(name: str, agent: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Delete a secret."""
-    api_client().call("DELETE", _path(name), params={"agent": agent})
+    api_client(tenant).call("DELETE", _path(name), params={"agent": agent})
     report({"name": name}, as_json, f"Removed {name}.")
 
 

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from outlast.cli.client import api_client
-from outlast.cli.output import AsJson, compact, fields, listing, print_json, report, table
+from outlast.cli.output import (
+    AsJson,
+    Tenant,
+    User,
+    compact,
+    fields,
+    listing,
+    print_json,
+    report,
+    table,
+)
 from outlast.client import path_segment
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
@@ -37,12 +47,18 @@ def list_sessions(
     cursor: str | None = None,
     workspace: Workspace = None,
     state_path: Database = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """List sessions, the most recently active first."""
     page = _either(
-        lambda: api_client().get("/api/sessions", agent=agent, limit=limit, cursor=cursor),
-        lambda sessions: sessions.list(agent=agent, limit=limit, cursor=cursor),
+        lambda: api_client(tenant, user).get(
+            "/api/sessions", agent=agent, limit=limit, cursor=cursor
+        ),
+        lambda sessions: sessions.list(
+            agent=agent, user=user, tenant=tenant, limit=limit, cursor=cursor
+        ),
         workspace,
         state_path,
     )

@@ -11,7 +11,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.database import Workspace, with_database
-from outlast.cli.output import AsJson, Owner, listing, report, say
+from outlast.cli.output import AsJson, Owner, Tenant, User, listing, report, say
 from outlast.client import path_segment
 from outlast.core.errors import OutlastError
 from outlast.services.disk import replacing
@@ -26,14 +26,18 @@ def list_objects(
     prefix: str = "",
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
     agent: Owner = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """List buckets, or a bucket's objects."""
     if bucket is None:
-        page = api_client().get("/api/storage", agent=agent)
+        page = api_client(tenant, user).get("/api/storage", agent=agent)
         report(page, as_json, "\n".join(page["data"]) or "No buckets.")
     else:
-        page = api_client().get(_path(bucket), prefix=prefix, cursor=cursor, agent=agent)
+        page = api_client(tenant, user).get(
+            _path(bucket), prefix=prefix, cursor=cursor, agent=agent
+        )
         columns = {"KEY": "key", "BYTES": "size", "TYPE": "content_type", "UPDATED": "updated_at"}
         listing(page, as_json, columns, "No objects.")
 
@@ -45,13 +49,15 @@ def upload(
     file: Path,
     content_type: str | None = None,
     agent: Owner = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a file as an object."""
     kind = content_type or mimetypes.guess_type(file)[0] or "application/octet-stream"
     with _local(file), file.open("rb") as source:
         chunks = iter(lambda: source.read(2**20), b"")
-        stored = api_client().call(
+        stored = api_client(tenant, user).call(
             "PUT",
             _path(bucket, key),
             content=chunks,
@@ -69,20 +75,36 @@ def download(
         Path | None, typer.Option("--output", "-o", help="Instead of stdout.")
     ] = None,
     agent: Owner = None,
+    tenant: Tenant = None,
+    user: User = None,
 ) -> None:
     """Download an object to a file or to stdout."""
-    with api_client().open("GET", _path(bucket, key), params={"agent": agent}) as response:
-        if output is None:
-            sys.stdout.buffer.writelines(response.iter_bytes())
-            return
-        with _local(output), replacing(output) as draft, draft.open("wb") as target:
-            target.writelines(response.iter_bytes())
+    with api_client(tenant, user).open(
+        "GET", _path(bucket, key), params={"agent": agent}
+    ) as response:
+        save(response.iter_bytes(), output)
+
+
+def save(chunks: Iterator[bytes], output: Path | None) -> None:
+    """Write to stdout, or to a file that appears whole or not at all."""
+    if output is None:
+        sys.stdout.buffer.writelines(chunks)
+        return
+    with _local(output), replacing(output) as draft, draft.open("wb") as target:
+        target.writelines(chunks)
 
 
 @app.command()
-def remove(bucket: str, key: str, agent: Owner = None, as_json: AsJson = False) -> None:
+def remove(
+    bucket: str,
+    key: str,
+    agent: Owner = None,
+    tenant: Tenant = None,
+    user: User = None,
+    as_json: AsJson = False,
+) -> None:
     """Delete an object."""
-    done = api_client().call("DELETE", _path(bucket, key), params={"agent": agent})
+    done = api_client(tenant, user).call("DELETE", _path(bucket, key), params={"agent": agent})
     report(done, as_json, f"Removed {key}." if done["removed"] else "There was no such object.")
 
 
@@ -93,11 +115,13 @@ def url(
     upload: Annotated[bool, typer.Option("--upload", help="For a PUT instead of a GET.")] = False,
     expires_in: str = "1h",
     agent: Owner = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a signed URL for an object."""
     params = {"upload": upload, "expires_in": expires_in, "agent": agent}
-    signed = api_client().call("POST", _path(bucket, key), params=params)
+    signed = api_client(tenant, user).call("POST", _path(bucket, key), params=params)
     report(signed, as_json, signed["url"])
 
 

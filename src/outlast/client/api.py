@@ -46,16 +46,22 @@ class _Api:
         key: str | None = None,
         *,
         user: str | None = None,
+        params: Mapping[str, Json] | None = None,
+        headers: Mapping[str, str] | None = None,
         read_error: Callable[[Json], OutlastError] = error_in,
     ) -> None:
         """
         Args:
             user: The name for the audit log, if the server has no keys.
+            params: Query parameters for every request.
+            headers: Headers for every request.
             read_error: Turns the body of an error response into the exception to raise.
         """
         self.url, self._read_error = url.rstrip("/"), read_error
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
         self._headers |= {} if user is None else {"x-outlast-user": quote(user)}
+        self._headers |= headers or {}
+        self._params = dict(params or {})
 
     def _arguments(self, method: str, path: str, options: RequestOptions) -> dict[str, Any]:
         headers = self._headers | dict(options.get("headers", {}))
@@ -63,10 +69,11 @@ class _Api:
         if method != "GET" and "files" not in options:
             headers.setdefault("content-type", "application/json")
             content = content or dumps(options.get("body"))
+        params = self._params | dict(options.get("params", {}))
         return {
             "method": method,
             "url": self.url + path,
-            "params": {k: v for k, v in options.get("params", {}).items() if v is not None},
+            "params": {k: v for k, v in params.items() if v is not None},
             "content": content,
             "files": options.get("files"),
             "headers": {k.encode(): v.encode(errors="replace") for k, v in headers.items()},

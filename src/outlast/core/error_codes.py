@@ -14,6 +14,7 @@ ErrorCode = Literal[
     "body_not_deterministic",
     "browser_unavailable",
     "busy",
+    "caller_required",
     "capability_unavailable",
     "checkpoint_not_found",
     "collection_not_found",
@@ -54,6 +55,7 @@ ErrorCode = Literal[
     "key_not_found",
     "line_too_long",
     "mcp_unavailable",
+    "memory_not_found",
     "migration_failed",
     "model_context_exceeded",
     "model_credit_exhausted",
@@ -158,6 +160,7 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     "busy": ErrorInfo(
         423, "An exclusive workflow is active, or the run that a chat history names."
     ),
+    "caller_required": ErrorInfo(403, "That is kept for each tenant or user, and there is none."),
     "capability_unavailable": ErrorInfo(
         501, "The runtime does not offer that capability, or it is switched off."
     ),
@@ -218,7 +221,7 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     "embedding_model_mismatch": ErrorInfo(409, "The collection was embedded with another model."),
     "extra_missing": ErrorInfo(501, "An optional part of Outlast is not installed."),
     "forbidden": ErrorInfo(
-        403, "A foreign host or origin, a key without that right, or another agent's data."
+        403, "A foreign host or origin, a missing right, or another agent's or tenant's data."
     ),
     "hook_backlog_full": ErrorInfo(429, "Too many values already wait on that token."),
     "hook_taken": ErrorInfo(409, "Another unfinished run already listens on that token."),
@@ -229,6 +232,7 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     "key_not_found": ErrorInfo(404, "There is no key of that name."),
     "line_too_long": ErrorInfo(413, "A line on the host protocol is over its limit."),
     "mcp_unavailable": ErrorInfo(502, "An MCP server cannot be started or reached.", True),
+    "memory_not_found": ErrorInfo(404, "That person has no such note."),
     "migration_failed": ErrorInfo(
         500, "A migration of your tables could not be written or applied."
     ),

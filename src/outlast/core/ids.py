@@ -8,6 +8,8 @@ import time
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError, UsageError
 
+MAX_LABEL = 200
+
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@+=-]{0,199}")
 _LABEL = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,200}")

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from outlast.core.callers import Caller, Partition, partition_of
 from outlast.core.codec import Json, Record
 from outlast.core.failures import Failure
 from outlast.core.runs import RunKind, WaitKind
@@ -128,10 +129,18 @@ class Origin(Record):
     input: Json
     exact: Json = None
     session_id: str | None = None
+    root_session_id: str | None = None
+    """For a child run, the session of the run at the top."""
+    caller: Caller | None = None
+    tenant: str | None = None
     seed: str
     generation: int = 0
     """How often the run has called `continue_as_new`. Each generation has its own seed."""
     started_at: datetime
+
+    @property
+    def partition(self) -> Partition | None:
+        return partition_of(self.caller, self.tenant)
 
     @property
     def is_first_format(self) -> bool:

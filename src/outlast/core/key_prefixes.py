@@ -2,6 +2,7 @@
 
 from urllib.parse import quote, unquote
 
+from outlast.core.callers import Partition, own_id
 from outlast.core.ids import digest
 
 FILES = "fs"
@@ -18,6 +19,11 @@ def of_session(session_id: str) -> str:
     spelled = quote(session_id, safe="")
     fits = len(spelled) <= 200 and spelled.strip(".")
     return f"sessions/{spelled if fits else '@' + digest(session_id)}"
+
+
+def of_workflows(partition: Partition | None) -> str:
+    """Each tenant has its own shared folder, and so does each person who has no tenant."""
+    return own_id(WORKFLOWS, partition.shared if partition else None)
 
 
 def of_run(run_id: str) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BeforeValidator, ConfigDict, Field, computed_field
 
 from outlast.core import outcomes
+from outlast.core.callers import Caller, Partition, partition_of
 from outlast.core.codec import Json, Record
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
@@ -35,7 +36,7 @@ but is never held.
 RESTORE = "restore"
 """The value of `Run.held_by` for runs that are held because their database was restored."""
 
-APPROVAL, RAG_INGEST = SYSTEM = ("outlast.approval", "rag-ingest")
+APPROVAL, RAG_INGEST, ERASURE = SYSTEM = ("outlast.approval", "rag-ingest", "outlast.erasure")
 """The names of Outlast's built-in workflows."""
 
 ELICITATION = "mcp.elicitation"
@@ -112,7 +113,11 @@ class Run(Record):
     forked_from: str | None = None
     """The id of the run that this run is a fork of, if any."""
     key_id: str | None = None
-    """The id of the API key whose chat request started the run, if any."""
+    """The id of the API key whose request started the run, if any."""
+    caller: Caller | None = None
+    """The person for whom the run was started, if any."""
+    tenant: str | None = None
+    """The caller's tenant, or the tenant for which a run with no caller was started."""
     version: str | None = None
     """The version of the code with which the run began."""
     digest: str | None = None
@@ -140,6 +145,11 @@ class Run(Record):
         if self.status == "failed":
             return outcomes.of_error(self.error and self.error.code)
         return "retrying" if self.status == "waiting" and self.retry_at else self.status
+
+    @property
+    def partition(self) -> Partition | None:
+        """Whose data the run is."""
+        return partition_of(self.caller, self.tenant)
 
     @property
     def finished(self) -> bool:
@@ -181,6 +191,8 @@ class Wait(Record):
     """A label for grouping waits. For the approval of a tool call, it is the tool's name."""
     token: str | None = None
     """A key for finding the wait, such as a hook's token or the id of a tool call."""
+    tenant: str | None = None
+    """The tenant of its run. A hook's token is that tenant's own."""
     payload: Json = None
     """The data to show, such as the value to approve or the questions to answer."""
     json_schema: Json = Field(default=None, alias="schema")

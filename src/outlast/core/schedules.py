@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import Field
 
+from outlast.core.callers import Caller
 from outlast.core.codec import Json, Record
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
@@ -62,6 +63,9 @@ class Schedule(Record):
     last_error: str | None = None
     """Why the latest tick started no run."""
     missed: Missed | None = None
+    caller: Caller | None = None
+    """The caller of the run that made the schedule. The runs that it starts are theirs too."""
+    tenant: str | None = None
     exact_input: Json = Field(default=None, exclude=True, repr=False)
 
     @property

@@ -2,14 +2,17 @@
 
 from datetime import datetime
 
-from outlast.core.callers import CODE
+from outlast.core.callers import Partition
 from outlast.core.codec import Record
+from outlast.core.credentials import CODE
 from outlast.core.pages import Page
+from outlast.db import partitions
 from outlast.db.database import Tx, database_time
 from outlast.db.paging import matching, page
 from outlast.db.tables import audit
 
 MAX_SUBJECT = 500
+ERASED = "(erased)"
 
 
 class AuditEntry(Record):
@@ -20,19 +23,32 @@ class AuditEntry(Record):
     run_id: str | None
 
 
-def record(tx: Tx, action: str, subject: str, run_id: str | None = None) -> None:
+def record(
+    tx: Tx, action: str, subject: str, run_id: str | None = None, about: Partition | None = None
+) -> None:
     entry = {"action": action, "subject": subject[:MAX_SUBJECT], "run_id": run_id}
+    entry |= partitions.values(about)
     tx.execute(audit.insert(), {"at": database_time(tx), "actor": tx.info["actor"], **entry})
 
 
-def record_unless_by_code(tx: Tx, action: str, subject: str) -> None:
-    """For what runs do too often for a log that people read."""
-    if tx.info["actor"] != CODE.name:
-        record(tx, action, subject)
+def record_owned(tx: Tx, action: str, owner: str, name: str, detail: str = "") -> None:
+    """Record a change to what an agent or a collection has. `owner` is as it is stored."""
+    subject = f"{name} of {owner.removesuffix('/')}" if owner else name
+    record(tx, action, subject + detail, about=Partition.split(owner)[0])
 
 
-def owned(owner: str, name: str) -> str:
-    return f"{name} of {owner}" if owner else name
+def is_by_code(tx: Tx) -> bool:
+    """Runs do some things too often for a log that people read."""
+    return bool(tx.info["actor"] == CODE.name)
+
+
+def make_anonymous(tx: Tx, partition: Partition) -> None:
+    """Keep that something was done, and when, but not by or to which person."""
+    theirs = partitions.rows_of(audit, partition)
+    tx.execute(audit.update().where(theirs, audit.c.actor == audit.c.user_id).values(actor=ERASED))
+    kept = Partition.of(partition.tenant if partition.user else None)
+    blank = {"subject": ERASED, "run_id": None, **partitions.values(kept)}
+    tx.execute(audit.update().where(theirs).values(blank))
 
 
 def search(

@@ -14,7 +14,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
-from outlast.core.callers import actor
+from outlast.core.credentials import actor
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.db.columns import Moment

@@ -20,6 +20,11 @@ def get(tx: Tx, key: str, now: datetime | None = None) -> Json:
     return None if row is None or has_expired else row.value
 
 
+def with_prefix(tx: Tx, prefix: str) -> dict[str, Json]:
+    rows = markers.select().where(markers.c.key.startswith(prefix, autoescape=True))
+    return {row.key: row.value for row in tx.execute(rows)}
+
+
 def put(tx: Tx, key: str, value: Json = True, expires_at: datetime | None = None) -> None:
     rows.put(tx, markers, {"key": key, "value": value, "expires_at": expires_at})
 

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Column, MetaData, Table
 
+from outlast.db import partitions
 from outlast.db.columns import JsonText, Label, Moment, Prose, Serial
 
 metadata = MetaData()
@@ -26,4 +27,6 @@ audit = Table(
     Column("action", Label, nullable=False),
     Column("subject", Prose, nullable=False),
     Column("run_id", Label),
+    # Whom the entry is about, so that it can be made anonymous.
+    *partitions.columns(),
 )

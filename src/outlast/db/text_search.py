@@ -7,6 +7,7 @@ from collections import defaultdict
 import sqlalchemy as sa
 
 from outlast.core.codec import dumps
+from outlast.db.database import Tx
 
 _ESCAPE = re.compile(r"\\\\|\\u([0-9a-f]{4})")
 
@@ -48,3 +49,16 @@ def _cases() -> dict[str, list[str]]:
     for letter in map(chr, range(0x10000)):
         found[_folded(letter)].append(letter)
     return {folded: cases for folded, cases in found.items() if len(cases) > 1}
+
+
+def merge_some(tx: Tx, index: str, is_first: bool) -> bool:
+    """Do a short part of rewriting a full-text index, and return whether more is left.
+
+    SQLite keeps the words of deleted rows in such an index until its segments are merged.
+    """
+    if tx.dialect.name != "sqlite":
+        return False
+    changes = sa.select(sa.func.total_changes())
+    before, pages = tx.execute(changes).scalar_one(), -500 if is_first else 500
+    tx.exec_driver_sql(f"INSERT INTO {index}({index}, rank) VALUES ('merge', {pages})")
+    return bool(tx.execute(changes).scalar_one() - before > 1)

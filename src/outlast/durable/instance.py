@@ -38,6 +38,7 @@ from outlast.durable.nondeterminism import NondeterminismError
 
 MAX_CALLS = 50_000
 MAX_INPUT_SHOWN = 2_000
+_AFTER_CLOSING, _MAX_AFTER_CLOSING = "", 1_000
 
 
 class Program(Protocol):
@@ -180,7 +181,10 @@ class WorkflowInstance:
             self.loop.refuse("start another event loop or thread")
         command.future = self.loop.create_future()
         if self._closed:
-            command.future.cancel()
+            # A loop that swallows each cancel would never yield, so in the end it is left waiting.
+            if (refused := self._counts[_AFTER_CLOSING]) < _MAX_AFTER_CLOSING:
+                self._counts[_AFTER_CLOSING] = refused + 1
+                command.future.cancel()
             return command.future
         self._count_call()
         key = f"{command.name}:{command.fingerprint}"

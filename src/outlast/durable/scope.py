@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from outlast.core.callers import Caller
 from outlast.core.errors import UsageError
 from outlast.core.events import Event
 from outlast.core.ids import digest
@@ -78,10 +79,16 @@ current: ContextVar[WorkflowScope | StepScope | None] = ContextVar("outlast_scop
 
 @dataclass(frozen=True)
 class InvocationContext:
-    """Identifies the run, and the session, that the calling code belongs to."""
+    """Identifies the run, the session and the person that the calling code belongs to."""
 
     run_id: str
     session_id: str | None
+    caller: Caller | None = None
+    """The person for whom the run, or the run at the top, was started. No model can set it."""
+    tenant: str | None = None
+    """The caller's tenant, or the tenant for which a run with no caller was started."""
+    root_session_id: str | None = None
+    """The session of the run at the top. A subagent or a child workflow has none of its own."""
 
     @property
     def active_step(self) -> ActiveStep | None:
@@ -91,9 +98,14 @@ class InvocationContext:
 
 
 def invocation_context() -> InvocationContext | None:
-    """Return the ids of the current run and its session, or None outside any run."""
-    scope = current.get()
-    return InvocationContext(scope.origin.run_id, scope.origin.session_id) if scope else None
+    """Return the current run's id, session and caller, or None outside any run."""
+    if (scope := current.get()) is None:
+        return None
+    origin = scope.origin
+    root_session_id = origin.root_session_id or origin.session_id
+    return InvocationContext(
+        origin.run_id, origin.session_id, origin.caller, origin.tenant, root_session_id
+    )
 
 
 def current_step() -> StepScope | None:

@@ -12,8 +12,8 @@ from outlast.agents.program import AgentProgram
 from outlast.agents.records import AgentInput, Hosting, RunAreas
 from outlast.chat.session_view import SessionView
 from outlast.core import key_prefixes
-from outlast.core.callers import CODE
 from outlast.core.codec import Json
+from outlast.core.credentials import CODE
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event
 from outlast.core.host_protocol.commands import PermissionMode

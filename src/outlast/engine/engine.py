@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from urllib.parse import quote
 
+from outlast.core.callers import Caller, Partition, own_id, partition_of
 from outlast.core.codec import Encoded
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError
@@ -83,9 +84,18 @@ class Engine:
         in_session: bool = False,
         detached: bool = False,
         key_id: str | None = None,
+        caller: Caller | None = None,
+        tenant: str | None = None,
     ) -> Run:
+        """A run that a step starts is for the same person, unless `caller` or `tenant` differs."""
         program, step = self.find(kind, name), current_step()
         stored = input if isinstance(input, Encoded) else program.validate(input)
+        partition = partition_of(caller, tenant)
+        if step and partition in (None, step.origin.partition):
+            caller, tenant = step.origin.caller, step.origin.tenant
+        else:
+            as_root = True  # A family of runs belongs to one person.
+            tenant = partition.tenant if partition else None
         parent_id = step.origin.run_id if step and not as_root else None
         if step:
             refuse_revealed([stored.json, stored.exact], f"The input of the {kind} '{name}'")
@@ -93,10 +103,14 @@ class Engine:
         if step and parent_id:
             link = "detached" if detached else None if step.is_tool else "attached"
         asked = digest(kind, name, fingerprint(stored.json if stored is input else input))
-        run_id = id or (derived_id("run", step.key_for(asked)) if step else new_id("run"))
+        if id is None:
+            occasion = own_id(asked, partition if as_root else None)
+            id = derived_id("run", step.key_for(occasion)) if step else new_id("run")
+        elif "~" not in id:  # An id that came in a request is its sender's own already.
+            id = own_id(id, Partition.of(tenant))
         return await self.admit(
             NewRun(
-                id=run_id,
+                id=id,
                 kind=kind,
                 name=name,
                 input=stored.json,
@@ -105,6 +119,8 @@ class Engine:
                 parent_id=parent_id,
                 link=link,
                 key_id=key_id,
+                caller=caller,
+                tenant=tenant,
                 session_id=step.origin.session_id if step and in_session else None,
                 concurrency_key=None if parent_id else key_for(name, program.concurrency, None),
             )
@@ -142,7 +158,9 @@ class Engine:
     async def _wait_in_step(self, command: OpenWait, key: str, over: Until, watched: str) -> Wait:
         step, context = require_step(), self.context
         holder = step.origin.run_id
-        wait = wait_for(command, wait_id(holder, key), holder, context.clock.now())
+        wait = wait_for(
+            command, wait_id(holder, key), holder, step.origin.tenant, context.clock.now()
+        )
         await self._database.write(waits.hold, wait)
         step.emit(WaitOpened(wait=wait))
         try:
@@ -160,7 +178,9 @@ class Engine:
 
     def hook_url(self, token: str, lifetime: float) -> str:
         path = f"/api/hooks/{quote(token, safe='')}/resume"
-        return self.links.sign(path, ["hook", token], later(self.context.clock.now(), lifetime))
+        step, expires_at = current_step(), later(self.context.clock.now(), lifetime)
+        query = {"tenant": step.origin.tenant} if step and step.origin.tenant else {}
+        return self.links.sign(path, ["hook", token, *query.values()], expires_at, **query)
 
     # Runs that have stopped.
 
@@ -192,6 +212,8 @@ class Engine:
             forked_from=run_id,
             exact_input=origin.exact,
             key_id=source.key_id,
+            caller=source.caller,
+            tenant=source.tenant,
             folder=source.folder,
             pinned_to=concurrency_key if source.folder and source.session_id else None,
             concurrency_key=concurrency_key,

@@ -162,7 +162,7 @@ class RunExecutor:
         steps = StepExecutor(
             origin, context.clock, context.lease, self._runner, self.writer.emit, self.wakeups.wake
         )
-        waits = cached.waits or WaitTracker(claim.id)
+        waits = cached.waits or WaitTracker(cached.instance.origin)
         run = self._run = ActiveRun(instance, steps, waits, self._crashes, context.quarantine)
         if cached.waits is None:
             waits.resume(instance.pending, signals, batch)

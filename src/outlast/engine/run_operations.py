@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Callable, Collection
 from datetime import datetime, timedelta
 from typing import Literal
 
-from outlast.core.callers import actor
 from outlast.core.codec import Json
+from outlast.core.credentials import Reach, actor
 from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event
@@ -48,6 +48,8 @@ class Runs:
         session_id: str | None = None,
         parent_id: str | None = None,
         key_id: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         search: str = "",
@@ -56,6 +58,7 @@ class Runs:
         order: RunOrder = "newest",
         cursor: str | None = None,
         limit: int = PAGE,
+        reach: Reach | None = None,
     ) -> Page[Run]:
         """Return one page of the runs that match all the given filters, newest first.
 
@@ -64,6 +67,7 @@ class Runs:
             name: The name of the workflow or agent.
             parent_id: Only the direct children of this run.
             key_id: Only runs that were started with this API key.
+            user: Only the runs of callers with this id, in any tenant unless `tenant` is given.
             since: Only runs created at or after this time.
             until: Only runs created before this time.
             search: Words that must each appear in the id, name, session, input or error.
@@ -73,6 +77,7 @@ class Runs:
                 have a known cost.
             cursor: The `next_cursor` of the previous page.
             limit: The page size, from 1 to 1,000.
+            reach: For the server: only the root runs that a request's credential may see.
         """
         equal = {
             "status": "waiting" if status == "retrying" else status,
@@ -80,7 +85,9 @@ class Runs:
             "name": name,
         }
         equal |= {"session_id": session_id, "parent_id": parent_id, "key_id": key_id}
+        equal |= {"user_id": user, "tenant": tenant}
         conditions = [runs.created(since, until)]
+        conditions += [runs.within(reach)] if reach else []
         conditions += [runs.retrying] if status == "retrying" else []
         conditions += [] if children else [runs.top_level]
         conditions += [] if internal else [runs.other_than(self._internal())]

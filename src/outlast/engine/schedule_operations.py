@@ -4,6 +4,7 @@ import builtins
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from outlast.core.callers import Caller, Partition, own_id
 from outlast.core.codec import Encoded
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, new_id
@@ -36,6 +37,8 @@ class Schedules:
         cron: str,
         timezone: str = "UTC",
         input: Mapping[str, object] | None = None,
+        caller: Caller | None = None,
+        tenant: str | None = None,
     ) -> Schedule:
         """Add a schedule, or replace the schedule with the same name. Deploys do not change it.
 
@@ -45,12 +48,17 @@ class Schedules:
             cron: A cron expression, such as `"0 6 * * MON"`.
             timezone: The time zone of `cron`, such as `"Europe/Paris"`.
             input: The workflow's arguments, by name.
+            caller: The person for whom the runs are started.
+            tenant: The tenant for which runs with no caller are started. The schedule's name is
+                the tenant's own, so it is stored with a suffix.
         """
         if checked_label("A schedule's name", name, "schedule_invalid").startswith(DECLARED):
             problem = f"Names that begin with {DECLARED!r} belong to @workflow(cron=)."
             raise OutlastError("schedule_invalid", problem)
+        whose = {"caller": caller, "tenant": (tenant := caller.tenant if caller else tenant)}
+        name = own_id(name, Partition.of(tenant))
         schedule = _schedule(self._engine, name, workflow, dict(input or {}), cron, timezone)
-        return await self._database.write(schedules.put, schedule)
+        return await self._database.write(schedules.put, schedule.model_copy(update=whose))
 
     async def pause(self, name: str) -> Schedule:
         """Stop a schedule from starting runs until it is resumed. A deploy leaves it paused."""
@@ -68,7 +76,14 @@ class Schedules:
         if schedule.follow_up:
             return await self._engine.admit(schedules.run_for(schedule, new_id("run"), None))
         input = Encoded(schedule.input, schedule.exact_input)
-        return await self._engine.start("workflow", schedule.workflow, input, id=None)
+        return await self._engine.start(
+            "workflow",
+            schedule.workflow,
+            input,
+            id=None,
+            caller=schedule.caller,
+            tenant=schedule.tenant,
+        )
 
     async def remove(self, name: str) -> Schedule:
         """Delete a schedule, and return it. A schedule declared in code cannot be removed here."""

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, false
 
+from outlast.db import partitions
 from outlast.db.columns import JsonText, Label, Moment, Prose, Serial
 from outlast.db.tables import metadata
 
@@ -69,6 +70,11 @@ runs = Table(
     Column("retry_at", Moment),
     # When an operator took the failed run out of the inbox.
     Column("dismissed_at", Moment),
+    Column("caller", JsonText),
+    *partitions.columns(),
+    Column("root_session_id", Label),
+    Index("outlast_runs_by_user", "user_id", "number"),
+    Index("outlast_runs_by_tenant", "tenant", "number"),
     Index("outlast_runs_by_failure", "status", "dismissed_at", "ended_at"),
     Index("outlast_runs_by_end", "ended_at"),
     Index("outlast_runs_by_kind", "kind", "number"),
@@ -143,6 +149,7 @@ waits = Table(
     Column("is_shown", Boolean),
     Column("exact", JsonText),
     Column("fallback", Label),
+    Column("tenant", Label),
     Index("outlast_waits_by_opening", "status", "kind", "created_at"),
     Index("outlast_waits_by_closing", "closed_at"),
     Index("outlast_waits_by_run", "run_id", "awaited"),
@@ -152,6 +159,7 @@ waits = Table(
 )
 
 
+# In this table and the next, a tenant's token is stored with the tenant. See `hooks.address`.
 hook_owners = Table(
     "outlast_hook_owners",
     metadata,
@@ -172,6 +180,9 @@ hook_values = Table(
     Column("exact", JsonText),
     # The last wait whose type rejected this value. It keeps that run from being warned twice.
     Column("passed_by", Label),
+    # Which runs its sender may signal. Null means all.
+    Column("reach", JsonText),
+    *partitions.columns(),
     Index("outlast_hook_values_by_token", "token", "number"),
     # Otherwise SQLite could count up from the negative number that `hooks.give_back` inserts.
     sqlite_autoincrement=True,
@@ -196,6 +207,8 @@ schedules = Table(
     Column("follow_up", JsonText),
     Column("missed", JsonText),
     Column("exact_input", JsonText),
+    Column("caller", JsonText),
+    *partitions.columns(),
     Index("outlast_schedules_by_next", "next_at"),
 )
 

@@ -113,6 +113,7 @@ class Waits:
         *,
         by: str | None = None,
         idempotency_key: str | None = None,
+        tenant: str | None = None,
     ) -> Wait | None:
         """Send a value to the run that waits on a hook, or keep it for the next wait on the hook.
 
@@ -120,13 +121,15 @@ class Waits:
             token: The token that the workflow passes to `wait_for_hook`.
             by: Who sent the value. It is stored as the wait's `answered_by`.
             idempotency_key: A repeat with the same key and value is dropped as a duplicate.
+            tenant: The tenant of the run. Each tenant has its own tokens.
 
         Returns:
             The closed wait, or None if the value was kept for later or was a duplicate.
         """
-        return (await wait_resolver.resume_hook(self._context, token, value, by, idempotency_key))[
-            1
-        ]
+        _, wait = await wait_resolver.resume_hook(
+            self._context, token, value, by, idempotency_key, tenant=tenant
+        )
+        return wait
 
     async def _decide(self, wait_id: str, answer: object, by: str | None) -> Wait:
         wait = await self.get(wait_id)

@@ -1,6 +1,7 @@
 """Closes waits from outside the run. An answer is validated first, so a bad one closes nothing."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, TypeVar
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from outlast.core import exact
 from outlast.core.codec import Codec, Encoded, Json
+from outlast.core.credentials import Reach
 from outlast.core.errors import OutlastError, explain
 from outlast.core.ids import checked_label, wait_id
 from outlast.core.runs import Wait
@@ -55,12 +57,22 @@ async def answer(
 
 
 async def resume_hook(
-    context: EngineContext, token: str, given: object, by: str | None, key: str | None = None
+    context: EngineContext,
+    token: str,
+    given: object,
+    by: str | None,
+    key: str | None = None,
+    *,
+    tenant: str | None = None,
+    reach: Reach | None = None,
 ) -> tuple[HookStatus, Wait | None]:
     """Hand a value to the run that waits on a token, or keep it for the next wait."""
     checked_label("A hook's token", token, "request_invalid")
+    if tenant is not None:
+        checked_label("A tenant's id", tenant, "request_invalid")
     offered = _offered(given)
-    delivery = Delivery(token, offered.json, await _checked_early(context, token, offered), by, key)
+    delivery = Delivery(token, tenant, offered.json, offered.exact, by, key, reach)
+    delivery = dataclasses.replace(delivery, exact=await _checked_early(context, delivery))
     try:
         while wait := await context.database.write(hooks.offer, delivery, context.clock.now()):
             try:
@@ -93,9 +105,10 @@ def _as_answer() -> Iterator[None]:
         raise OutlastError("answer_invalid", error.message, faults=error.faults) from None
 
 
-async def _checked_early(context: EngineContext, token: str, offered: Encoded) -> Json:
+async def _checked_early(context: EngineContext, delivery: Delivery) -> Json:
     """Validate an early value against the token's last wait, and return the value's exact form."""
-    if run_id := await context.database.read(hooks.between_waits, token, context.clock.now()):
+    token, offered = delivery.token, Encoded(delivery.value, delivery.exact)
+    if run_id := await context.database.read(hooks.between_waits, delivery, context.clock.now()):
         with contextlib.suppress(NondeterminismError), _as_answer():
             if command := await look_at(context, run_id, lambda code: code.last_hooks.get(token)):
                 checked = command.check(offered)

@@ -9,7 +9,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import ChildEnded, Event, WaitClosed, WaitOpened
 from outlast.core.failures import Failure
 from outlast.core.ids import wait_id
-from outlast.core.journal import Cancelled, Completed, Failed, Outcome, Started
+from outlast.core.journal import Cancelled, Completed, Failed, Origin, Outcome, Started
 from outlast.core.runs import Run, Wait
 from outlast.durable.commands import Command, OpenWait
 from outlast.engine.store.commit import CommitBatch, Signals
@@ -27,8 +27,8 @@ class Arrival:
 class WaitTracker:
     """Matches the stored waits of one run with the commands that await them."""
 
-    def __init__(self, run_id: str) -> None:
-        self._run_id = run_id
+    def __init__(self, origin: Origin) -> None:
+        self._run_id, self._tenant = origin.run_id, origin.tenant
         self._open: dict[str, tuple[Wait, Command]] = {}
 
     def resume(self, pending: Mapping[str, Command], signals: Signals, batch: CommitBatch) -> None:
@@ -45,7 +45,8 @@ class WaitTracker:
         return [wait.expires_at for wait, _ in self._open.values() if wait.expires_at]
 
     def open(self, command: OpenWait, batch: CommitBatch, now: datetime) -> None:
-        wait = wait_for(command, wait_id(self._run_id, command.id), self._run_id, now)
+        id = wait_id(self._run_id, command.id)
+        wait = wait_for(command, id, self._run_id, self._tenant, now)
         command.started = True
         self._open[wait.id] = wait, command
         batch.opened.append((wait, command.check))
@@ -76,13 +77,14 @@ class WaitTracker:
                 batch.opened.append((wait, command.check))
 
 
-def wait_for(command: OpenWait, id: str, run_id: str, now: datetime) -> Wait:
+def wait_for(command: OpenWait, id: str, run_id: str, tenant: str | None, now: datetime) -> Wait:
     shown = ("kind", "title", "topic", "token", "payload", "schema", "editable", "audience")
     expires_at = command.due if command.timeout is None else later(now, command.timeout)
     return Wait(
         **{name: getattr(command, name) for name in shown},
         id=id,
         run_id=run_id,
+        tenant=tenant,
         status="pending",
         created_at=now,
         expires_at=expires_at,

@@ -8,6 +8,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import Usage
 from outlast.core.messages import Cost
 from outlast.durable.scope import current_step
+from outlast.models import metering
 from outlast.models.config import ModelBinding
 from outlast.models.endpoint import Endpoint
 from outlast.models.interface import Model, ModelRequest
@@ -68,7 +69,7 @@ class Route:
         return getattr(await self.model(), "takes_pdf", False) if stated is None else stated
 
     async def charge(self, cost: Cost, *, has_failed: bool = False) -> Cost:
-        """Price a call, and add it to the current run if there is one."""
+        """Price a call, and add it to the current run or to the metered request."""
         usd = cost.usd
         if self.binding.price:
             usd = dollars(cost.tokens, self.binding.price)
@@ -78,4 +79,6 @@ class Route:
         priced = Cost(tokens=cost.tokens, usd=(usd or 0) if has_failed else usd)
         if step := current_step():
             step.emit(Usage(model=self.binding.model, cost=priced, step_id=step.step.step_id))
+        elif (calls := metering.outside_runs.get()) is not None:
+            calls.append(Usage(model=self.binding.model, cost=priced))
         return priced

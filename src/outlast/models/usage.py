@@ -12,6 +12,7 @@ from outlast.db.database import Tx
 from outlast.engine import tables
 from outlast.engine.run_hooks import Commit
 from outlast.engine.store import runs
+from outlast.models import metering
 
 _TURNS = tables.runs.c.turns
 # Parallel turns claim their numbers in any order, so only a higher number is stored.
@@ -39,10 +40,11 @@ def claim_turn(tx: Tx, run_id: str, number: int) -> None:
 
 
 def add_costs(tx: Tx, commit: Commit) -> None:
-    """The commit hook that adds the cost of each model call to its run."""
-    run_id = commit.origin.run_id
-    if not (costs := [event.cost for event in commit.events if isinstance(event, Usage)]):
+    """The commit hook that adds the cost of each model call to its run, and to the accounts."""
+    if not (calls := [event for event in commit.events if isinstance(event, Usage)]):
         return
+    run_id, costs = commit.origin.run_id, [call.cost for call in calls]
+    metering.record(tx, calls, commit.origin.name, commit.origin.partition, commit.now)
     so_far = runs.row_of(tx, run_id, only=["cost"])["cost"]
     runs.update(tx, run_id, cost=sum(costs, Cost.model_validate(so_far or {"usd": 0})))
 

@@ -23,7 +23,7 @@ from outlast.core.messages import Message, ToolSpec
 from outlast.protocols.http import (
     JsonResponse,
     M,
-    caller_of,
+    credential_of,
     environment_of,
     event_stream,
     failure,
@@ -113,12 +113,12 @@ async def chat_body(request: Request, model: type[M]) -> M:
 
 
 def listed_agents(runtime: Runtime, request: Request) -> list[str]:
-    return runtime.workspace.agents_for(caller_of(request))
+    return runtime.workspace.agents_for(credential_of(request))
 
 
 def require_agent(runtime: Runtime, request: Request, name: str) -> str:
     listed = listed_agents(runtime, request)
-    if name not in (runtime.workspace.agents if caller_of(request).is_operator else listed):
+    if name not in (runtime.workspace.agents if credential_of(request).is_operator else listed):
         known = ", ".join(listed) or "none"
         raise OutlastError("agent_not_found", f"There is no agent {name[:200]!r}. Known: {known}.")
     return name
@@ -127,15 +127,15 @@ def require_agent(runtime: Runtime, request: Request, name: str) -> str:
 def chat_request(
     request: Request, agent: str, messages: Sequence[Message], asks: ChatOptions
 ) -> ChatRequest:
-    header, caller = request.headers.get, caller_of(request)
+    header, credential = request.headers.get, credential_of(request)
     session = header("x-outlast-session") or header("x-openwebui-chat-id")
     return ChatRequest(
         sees_only_replies=True,
         agent=agent,
         messages=with_images_shown(messages),
         asks=asks,
-        caller=caller,
-        session=caller.prefix + session if session else None,
+        credential=credential,
+        session=credential.session_id(session) if session else None,
         idempotency_key=header("idempotency-key") or None,
         is_retry=header("x-stainless-retry-count", "0") != "0",
     )
@@ -176,7 +176,7 @@ class Exchange:
         accepted = await runtime.chat.send(chat)
 
         async def parts() -> ReplyParts:
-            whole = reply(engine, accepted, chat.caller, live=live, hold=hold)
+            whole = reply(engine, accepted, chat.credential, live=live, hold=hold)
             async with contextlib.aclosing(bounds.applied(whole)) as bounded:
                 async for part in bounded:
                     # A stream needs no check: it is cancelled when its client disconnects.

@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Scope
 
-from outlast.core.callers import Credential
 from outlast.core.codec import MAX_VALUE_BYTES, Json, depth_of, dumps_strict, loads
+from outlast.core.credentials import Credential
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError, explain
 from outlast.runtime.runtime import Runtime
@@ -44,9 +44,9 @@ def environment_of(request: Request) -> Environment:
     return runtime.platform.environment
 
 
-def caller_of(request: Request) -> Credential:
-    caller: Credential = request.state.caller
-    return caller
+def credential_of(request: Request) -> Credential:
+    credential: Credential = request.state.credential
+    return credential
 
 
 def failure(

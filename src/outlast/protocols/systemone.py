@@ -6,6 +6,7 @@ from pydantic import ConfigDict
 from outlast.agents.evaluation import evaluate
 from outlast.core.codec import Record
 from outlast.core.evaluation import Content, Questions
+from outlast.models.metering import metered
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 
@@ -36,7 +37,8 @@ def router(runtime: Runtime) -> APIRouter:
         asked, known = await parsed_body(request, Asked), bindings()
         await runtime.platform.enter("ai.provider")
         model = runtime.model(asked.model if asked.model in known else known[0])
-        done = await evaluate(model, asked.state, asked.questions)
+        async with metered(runtime.platform.store, runtime.platform.clock, "systemone", None):
+            done = await evaluate(model, asked.state, asked.questions)
         usage = {"input_tokens": done.cost.tokens.input, "output_tokens": done.cost.tokens.output}
         return JsonResponse({**dict(done), "usage": usage})
 

@@ -23,7 +23,7 @@ from outlast.core.runs import RAG_INGEST
 from outlast.db.paging import MAX_PAGE
 from outlast.documents import folders
 from outlast.rag import sources
-from outlast.rag.indexing import checked_collection, occasion
+from outlast.rag.indexing import checked_collection, occasion, stored_name
 from outlast.rag.ingest_run import Files, StoredFile
 from outlast.rag.options import IngestOptions
 from outlast.rag.store import plans, requests
@@ -53,16 +53,19 @@ class Batch:
     def __post_init__(self) -> None:
         checked_collection(self.collection)
 
+    @property
+    def name(self) -> str:
+        """The collection's name as it is stored."""
+        return stored_name(self.scope, self.collection)
+
     async def input(
         self, files: Sequence[StoredFile], *, ticket: int | None = None, **more: Json
     ) -> dict[str, Json]:
         """The input of the run. It takes its place among the requests now, unless it has one."""
         if ticket is None:
             labels, platform = {file.id: file.metadata for file in files}, self.scope.platform
-            when = occasion(platform, self.collection, *labels)
-            ticket = await platform.store.write(
-                requests.begin_ingest, self.collection, labels, when
-            )
+            when = occasion(platform, self.name, *labels)
+            ticket = await platform.store.write(requests.begin_ingest, self.name, labels, when)
         return {
             "collection": self.collection,
             "files": [file.model_dump(exclude_defaults=True) for file in files],
@@ -70,6 +73,7 @@ class Batch:
             "size": self.options.size,
             "overlap": self.options.overlap,
             "ticket": ticket,
+            **({"partition": names.path} if (names := self.scope.names) else {}),
             **more,
         }
 
@@ -102,7 +106,7 @@ class Batch:
         _require_room(len(files))
         if not prefix.endswith("/") or not all(file.origin.startswith(prefix) for file in files):
             raise OutlastError("request_invalid", "A source ends in /, and begins each origin.")
-        store, asked = self.scope.platform.store, (self.collection, prefix, files, self.options)
+        store, asked = self.scope.platform.store, (self.name, prefix, files, self.options)
         if dry_run:
             return await store.read(plans.plan, *asked)
         # Each attempt of a step lists the source again, so it is a new request.

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from urllib.parse import quote
 
+from outlast.core.callers import Partition
 from outlast.core.documents import Chunk, Citation, Hit, Located
 from outlast.core.errors import OutlastError
 from outlast.rag.store import documents
@@ -31,7 +32,7 @@ class Cited(Located):
 
 
 def citation_of(platform: Platform, collection: str, hit: Hit, template: str | None) -> Citation:
-    """`template` is the author's own address for a document, with `{id}` in it."""
+    """`collection` is as stored. `template` is the author's address for a document, with `{id}`."""
     place = hit.model_dump(include={"page", "sheet", "heading"})
     if template is None:
         cited = Cited(
@@ -45,7 +46,7 @@ def citation_of(platform: Platform, collection: str, hit: Hit, template: str | N
             f"#page={hit.page}" * bool(hit.page)
         )
     return Citation(
-        collection=collection,
+        collection=Partition.split(collection)[1],
         document_id=hit.document_id,
         source=hit.source,
         url=url,

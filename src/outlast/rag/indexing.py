@@ -22,6 +22,7 @@ from outlast.rag.store.collections import CollectionRow
 from outlast.rag.store.documents import DocumentDraft, IndexedChunk, Provenance
 from outlast.rag.store.requests import Labels, Occasion
 from outlast.services.platform import Platform
+from outlast.services.scope import Scope
 
 BATCH = 64
 
@@ -36,6 +37,11 @@ def checked_collection(name: str) -> str:
         problem = f"{name!r:.100} cannot name a collection. Use up to 63 letters, digits and '_.-'."
         raise OutlastError("request_invalid", problem)
     return name
+
+
+def stored_name(scope: Scope, collection: str) -> str:
+    """The name is checked first, so that it cannot be another partition's."""
+    return scope.stored(checked_collection(collection))
 
 
 def occasion(platform: Platform, *request: object) -> Occasion:
@@ -76,7 +82,7 @@ class Index:
 
     @classmethod
     async def of(cls, platform: Platform, name: str) -> "Index":
-        return cls(platform, checked_collection(name), await Embedder.configured(platform))
+        return cls(platform, name, await Embedder.configured(platform))
 
     async def unembedded(self, draft: DocumentDraft) -> list[Chunk]:
         return await self.platform.store.read(self._unembedded, draft)
@@ -108,7 +114,8 @@ class Index:
             problem = "There is no embedding model. Set OUTLAST_EMBEDDING_MODEL."
             raise OutlastError("model_not_configured", problem)
         corpus = await store.read(collections.get, self.name)
-        sizes = {each.name: each.chunks for each in await store.read(collections.every)}
+        listed = await store.read(collections.every, corpus.partition)
+        sizes = {each.name: each.chunks for each in listed}
         while True:
             batch = await store.read(vectors.unembedded, corpus, embedder.space, after, BATCH)
             if batch:
@@ -176,11 +183,9 @@ class Index:
 def mismatch(corpus: CollectionRow, configured: Embedder | None, cause: str = "") -> OutlastError:
     now = configured.binding.model if configured else "none"
     now += ", with other options" if now == corpus.model else ""
-    onward = (
-        f"Run `outlast rag reembed --collection {corpus.name}`, or set" if configured else "Set"
-    )
+    onward = f"Run `outlast rag reembed {corpus.options}`, or set" if configured else "Set"
     return OutlastError(
         "embedding_model_mismatch",
-        f"The embedding model of the collection '{corpus.name}' is {corpus.model or 'none'}, and "
+        f"The embedding model of the collection '{corpus.label}' is {corpus.model or 'none'}, and "
         f"the configured one is {now}. {onward} OUTLAST_EMBEDDING_MODEL back. {cause}".strip(),
     )

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Json, Record, loads
 from outlast.core.documents import (
     MAX_FILES,
@@ -31,7 +32,7 @@ from outlast.durable.instance import require_workflow
 from outlast.durable.scope import require_step
 from outlast.durable.workflows import workflow
 from outlast.rag import sources
-from outlast.rag.indexing import Index, Progress, draft_of
+from outlast.rag.indexing import Index, Progress, draft_of, stored_name
 from outlast.rag.options import SIZE, IngestOptions
 from outlast.rag.store import documents, requests
 from outlast.rag.store.documents import DocumentDraft, Provenance
@@ -82,10 +83,12 @@ async def ingest_run(
     ticket: int = 0,
     gone: list[str] | None = None,
     may_replace: bool = False,
+    partition: str = "",
 ) -> IngestReport:
     """Ingest stored files and delete the documents that are `gone`, or embed a collection again."""
     instance, room, ended = require_workflow("An ingest"), asyncio.Semaphore(AT_ONCE), list[str]()
-    job = _Job(Scope(AMBIENT, owner or None), collection, size, overlap, ticket, may_replace)
+    scope = Scope(AMBIENT, owner or None, Partition.split(partition)[0])
+    job = _Job(scope, stored_name(scope, collection), size, overlap, ticket, may_replace)
 
     async def ingest(file: StoredFile) -> Ingested | Skipped:
         async with room:

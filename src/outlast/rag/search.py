@@ -107,7 +107,7 @@ def _nearest(
         has = f"{size}, from {corpus.model}" if size else "no embeddings"
         raise OutlastError(
             "embedding_model_mismatch",
-            f"The query has {len(vector)} dimensions. The collection '{corpus.name}' has {has}.",
+            f"The query has {len(vector)} dimensions. The collection '{corpus.label}' has {has}.",
         )
     if tx.dialect.name == "postgresql":
         return hnsw.nearest(tx, corpus, vector, passing, CANDIDATES)

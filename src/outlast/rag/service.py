@@ -1,4 +1,4 @@
-"""`ambient.rag`. Collections belong to the workspace, so every agent can search them."""
+"""`ambient.rag`. Every agent can search a collection of the workspace, a tenant or a user."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from outlast.core.callers import Per
 from outlast.core.codec import dumps
 from outlast.core.documents import (
     UPLOADS,
@@ -28,7 +29,7 @@ from outlast.durable.scope import current_step
 from outlast.rag import sources
 from outlast.rag.batches import FILES, Batch
 from outlast.rag.embedding import unit
-from outlast.rag.indexing import BATCH, Index, checked_collection, draft_of, occasion
+from outlast.rag.indexing import BATCH, Index, draft_of, occasion, stored_name
 from outlast.rag.ingest_run import StoredFile
 from outlast.rag.options import SIZE, IngestOptions
 from outlast.rag.search import MAX_QUERY, MAX_TOP_K, Query, search
@@ -45,7 +46,11 @@ LARGE = 4 * BATCH
 
 
 class Rag(Service):
-    """Ingests documents into collections, and searches them by keyword and by meaning."""
+    """Ingests documents into collections, and searches them by keyword and by meaning.
+
+    With `per="tenant"` or `per="user"`, a method uses the collection and the buckets of the run's
+    tenant or user. If the run has none, the error is `caller_required`.
+    """
 
     capability = "rag.basic"
 
@@ -58,6 +63,7 @@ class Rag(Service):
         storage_key: str | None = None,
         encoding: str | None = None,
         include_hidden: bool = False,
+        per: Per | None = None,
     ) -> Parsed:
         """Extract the text of a file, without storing it. Give either `file` or `storage_key`.
 
@@ -70,7 +76,9 @@ class Rag(Service):
         """
         options = IngestOptions(encoding=encoding, include_hidden=include_hidden)
         if storage_key is not None and file is None:
-            return (await sources.parse_stored(self._scope, storage_key, storage_key, options))[0]
+            return (
+                await sources.parse_stored(self._scope.per(per), storage_key, storage_key, options)
+            )[0]
         if isinstance(file, os.PathLike):
             name = name or str(file)
             file = await asyncio.to_thread(_bytes_of, Path(file), name)
@@ -107,6 +115,7 @@ class Rag(Service):
         include_hidden: bool = False,
         size: int = SIZE,
         overlap: int | None = None,
+        per: Per | None = None,
     ) -> Ingested:
         """Add a document to a collection, or replace the document with the same id.
 
@@ -142,17 +151,20 @@ class Rag(Service):
             size=size,
             overlap=overlap,
         )
-        batch, asked = self._batch(collection, options), {checked_document_id(id): options.metadata}
-        when = occasion(self._platform, collection, id)
-        ticket = await self._store.write(requests.begin_ingest, collection, asked, when)
+        batch = self._batch(collection, per, options)
+        asked, when = (
+            {checked_document_id(id): options.metadata},
+            occasion(self._platform, batch.name, id),
+        )
+        ticket = await self._store.write(requests.begin_ingest, batch.name, asked, when)
         try:
             source = Provenance()
             if storage_key is not None:
-                text, source = await sources.parse_stored(self._scope, storage_key, id, options)
+                text, source = await sources.parse_stored(batch.scope, storage_key, id, options)
             draft = await asyncio.to_thread(_draft, id, text, chunks, options, source)
             ingested = await self._put(batch, draft, ticket)
         except OutlastError:
-            await self._store.write(requests.withdraw, collection, ticket, [id])
+            await self._store.write(requests.withdraw, batch.name, ticket, [id])
             raise
         return ingested.model_copy(update={"warnings": getattr(text, "warnings", [])})
 
@@ -169,6 +181,7 @@ class Rag(Service):
         size: int = SIZE,
         overlap: int | None = None,
         dry_run: bool = False,
+        per: Per | None = None,
     ) -> IngestReport:
         """Make a collection equal to a folder or a bucket, and wait until it is.
 
@@ -190,7 +203,7 @@ class Rag(Service):
             size=size,
             overlap=overlap,
         )
-        batch = self._batch(collection, options)
+        batch = self._batch(collection, per, options)
         if folder is None:
             return await batch.sync_bucket(bucket or "", dry_run=dry_run)
         return await batch.sync_folder(Path(folder), dry_run=dry_run)
@@ -203,6 +216,7 @@ class Rag(Service):
         collection: str = DEFAULT,
         size: int = SIZE,
         overlap: int | None = None,
+        per: Per | None = None,
     ) -> str:
         """Start a run that ingests stored files, and return the run's id.
 
@@ -217,18 +231,18 @@ class Rag(Service):
         checked = FILES.decode(files)
         for encoding in {file.encoding for file in checked}:
             formats.checked_encoding(encoding)
-        return await self._batch(collection, IngestOptions(size=size, overlap=overlap)).start(
-            checked
-        )
+        batch = self._batch(collection, per, IngestOptions(size=size, overlap=overlap))
+        return await batch.start(checked)
 
     @write_operation
-    async def reembed(self, collection: str = DEFAULT) -> str:
+    async def reembed(self, collection: str = DEFAULT, *, per: Per | None = None) -> str:
         """Start a run that embeds a collection again with the configured model.
 
         Returns the run's id. Searches use the old vectors until the new ones are complete.
         """
-        await self._store.read(collections.get, collection)
-        return await self._batch(collection, IngestOptions()).start([], ticket=0, reembed=True)
+        batch = self._batch(collection, per, IngestOptions())
+        await self._store.read(collections.get, batch.name)
+        return await batch.start([], ticket=0, reembed=True)
 
     @operation
     async def retrieve(
@@ -240,6 +254,7 @@ class Rag(Service):
         top_k: int = 5,
         filter: Filter | None = None,
         min_similarity: float | Literal["auto"] | None = None,
+        per: Per | None = None,
     ) -> Hits:
         """Find the chunks that best match a query, the best first.
 
@@ -271,17 +286,21 @@ class Rag(Service):
             raise OutlastError("request_invalid", f"top_k must be from 1 to {MAX_TOP_K}.")
         vector = None if embedding is None else unit(embedding)
         query = Query(
-            checked_collection(collection), words or None, vector, top_k, filter, min_similarity
+            self._stored(collection, per), words or None, vector, top_k, filter, min_similarity
         )
         return await search(self._platform, query)
 
     @write_operation
-    async def delete(self, id: str, *, collection: str = DEFAULT) -> bool:
+    async def delete(self, id: str, *, collection: str = DEFAULT, per: Per | None = None) -> bool:
         """Delete a document, and return whether it existed."""
-        return bool(await self._delete(collection, checked_document_id(id), None))
+        return bool(
+            await self._delete(self._stored(collection, per), checked_document_id(id), None)
+        )
 
     @write_operation
-    async def delete_where(self, filter: Filter, *, collection: str = DEFAULT) -> int:
+    async def delete_where(
+        self, filter: Filter, *, collection: str = DEFAULT, per: Per | None = None
+    ) -> int:
         """Delete the documents whose metadata matches a filter, and return their number.
 
         Args:
@@ -290,17 +309,17 @@ class Rag(Service):
         if not filter:
             problem = "An empty filter would delete every document. Use delete_collection for that."
             raise OutlastError("request_invalid", problem)
-        return await self._delete(collection, None, filter)
+        return await self._delete(self._stored(collection, per), None, filter)
 
     @write_operation
-    async def delete_collection(self, collection: str) -> int:
+    async def delete_collection(self, collection: str, *, per: Per | None = None) -> int:
         """Delete all the documents of a collection, and return their number."""
-        return await self._delete(collection, None, None)
+        return await self._delete(self._stored(collection, per), None, None)
 
     @operation
-    async def list_collections(self) -> list[Collection]:
+    async def list_collections(self, *, per: Per | None = None) -> list[Collection]:
         """List the collections that have documents, with their sizes and embedding models."""
-        return await self._store.read(collections.every)
+        return await self._store.read(collections.every, self._scope.per(per).names)
 
     @operation
     async def list_documents(
@@ -311,6 +330,7 @@ class Rag(Service):
         outdated: bool = False,
         cursor: str | None = None,
         limit: int = PAGE,
+        per: Per | None = None,
     ) -> Page[Document]:
         """Return a page of a collection's documents, ordered by id.
 
@@ -319,11 +339,18 @@ class Rag(Service):
             outdated: Only those that an earlier release has read.
             cursor: The `next_cursor` of the previous page.
         """
-        return await self._store.read(documents.search, collection, filter, outdated, cursor, limit)
+        name = self._stored(collection, per)
+        return await self._store.read(documents.search, name, filter, outdated, cursor, limit)
 
     @operation
     async def list_chunks(
-        self, id: str, *, collection: str = DEFAULT, cursor: str | None = None, limit: int = PAGE
+        self,
+        id: str,
+        *,
+        collection: str = DEFAULT,
+        cursor: str | None = None,
+        limit: int = PAGE,
+        per: Per | None = None,
     ) -> Page[Chunk]:
         """Return a page of a document's chunks, in their order in the document.
 
@@ -331,23 +358,27 @@ class Rag(Service):
             id: The document's id.
             cursor: The `next_cursor` of the previous page.
         """
-        return await self._store.read(documents.chunks_of, collection, id, cursor, limit)
+        name = self._stored(collection, per)
+        return await self._store.read(documents.chunks_of, name, id, cursor, limit)
 
-    def _batch(self, collection: str, options: IngestOptions) -> Batch:
-        return Batch(self._scope, collection, options)
+    def _batch(self, collection: str, per: Per | None, options: IngestOptions) -> Batch:
+        return Batch(self._scope.per(per), collection, options)
+
+    def _stored(self, collection: str, per: Per | None) -> str:
+        return stored_name(self._scope.per(per), collection)
 
     async def _delete(self, collection: str, id: str | None, filter: Filter | None) -> int:
         when = occasion(self._platform, collection, "delete", id)
         return await self._store.write(documents.remove, collection, id, filter, when)
 
     async def _put(self, batch: Batch, draft: DocumentDraft, ticket: int) -> Ingested:
-        index = await Index.of(self._platform, batch.collection)
+        index = await Index.of(self._platform, batch.name)
         if len(draft.entries) <= LARGE or len(await index.unembedded(draft)) <= LARGE:
             return await index.put(draft, ticket)
         step = current_step()  # A retry of the step must get the same key, to find the same run.
         key = step.key_for(digest(index.name, draft.id, draft.digest)) if step else new_id("chunks")
         content = await asyncio.to_thread(dumps, [entry.chunk for entry in draft.entries])
-        (await Bucket(self._scope, UPLOADS, shared=False).upload(key, content)).unwrap()
+        (await Bucket(batch.scope, UPLOADS, shared=False).upload(key, content)).unwrap()
         file = StoredFile(
             id=draft.id,
             storage_key=f"{UPLOADS}/{key}",

@@ -5,12 +5,16 @@ import sqlalchemy as sa
 from outlast.auth.tables import keys
 from outlast.connect.tables import connections
 from outlast.db.database import Tx
-from outlast.engine.tables import schedules
+from outlast.engine.tables import runs, schedules
+from outlast.models.tables import usage
 from outlast.rag.tables import collections
 from outlast.sandboxes.tables import sandboxes
 from outlast.services.tables import analytics, objects, secrets, versions
 
 _HAS_ROWS = {
+    "accounts": runs.select().where(runs.c.user_id.is_not(None)).exists()
+    | runs.select().where(runs.c.tenant.is_not(None)).exists()
+    | usage.select().where(usage.c.user_id.is_not(None)).exists(),
     "analytics": analytics.select().exists(),
     "config": versions.select().filter_by(space="config").exists(),
     "connections": connections.select().exists() | sandboxes.select().exists(),

@@ -28,9 +28,12 @@ def run_hooks(platform: Platform) -> RunHooks:
         on_delete=[
             partial(session.erase_runs, platform),
             partial(receipts.erase_of_runs, platform),
+            partial(browser_notes.erase_runs, platform),
+            partial(sandbox.erase_runs, platform),
         ],
         hourly={
             "Removing partial uploads": platform.remove_partial_uploads,
+            "Deleting the bytes of deleted files": platform.finish_discarding,
             "Building indexes": partial(invoke, indexes.build_missing, platform.store),
         },
     )

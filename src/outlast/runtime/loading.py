@@ -23,7 +23,7 @@ from outlast.durable.workflows import Workflow
 from outlast.releases.agent_versions import digest_of
 from outlast.runtime.imports import mounted, own_modules
 from outlast.runtime.workspace import SYSTEM_WORKFLOWS, Workspace
-from outlast.services.conventions import config_model
+from outlast.services.conventions import authenticate_function, config_model
 from outlast.services.prompt_files import misnamed_file
 from outlast.services.prompts import undeclared
 from outlast.services.workspace_file import (
@@ -78,6 +78,10 @@ class _Loader:
                 self._load_agent(agent)
         with self._reporting(self._root / "config.py"):
             config_model(self._root)
+        with self._reporting(self._root / "auth.py"):
+            self._workspace.authenticate = authenticate_function(self._root)
+        if not self._problems:
+            self._check_offered()
         for step in self._steps():
             try:
                 step.signature.check(stores_input=False)
@@ -86,6 +90,16 @@ class _Loader:
         if self._problems:
             raise OutlastError("workspace_invalid", "\n".join(dict.fromkeys(self._problems)))
         return self._workspace
+
+    def _check_offered(self) -> None:
+        workspace, auth = self._workspace, self._workspace.toml.auth
+        unknown = [("agent", name) for name in auth.agents or () if name not in workspace.agents]
+        unknown += [
+            ("workflow", name)
+            for name in auth.workflows
+            if name not in workspace.workflows or name in SYSTEM_WORKFLOWS
+        ]
+        self._problems += (f"{FILE}: [auth] lists {n!r}, which is no {k} here." for k, n in unknown)
 
     def _steps(self) -> list[Step[..., Any]]:
         values = (

@@ -21,7 +21,9 @@ from outlast.blueprints.topology import Blueprint
 from outlast.chat.admission import ChatRequest, ChatService
 from outlast.connect.broker import Broker
 from outlast.connect.installing import Connections
+from outlast.core.callers import Caller, Partition
 from outlast.core.clock import Clock
+from outlast.core.credentials import CODE
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.extras import needing
 from outlast.core.files import File, sent_files
@@ -49,6 +51,7 @@ from outlast.models.manual import ManualModel
 from outlast.releases import agent_versions
 from outlast.runtime import loading
 from outlast.runtime.hooks import run_hooks, session_hooks
+from outlast.runtime.identity_providers import IdentityProviders
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.workspace import Workspace
@@ -58,6 +61,8 @@ from outlast.services.platform import Platform
 from outlast.services.prompt_files import seed
 from outlast.services.scope import PlatformSource
 from outlast.sessions.operations import Sessions
+from outlast.users.eraser import Eraser
+from outlast.users.operations import Users
 
 READY_WITHIN = 3.0
 
@@ -91,6 +96,7 @@ class Runtime:
     schedules: Schedules
     sessions: Sessions
     keys: Keys
+    users: Users
     connections: Connections
     client: AmbientClient
     """This runtime's data plane. `ambient` reaches that of the most recently opened runtime."""
@@ -98,6 +104,7 @@ class Runtime:
     """Used by the protocols. This attribute and those below it are not part of the public API."""
     engine: Engine
     authenticator: Authenticator
+    identity_providers: IdentityProviders
     tasks: Tasks
     monitor: Monitor
     needs_keys: bool
@@ -161,7 +168,9 @@ class Runtime:
         self.sessions = Sessions(platform, session_hooks(platform))
         self.chat = ChatService(engine, platform)
         self.connections, self.tasks = Connections(platform.resource(Broker)), Tasks(engine)
-        self.keys = Keys(platform.store)
+        self.keys = Keys(platform.store, self._clock)
+        self.users = Users(platform, engine)
+        platform.provide(Eraser(platform, session_hooks(platform)))
         self.authenticator = Authenticator(
             platform.store, self._clock, platform.environment.rate_limit
         )
@@ -222,6 +231,7 @@ class Runtime:
         input: Mapping[str, object] | None = None,
         *,
         id: str | None = None,
+        caller: Caller | None = None,
     ) -> Run:
         """Start a workflow, and return the run without waiting for it to finish.
 
@@ -229,10 +239,14 @@ class Runtime:
             workflow: The workflow, or its name.
             input: The workflow's arguments, by name.
             id: The run's id. Starting again with the same id and input returns the same run.
+                Each tenant has its own ids, so that of a tenant's run gets a suffix.
+            caller: The person for whom the run is started.
         """
         name = workflow if isinstance(workflow, str) else workflow.name
         run_id = None if id is None else checked_run_id(id)
-        return await self.engine.start("workflow", name, {} if input is None else input, id=run_id)
+        return await self.engine.start(
+            "workflow", name, {} if input is None else input, id=run_id, caller=_checked(caller)
+        )
 
     async def send(
         self,
@@ -244,6 +258,7 @@ class Runtime:
         payload: object = None,
         files: Sequence[File | str | os.PathLike[str]] = (),
         idempotency_key: str | None = None,
+        caller: Caller | None = None,
     ) -> Run:
         """Send a message to an agent, and return the run without waiting for the reply.
 
@@ -254,6 +269,7 @@ class Runtime:
             payload: The data of a structured message, for the agent's message handler.
             files: PDFs, images and text files, each a `File` or a path on this machine.
             idempotency_key: Sending the same message with the same key returns the same run.
+            caller: The person who sends it. `session` and `idempotency_key` are then their own.
         """
         if not isinstance(files, list | tuple) or not all(
             isinstance(f, File | str | os.PathLike) for f in files
@@ -262,8 +278,13 @@ class Runtime:
         read = (file if isinstance(file, File) else File.read(file) for file in files)
         attached = await asyncio.to_thread(lambda: sent_files([*read])) if files else []
         message = Message(role="user", content=text, kind=kind, payload=payload, files=attached)
+        sender = CODE.acting_for(person, [agent], []) if (person := _checked(caller)) else CODE
         request = ChatRequest(
-            agent=agent, messages=[message], session=session, idempotency_key=idempotency_key
+            agent=agent,
+            messages=[message],
+            credential=sender,
+            session=None if session is None else sender.session_id(session),
+            idempotency_key=idempotency_key,
         )
         return (await self.chat.send(request)).run
 
@@ -277,11 +298,11 @@ class Runtime:
                 described[name] = f"no model. {error.message}"
         return described
 
-    def storage_of(self, blueprint: str) -> StorageReader:
+    def storage_of(self, blueprint: str, partition: Partition | None = None) -> StorageReader:
         """Return a reader for the artifacts and records of the blueprint with this name."""
         if not isinstance(self.workspace.workflows.get(blueprint), Blueprint):
             raise OutlastError("workflow_not_found", f"There is no blueprint {blueprint!r:.200}.")
-        return StorageReader(self.platform.store, blueprint, None, lambda: None)
+        return StorageReader(self.platform.store, blueprint, None, lambda: None, partition)
 
     async def daily_usage(self, days: int, zone: tzinfo) -> list[Day]:
         """Return how much ran on each recent day, and what it cost.
@@ -310,6 +331,7 @@ class Runtime:
 
     async def _deploy(self, workspace: Workspace, environment: Environment) -> None:
         store = self.platform.store
+        identity_providers = IdentityProviders.of(workspace.toml.auth, environment)
         if not self.is_dev and workspace.agent_versions:
             await store.write(agent_versions.publish, workspace.agent_versions)
         if self.is_dev and has_migrations(self.directory):
@@ -322,6 +344,7 @@ class Runtime:
             declared = {role.prompt_key: sorted(role.prompt_variables) for role in agent.roles}
             await store.write(seed, name, files, declared, self._clock.now())
         self.workspace = workspace  # Assign it last, after every check that could reject it.
+        self.identity_providers = identity_providers
         self.platform.reconfigure(environment, workspace.toml)
         await self.engine.deploy(programs_of(workspace, self.model, store, self._clock, self._mcp))
         await declare(self.engine, workspace.workflows.values())
@@ -340,3 +363,9 @@ class Runtime:
         return EngineOptions(
             rehearse=self.is_dev, **self.platform.environment.model_dump(include=named)
         )
+
+
+def _checked(caller: Caller | None) -> Caller | None:
+    if not isinstance(caller, Caller | None):
+        raise UsageError("caller= takes Caller(user, tenant), from outlast.")
+    return caller

@@ -1,13 +1,13 @@
 """What a workspace holds, once it has been loaded."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from outlast.agents.agent import Agent
 from outlast.blueprints.topology import Blueprint
-from outlast.core.callers import Credential
+from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
 from outlast.durable.workflows import Workflow
@@ -16,9 +16,10 @@ from outlast.releases.agent_versions import AgentVersion
 from outlast.services.approvals.workflow import approval_run
 from outlast.services.environment import Environment
 from outlast.services.workspace_file import WorkspaceFile
+from outlast.users.erasure import erasure_run
 
 SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
-    flow.name: flow for flow in (approval_run, ingest_run)
+    flow.name: flow for flow in (approval_run, ingest_run, erasure_run)
 }
 
 
@@ -35,6 +36,8 @@ class Workspace:
     sources: dict[Blueprint, Path] = field(default_factory=dict)
     """The file that exports each blueprint."""
     internal: set[tuple[RunKind, str]] = field(default_factory=set)
+    authenticate: Callable[..., Any] | None = None
+    """The function of that name in `auth.py`."""
 
     @property
     def agent_versions(self) -> list[AgentVersion]:
@@ -50,8 +53,13 @@ class Workspace:
         names = self.agents if kind == "agent" else self.workflows
         return [name for name in names if (kind, name) not in self.internal]
 
-    def agents_for(self, caller: Credential) -> list[str]:
-        return [name for name in caller.agents or self.listed("agent") if name in self.agents]
+    def agents_for(self, credential: Credential) -> list[str]:
+        named = self.listed("agent") if credential.agents is None else credential.agents
+        return [name for name in named if name in self.agents]
+
+    def workflows_for(self, credential: Credential) -> list[str]:
+        named = self.listed("workflow") if credential.is_operator else credential.workflows
+        return [name for name in named if name in self.workflows]
 
     def prompt_files(self, agent: str) -> dict[str, str]:
         """Return the initial text of each of an agent's prompts, from its code or from a file."""

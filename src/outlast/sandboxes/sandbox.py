@@ -16,6 +16,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.secrets import masked
 from outlast.db.database import Tx
 from outlast.engine.run_hooks import Cleanup
+from outlast.engine.store import runs
 from outlast.sandboxes import store as sandboxes
 from outlast.sandboxes.isolation import HOME, confined, unavailable
 from outlast.services import processes
@@ -44,6 +45,13 @@ def erase_session(platform: Platform, tx: Tx, agent: str, session_id: str) -> Cl
     """The delete hook for a session."""
     session = key_prefixes.name_of(key_prefixes.of_session(session_id))
     return functools.partial(discard, platform, sandboxes.remove(tx, agent=agent, session=session))
+
+
+def erase_runs(platform: Platform, tx: Tx, root_id: str) -> Cleanup:
+    """The delete hook for runs. Outside a session, a sandbox is named after its run."""
+    family = runs.names_in_family(tx, root_id)
+    folders = [f for id, name in family for f in sandboxes.remove(tx, agent=name, session=id)]
+    return functools.partial(discard, platform, folders)
 
 
 def _remove(folder: Path) -> None:

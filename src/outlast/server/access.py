@@ -1,45 +1,41 @@
-"""Authenticating each request. A route that is not listed here needs an operator key."""
+"""Admitting each request, and ending it when its credential no longer holds."""
 
 import asyncio
 import re
 from collections.abc import Callable
-from urllib.parse import quote, unquote, urlencode
+from datetime import UTC, datetime
+from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from outlast.auth.authenticator import COOKIE
+from outlast.auth.permissions import require_may_use
 from outlast.connect.broker import GRANT_PREFIX
 from outlast.connect.grants import PROXY
-from outlast.core.callers import ANONYMOUS, Credential, actor
+from outlast.core.credentials import ANONYMOUS, Credential, actor
 from outlast.core.errors import OutlastError
 from outlast.protocols.http import route
 from outlast.runtime.runtime import Runtime
 from outlast.server.errors import is_navigation, no_route, response_for
 from outlast.server.guards import is_signed, request_line
+from outlast.server.identity import Identifier
 
 _OPEN = re.compile(
-    r"(GET|HEAD) /(health|ready|api/contract|static/.+)|(GET|POST) /sign-in|POST /sign-out"
+    r"(GET|HEAD) /(health|ready|api/contract|static/.+)"
+    r"|(GET|POST) /sign-in|GET /sign-in/(provider|callback)|POST /sign-out"
 )
-_FOR_CHAT = re.compile(
-    r"""(GET|POST)\ /(openai|anthropic|agui)/v1/.+
-    | POST\ /api/agents/[^/]+/runs | (GET|POST|DELETE)\ /mcp
-    | GET\ /api/runs(/[^/]+(/events)?)? | POST\ /api/runs/[^/]+/cancel
-    | GET\ /api/waits(/[^/]+)? | POST\ /api/waits/[^/]+/answer
-    | (GET|POST|DELETE)\ /api/sessions(/[^/]+/.+)?""",
-    re.VERBOSE,
-)
-"""The routes that accept a chat key. Each route limits the key to its own data."""
 _WITHOUT_BASE = re.compile(r"\w+ (/openai|/v1)?/(chat/completions|messages|models|responses)")
-_FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*|/mcp")
 
 
 class AccessCheck:
-    """ASGI middleware that identifies the caller and checks that the caller may use the route."""
+    """ASGI middleware that finds a request's credential, and checks that it may use the route."""
 
-    def __init__(self, app: ASGIApp, runtime: Runtime, has_keys: Callable[[], bool]) -> None:
-        self._app, self._runtime, self._has_keys = app, runtime, has_keys
+    def __init__(
+        self, app: ASGIApp, runtime: Runtime, identifier: Identifier, has_keys: Callable[[], bool]
+    ) -> None:
+        self._app, self._runtime = app, runtime
+        self._identifier, self._has_keys = identifier, has_keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -47,21 +43,38 @@ class AccessCheck:
             return
         request = Request(scope)
         try:
-            caller = await self._keyed(request) if self._has_keys() else _self_named(request)
+            credential = await self._admitted(request)
         except OutlastError as error:
             await _refusal(request, error)(scope, receive, send)
             return
-        state = {**scope.get("state", {}), "caller": caller}
-        token = actor.set(caller.name)
+        scope = {**scope, "state": {**scope.get("state", {}), "credential": credential}}
+        token = actor.set(credential.name)
         try:
-            if caller.key_id is None:
-                await self._app({**scope, "state": state}, receive, send)
+            if credential.key_id or credential.expires_at:
+                await self._while_valid(credential, scope, receive, send)
             else:
-                await self._until_revoked(caller.key_id, {**scope, "state": state}, receive, send)
+                await self._app(scope, receive, send)
         finally:
             actor.reset(token)
 
-    async def _until_revoked(self, key_id: str, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _admitted(self, request: Request) -> Credential:
+        line, has_keys = request_line(request.scope), self._has_keys()
+        if _OPEN.fullmatch(line) or is_signed(request.scope) or _has_grant(request):
+            return ANONYMOUS  # Where there is a signature or a grant, the route checks it.
+        identify = self._identifier.required if has_keys else self._identifier.optional
+        credential = await identify(request)
+        if has_keys:
+            self._runtime.authenticator.count_request(credential)
+            # The base URL is wrong. A 403 would tempt people to use an operator's key.
+            if _WITHOUT_BASE.fullmatch(line):
+                raise no_route(request.scope)
+        require_may_use(credential, line)
+        return credential
+
+    async def _while_valid(
+        self, credential: Credential, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """A token may last only a minute, so its expiry ends a stream of events but not a reply."""
         last_sent: Message | None = None
 
         async def sending(message: Message) -> None:
@@ -69,11 +82,14 @@ class AccessCheck:
             await send(last_sent := message)
 
         async def watch(deadline: asyncio.Timeout) -> None:
-            await self._runtime.authenticator.until_revoked(key_id)
-            deadline.reschedule(0)
+            if credential.key_id:
+                await self._runtime.authenticator.until_revoked(credential.key_id)
+                deadline.reschedule(0)
 
+        expires_at = credential.expires_at if scope["method"] == "GET" else None
+        left = (expires_at - datetime.now(UTC)).total_seconds() if expires_at else None
         try:
-            async with asyncio.timeout(None) as deadline:
+            async with asyncio.timeout(left) as deadline:
                 watching = asyncio.create_task(watch(deadline))
                 try:
                     await self._app(scope, receive, sending)
@@ -83,39 +99,15 @@ class AccessCheck:
             if not deadline.expired():
                 raise
             if last_sent is None:
-                revoked = OutlastError("unauthorized", "That key has been revoked.")
-                await _refusal(Request(scope), revoked)(scope, receive, send)
+                ended = OutlastError("unauthorized", "That key or token is revoked or has expired.")
+                await _refusal(Request(scope), ended)(scope, receive, send)
             elif last_sent.get("more_body", last_sent["type"] == "http.response.start"):
                 await send({"type": "http.response.body"})
 
-    async def _keyed(self, request: Request) -> Credential:
-        line, header = request_line(request.scope), request.headers.get
-        if _OPEN.fullmatch(line) or is_signed(request.scope):
-            return ANONYMOUS
-        scheme, _, bearer = header("authorization", "").partition(" ")
-        secret = bearer.strip() if scheme.lower() == "bearer" else header("x-api-key")
-        if route(request.scope).startswith(f"{PROXY}/") and bearer.startswith(GRANT_PREFIX):
-            return ANONYMOUS  # The proxy route checks the token.
-        is_own_page = (
-            request.method == "GET" or header("sec-fetch-site", "same-origin") == "same-origin"
-        )
-        caller = await self._runtime.authenticator.admit(
-            secret, request.cookies.get(COOKIE) if is_own_page else None
-        )
-        # The base URL is wrong. Answer 404, because 403 would tempt people to use an operator key.
-        if _WITHOUT_BASE.fullmatch(line):
-            raise no_route(request.scope)
-        if not caller.is_operator and not _FOR_CHAT.fullmatch(line):
-            raise OutlastError(
-                "forbidden", f"The key '{caller.name}' is for chat. This needs an operator's."
-            )
-        return caller
 
-
-def _self_named(request: Request) -> Credential:
-    is_studio = not _FOR_PROGRAMS.fullmatch(route(request.scope))
-    given = request.headers.get("x-outlast-user") or request.cookies.get("outlast_user", "")
-    return Credential.local(unquote(given)[:200].strip() or ("studio" if is_studio else "api"))
+def _has_grant(request: Request) -> bool:
+    bearer = request.headers.get("authorization", "").partition(" ")[2]
+    return route(request.scope).startswith(f"{PROXY}/") and bearer.startswith(GRANT_PREFIX)
 
 
 def _refusal(request: Request, error: OutlastError) -> Response:

@@ -11,13 +11,18 @@ from outlast.engine.store.stats import WorkerInfo
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, takes
+from outlast.services.environment import Seconds
 
 
 class KeyRequest(Strict):
     name: str
     scope: KeyScope
     agents: list[str] = Field(default=[], max_length=1_000)
+    workflows: list[str] = Field(default=[], max_length=1_000)
+    roles: list[str] = []
     may_approve: StrictBool = False
+    on_behalf: StrictBool = False
+    expires_in: Seconds | None = None
 
 
 def router(runtime: Runtime) -> APIRouter:

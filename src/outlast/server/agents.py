@@ -38,7 +38,7 @@ def router(runtime: Runtime) -> APIRouter:
     async def send_message(
         name: str,
         request: Request,
-        caller: Calling,
+        credential: Calling,
         idempotency_key: Annotated[str | None, Header()] = None,
     ) -> Response:
         agent, new = require_agent(runtime, request, name), await parsed_body(request, NewMessage)
@@ -47,8 +47,8 @@ def router(runtime: Runtime) -> APIRouter:
         asked = ChatRequest(
             agent=agent,
             messages=[said.message.model_copy(update={"files": files})],
-            caller=caller,
-            session=None if new.session is None else caller.prefix + new.session,
+            credential=credential,
+            session=None if new.session is None else credential.session_id(new.session),
             idempotency_key=idempotency_key,
         )
         return accepted((await runtime.chat.send(asked)).run)

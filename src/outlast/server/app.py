@@ -25,13 +25,17 @@ from outlast.server import (
     sandboxes,
     schedules,
     sessions,
+    users,
     waits,
 )
 from outlast.server.access import AccessCheck
 from outlast.server.guards import BodyLimit, HostAndOriginCheck, PathPrefix
+from outlast.server.identity import Authenticate, Identifier
 
 
-def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI:
+def create_app(
+    runtime: Runtime, *, require_keys: bool | None = None, authenticate: Authenticate | None = None
+) -> FastAPI:
     """Build the ASGI app that serves the Studio, the chat protocols, MCP and the operator API.
 
     Args:
@@ -39,6 +43,9 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         require_keys: Whether callers need an API key. By default they do, unless the runtime is
             `dev` and its database has no keys and was never used by `outlast serve`. Without keys,
             a request's `Host` header must be a loopback name or in `OUTLAST_ALLOWED_HOSTS`.
+        authenticate: A function, sync or async, that is given each request which has no key, and
+            returns its `Caller`, or None if it knows nobody. It takes the place of the workspace's
+            `auth.py`, and makes `require_keys` true by default.
 
     Example:
         ```python
@@ -57,7 +64,9 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
     """
 
     def has_keys() -> bool:
-        return runtime.needs_keys if require_keys is None else require_keys
+        return bool(authenticate or runtime.needs_keys) if require_keys is None else require_keys
+
+    identifier = Identifier(runtime, authenticate)
 
     # The interactive docs pages are off, because they load their scripts from other sites.
     app = FastAPI(
@@ -104,6 +113,7 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
         sandboxes,
         platform,
         administration,
+        users,
     ):
         app.include_router(part.router(runtime))
     for protocol in (openai, anthropic, agui, systemone, mcp):
@@ -111,7 +121,12 @@ def create_app(runtime: Runtime, *, require_keys: bool | None = None) -> FastAPI
     studio.install(app)
     errors.install(app)
     app.add_middleware(BodyLimit, lambda: runtime.platform.environment)
-    app.add_middleware(AccessCheck, runtime, has_keys)
-    app.add_middleware(HostAndOriginCheck, lambda: runtime.platform.environment, has_keys)
+    app.add_middleware(AccessCheck, runtime, identifier, has_keys)
+    app.add_middleware(
+        HostAndOriginCheck,
+        lambda: runtime.platform.environment,
+        has_keys,
+        lambda: identifier.takes_people,
+    )
     app.add_middleware(PathPrefix, lambda: runtime.platform.environment)
     return app

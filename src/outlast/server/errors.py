@@ -10,8 +10,8 @@ from starlette.types import Scope
 
 from outlast import studio
 from outlast.connect.errors import ConnectorError
-from outlast.core.callers import ANONYMOUS
 from outlast.core.codec import Record
+from outlast.core.credentials import ANONYMOUS
 from outlast.core.error_codes import CATALOGUE, ErrorCode
 from outlast.core.errors import OutlastError, path_of
 from outlast.protocols import anthropic, openai
@@ -44,7 +44,7 @@ def is_navigation(request: Request) -> bool:
 def install(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         named = _named(request, error)
-        if is_navigation(request) and getattr(request.state, "caller", ANONYMOUS).is_operator:
+        if is_navigation(request) and getattr(request.state, "caller", ANONYMOUS).staff:
             with contextlib.suppress(OutlastError):  # The page needs the database.
                 return await studio.error_page(request, named)
         response = response_for(route(request.scope), named)

@@ -8,6 +8,7 @@ from starlette.datastructures import Headers, QueryParams
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from outlast.auth.permissions import is_for_clients
 from outlast.core.errors import OutlastError
 from outlast.protocols.chat import RUN_HEADER
 from outlast.protocols.http import route
@@ -59,13 +60,18 @@ class HostAndOriginCheck:
     """
 
     def __init__(
-        self, app: ASGIApp, environment: Callable[[], Environment], has_keys: Callable[[], bool]
+        self,
+        app: ASGIApp,
+        environment: Callable[[], Environment],
+        has_keys: Callable[[], bool],
+        takes_people: Callable[[], bool],
     ) -> None:
+        self._takes_people = takes_people
         self._app, self._environment, self._has_keys = app, environment, has_keys
         self._shared = CORSMiddleware(
             app,
             allow_origin_regex=".*",  # `_app_for` has already checked the origin.
-            allow_methods=["GET", "POST"],
+            allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
             expose_headers=[RUN_HEADER, "x-should-retry", "retry-after"],
         )
@@ -75,9 +81,9 @@ class HostAndOriginCheck:
         await (self._app_for(scope) if is_checked else self._app)(scope, receive, send)
 
     def _app_for(self, scope: Scope) -> ASGIApp:
-        headers, environment = Headers(scope=scope), self._environment()
+        headers, environment, path = Headers(scope=scope), self._environment(), route(scope)
         host, origin = headers.get("host", ""), headers.get("origin")
-        any_host = self._has_keys() and (not environment.allowed_hosts or route(scope) in _PROBES)
+        any_host = self._has_keys() and (not environment.allowed_hosts or path in _PROBES)
         if not any_host and _PORT.sub("", host).lower() not in (
             *_LOOPBACK,
             *environment.allowed_hosts,
@@ -87,11 +93,11 @@ class HostAndOriginCheck:
             return self._app
         elif origin not in environment.cors_origins:
             problem = f"The origin {origin!r:.200} is not in OUTLAST_CORS_ORIGINS."
-        elif _FOR_FRONTENDS.fullmatch(route(scope)):
+        elif _FOR_FRONTENDS.fullmatch(path) or (self._takes_people() and is_for_clients(path)):
             return self._shared
         else:
-            problem = "A page of another origin may use only the chat protocols and a run's events."
-        return response_for(route(scope), OutlastError("forbidden", problem))
+            problem = "A page of another origin may use only the routes that are for frontends."
+        return response_for(path, OutlastError("forbidden", problem))
 
 
 class BodyLimit:

@@ -9,13 +9,14 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
+from outlast.core.callers import Partition
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.db import markers
 from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import owner_of, served
+from outlast.server.bodies import Whose, owner_of, served
 from outlast.services.objects.store import StoredObject
 from outlast.services.storage import SIGNED_PATH, Bucket
 
@@ -40,7 +41,8 @@ def router(runtime: Runtime) -> APIRouter:
     def admitted(method: str, link: Signed) -> Bucket:
         permission = [method, link.agent, link.bucket, link.key, *filter(None, [link.nonce])]
         runtime.platform.verify_link(permission, link.expires, link.signature)
-        return owner_of(runtime, link.agent).storage.bucket(link.bucket)
+        whose, agent = Partition.split(link.agent)
+        return owner_of(runtime, agent, whose).storage.bucket(link.bucket)
 
     @routes.get(SIGNED_PATH)
     async def signed_download(link: Annotated[Signed, Query()]) -> Response:
@@ -69,12 +71,12 @@ def router(runtime: Runtime) -> APIRouter:
 def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
     one = "/api/storage/{bucket}/{key:path}"
 
-    def opened(name: str, agent: str | None) -> Bucket:
-        return owner_of(runtime, agent).storage.bucket(name)
+    def opened(name: str, agent: str | None, whose: Partition | None) -> Bucket:
+        return owner_of(runtime, agent, whose).storage.bucket(name)
 
     @routes.get("/api/storage", response_model=Page[str])
-    async def list_buckets(agent: str | None = None) -> Response:
-        return served(await owner_of(runtime, agent).storage.list_buckets())
+    async def list_buckets(agent: str | None = None, whose: Whose = None) -> Response:
+        return served(await owner_of(runtime, agent, whose).storage.list_buckets())
 
     @routes.get("/api/storage/{bucket}", response_model=Page[StoredObject])
     async def list_objects(
@@ -83,23 +85,28 @@ def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
         cursor: str | None = None,
         limit: int = PAGE,
         agent: str | None = None,
+        whose: Whose = None,
     ) -> Response:
-        return served(await opened(bucket, agent).list(prefix, cursor=cursor, limit=limit))
+        return served(await opened(bucket, agent, whose).list(prefix, cursor=cursor, limit=limit))
 
     @routes.get(one)
-    async def download_object(bucket: str, key: str, agent: str | None = None) -> Response:
-        return await _download(opened(bucket, agent), key)
+    async def download_object(
+        bucket: str, key: str, agent: str | None = None, whose: Whose = None
+    ) -> Response:
+        return await _download(opened(bucket, agent, whose), key)
 
     @routes.put(one, response_model=StoredObject)
     async def upload_object(
-        bucket: str, key: str, request: Request, agent: str | None = None
+        bucket: str, key: str, request: Request, agent: str | None = None, whose: Whose = None
     ) -> Response:
         """Store the request body as an object. `x-outlast-meta-*` headers become its metadata."""
-        return await _upload(opened(bucket, agent), key, request)
+        return await _upload(opened(bucket, agent, whose), key, request)
 
     @routes.delete(one)
-    async def remove_object(bucket: str, key: str, agent: str | None = None) -> dict[str, bool]:
-        return {"removed": (await opened(bucket, agent).remove(key)).unwrap()}
+    async def remove_object(
+        bucket: str, key: str, agent: str | None = None, whose: Whose = None
+    ) -> dict[str, bool]:
+        return {"removed": (await opened(bucket, agent, whose).remove(key)).unwrap()}
 
     @routes.post(one)
     async def sign_object(
@@ -108,9 +115,10 @@ def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
         upload: bool = False,
         expires_in: str = "1h",
         agent: str | None = None,
+        whose: Whose = None,
     ) -> Response:
         """A signed URL for downloading the object, or for uploading it."""
-        bucket_key = opened(bucket, agent)
+        bucket_key = opened(bucket, agent, whose)
         sign = bucket_key.signed_upload_url if upload else bucket_key.signed_download_url
         return JsonResponse({"url": (await sign(key, expires_in=expires_in)).unwrap()})
 

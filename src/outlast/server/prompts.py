@@ -6,7 +6,7 @@ from pydantic import StrictBool, StrictInt
 from outlast.core.pages import Page
 from outlast.protocols.http import parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import Strict, User, owner_of, served, takes
+from outlast.server.bodies import Actor, Strict, owner_of, served, takes
 from outlast.services.prompts import Prompt
 
 
@@ -57,10 +57,10 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.put("/{key:path}", response_model=Prompt, openapi_extra=takes(Draft))
     async def put_prompt(
-        key: str, request: Request, user: User, agent: str | None = None
+        key: str, request: Request, actor: Actor, agent: str | None = None
     ) -> Response:
         """Add a version of a prompt. The prompt is created if it does not exist."""
         prompts, draft = owner_of(runtime, agent).prompts, await parsed_body(request, Draft)
-        return served(await prompts.save(key, **dict(draft), by=user))
+        return served(await prompts.save(key, **dict(draft), by=actor))
 
     return routes

@@ -1,4 +1,4 @@
-"""The operator API for collections of documents."""
+"""The operator API for collections of documents. `tenant` and `user` select whose they are."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -8,6 +8,7 @@ import pydantic
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, StrictBool, StrictInt
 
+from outlast.core.callers import Partition
 from outlast.core.codec import MAX_VALUE_BYTES
 from outlast.core.documents import (
     Chunk,
@@ -26,8 +27,9 @@ from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.rag.batches import Batch, Upload
 from outlast.rag.options import SIZE, IngestOptions
+from outlast.rag.service import Rag
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import Strict, served, takes
+from outlast.server.bodies import Strict, Whose, owner_of, served, takes
 from outlast.server.multipart import form_parts
 from outlast.services.scope import PlatformSource, Scope
 
@@ -52,6 +54,8 @@ class NewIngest(Sized):
 
 
 class UploadOptions(Strict):
+    tenant: str | None = None
+    user: str | None = None
     metadata: pydantic.Json[dict[str, Any]] | None = None
     encoding: str | None = None
     include_hidden: bool = False
@@ -118,30 +122,34 @@ def router(runtime: Runtime) -> APIRouter:
 
 def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
     @routes.get("", response_model=Page[Collection])
-    async def list_collections() -> Response:
-        return served(await runtime.client.rag.list_collections())
+    async def list_collections(whose: Whose) -> Response:
+        return served(await _rag(runtime, whose).list_collections())
 
     @routes.get("/{collection}/documents", response_model=Page[Document])
     async def list_documents(
-        collection: str, outdated: bool = False, cursor: str | None = None, limit: int = PAGE
+        whose: Whose,
+        collection: str,
+        outdated: bool = False,
+        cursor: str | None = None,
+        limit: int = PAGE,
     ) -> Response:
         return served(
-            await runtime.client.rag.list_documents(
+            await _rag(runtime, whose).list_documents(
                 collection, outdated=outdated, cursor=cursor, limit=limit
             )
         )
 
     @routes.get("/{collection}/documents/{id:path}", response_model=Page[Chunk])
     async def list_chunks(
-        collection: str, id: str, cursor: str | None = None, limit: int = PAGE
+        whose: Whose, collection: str, id: str, cursor: str | None = None, limit: int = PAGE
     ) -> Response:
-        rag = runtime.client.rag
+        rag = _rag(runtime, whose)
         return served(await rag.list_chunks(id, collection=collection, cursor=cursor, limit=limit))
 
     @routes.post("/{collection}/search", response_model=Found, openapi_extra=takes(Search))
-    async def search(collection: str, request: Request) -> Response:
+    async def search(whose: Whose, collection: str, request: Request) -> Response:
         asked = dict(await parsed_body(request, Search))
-        hits = (await runtime.client.rag.retrieve(collection=collection, **asked)).unwrap()
+        hits = (await _rag(runtime, whose).retrieve(collection=collection, **asked)).unwrap()
         return JsonResponse(Found(data=hits, mode=hits.mode, note=hits.note))
 
 
@@ -149,18 +157,18 @@ def _add_ingesting(routes: APIRouter, runtime: Runtime) -> None:
     @routes.post(
         "/{collection}/documents", response_model=Ingested, openapi_extra=takes(NewDocument)
     )
-    async def ingest(collection: str, request: Request) -> Response:
+    async def ingest(whose: Whose, collection: str, request: Request) -> Response:
         document = dict(await parsed_body(request, NewDocument))
-        return served(await runtime.client.rag.ingest(collection=collection, **document))
+        return served(await _rag(runtime, whose).ingest(collection=collection, **document))
 
     @routes.post("/{collection}/ingests", status_code=202, openapi_extra=takes(NewIngest))
-    async def start_ingest(collection: str, request: Request) -> dict[str, str]:
+    async def start_ingest(whose: Whose, collection: str, request: Request) -> dict[str, str]:
         """Start an ingest. Each file has `id` and `storage_key`.
 
         A file may also have `metadata` and `encoding`.
         """
         asked = dict(await parsed_body(request, NewIngest))
-        started = await runtime.client.rag.start_ingest(collection=collection, **asked)
+        started = await _rag(runtime, whose).start_ingest(collection=collection, **asked)
         return {"run_id": started.unwrap()}
 
     @routes.post("/{collection}/files", status_code=202, openapi_extra=_TAKES_FILES)
@@ -168,7 +176,8 @@ def _add_ingesting(routes: APIRouter, runtime: Runtime) -> None:
         collection: str, request: Request, options: Annotated[UploadOptions, Query()]
     ) -> dict[str, str]:
         """Ingest the files of a form. An `id` field sets the document id of the next file."""
-        batch, plan = _batch(runtime, collection, options), dict[str, Any]()
+        whose = Partition.of(options.tenant, options.user)
+        batch, plan = _batch(runtime, whose, collection, options), dict[str, Any]()
         async with (
             contextlib.aclosing(_uploads(request, plan)) as sent,
             batch.storing(sent) as files,
@@ -176,46 +185,52 @@ def _add_ingesting(routes: APIRouter, runtime: Runtime) -> None:
             return {"run_id": await batch.start(files, may_replace=options.replace, **plan)}
 
     @routes.post("/{collection}/plan", response_model=SyncPlan, openapi_extra=takes(FolderSync))
-    async def plan_sync(collection: str, request: Request) -> Response:
+    async def plan_sync(whose: Whose, collection: str, request: Request) -> Response:
         """Begin the sync of a folder. Send the files that have `changed` to `/files` next."""
         asked = await parsed_body(request, FolderSync)
-        batch = _batch(runtime, collection, asked)
+        batch = _batch(runtime, whose, collection, asked)
         return JsonResponse(await batch.plan(asked.prefix, asked.files, dry_run=asked.dry_run))
 
     @routes.post("/{collection}/sync", response_model=IngestReport, openapi_extra=takes(BucketSync))
-    async def sync_bucket(collection: str, request: Request) -> Response:
+    async def sync_bucket(whose: Whose, collection: str, request: Request) -> Response:
         """Make the collection equal to a bucket, or to a folder in one, and reply when it is."""
         asked = dict(await parsed_body(request, BucketSync))
-        return served(await runtime.client.rag.sync(collection=collection, **asked))
+        return served(await _rag(runtime, whose).sync(collection=collection, **asked))
 
     @routes.post("/{collection}/reembed", status_code=202)
-    async def reembed(collection: str) -> dict[str, str]:
-        return {"run_id": (await runtime.client.rag.reembed(collection)).unwrap()}
+    async def reembed(whose: Whose, collection: str) -> dict[str, str]:
+        return {"run_id": (await _rag(runtime, whose).reembed(collection)).unwrap()}
 
 
 def _add_deleting(routes: APIRouter, runtime: Runtime) -> None:
     @routes.delete("/{collection}/documents/{id:path}")
-    async def delete_document(collection: str, id: str) -> dict[str, int]:
+    async def delete_document(whose: Whose, collection: str, id: str) -> dict[str, int]:
         return {
-            "deleted": int((await runtime.client.rag.delete(id, collection=collection)).unwrap())
+            "deleted": int((await _rag(runtime, whose).delete(id, collection=collection)).unwrap())
         }
 
     @routes.post("/{collection}/delete", openapi_extra=takes(Deletion))
-    async def delete_where(collection: str, request: Request) -> dict[str, int]:
+    async def delete_where(whose: Whose, collection: str, request: Request) -> dict[str, int]:
         filter = (await parsed_body(request, Deletion)).filter
-        deleted = await runtime.client.rag.delete_where(filter, collection=collection)
+        deleted = await _rag(runtime, whose).delete_where(filter, collection=collection)
         return {"deleted": deleted.unwrap()}
 
     @routes.delete("/{collection}")
-    async def delete_collection(collection: str) -> dict[str, int]:
-        return {"deleted": (await runtime.client.rag.delete_collection(collection)).unwrap()}
+    async def delete_collection(whose: Whose, collection: str) -> dict[str, int]:
+        return {"deleted": (await _rag(runtime, whose).delete_collection(collection)).unwrap()}
 
 
-def _batch(runtime: Runtime, collection: str, given: UploadOptions | SyncOptions) -> Batch:
+def _rag(runtime: Runtime, whose: Partition | None) -> Rag:
+    return owner_of(runtime, None, whose).rag
+
+
+def _batch(
+    runtime: Runtime, whose: Partition | None, collection: str, given: UploadOptions | SyncOptions
+) -> Batch:
     options = IngestOptions(
         **{name: getattr(given, name) for name in IngestOptions.__annotations__}
     )
-    return Batch(Scope(PlatformSource({}, runtime.platform)), collection, options)
+    return Batch(Scope(PlatformSource({}, runtime.platform), None, whose), collection, options)
 
 
 async def _uploads(request: Request, plan: dict[str, Any]) -> AsyncGenerator[Upload]:

@@ -14,21 +14,12 @@ from pydantic import (
     StrictInt,
 )
 
-from outlast.core.callers import Credential
+from outlast.core.callers import own_id
 from outlast.core.codec import Record, dumps
+from outlast.core.credentials import Credential
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
-from outlast.core.events import (
-    Event,
-    MessageAdded,
-    Notice,
-    RunEnded,
-    StepEnded,
-    ToolReturned,
-    WaitClosed,
-    WaitOpened,
-)
-from outlast.core.ids import derived_id
+from outlast.core.ids import checked_run_id, derived_id
 from outlast.core.journal import History
 from outlast.core.pages import Page
 from outlast.core.reasons import Reason
@@ -38,7 +29,7 @@ from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.paging import MAX_PAGE, PAGE
 from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import Calling, Strict, User, takes
+from outlast.server.bodies import Actor, Calling, Strict, Whose, started_for, takes
 
 Seq = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -63,6 +54,8 @@ class RunFilters(BaseModel):
     session_id: str | None = None
     parent_id: str | None = None
     key_id: str | None = None
+    user: str | None = None
+    tenant: str | None = None
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
     search: str = ""
@@ -109,30 +102,30 @@ def router(runtime: Runtime) -> APIRouter:
 
 
 def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
+    async def own_run(credential: Credential, run_id: str) -> Run:
+        return await runtime.authenticator.own_run(credential, run_id)
+
     @routes.get("/runs", response_model=Page[Run])
-    async def list_runs(filters: Annotated[RunFilters, Query()], caller: Calling) -> Response:
+    async def list_runs(filters: Annotated[RunFilters, Query()], credential: Calling) -> Response:
         """Runs, the newest first."""
-        given = dict(filters)
-        if not caller.is_operator:
-            if filters.search:  # A search would match error text that the key may not see.
-                raise OutlastError("forbidden", "Only an operator's key may search runs.")
+        given, reach = dict(filters), credential.reach
+        if reach:
+            if filters.search:  # A search would match error text that only staff may see.
+                raise OutlastError("forbidden", "Only staff may search runs.")
             if filters.parent_id:
-                await runtime.authenticator.require_own(caller, filters.parent_id)
-            given["key_id"] = None if filters.parent_id else caller.key_id
-            given["session_id"] = filters.session_id and caller.prefix + filters.session_id
-        page = await runtime.runs.list(**given)
-        return JsonResponse(
-            page.model_copy(update={"data": [_for(caller, run) for run in page.data]})
-        )
+                given["parent_id"] = (await own_run(credential, filters.parent_id)).id
+            given["session_id"] = filters.session_id and credential.prefix + filters.session_id
+        page = await runtime.runs.list(**given, reach=None if filters.parent_id else reach)
+        shown = [*map(credential.view_of_run, page.data)]
+        return JsonResponse(page.model_copy(update={"data": shown}))
 
     @routes.get("/runs/{run_id}", response_model=RunWithReason)
-    async def get_run(run_id: str, caller: Calling) -> Response:
-        await runtime.authenticator.require_own(caller, run_id)
-        diagnosis = await runtime.monitor.diagnose(run_id)
-        reason = diagnosis.reason
-        if not caller.is_operator:
+    async def get_run(run_id: str, credential: Calling) -> Response:
+        diagnosis = await runtime.monitor.diagnose((await own_run(credential, run_id)).id)
+        run, reason = credential.view_of_run(diagnosis.run), diagnosis.reason
+        if not credential.staff:
             reason = Reason(kind=reason.kind, is_resting=reason.is_resting)
-        return JsonResponse(RunWithReason(**dict(_for(caller, diagnosis.run)), reason=reason))
+        return JsonResponse(RunWithReason(**dict(run), reason=reason))
 
     @routes.get("/runs/{run_id}/steps", response_model=Page[StepRow])
     async def list_steps(
@@ -146,21 +139,20 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
     @routes.get("/runs/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
     async def follow_events(
         run_id: str,
-        caller: Calling,
+        credential: Calling,
         after: Seq = 0,
         follow: bool = True,
         last_event_id: Annotated[Seq, Header()] = 0,
     ) -> Response:
         """Stream the run's events until it ends. With `follow=false`, send only past events."""
-        await runtime.authenticator.require_own(caller, run_id)
-        await runtime.runs.get(run_id)
+        run = await own_run(credential, run_id)
 
         async def frames() -> AsyncGenerator[bytes]:
-            events = runtime.runs.events(run_id, after=last_event_id or after, follow=follow)
+            events = runtime.runs.events(run.id, after=last_event_id or after, follow=follow)
             # On an error the stream ends, and the client reconnects, perhaps to another server.
             with contextlib.suppress(OutlastError):
                 async for event in events:
-                    if shown := event if caller.is_operator else _censored(caller, event):
+                    if shown := credential.view_of_event(event, run):
                         yield frame(shown, id=event.seq)
 
         return event_stream(frames())
@@ -194,11 +186,20 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
     async def start_workflow(
         name: str,
         request: Request,
+        credential: Calling,
+        whose: Whose,
         idempotency_key: Annotated[str | None, Header()] = None,
         id: str | None = None,
     ) -> Response:
         """Start a workflow. The request body has its arguments by name. `id` sets the run's id."""
-        run_id = derived_id("run", "start", name, idempotency_key) if idempotency_key else id
+        known = runtime.workspace.workflows_for(credential)
+        if not credential.is_operator and name not in known:
+            problem = f"There is no workflow {name[:200]!r}. Known: {', '.join(known)}."
+            raise OutlastError("workflow_not_found", problem)
+        if whose and not credential.is_operator:
+            raise OutlastError("forbidden", "Only an operator may give tenant or user.")
+        run_id = _own_run_id(credential, name, id, idempotency_key)
+        by = {"caller": credential.caller, "key_id": credential.key_id, **started_for(whose)}
         try:
             input = await json_body(request, if_empty={}, is_value=True)
         except OutlastError as error:
@@ -206,16 +207,18 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
             raise (
                 OutlastError("workflow_input_invalid", error.message) if unreadable else error
             ) from None
-        return accepted(await runtime.start(name, input, id=run_id))
+        return accepted(
+            await runtime.engine.start(
+                "workflow", name, {} if input is None else input, id=run_id, **by
+            )
+        )
 
     @routes.post("/runs/{run_id}/cancel", response_model=Run)
-    async def cancel_run(run_id: str, caller: Calling) -> Response:
+    async def cancel_run(run_id: str, credential: Calling) -> Response:
         """Ask the run and its children to stop. Their workflow code may clean up first."""
-        await runtime.authenticator.require_own(caller, run_id)
-        if not caller.is_operator and (await runtime.runs.get(run_id)).parent_id:
-            # Otherwise a customer could cancel a review, and the agent would continue without it.
-            raise OutlastError("forbidden", "A chat key may cancel only a whole run, not a child.")
-        return JsonResponse(_for(caller, await runtime.runs.cancel(run_id)))
+        run = await runtime.authenticator.own_run(credential, run_id)
+        credential.require_may_cancel(run)
+        return JsonResponse(credential.view_of_run(await runtime.runs.cancel(run.id)))
 
     @routes.post("/runs/{run_id}/retry", response_model=Run, openapi_extra=takes(Retry))
     async def retry_run(run_id: str, request: Request) -> Response:
@@ -236,16 +239,16 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
     @routes.post(
         "/runs/{run_id}/resolve", response_model=UnknownOutcome, openapi_extra=takes(Resolution)
     )
-    async def resolve_outcome(run_id: str, user: User, request: Request) -> Response:
+    async def resolve_outcome(run_id: str, actor: Actor, request: Request) -> Response:
         """Say what became of a step whose outcome is unknown."""
         given = (await parsed_body(request, Resolution)).model_dump(exclude_unset=True)
-        return JsonResponse(await runtime.runs.resolve(run_id, **given, by=user))
+        return JsonResponse(await runtime.runs.resolve(run_id, **given, by=actor))
 
     @routes.post("/runs/{run_id}/wake", response_model=Run)
-    async def wake_run(run_id: str, user: User, request: Request) -> Response:
+    async def wake_run(run_id: str, actor: Actor, request: Request) -> Response:
         """End the run's sleeps now."""
         await parsed_body(request, Strict)
-        return JsonResponse(await runtime.runs.wake(run_id, by=user))
+        return JsonResponse(await runtime.runs.wake(run_id, by=actor))
 
     @routes.post("/runs/prune", response_model=Pruned, openapi_extra=takes(Prune))
     async def prune_runs(request: Request) -> Response:
@@ -254,26 +257,13 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         return JsonResponse(Pruned(runs=count))
 
 
-def _for(caller: Credential, run: Run) -> Run:
-    if caller.is_operator:
-        return run
-    session = run.session_id and run.session_id.removeprefix(caller.prefix)
-    return run.model_copy(
-        update={"session_id": session, "error": run.error and run.error.for_client}
-    )
-
-
-def _censored(caller: Credential, event: Event) -> Event | None:
-    """Return the event as a chat key may see it. Only operators see logs and exceptions."""
-    if isinstance(event, RunEnded) and event.error:
-        return event.model_copy(update={"error": event.error.for_client})
-    if isinstance(event, WaitOpened | WaitClosed) and not caller.sees(event.wait):
-        return None
-    if isinstance(event, MessageAdded | ToolReturned):
-        return event.model_copy(update={"message": caller.reading(event.message)})
-    if isinstance(event, StepEnded):
-        return event.model_copy(update={"error": None})
-    return None if isinstance(event, Notice) else event
+def _own_run_id(
+    credential: Credential, workflow: str, id: str | None, idempotency_key: str | None
+) -> str | None:
+    """The ids and keys that come in a person's request are their own."""
+    if idempotency_key:
+        id = derived_id("run", "start", workflow, idempotency_key)
+    return None if id is None else own_id(checked_run_id(id), credential.partition)
 
 
 def accepted(run: Run) -> Response:

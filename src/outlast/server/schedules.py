@@ -7,7 +7,7 @@ from outlast.core.pages import Page
 from outlast.core.schedules import Schedule
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import Strict, takes
+from outlast.server.bodies import Strict, Whose, started_for, takes
 from outlast.server.runs import Accepted, accepted
 
 
@@ -26,10 +26,10 @@ def router(runtime: Runtime) -> APIRouter:
         return JsonResponse(Page(data=await runtime.schedules.list()))
 
     @routes.put("/schedules/{name:path}", response_model=Schedule, openapi_extra=takes(NewSchedule))
-    async def set_schedule(name: str, request: Request) -> Response:
+    async def set_schedule(name: str, request: Request, whose: Whose) -> Response:
         """Add a schedule that no deploy removes, or replace the one of that name."""
         new = await parsed_body(request, NewSchedule)
-        return JsonResponse(await runtime.schedules.set(name, **dict(new)))
+        return JsonResponse(await runtime.schedules.set(name, **dict(new), **started_for(whose)))
 
     @routes.post("/schedules/{name:path}/pause", response_model=Schedule)
     async def pause_schedule(name: str) -> Response:

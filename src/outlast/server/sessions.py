@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import StrictBool
 
-from outlast.core.callers import Credential
+from outlast.core.credentials import Credential
+from outlast.core.errors import OutlastError
 from outlast.core.facts import Fact
 from outlast.core.ids import new_id
 from outlast.core.pages import Page
@@ -32,24 +33,40 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.get("/sessions", response_model=Page[Session])
     async def list_sessions(
-        caller: Calling, agent: str | None = None, cursor: str | None = None, limit: int = PAGE
+        credential: Calling,
+        agent: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE,
     ) -> Response:
         """Sessions, the most recently active first."""
+        person = credential.caller
         page = await runtime.sessions.list(
-            agent=agent, prefix=caller.prefix, cursor=cursor, limit=limit
+            agent=agent,
+            agents=credential.agents if person else None,
+            user=user or (person.user if person else None),
+            tenant=tenant,
+            prefix=credential.prefix,
+            cursor=cursor,
+            limit=limit,
         )
-        return JsonResponse(page.model_copy(update={"data": [_for(caller, s) for s in page.data]}))
+        return JsonResponse(
+            page.model_copy(update={"data": [_for(credential, s) for s in page.data]})
+        )
 
     @routes.get("/sessions/{agent}/{id:path}", response_model=SessionDetail)
-    async def get_session(caller: Calling, agent: str, id: str, at: str | None = None) -> Response:
+    async def get_session(
+        credential: Calling, agent: str, id: str, at: str | None = None
+    ) -> Response:
         """Return a session's state and current branch, or the branch that ends at message `at`."""
-        found = await runtime.sessions.get(agent, caller.prefix + id, at=at)
-        messages = [*map(caller.reading, found.messages)]
+        found = await runtime.sessions.get(agent, _stored(credential, agent, id), at=at)
+        messages = [*map(credential.reading, found.messages)]
         exchanges = [
-            each if caller.is_operator else _without_details(each) for each in found.exchanges
+            each if credential.staff else _without_details(each) for each in found.exchanges
         ]
         shown = found.model_copy(update={"messages": messages, "exchanges": exchanges})
-        return JsonResponse(_for(caller, shown))
+        return JsonResponse(_for(credential, shown))
 
     @routes.post(
         "/sessions/{agent}/{id:path}/fork",
@@ -57,23 +74,25 @@ def router(runtime: Runtime) -> APIRouter:
         response_model=Session,
         openapi_extra=takes(SessionFork),
     )
-    async def fork_session(caller: Calling, agent: str, id: str, request: Request) -> Response:
+    async def fork_session(credential: Calling, agent: str, id: str, request: Request) -> Response:
         """Copy a branch, the files and the state to a new session."""
         asked = await parsed_body(request, SessionFork)
-        to = caller.prefix + (asked.to or new_id("chat"))
+        to = credential.session_id(asked.to or new_id("chat"))
         forked = await runtime.sessions.fork(
             agent,
-            caller.prefix + id,
+            _stored(credential, agent, id),
             at=asked.at,
             to=to,
             skip_changed_files=asked.skip_changed_files,
         )
-        return JsonResponse(_for(caller, forked), 201)
+        return JsonResponse(_for(credential, forked), 201)
 
     @routes.delete("/sessions/{agent}/{id:path}", response_model=Session)
-    async def delete_session(caller: Calling, agent: str, id: str) -> Response:
+    async def delete_session(credential: Calling, agent: str, id: str) -> Response:
         """Delete a session with its files, its state and its runs."""
-        return JsonResponse(_for(caller, await runtime.sessions.delete(agent, caller.prefix + id)))
+        return JsonResponse(
+            _for(credential, await runtime.sessions.delete(agent, _stored(credential, agent, id)))
+        )
 
     # A session's name may end in anything, so the next two routes take it in the query.
     @routes.get("/agents/{name}/facts", response_model=Page[Fact])
@@ -104,9 +123,16 @@ def router(runtime: Runtime) -> APIRouter:
     return routes
 
 
+def _stored(credential: Credential, agent: str, name: str) -> str:
+    """A person reaches only the agents that they may use, also in sessions that are theirs."""
+    if credential.caller and agent not in (credential.agents or ()):
+        raise OutlastError("agent_not_found", f"There is no agent {agent!r:.200}.")
+    return credential.prefix + name
+
+
 def _without_details(exchange: Exchange) -> Exchange:
     return exchange.model_copy(update={"error": exchange.error and exchange.error.for_client})
 
 
-def _for(caller: Credential, session: Session) -> Session:
-    return session.model_copy(update={"id": session.id.removeprefix(caller.prefix)})
+def _for(credential: Credential, session: Session) -> Session:
+    return session.model_copy(update={"id": session.id.removeprefix(credential.prefix)})

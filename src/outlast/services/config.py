@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast, overload
 from pydantic import BaseModel, ValidationError
 
 from outlast.core import url_policy
+from outlast.core.callers import Partition
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import checked_label, require_not_blank
@@ -25,7 +26,8 @@ class Config(Service):
     """Versioned config values. An agent's values override those of the workspace.
 
     Inside an agent, writes change that agent's values. Elsewhere they change the workspace's,
-    unless the client comes from `for_agent`.
+    unless the client comes from `for_agent`. A tenant's values override both, and its runs write
+    only those.
     """
 
     capability = "config.read_write"
@@ -126,12 +128,14 @@ class Config(Service):
         def change(tx: Tx) -> T:
             lock(tx, ["config"])
             versions.require_current(tx, address, if_version)
-            owners = [WORKSPACE, *versions.owners_in(tx, "config")]
+            tenant = Partition.split(address.owner)[0]
+            owners = [WORKSPACE, address.owner, *versions.owners_in(tx, "config")]
+            owners = [o for o in owners if not tenant or tenant.holds(Partition.split(o)[0])]
             before = {owner: _faults(tx, model, owner) for owner in owners}
             written = write(tx)
             for owner in owners:
                 for at, fault in _faults(tx, model, owner) - before[owner]:
-                    whose = f"the agent '{owner}'" if owner else "the workspace"
+                    whose = _describe(owner)
                     problem = (
                         f"That would make the config of {whose} invalid. "
                         f"{at}{': ' * bool(at)}{fault}"
@@ -143,10 +147,10 @@ class Config(Service):
 
     def _address(self, key: str) -> VersionKey:
         label = checked_label("A config key", key, "config_invalid")
-        return VersionKey("config", self._scope.owner, label)
+        return VersionKey("config", self._scope.levels[-1], label)
 
     async def _values(self, keys: Sequence[str] | None) -> dict[str, Json]:
-        stored = await self._store.read(versions.current, "config", self._scope.owners, keys)
+        stored = await self._store.read(versions.current, "config", self._scope.levels, keys)
         model = self._platform.config_model
         defaults = _VALUE.encode(dict(model.model_construct())) if model else {}
         values: dict[str, Json] = defaults | {key: v.value for key, v in stored.items()}
@@ -175,10 +179,21 @@ class Config(Service):
         return encoded
 
 
+def _levels(owner: str) -> list[str]:
+    tenant, agent = Partition.split(owner)
+    return [WORKSPACE, agent, *([tenant.path, owner] if tenant else [])]
+
+
+def _describe(owner: str) -> str:
+    tenant, agent = Partition.split(owner)
+    parts = [f"the agent '{agent}'" if agent else "", str(tenant or "")]
+    return " in ".join(filter(None, parts)) or "the workspace"
+
+
 def _faults(tx: Tx, model: type[BaseModel] | None, owner: str) -> set[tuple[str, str]]:
     if model is None:
         return set()
-    stored = versions.current(tx, "config", [WORKSPACE, owner], [*model.model_fields])
+    stored = versions.current(tx, "config", _levels(owner), [*model.model_fields])
     try:
         model.model_validate({key: version.value for key, version in stored.items()}, by_name=True)
     except ValidationError as error:

@@ -1,9 +1,11 @@
-"""The workspace's optional modules: `config.py` and `tables.py`."""
+"""The workspace's optional modules: `auth.py`, `config.py` and `tables.py`."""
 
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -18,6 +20,11 @@ def has_migrations(root: Path) -> bool:
 def config_model(root: Path) -> type[BaseModel] | None:
     model = getattr(_module(root, "config"), "Config", None)
     return model if isinstance(model, type) and issubclass(model, BaseModel) else None
+
+
+def authenticate_function(root: Path) -> Callable[..., Any] | None:
+    found = getattr(_module(root, "auth"), "authenticate", None)
+    return found if callable(found) else None
 
 
 def table_metadata(root: Path) -> sa.MetaData | None:

@@ -1,6 +1,7 @@
 """The connections that a client uses. A runtime has one set, and so does a standalone script."""
 
 import asyncio
+import functools
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
@@ -12,10 +13,11 @@ from pydantic import BaseModel
 from outlast.client import AsyncClient
 from outlast.core.clock import Clock
 from outlast.core.contract import SERVED, Capability, Contract
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, RetryableError
+from outlast.core.ids import new_id
 from outlast.core.signed_urls import UrlSigner
-from outlast.db import schema
-from outlast.db.database import Database
+from outlast.db import markers, schema
+from outlast.db.database import Database, Tx
 from outlast.engine.run_hooks import Cleanup
 from outlast.models.registry import ModelRegistry
 from outlast.services.conventions import config_model
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
 ABANDONED_AFTER = timedelta(hours=1)
 """An upload counts as abandoned when nothing has been written to it for this long."""
-
+_DISCARDED = "discarded blobs"
 
 R = TypeVar("R", bound="Resource")
 
@@ -140,14 +142,30 @@ class Platform:
             self._resources[kind] = kind(self)
         return cast(R, self._resources[kind])
 
-    def discarding(self, blob_ids: Sequence[str]) -> Cleanup:
-        """Return a cleanup that deletes these blobs, for a delete hook that removed their rows."""
+    def provide(self, resource: Resource) -> None:
+        """Add a resource that needs more than the platform to be made."""
+        self._resources[type(resource)] = resource
 
-        async def discard() -> None:
-            for blob_id in blob_ids:
-                await self.blobs.discard(blob_id)
+    def discarding(self, tx: Tx, blob_ids: Sequence[str]) -> Cleanup:
+        """Return a cleanup that deletes the blobs whose rows this transaction has removed.
 
-        return discard
+        They are noted in the transaction, so `finish_discarding` deletes them after a crash.
+        """
+        noted = {new_id(_DISCARDED): blob_ids} if blob_ids else {}
+        for marker in noted:
+            markers.put(tx, marker, blob_ids)
+        return functools.partial(self._discard, noted)
+
+    async def finish_discarding(self) -> None:
+        await self._discard(noted := await self.store.read(markers.with_prefix, _DISCARDED))
+        if noted and noted.keys() & await self.store.read(markers.with_prefix, _DISCARDED):
+            raise RetryableError("The object store has not deleted some files. The log says why.")
+
+    async def _discard(self, noted: Mapping[str, Sequence[str]]) -> None:
+        for marker, blob_ids in noted.items():
+            is_gone = [await self.blobs.discard(blob_id) for blob_id in blob_ids]
+            if all(is_gone):
+                await self.store.write(markers.remove, marker)
 
     @cached_property
     def config_model(self) -> type[BaseModel] | None:

@@ -1,8 +1,10 @@
 """Finding, at each call, the platform and the owner that go with the calling code."""
 
 import os
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypedDict, cast
 
+from outlast.core.callers import Caller, Partition, Per, checked_per, narrowed
 from outlast.core.errors import OutlastError, UsageError
 from outlast.durable.scope import current, current_step, open_runners, require_step
 
@@ -58,12 +60,19 @@ class PlatformSource:
         return self.own
 
 
+@dataclass(frozen=True)
 class Scope:
     """The caller's platform and owner. They are found at each call, as all runs share a client."""
 
-    def __init__(self, source: PlatformSource, agent: str | None = None) -> None:
-        self._source = source
-        self._agent = agent
+    _source: PlatformSource
+    _agent: str | None = None
+    _partition: Partition | None = None
+    """Set by `for_tenant` and `for_user`."""
+    _per: Per | None = None
+
+    def per(self, per: Per | None) -> "Scope":
+        """Return the scope in which names are the tenant's or the user's own."""
+        return self if checked_per(per) is None else replace(self, _per=per)
 
     @property
     def platform(self) -> "Platform":
@@ -81,9 +90,45 @@ class Scope:
         return where.origin.name
 
     @property
-    def owners(self) -> list[str]:
-        """The owners whose values the caller reads. A later owner overrides an earlier owner."""
-        return list(dict.fromkeys(("", self.owner)))
+    def partition(self) -> Partition | None:
+        """For whom the calling code acts: the client's tenant or user, or else the run's."""
+        where = current.get()
+        of_run = where.origin.partition if where else None
+        if self._partition and of_run and not of_run.shared.holds(self._partition):
+            raise OutlastError("forbidden", f"A run of {of_run} cannot reach {self._partition}.")
+        return self._partition or of_run
+
+    @property
+    def caller(self) -> Caller | None:
+        """The caller of the runs that this code starts."""
+        where, partition = current.get(), self.partition
+        if where and partition and partition.holds(where.origin.partition):
+            return where.origin.caller
+        return Caller(partition.user, partition.tenant) if partition and partition.user else None
+
+    @property
+    def tenant(self) -> str | None:
+        return partition.tenant if (partition := self.partition) else None
+
+    @property
+    def names(self) -> Partition | None:
+        """Whose buckets and collections are meant. None means the workspace's."""
+        if self._per:
+            return narrowed(self.partition, self._per)
+        return self.partition if self._partition else None
+
+    def stored(self, name: str) -> str:
+        """Return the name under which a collection, or a bucket's owner, is stored."""
+        return names.path + name if (names := self.names) else name
+
+    @property
+    def levels(self) -> list[str]:
+        """The owners of the config and secrets that the caller reads, each over those before it.
+
+        The caller writes to the last, so a tenant's run never changes what another's reads.
+        """
+        paths = ["", Partition(tenant).path] if (tenant := self.tenant) else [""]
+        return list(dict.fromkeys(path + owner for path in paths for owner in ("", self.owner)))
 
 
 AMBIENT = PlatformSource(None)

@@ -10,6 +10,7 @@ from typing import Literal
 
 from pydantic import ByteSize
 
+from outlast.core.callers import Per
 from outlast.core.codec import Codec, dumps
 from outlast.core.durations import Duration
 from outlast.core.errors import OutlastError, UsageError
@@ -53,19 +54,21 @@ class Storage(Service):
 
     capability = "storage.objects"
 
-    def bucket(self, name: str, *, shared: bool = False) -> "Bucket":
+    def bucket(self, name: str, *, shared: bool = False, per: Per | None = None) -> "Bucket":
         """Return one of the caller's buckets. A bucket does not need to be created first.
 
         Args:
             name: Up to 63 letters, digits, `_`, `.` and `-`, starting with a letter or a digit.
             shared: Use the workspace's bucket, which every agent can read and write.
+            per: With `"tenant"` or `"user"`, each has a bucket of its own under this name. In a
+                run that has none, every call gives `caller_required`.
         """
-        return Bucket(self._scope, name, shared)
+        return Bucket(self._scope.per(per), name, shared)
 
     @operation
     async def list_buckets(self) -> list[str]:
         """List the names of the caller's own buckets that are not empty."""
-        return await self._store.read(objects.buckets, self._scope.owner)
+        return await self._store.read(objects.buckets, self._scope.stored(self._scope.owner))
 
 
 class Bucket(Service):
@@ -164,9 +167,9 @@ class Bucket(Service):
         bucket_key = self._bucket_key
 
         def remove(tx: Tx) -> str | None:
-            if removed := objects.remove(tx, bucket_key, _checked_key(key)):
-                subject = audit.owned(bucket_key.owner, f"{self.name}/{key}")
-                audit.record_unless_by_code(tx, "object.removed", subject)
+            removed = objects.remove(tx, bucket_key, _checked_key(key))
+            if removed and not audit.is_by_code(tx):
+                audit.record_owned(tx, "object.removed", bucket_key.owner, f"{self.name}/{key}")
             return removed
 
         if blob_id := await self._store.write(remove):
@@ -199,7 +202,8 @@ class Bucket(Service):
                 f"{self.name!r:.100} cannot name a bucket. Use up to 63 letters, digits and '_.-'."
             )
             raise OutlastError("storage_key_invalid", problem)
-        return BucketKey(WORKSPACE if self._shared else self._scope.owner, self.name)
+        owner = WORKSPACE if self._shared else self._scope.owner
+        return BucketKey(self._scope.stored(owner), self.name)
 
     def _signed(self, method: Literal["GET", "PUT"], key: str, lifetime: Duration) -> str:
         bucket_key, expires_at = self._bucket_key, self._after(lifetime)
@@ -240,9 +244,9 @@ class Bucket(Service):
         stored = StoredObject.model_validate(described | measured)
 
         def put(tx: Tx) -> str | None:
-            if old := objects.put(tx, bucket_key, stored, blob_id):
-                subject = audit.owned(bucket_key.owner, f"{self.name}/{key}")
-                audit.record_unless_by_code(tx, "object.replaced", subject)
+            old = objects.put(tx, bucket_key, stored, blob_id)
+            if old and not audit.is_by_code(tx):
+                audit.record_owned(tx, "object.replaced", bucket_key.owner, f"{self.name}/{key}")
             return old
 
         if replaced := await self._store.write(put):

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Table,
 )
 
+from outlast.db import partitions
 from outlast.db.columns import Bytewise, JsonText, Label, Moment, Prose, Serial
 from outlast.db.tables import metadata
 
@@ -69,6 +70,7 @@ analytics = Table(
     Column("run_id", Label),
     Column("at", Moment, nullable=False),
     Column("payload", JsonText, nullable=False),
+    *partitions.columns(),
     Index("outlast_analytics_by_name", "name", "at"),
 )
 

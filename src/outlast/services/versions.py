@@ -174,8 +174,8 @@ def _retire(tx: Tx, address: VersionKey) -> bool:
 
 def _audit(tx: Tx, address: VersionKey, verb: str, detail: str = "") -> None:
     if address.space != "declared":
-        subject = audit.owned(address.owner, address.key) + detail
-        audit.record(tx, f"{address.space.removesuffix('s')}.{verb}", subject)
+        action = f"{address.space.removesuffix('s')}.{verb}"
+        audit.record_owned(tx, action, address.owner, address.key, detail)
 
 
 def previous(tx: Tx, address: VersionKey) -> Version | None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from outlast.client import AsyncClient
+from outlast.core.callers import Partition, own_id
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError
 from outlast.core.events import ChildStarted
@@ -78,13 +79,22 @@ class Workflows(Service):
 
         async def schedule() -> Json:
             new = {"workflow": name, "input": _encoded(input), "cron": cron, "timezone": timezone}
-            label = id or f"{name}-{fingerprint(new)}"
+            caller, tenant = self._scope.caller, self._scope.tenant
+            label = id or own_id(f"{name}-{fingerprint(new)}", caller.partition if caller else None)
             refuse_revealed(label, "A schedule's id")
             if engine := self._platform.engine:
                 return await Schedules(engine).set(
-                    label, workflow=name, input=input, cron=cron, timezone=timezone
+                    label,
+                    workflow=name,
+                    input=input,
+                    cron=cron,
+                    timezone=timezone,
+                    caller=caller,
+                    tenant=tenant,
                 )
-            return await self._platform.remote.call("PUT", _schedule_path(label), body=new)
+            return await self._platform.remote.call(
+                "PUT", _schedule_path(label), body=new, params=self._whose
+            )
 
         asked = {"name": name, "input": input, "cron": cron, "timezone": timezone, "id": id}
         return await as_result(
@@ -96,11 +106,13 @@ class Workflows(Service):
 
         async def unschedule() -> bool:
             engine, remote = self._platform.engine, self._platform.remote
+            suffix = own_id("", Partition.of(self._scope.tenant))
+            name = id.removesuffix(suffix) + suffix  # `list_schedules` gives the stored name.
             try:
                 await (
-                    Schedules(engine).remove(id)
+                    Schedules(engine).remove(name)
                     if engine
-                    else remote.call("DELETE", _schedule_path(id))
+                    else remote.call("DELETE", _schedule_path(name))
                 )
             except OutlastError as error:
                 if error.code != "schedule_not_found":
@@ -112,12 +124,15 @@ class Workflows(Service):
         return await as_result("Workflows.unschedule", work, is_write=True)
 
     async def list_schedules(self) -> Result[list[Schedule]]:
-        """List the workspace's schedules."""
+        """List the workspace's schedules. A tenant's run gets those of its tenant."""
 
         async def every() -> Json:
             if engine := self._platform.engine:
-                return await Schedules(engine).list()
-            return (await self._platform.remote.call("GET", "/api/schedules"))["data"]
+                found = await Schedules(engine).list()
+            else:
+                page = await self._platform.remote.call("GET", "/api/schedules")
+                found = [*map(Schedule.model_validate, page["data"])]
+            return [each for each in found if self._scope.tenant in (None, each.tenant)]
 
         work = self._do("list_schedules", {}, every, list[Schedule])
         return await as_result("Workflows.list_schedules", work)
@@ -128,16 +143,24 @@ class Workflows(Service):
 
         async def start() -> Json:
             if engine := self._platform.engine:
-                return (await engine.start("workflow", name, dict(input or {}), id=id)).id
+                caller, tenant = self._scope.caller, self._scope.tenant
+                run = await engine.start(
+                    "workflow", name, dict(input or {}), id=id, caller=caller, tenant=tenant
+                )
+                return run.id
             path = f"/api/workflows/{quote(name, safe='')}/start"
-            return (await self._platform.remote.call("POST", path, body=arguments, params=chosen))[
-                "run_id"
-            ]
+            remote, query = self._platform.remote, chosen | self._whose
+            return (await remote.call("POST", path, body=arguments, params=query))["run_id"]
 
         run_id = await self._do(f"start {name}", {"input": input or {}, **chosen}, start, str)
         if instance := current_workflow():
             instance.emit(ChildStarted(run_id=run_id, kind="workflow", name=name))
         return run_id
+
+    @property
+    def _whose(self) -> dict[str, Json]:
+        partition = self._scope.partition
+        return {"tenant": partition.tenant, "user": partition.user} if partition else {}
 
     async def _do(
         self,

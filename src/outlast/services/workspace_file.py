@@ -1,4 +1,4 @@
-"""`outlast.toml`: bindings, capabilities, and optional explicit lists of agents and workflows."""
+"""`outlast.toml`: bindings, capabilities, who may call, and lists of agents and workflows."""
 
 import tomllib
 from pathlib import Path
@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from outlast.auth.config import AuthConfig
 from outlast.core.codec import Record
 from outlast.core.contract import Capability
 from outlast.core.errors import OutlastError, explain
@@ -70,6 +71,7 @@ def _dotted(table: object) -> object:
 class WorkspaceFile(_Table):
     """The content of `outlast.toml`."""
 
+    auth: AuthConfig = Field(default_factory=AuthConfig)
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     sandboxes: dict[str, PoolBinding] = {}

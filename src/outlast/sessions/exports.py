@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError, explain
 from outlast.core.facts import Fact
@@ -29,6 +30,9 @@ class Header(Record):
     session: str
     lines: int | None = None
     """How many lines follow. None in a mirror, because a mirror grows."""
+    tenant: str | None = None
+    user: str | None = None
+    """Whose the session is. An imported copy is theirs too, and is erased with them."""
 
 
 class ExportLine(Record):
@@ -41,10 +45,11 @@ class ExportLine(Record):
 
 
 def export(tx: Tx, agent: str, id: str, hooks: SessionHooks) -> bytes:
+    about: dict[str, Json] = {}
     if not any(find(tx, agent, id) for find in hooks.finders):
-        sessions.get(tx, agent, id)
+        about = sessions.get(tx, agent, id).model_dump(include={"tenant", "user"})
     lines = [*_lines(tx, agent, id)]
-    return _encoded([_header(agent, id).model_copy(update={"lines": len(lines)}), *lines])
+    return _encoded([_header(agent, id).model_copy(update=about | {"lines": len(lines)}), *lines])
 
 
 def mirror(tx: Tx, agent: str, id: str, file: Path) -> None:
@@ -91,7 +96,7 @@ def restore(
             "covers": ids.get(old.covers),
         }
         stored.append(message_history.StoredMessage(run_id, old.model_copy(update=links)))
-    data.messages.append(tx, stored, now)
+    data.messages.append(tx, stored, Partition.of(header.tenant, header.user), now)
     for fact in (line.fact for line in lines if line.fact):
         data.facts.append(tx, fact.id, fact.kind, fact.value, fact.run_id, fact.at)
     if state := next((line.state for line in reversed(lines) if line.state is not None), None):

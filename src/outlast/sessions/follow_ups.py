@@ -6,6 +6,7 @@ from outlast.core import key_prefixes
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule
 from outlast.db.database import Tx, lock
+from outlast.engine.store.schedules import row_for
 from outlast.engine.tables import schedules
 
 MAX_FOLLOW_UPS = 100
@@ -33,7 +34,7 @@ def put(tx: Tx, schedule: Schedule, prefix: str) -> None:
     repeats = schedule.follow_up and schedule.follow_up.every and schedule.name in known
     last = {"last_run_id": known[schedule.name].last_run_id} if repeats else {}
     withdraw(tx, schedule.name)
-    tx.execute(schedules.insert(), schedule.model_dump() | last)
+    tx.execute(schedules.insert(), row_for(schedule) | last)
 
 
 def withdraw(tx: Tx, name: str) -> bool:

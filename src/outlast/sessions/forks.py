@@ -27,9 +27,8 @@ def copy_rows(tx: Tx, source: Session, at: str | None, id: str, now: datetime) -
         links = {"parent_id": ids.get(old.parent_id), "covers": ids.get(old.covers)}
         return old.model_copy(update={"id": ids[old.id], "client_id": old.shown_id, **links})
 
-    target.messages.append(
-        tx, [replace(item, message=copied(item.message)) for item in branch], now
-    )
+    copies = [replace(item, message=copied(item.message)) for item in branch]
+    target.messages.append(tx, copies, source.partition, now)
     state = _state_at(tx, source, _moment_of(tx, source, at))
     target.state.change(tx, lambda _: state)
     left_out = {item.run_id for item in source.data.messages.every(tx)}

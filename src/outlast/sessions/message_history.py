@@ -7,11 +7,13 @@ from datetime import datetime
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Json, loads
 from outlast.core.documents import Citation
 from outlast.core.events import MessageAdded, ToolReturned
 from outlast.core.messages import Message
 from outlast.core.runs import Run
+from outlast.db import partitions
 from outlast.db.database import Tx
 from outlast.db.rows import add_new, put
 from outlast.engine.run_hooks import Commit
@@ -51,7 +53,10 @@ class MessageHistory:
     agent: str
     session_id: str | None
 
-    def append(self, tx: Tx, added: Sequence[StoredMessage], now: datetime) -> None:
+    def append(
+        self, tx: Tx, added: Sequence[StoredMessage], whose: Partition | None, now: datetime
+    ) -> None:
+        """A session stays that of the person with whose message it began."""
         if not added:
             return
         shared = {**vars(self), "created_at": now}
@@ -62,7 +67,9 @@ class MessageHistory:
         add_new(tx, messages, rows)
         if self.session_id is not None:
             moved = {"head_id": added[-1].message.id, "updated_at": now}
-            put(tx, sessions, {"agent": self.agent, "id": self.session_id, **moved})
+            owner = partitions.values(whose)
+            row = {"agent": self.agent, "id": self.session_id, **moved, **owner}
+            put(tx, sessions, row, keep=[*owner])
 
     def head(self, tx: Tx) -> str | None:
         """The id of the latest message, which is the tip of the current branch."""
@@ -97,7 +104,8 @@ def store_messages(tx: Tx, commit: Commit) -> None:
     added = [e.message for e in commit.events if isinstance(e, MessageAdded | ToolReturned)]
     # A subtask has its parent's session id, but does not take a turn in that session.
     history = MessageHistory(origin.name, origin.session_id if commit.concurrency_key else None)
-    history.append(tx, [StoredMessage(origin.run_id, message) for message in added], commit.now)
+    stored = [StoredMessage(origin.run_id, message) for message in added]
+    history.append(tx, stored, origin.partition, commit.now)
 
 
 def erase_outside_sessions(tx: Tx, root_id: str) -> None:

@@ -1,5 +1,7 @@
 """`runtime.sessions`: listing, reading, forking and deleting conversations."""
 
+from collections.abc import Collection
+
 from outlast.core.codec import Json, Record
 from outlast.core.facts import Fact
 from outlast.core.ids import checked_label, checked_name, new_id
@@ -12,7 +14,7 @@ from outlast.sessions import exports, forks
 from outlast.sessions import store as sessions
 from outlast.sessions.exchanges import Exchange, SessionRuns
 from outlast.sessions.session_hooks import SessionHooks
-from outlast.sessions.store import Session
+from outlast.sessions.store import Session, SessionFilters
 
 
 class SessionDetail(Session):
@@ -50,6 +52,9 @@ class Sessions:
         self,
         *,
         agent: str | None = None,
+        agents: Collection[str] | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
         prefix: str = "",
         search: str = "",
         cursor: str | None = None,
@@ -59,11 +64,15 @@ class Sessions:
 
         Args:
             agent: List only this agent's sessions.
+            agents: List only the sessions of these agents.
+            user: List only the sessions of callers with this id, in any tenant unless one is given.
             prefix: List only the sessions whose id starts with this text.
             search: List only the sessions whose id contains this text.
             cursor: The `next_cursor` of the previous page.
         """
-        return await self._store.read(sessions.search, agent, prefix, search, cursor, limit)
+        equal = {"agent": agent, "user_id": user, "tenant": tenant}
+        filters = SessionFilters(equal, agents, prefix, search)
+        return await self._store.read(sessions.search, filters, cursor, limit)
 
     async def get(self, agent: str, id: str, *, at: str | None = None) -> SessionDetail:
         """Return a session with its messages and state. Raises `session_not_found`.

@@ -67,4 +67,4 @@ def erase_runs(platform: Platform, tx: Tx, root_id: str) -> Cleanup:
         for id, name in runs.names_in_family(tx, root_id)
         for owner in (id, root_id)  # An agent that a workflow calls has its files under the root.
     }
-    return platform.discarding([blob_id for data in owned for blob_id in data.erase(tx)])
+    return platform.discarding(tx, [blob_id for data in owned for blob_id in data.erase(tx)])

@@ -1,9 +1,13 @@
 """Whole sessions: listing, finding and deleting them."""
 
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
+from pydantic import AliasChoices, Field
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
@@ -32,18 +36,33 @@ class Session(Record):
     head_id: str
     """The latest message, which ends the current branch."""
     updated_at: datetime
+    tenant: str | None = None
+    user: str | None = Field(default=None, validation_alias=AliasChoices("user", "user_id"))
+    """The caller with whose message the session began, if any."""
     title: str = ""
     """The start of the first message. It is set only when sessions are listed."""
+
+    @property
+    def partition(self) -> Partition | None:
+        return Partition.of(self.tenant, self.user)
 
     @property
     def data(self) -> SessionData:
         return SessionData.named(self.agent, self.id)
 
 
-def search(
-    tx: Tx, agent: str | None, prefix: str, text: str, cursor: str | None, limit: int
-) -> Page[Session]:
-    rows = _WITH_HEAD if agent is None else _WITH_HEAD.where(sessions.c.agent == agent)
+@dataclass(frozen=True)
+class SessionFilters:
+    equal: Mapping[str, str | None]
+    agents: Collection[str] | None
+    prefix: str
+    text: str
+
+
+def search(tx: Tx, filters: SessionFilters, cursor: str | None, limit: int) -> Page[Session]:
+    equal, prefix, text = filters.equal, filters.prefix, filters.text
+    rows = _WITH_HEAD.where(*(sessions.c[k] == v for k, v in equal.items() if v is not None))
+    rows = rows if filters.agents is None else rows.where(sessions.c.agent.in_(filters.agents))
     rows = rows.where(sa.func.substr(sessions.c.id, 1, len(prefix)) == prefix)
     rows = rows.where(contains(sessions.c.id, text)) if text else rows
 
@@ -80,8 +99,12 @@ def branch_up_to(tx: Tx, session: Session, message_id: str | None) -> list[Store
 
 
 def delete(tx: Tx, platform: Platform, session: Session, hooks: SessionHooks) -> list[Cleanup]:
+    audit.record(tx, "session.deleted", f"{session.id} of {session.agent}", about=session.partition)
+    return erase(tx, platform, session.agent, session.id, hooks)
+
+
+def erase(tx: Tx, platform: Platform, agent: str, id: str, hooks: SessionHooks) -> list[Cleanup]:
     """Delete a session, and also its runs, because their journals hold what was said."""
-    agent, id = session.agent, session.id
     lock(tx, [key := concurrency.session_key(agent, id)])
     cleanups: list[Cleanup] = []
     for root in runs.ids_with_key(tx, key):
@@ -89,8 +112,7 @@ def delete(tx: Tx, platform: Platform, session: Session, hooks: SessionHooks) ->
             problem = f"The session's run {run_id} has not ended. Cancel it first."
             raise OutlastError("run_state_conflict", problem)
         cleanups += run_admin.erase_family(tx, root, hooks.on_delete_run)
-    cleanups.append(platform.discarding(session.data.erase(tx)))
+    cleanups.append(platform.discarding(tx, SessionData.named(agent, id).erase(tx)))
     follow_ups.erase(tx, agent, id)
     cleanups += filter(None, [hook(tx, agent, id) for hook in hooks.on_delete])
-    audit.record(tx, "session.deleted", audit.owned(agent, id))
     return cleanups

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Column, Index, Integer, Table
 
+from outlast.db import partitions
 from outlast.db.columns import JsonText, Label, Moment, Serial
 from outlast.db.tables import metadata
 
@@ -12,6 +13,9 @@ sessions = Table(
     Column("id", Label, primary_key=True),
     Column("head_id", Label, nullable=False),
     Column("updated_at", Moment, nullable=False),
+    *partitions.columns(),
+    Index("outlast_sessions_by_user", "user_id"),
+    Index("outlast_sessions_by_tenant", "tenant"),
 )
 
 

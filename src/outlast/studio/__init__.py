@@ -7,6 +7,7 @@ from fastapi import FastAPI, Response
 from starlette.staticfiles import StaticFiles
 
 from outlast.studio import (
+    accounts,
     administration,
     agents,
     analytics,
@@ -36,6 +37,7 @@ __all__ = ["error_page", "install"]
 _SECTIONS = (
     signing_in,
     administration,
+    accounts,
     overview,
     run_list,
     runs,

@@ -1,5 +1,7 @@
 """Workers, keys and the audit log."""
 
+from typing import get_args
+
 from fastapi import Response
 
 from outlast.auth.keys import KeyScope
@@ -34,12 +36,19 @@ async def list_keys(visit: Visiting) -> Response:
 @routes.post("/keys/create")
 async def create_key(visit: Visiting) -> Response:
     form = await visit.form()
-    scope: KeyScope = "operator" if form.get("scope") == "operator" else "chat"
+    scope: KeyScope = next((s for s in get_args(KeyScope) if s == form.get("scope")), "chat")
     agents = [visit.require_agent(form["agent"])] if form.get("agent") else []
     name = form.get("name", "").strip()
-    with about("name", "key_exists"), about("agent" if name else "name", "request_invalid"):
+    with about("name", "key_exists"), about("scope" if name else "name", "request_invalid"):
         new = await visit.runtime.keys.create(
-            name, scope=scope, agents=agents, may_approve="may_approve" in form
+            name,
+            scope=scope,
+            agents=agents,
+            workflows=[form["workflow"]] if form.get("workflow") else [],
+            roles=[role.strip() for role in form.get("roles", "").split(",") if role.strip()],
+            may_approve="may_approve" in form,
+            on_behalf="on_behalf" in form,
+            expires_in=form.get("expires_in") or None,
         )
     return visit.done(html=visit.render("new_key.html", new=new))
 
@@ -47,11 +56,12 @@ async def create_key(visit: Visiting) -> Response:
 @routes.post("/keys/revoke")
 async def revoke_key(visit: Visiting, id: str) -> Response:
     keys = await visit.runtime.keys.list()
-    operators = [k.id for k in keys if k.scope == "operator" and not (k.revoked_at or k.held_at)]
+    working = [key for key in keys if key.works_at(visit.when.now)]
+    operators = [key.id for key in working if key.scope == "operator"]
     name = next((key.name for key in keys if key.id == id), "it")
     if operators == [id]:
         risk = "It is the last operator's key. Only `outlast keys create` can then make another."
-    elif id == visit.request.state.caller.key_id:
+    elif id == visit.credential.key_id:
         risk = "You are signed in with it, and will be signed out."
     else:
         risk = "Whoever uses it is locked out at once."

@@ -19,7 +19,7 @@ async def show(
     if not (names := [*found]):
         return await visit.page("blueprints.html", blueprint=None)
     name = name if name in names else names[0]
-    storage = visit.runtime.storage_of(name)
+    storage = visit.runtime.storage_of(name, visit.partition)
     return await visit.page(
         "blueprints.html",
         names=names,

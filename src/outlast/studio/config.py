@@ -83,7 +83,8 @@ def _typed(fields: dict[str, list[Field]], key: str, form: dict[str, str]) -> Js
 async def show_config(visit: Visiting, agent: str = "") -> Response:
     config, platform = visit.owner(agent).config, visit.runtime.platform
     # The versions are read first. If a change comes in between, a save then gets a conflict.
-    ever_set = await platform.store.read(versions.keys_of, "config", agent)
+    owner = visit.partition.path + agent if visit.partition else agent
+    ever_set = await platform.store.read(versions.keys_of, "config", owner)
     histories = {key: (await config.history(key)).unwrap() for key in ever_set}
     fields = await _config_fields(visit, agent)
     items = [Item(k, fields.get(k, []), histories.get(k, [])) for k in {**fields, **histories}]

@@ -16,7 +16,7 @@ HITS = 10
 async def browse(
     visit: Visiting, collection: str = "", q: str = "", run: str = "", cursor: str | None = None
 ) -> Response:
-    rag = visit.runtime.client.rag
+    rag = visit.owner("").rag
     collections = {each.name: each for each in (await rag.list_collections()).unwrap()}
     name = collection or next(iter(collections), "default")
     is_asked = q.strip() and name in collections
@@ -44,17 +44,17 @@ async def _ingest(visit: RequestContext, run_id: str) -> tuple[Run, dict[str, ob
 
 @routes.get("/documents/chunks")
 async def chunks(visit: Visiting, collection: str, id: str, cursor: str | None = None) -> Response:
-    page = await visit.runtime.client.rag.list_chunks(id, collection=collection, cursor=cursor)
+    page = await visit.owner("").rag.list_chunks(id, collection=collection, cursor=cursor)
     return await visit.page("chunks.html", name=collection, id=id, page=page.unwrap())
 
 
 @routes.post("/documents/delete")
 async def delete(visit: Visiting, collection: str, id: str) -> Response:
-    (await visit.runtime.client.rag.delete(id, collection=collection)).unwrap()
+    (await visit.owner("").rag.delete(id, collection=collection)).unwrap()
     return visit.done(f"Deleted {id}.")
 
 
 @routes.post("/documents/reembed")
 async def reembed(visit: Visiting, collection: str) -> Response:
-    run_id = (await visit.runtime.client.rag.reembed(collection)).unwrap()
+    run_id = (await visit.owner("").rag.reembed(collection)).unwrap()
     return visit.done(to=visit.url("documents", collection=collection, run=run_id))

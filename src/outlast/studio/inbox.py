@@ -57,7 +57,8 @@ async def _decide(visit: RequestContext, id: str, yes: bool, reason: str | None)
     """Return why the decision was not used, or None if it was."""
     waits = visit.runtime.waits
     try:
-        await waits.answer(id, decision(await waits.get(id), yes, reason), by=visit.user)
+        visit.credential.require_may_answer(wait := await waits.get(id))
+        await waits.answer(id, decision(wait, yes, reason), by=visit.user)
     except OutlastError as error:
         return decided(await waits.get(id)) if error.code == "wait_closed" else error.message
     return None

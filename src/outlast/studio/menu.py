@@ -7,7 +7,7 @@ from outlast.runtime import features
 from outlast.runtime.runtime import Runtime
 
 GROUPS = {
-    "Operate": ("overview", "inbox", "runs", "schedules", "analytics"),
+    "Operate": ("overview", "inbox", "runs", "schedules", "usage", "accounts", "analytics"),
     "Build": (
         "playground",
         "agents",

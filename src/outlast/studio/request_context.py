@@ -3,17 +3,21 @@
 from dataclasses import dataclass
 from secrets import token_urlsafe
 from typing import Annotated
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from zoneinfo import ZoneInfo
 
 from fastapi import Depends, Request, Response
 from starlette.exceptions import HTTPException
 
 from outlast.ambient_client.client import AmbientClient
+from outlast.auth.permissions import may_use
+from outlast.core.callers import Partition
 from outlast.core.codec import dumps
+from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.files import File
 from outlast.runtime.runtime import Runtime
+from outlast.services.scope import PlatformSource
 from outlast.services.settings import WorkspaceSettings, read_settings
 from outlast.studio.formatting import TimeFormat
 from outlast.studio.menu import menu_of
@@ -23,6 +27,10 @@ MAX_FIELDS = 1_000
 HEADER = "x-outlast-studio"
 """Sent by the Studio's scripts, with the value `refresh` or `form`."""
 
+_PARTITIONED = {
+    **dict.fromkeys(("documents", "storage", "blueprints"), ("tenant", "user")),
+    **dict.fromkeys(("config", "secrets"), ("tenant",)),
+}
 _POLICY = (
     "default-src 'none'; script-src 'nonce-{}'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -44,7 +52,34 @@ class RequestContext:
 
     @property
     def user(self) -> str:
-        return str(self.request.state.caller.name)
+        return self.credential.name
+
+    @property
+    def credential(self) -> Credential:
+        credential: Credential = self.request.state.credential
+        return credential
+
+    def may(self, method: str, url: str) -> bool:
+        """Whether this visitor's role lets them use a form or a link."""
+        path = unquote(urlsplit(url).path).removeprefix(self.request.scope.get("root_path", ""))
+        return may_use(self.credential, f"{method} {path}")
+
+    @property
+    def whose(self) -> dict[str, str]:
+        """On a page that can show a tenant's or a person's data, the parameters that name them."""
+        given = self.request.query_params
+        return {
+            name: given[name] for name in _PARTITIONED.get(self._section, ()) if given.get(name)
+        }
+
+    @property
+    def partition(self) -> Partition | None:
+        return Partition.of(self.whose.get("tenant"), self.whose.get("user"))
+
+    @property
+    def _section(self) -> str:
+        scope = self.request.scope
+        return str(scope["path"]).removeprefix(scope.get("root_path", "")).split("/")[1]
 
     @property
     def has_keys(self) -> bool:
@@ -74,10 +109,13 @@ class RequestContext:
 
     def owner(self, agent: str) -> AmbientClient:
         """Return the agent's ambient client, or the workspace's client if `agent` is empty."""
-        client = self.runtime.client
-        return client.for_agent(self.require_agent(agent)) if agent else client
+        source = PlatformSource({}, self.runtime.platform)
+        return AmbientClient(source, self.require_agent(agent) if agent else None, self.partition)
 
     def url(self, *parts: object, **query: object) -> str:
+        """A link within a section stays with the tenant or the person that the page shows."""
+        if parts[:1] == (self._section,):
+            query = {**self.whose, **query}
         path = "/".join(quote(str(part), safe="", errors="replace") for part in parts)
         given = urlencode({k: v for k, v in query.items() if v not in (None, "")}, errors="replace")
         return f"{self.request.scope.get('root_path', '')}/{path}{'?' if given else ''}{given}"

@@ -18,6 +18,8 @@ class Filters(BaseModel):
     search: str = ""
     status: RunStatus | Literal["", "retrying"] = ""
     name: str = ""
+    user: str = ""
+    tenant: str = ""
     days: Literal["", "1", "7", "14", "30"] = ""
     """Today and the days before it, in the workspace's time zone."""
     day: Annotated[date, Field(gt=date(1970, 1, 1), lt=date(9999, 1, 1))] | None = None
@@ -41,6 +43,8 @@ async def list_runs(visit: Visiting, filters: Annotated[Filters, Query()]) -> Re
         search=filters.search,
         status=filters.status or None,
         name=filters.name or None,
+        user=filters.user or None,
+        tenant=filters.tenant or None,
         since=since,
         until=until,
         children=is_trouble or filters.level == "all",

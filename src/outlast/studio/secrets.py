@@ -19,9 +19,8 @@ async def list_secrets(visit: Visiting, agent: str = "") -> Response:
 async def set_secret(visit: Visiting, agent: str = "") -> Response:
     form, secrets = await visit.form(), visit.owner(agent).secrets
     name, value = form.get("name", "").strip(), form.get("value", "")
-    own = [
-        secret.name for secret in (await secrets.list()).unwrap() if (secret.agent or "") == agent
-    ]
+    level = (agent or None, visit.whose.get("tenant"))
+    own = [s.name for s in (await secrets.list()).unwrap() if (s.agent, s.tenant) == level]
     doubts = [
         f"This replaces the value of {name}, for good." if name in own else "",
         "The value begins or ends with a space or a line break, which is kept."

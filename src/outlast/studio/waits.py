@@ -68,7 +68,8 @@ async def how_it_closed(visit: Visiting, wait_id: str) -> Response:
 @routes.post("/waits/{wait_id}")
 async def answer(visit: Visiting, wait_id: str) -> Response:
     waits = visit.runtime.waits
-    given = _answer(Card(await waits.get(wait_id)), await visit.form())
+    visit.credential.require_may_answer(wait := await waits.get(wait_id))
+    given = _answer(Card(wait), await visit.form())
     try:
         with about(forms.WHOLE, "answer_invalid"):
             wait = await waits.answer(wait_id, given, by=visit.user)

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import Field
 
-from outlast.agents.tool_context import files_prefix
+from outlast.agents.tool_context import require_areas
 from outlast.agents.tools import tool
 from outlast.ambient_client.client import ambient
 from outlast.core.key_prefixes import FILES
@@ -24,6 +24,8 @@ ROW = 2_000
 """A line with more characters is split into rows, so that paging can reach all of it."""
 SPILL_OVER = 40_000
 PREVIEW = 2_000
+OWN_RESULTS = "/run-results"
+"""Where a run finds its large results, if its other files are in a shared folder."""
 
 _editing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -101,7 +103,8 @@ TOOLS = (ls, read_file, write_file, edit_file, glob, grep)
 
 async def spill(name: str, result: str) -> str:
     """Write a large result to a file, and return the text that the model gets instead."""
-    path = f"/results/{name}.txt"
+    home = require_areas("A result")
+    path = f"{'/results' if home.results == home.files else OWN_RESULTS}/{name}.txt"
     await _save(path, result.encode(errors="replace").decode())
     return (
         f"[The result has {len(result):,} characters, so it is in {path}. Use read_file or grep. "
@@ -119,19 +122,22 @@ def _absolute(path: str) -> str:
 
 
 def _key(path: str) -> str:
-    return files_prefix() + _absolute(path)[1:]
+    home, path = require_areas("A file tool"), _absolute(path)
+    return (home.results if f"{path}/".startswith(f"{OWN_RESULTS}/") else home.files) + path
 
 
 async def _files(path: str) -> AsyncIterator[tuple[str, int]]:
     """The path and size of a file, or of each file below a folder."""
-    cursor: str | None = ""
-    while cursor is not None:
-        page = (await _bucket().list(_key(path), cursor=cursor, limit=1_000)).unwrap()
-        for item in page.data:
-            name = f"/{item.key.removeprefix(files_prefix())}"
-            if f"{name}/".startswith(_absolute(path).rstrip("/") + "/"):
-                yield name, item.size
-        cursor = page.next_cursor
+    home, path = require_areas("A file tool"), _absolute(path)
+    for area in dict.fromkeys([home.files, home.results]):
+        cursor: str | None = ""
+        while cursor is not None:
+            page = (await _bucket().list(area + path, cursor=cursor, limit=1_000)).unwrap()
+            for item in page.data:
+                name = item.key.removeprefix(area)
+                if f"{name}/".startswith(path.rstrip("/") + "/") and _key(name) == item.key:
+                    yield name, item.size
+            cursor = page.next_cursor
 
 
 async def _text(path: str) -> str:

@@ -71,8 +71,9 @@ async def put(
         )
         stored = AgentInput(messages=[message], home=home).model_dump(exclude_defaults=True)
         unused: Json = {"workflow": "", "cron": "", "timezone": "UTC", "declared": False}
+        whose: Json = {"caller": origin.caller, "tenant": origin.tenant}
         schedule = Schedule(
-            name=prefix + name, follow_up=sent, input=stored, next_at=when, **unused
+            name=prefix + name, follow_up=sent, input=stored, next_at=when, **unused, **whose
         )
         follow_ups.put(tx, schedule, prefix)
         return Scheduled.of(schedule)

@@ -181,10 +181,8 @@ class _Browser:
         """Take a picture of the page, which you and people will see."""
         async with self._window() as (window, _):
             picture = await window.page.screenshot()
-        step = require_step()
-        key = (
-            f"{require_areas('A browser').files}/screenshots/{step.step.idempotency_key[-12:]}.png"
-        )
+        step, area = require_step(), require_areas("A browser").results
+        key = f"{area}/screenshots/{step.step.idempotency_key[-12:]}.png"
         (await ambient.storage.bucket(FILES).upload(key, picture)).unwrap()
         return {
             "screenshot": key,

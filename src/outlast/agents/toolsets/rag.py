@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field, create_model
 from outlast.agents import tool_context
 from outlast.agents.tools import Tool
 from outlast.ambient_client.client import ambient
+from outlast.core.callers import Per
 from outlast.core.codec import Json
 from outlast.core.errors import RetryableError, UsageError
-from outlast.services.scope import step_platform
+from outlast.services.scope import AMBIENT, Scope
 
 _TESTS = {
     "is": "$in",
@@ -33,6 +34,7 @@ def rag_tool(
     filterable: Sequence[str] = (),
     min_similarity: float | Literal["auto"] | None = "auto",
     url: str | None = None,
+    per: Per | None = None,
 ) -> Tool[..., Any]:
     """Return a tool that searches a collection of documents.
 
@@ -46,7 +48,10 @@ def rag_tool(
         min_similarity: As for `ambient.rag.retrieve`. By default unrelated passages are left out.
         url: Where a citation leads, such as `"https://help.example.com/{id}"`. By default it
             leads to a page of this server with the cited text.
+        per: With `"tenant"` or `"user"`, search the collection of the caller's tenant, or the
+            caller's own. In a run that has none, the tool fails.
     """
+    scope = Scope(AMBIENT).per(per)
     if isinstance(filterable, str):
         raise UsageError("filterable= takes a list of keys.")
 
@@ -58,14 +63,18 @@ def rag_tool(
             top_k=top_k,
             filter={"$and": both} if where else filter,
             min_similarity=min_similarity,
+            per=per,
         )
+        if per and found.error is not None and found.error.code == "collection_not_found":
+            return NOTHING  # They have no documents yet, which is no fault of the author's.
         if found.error is not None and found.error.transient:
             raise RetryableError(found.error.message, retry_after=found.error.retry_after)
         hits = found.unwrap()
         if (offered := tool_context.offered.get(None)) is not None:
             from outlast.rag.citations import citation_of  # It loads SQLAlchemy.
 
-            offered += (citation_of(step_platform(), collection, hit, url) for hit in hits)
+            stored = scope.stored(collection)
+            offered += (citation_of(scope.platform, stored, hit, url) for hit in hits)
         passages = [f"[{n}] Source: {hit.source}\n{hit.content}" for n, hit in enumerate(hits, 1)]
         how = ["(Found by keyword only: other words may find more.)"] if hits.note else []
         return "\n\n".join([*(passages or [NOTHING]), *how])

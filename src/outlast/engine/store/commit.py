@@ -157,7 +157,7 @@ def commit(
 ) -> bool:
     """Store a batch, and return whether the worker still holds the run. Safe to repeat."""
     run_id, transition = lease.origin.run_id, batch.transition
-    keys = [wait.token for wait, _ in batch.opened if wait.token]
+    keys = [hooks.lock_key(wait) for wait, _ in batch.opened if wait.token]
     lock(
         tx,
         [*keys, run_id, lease.concurrency_key or run_id]

@@ -19,7 +19,7 @@ EXCLUSIVE = "exclusive"
 _WITHIN = (runs.c.concurrency_key == sa.bindparam("concurrency_key")) & runs.c.ended_at.is_(None)
 _HOLDER = sa.select(runs.c.id).where(_WITHIN, ~runs.c.behind).limit(1)
 _FIRST = sa.select(sa.func.min(runs.c.number)).where(_WITHIN)
-_ACTIVE = sa.select(runs.c.id, runs.c.name).limit(1)
+_ACTIVE = sa.select(*runs.c["id", "name", "tenant", "user_id"]).limit(1)
 _EXCLUSIVE_RUN = _ACTIVE.where(runs.c.concurrency_key == EXCLUSIVE, runs.c.ended_at.is_(None))
 _ANY_WORKFLOW = _ACTIVE.where(
     runs.c.kind == "workflow",
@@ -52,9 +52,10 @@ def enter(
     rivals = _ANY_WORKFLOW if concurrency_key == EXCLUSIVE else _EXCLUSIVE_RUN
     is_root = kind == "workflow" and parent_id is None and name not in SYSTEM
     if is_root and (rival := tx.execute(rivals).first()):
+        which = "a run" if rival.user_id or rival.tenant else f"the run {rival.id}"
         raise OutlastError(
             "busy",
-            f"The workflow '{name}' cannot start while the run {rival.id} of '{rival.name}' "
+            f"The workflow '{name}' cannot start while {which} of '{rival.name}' "
             f"is active, because '{name if concurrency_key == EXCLUSIVE else rival.name}' is "
             "exclusive. "
             "Wait for that run, or cancel it.",

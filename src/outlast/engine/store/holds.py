@@ -8,7 +8,6 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.core.runs import Run
-from outlast.db import audit
 from outlast.db.database import Tx
 from outlast.engine import tables
 from outlast.engine.store import runs
@@ -37,7 +36,7 @@ def release_children(tx: Tx, parent_id: str, now: datetime) -> None:
 def release_run(tx: Tx, run: Run, now: datetime) -> None:
     """Release a run, and its descendants that are held for the same reason."""
     _release(tx, _table.c.id.in_(runs.family(run.id)) & (_table.c.held_by == run.held_by), now)
-    audit.record(tx, "run.released", run.name, run.id)
+    runs.record_action(tx, "run.released", run.name, run.id)
 
 
 def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
@@ -47,7 +46,7 @@ def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
         return runs.cancel(tx, run_id, now)
     runs.wake(tx, _held_by(run_id) & _table.c.cancelled_at.is_(None), now, cancelled_at=now)
     runs.update(tx, run_id, status="cancelled", cancelled_at=now)
-    audit.record(tx, "run.cancelled", run.name, run_id)
+    runs.record_action(tx, "run.cancelled", run.name, run_id)
     return runs.get(tx, run_id)
 
 

@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from outlast.core.callers import Partition, own_id
 from outlast.core.codec import Encoded, Json
+from outlast.core.credentials import Reach
 from outlast.core.errors import OutlastError
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import digest
 from outlast.core.runs import Wait
-from outlast.db import markers
+from outlast.db import markers, partitions
 from outlast.db.database import Tx, lock
 from outlast.db.rows import add_new
 from outlast.engine.store import runs, waits
@@ -31,40 +33,64 @@ class Delivery:
     """A value that has been posted to a hook."""
 
     token: str
+    tenant: str | None
     value: Json
     exact: Json
     by: str | None
     key: str | None
     """The sender's idempotency key. If it is set, it alone decides whether this is a duplicate."""
+    reach: Reach | None = None
+    """The runs that the sender may signal. None means all."""
+
+    @property
+    def address(self) -> str:
+        return address(self.token, self.tenant)
 
 
 class Duplicate(Exception):
     """The delivery repeats an earlier one, and is dropped."""
 
 
+def address(token: str, tenant: str | None) -> str:
+    """Each tenant has its own tokens. No token has a line break."""
+    return token if tenant is None else f"{token}\n{tenant}"
+
+
+def lock_key(wait: Wait) -> str:
+    return address(wait.token or "", wait.tenant if wait.kind == "hook" else None)
+
+
 def offer(tx: Tx, delivery: Delivery, now: datetime) -> Wait | None:
     """Return the open wait for a value. If there is none, keep the value for the next wait."""
     _require_new(tx, delivery, now)
-    if (wait := _listening(tx, delivery.token, now)) is None:
+    _require_reached(tx, delivery)
+    if (wait := _listening(tx, delivery, now)) is None:
         _keep(tx, delivery, now)
     return wait
 
 
-def between_waits(tx: Tx, token: str, now: datetime) -> str | None:
+def between_waits(tx: Tx, delivery: Delivery, now: datetime) -> str | None:
     """The run that has waited on a token, if it does not wait on it now."""
-    return None if _listening(tx, token, now) else owner_of(tx, token)
+    _require_reached(tx, delivery)
+    return None if _listening(tx, delivery, now) else owner_of(tx, delivery.address)
 
 
-def _listening(tx: Tx, token: str, now: datetime) -> Wait | None:
-    its = (table.c.kind == "hook") & (table.c.token == token)
-    return next(iter(waits.where(tx, its, waits.open_at(now))), None)
+def _listening(tx: Tx, delivery: Delivery, now: datetime) -> Wait | None:
+    its = (table.c.token == delivery.token) & (table.c.tenant == delivery.tenant)
+    return next(iter(waits.where(tx, table.c.kind == "hook", its, waits.open_at(now))), None)
+
+
+def _require_reached(tx: Tx, delivery: Delivery) -> None:
+    owner = owner_of(tx, delivery.address) if delivery.reach else None
+    if owner and delivery.reach and not delivery.reach.covers(runs.lineage(tx, owner)[-1]):
+        raise OutlastError("wait_not_found", f"No run of yours has the hook {delivery.token!r}.")
 
 
 def consume(tx: Tx, delivery: Delivery, run_id: str, now: datetime) -> None:
     """Record that a run has received a value. Call it in the transaction that closes the wait."""
     _require_new(tx, delivery, now)
     _note_key(tx, delivery, now)
-    _note_consumer(tx, delivery.token, delivery.value, run_id, now)
+    _note_consumer(tx, delivery.address, delivery.value, run_id, now)
 
 
 def keep_for(tx: Tx, wait: Wait, delivery: Delivery, now: datetime) -> None:
@@ -75,13 +101,14 @@ def keep_for(tx: Tx, wait: Wait, delivery: Delivery, now: datetime) -> None:
 
 
 def _keep(tx: Tx, delivery: Delivery, now: datetime) -> None:
-    token = delivery.token
+    token, reach = delivery.address, delivery.reach
     kept = sa.select(sa.func.count()).where(_kept(token, now))
     if tx.execute(kept).scalar_one() >= MAX_KEPT:
-        problem = f"{MAX_KEPT:,} values already wait on the hook {token!r}, and no run reads them."
+        problem = f"{MAX_KEPT:,} values already wait on the hook {delivery.token!r}, unread."
         raise OutlastError("hook_backlog_full", problem)
     row = {"token": token, "value": delivery.value, "exact": delivery.exact, "sent_by": delivery.by}
-    tx.execute(hook_values.insert(), row | {"expires_at": now + KEPT_FOR})
+    whose = partitions.values((reach and reach.partition) or Partition.of(delivery.tenant))
+    tx.execute(hook_values.insert(), row | whose | {"reach": reach, "expires_at": now + KEPT_FOR})
     _note_key(tx, delivery, now)
 
 
@@ -91,7 +118,7 @@ def _require_new(tx: Tx, delivery: Delivery, now: datetime) -> None:
     Without an idempotency key, an unfinished run may receive the same value many times, but a later
     run on the same token must not receive that value again.
     """
-    lock(tx, [delivery.token])
+    lock(tx, [delivery.address])
     if delivery.key is not None:
         if earlier := markers.get(tx, _key_marker(delivery), now):
             if earlier != fingerprint(delivery.value):
@@ -99,8 +126,8 @@ def _require_new(tx: Tx, delivery: Delivery, now: datetime) -> None:
                 raise OutlastError("idempotency_conflict", problem)
             raise Duplicate
         return
-    consumer = markers.get(tx, _value_marker(delivery.token, delivery.value), now)
-    if consumer and consumer != owner_of(tx, delivery.token):
+    consumer = markers.get(tx, _value_marker(delivery.address, delivery.value), now)
+    if consumer and consumer != owner_of(tx, delivery.address):
         raise Duplicate
 
 
@@ -114,7 +141,8 @@ def _note_consumer(tx: Tx, token: str, value: Json, run_id: str, now: datetime) 
 
 
 def _key_marker(delivery: Delivery) -> str:
-    return f"hook key {digest(delivery.token, delivery.key)}"
+    key = own_id(delivery.key or "", delivery.reach.partition if delivery.reach else None)
+    return f"hook key {digest(delivery.address, key)}"
 
 
 def _value_marker(token: str, value: Json) -> str:
@@ -127,7 +155,8 @@ def give_back(tx: Tx, wait_id: str, now: datetime) -> None:
         # A negative number sorts before the values that came later, and is never generated.
         number = tx.execute(sa.select(table.c.number).where(table.c.id == wait_id)).scalar_one()
         row = {
-            "token": wait.token,
+            "token": lock_key(wait),
+            "tenant": wait.tenant,
             "value": wait.answer,
             "exact": wait.exact,
             "sent_by": wait.answered_by,
@@ -141,16 +170,20 @@ def listen(tx: Tx, wait: Wait, check: Callable[[Encoded], Encoded], now: datetim
     The caller has locked the token. A value that does not fit is left to expire. Returns a message
     for each such value.
     """
-    token = wait.token or ""
+    token = lock_key(wait)
     claim = {"token": token, "run_id": wait.run_id}
     add_new(tx, hook_owners, claim)
     if (owner := owner_of(tx, token)) != wait.run_id:
-        reason = f"The run {owner} already listens on the hook {token!r}. Use a token of your own."
+        reason = (
+            f"The run {owner} already listens on the hook {wait.token!r}. Use a token of your own."
+        )
         waits.refuse(tx, wait, OutlastError("hook_taken", reason))
         return []
     problems = []
     oldest_first = hook_values.select().where(_kept(token, now)).order_by(hook_values.c.number)
     for kept in tx.execute(oldest_first).all():
+        if kept.reach and not Reach(**kept.reach).covers(runs.lineage(tx, wait.run_id)[-1]):
+            continue
         try:
             value = check(Encoded(kept.value, kept.exact))
         except OutlastError as error:

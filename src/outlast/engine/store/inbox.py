@@ -73,7 +73,7 @@ def dismiss(tx: Tx, run_id: str, now: datetime) -> Run:
         raise OutlastError("run_state_conflict", problem)
     if has_failure(tx, run_id):
         runs.update(tx, run_id, dismissed_at=now)
-        audit.record(tx, "run.dismissed", run.name, run_id)
+        runs.record_action(tx, "run.dismissed", run.name, run_id)
     return run
 
 

@@ -10,11 +10,11 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import wait_id
 from outlast.core.journal import Entry, Failed
 from outlast.core.runs import FOR_PEOPLE, Run
-from outlast.db import audit
-from outlast.db.database import Tx
+from outlast.db.database import Tx, lock
 from outlast.engine import tables
 from outlast.engine.run_hooks import Cleanup, DeleteHook
 from outlast.engine.store import concurrency, holds, journal, run_search, runs, unknown_outcomes
+from outlast.engine.store.waits import close_on_child
 
 PRUNE_BATCH = 200
 
@@ -99,14 +99,14 @@ def revive(tx: Tx, failed: Run, reset: Reset, now: datetime) -> Run:
     )
     tx.execute(tables.runs.update().where(tables.runs.c.id == failed.id).values(queued | cleared))
     holds.release_children(tx, failed.id, now)
-    audit.record(tx, "run.retried", failed.name, failed.id)
+    runs.record_action(tx, "run.retried", failed.name, failed.id)
     return runs.get(tx, failed.id)
 
 
 def fork(tx: Tx, new: runs.NewRun, entries: Sequence[Entry], now: datetime) -> Run:
     run = runs.admit(tx, new, now)
     journal.append(tx, run.id, 0, entries)
-    audit.record(tx, "run.forked", run.name, run.id)
+    runs.record_action(tx, "run.forked", run.name, run.id)
     return run
 
 
@@ -139,6 +139,16 @@ def prune(
         if not dry_run:
             cleanups += erase_family(tx, root.id, on_delete)
     return count, cleanups, roots[-1].number if len(roots) == PRUNE_BATCH else None
+
+
+def abort(tx: Tx, run_id: str, now: datetime) -> None:
+    """End a run without its code's consent, just before it is deleted in the same transaction."""
+    key = runs.row_of(tx, run_id, only=["concurrency_key"])["concurrency_key"]
+    lock(tx, [run_id, key or run_id])
+    runs.update(tx, run_id, status="cancelled", ended_at=now, wake_at=None)
+    close_on_child(tx, run_id, "cancelled", now)
+    if key:
+        concurrency.pass_on(tx, key, now)
 
 
 def erase_family(tx: Tx, root_id: str, on_delete: Sequence[DeleteHook]) -> list[Cleanup]:

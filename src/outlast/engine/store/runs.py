@@ -8,12 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from outlast.core.callers import Caller, Partition, partition_of
 from outlast.core.codec import Json
+from outlast.core.credentials import Reach
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.journal import new_seed
 from outlast.core.pages import Page
 from outlast.core.runs import UNFINISHED, Link, Run, RunKind
-from outlast.db import audit
+from outlast.db import audit, partitions
 from outlast.db.columns import Prose
 from outlast.db.database import Tx
 from outlast.db.paging import check_limit, matching, page
@@ -43,7 +45,8 @@ _LAST_WITH_KEY = (
     .limit(1)
 )
 _ADD, _ADD_LEASE = runs.insert(), leases.insert()
-_IN_LINEAGE = ("id", "kind", "name", "status", "parent_id", "key_id", "created_at", "started_at")
+_WHOSE = ("key_id", "caller", "tenant")
+_IN_LINEAGE = ("id", "kind", "name", "status", "parent_id", "created_at", "started_at", *_WHOSE)
 _UPDATE = runs.update().where(runs.c.id == RUN)
 
 
@@ -62,6 +65,9 @@ class NewRun:
     forked_from: str | None = None
     link: Link | None = None
     key_id: str | None = None
+    caller: Caller | None = None
+    tenant: str | None = None
+    """For a run with no caller. A child has the caller and the tenant of its parent."""
     concurrency_key: str | None = None
     folder: str | None = None
     pinned_to: str | None = None
@@ -78,15 +84,19 @@ def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run
     if backlog and tx.scalar(_NTH_QUEUED, {"skipped": backlog - 1}):
         problem = f"{backlog:,} runs are queued already. Try again soon, or add workers."
         raise OutlastError("backlog_full", problem, retry_after=5)
-    parent = get(tx, new.parent_id, for_update=True) if new.parent_id else None
+    above = row_of(tx, new.parent_id, for_update=True) if new.parent_id else None
+    parent = Run.model_validate(above) if above else None
     if parent and parent.finished:
         raise OutlastError("run_state_conflict", f"The run {new.parent_id} has already ended.")
     behind = concurrency.enter(tx, new.kind, new.name, new.parent_id, new.concurrency_key)
     state = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
     row = {**vars(new), **state, "created_at": now, "crashes": 0}
     row["held_by"] = parent.held_by if parent and new.link == "attached" else None
-    if new.folder and new.parent_id:
-        row["pinned_to"] = row_of(tx, new.parent_id, only=["pinned_to"])["pinned_to"]
+    whose = parent or new
+    row |= {"caller": whose.caller, **partitions.values(partition_of(whose.caller, whose.tenant))}
+    row["root_session_id"] = above and (above["root_session_id"] or above["session_id"])
+    if new.folder and above:
+        row["pinned_to"] = above["pinned_to"]
     tx.execute(_ADD, row)
     tx.execute(_ADD_LEASE, {"run_id": new.id, "fence": "", "seq": 0})
     return Run.model_validate(row)
@@ -181,6 +191,25 @@ def other_than(programs: Collection[tuple[RunKind, str]]) -> Condition:
     return (runs.c.kind + ":" + runs.c.name).not_in([f"{kind}:{name}" for kind, name in programs])
 
 
+def within(reach: Reach) -> Condition:
+    """Match the root runs that `reach` covers."""
+    whose = partitions.values(reach.partition)
+    named: list[Condition] = [
+        (runs.c.kind == kind) & runs.c.name.in_(names)
+        for kind, names in (("agent", reach.agents), ("workflow", reach.workflows))
+        if names
+    ]
+    named += [runs.c.key_id == reach.key_id] if reach.key_id else []
+    is_theirs = [runs.c[column] == value for column, value in whose.items()]
+    return sa.and_(top_level, *is_theirs, sa.or_(sa.false(), *named))
+
+
+def record_action(tx: Tx, action: str, subject: str, run_id: str) -> None:
+    """Add an entry about a run to the audit log."""
+    whose = row_of(tx, run_id, only=("tenant", "user_id"))
+    audit.record(tx, action, subject, run_id, Partition.of(whose["tenant"], whose["user_id"]))
+
+
 def is_cancelled(tx: Tx, run_id: str) -> bool:
     return row_of(tx, run_id, only=["cancelled_at"])["cancelled_at"] is not None
 
@@ -236,7 +265,7 @@ def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
         raise OutlastError("run_state_conflict", f"The run {run_id} has already {run.status}.")
     if row_of(tx, run_id)["cancelled_at"] is None:
         cancel_family(tx, run_id, now)
-        audit.record(tx, "run.cancelled", run.name, run_id)
+        record_action(tx, "run.cancelled", run.name, run_id)
     return get(tx, run_id)
 
 

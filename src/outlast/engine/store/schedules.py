@@ -6,10 +6,11 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from outlast.core.callers import partition_of
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule
-from outlast.db import audit, rows
+from outlast.db import audit, partitions, rows
 from outlast.db.database import Tx
 from outlast.db.rows import first
 from outlast.engine.store import concurrency, runs
@@ -35,11 +36,21 @@ def put(tx: Tx, schedule: Schedule) -> Schedule:
     earlier = find(tx, schedule.name)
     if earlier and (earlier.cron, earlier.timezone) == (schedule.cron, schedule.timezone):
         changes.remove("next_at")
-    row = schedule.model_dump() | {"exact_input": schedule.exact_input}
+    changes |= {"caller", "user_id"}
+    row = row_for(schedule)
     rows.put(tx, schedules, row, keep=[name for name in row if name not in changes])
-    if not schedule.declared and not schedule.follow_up:
-        audit.record_unless_by_code(tx, "schedule.set", schedule.name)
+    if not (schedule.declared or schedule.follow_up or audit.is_by_code(tx)):
+        _record(tx, "schedule.set", schedule)
     return find(tx, schedule.name) or schedule
+
+
+def row_for(schedule: Schedule) -> dict[str, Json]:
+    whose = partitions.values(partition_of(schedule.caller, schedule.tenant))
+    return schedule.model_dump() | {"exact_input": schedule.exact_input, **whose}
+
+
+def _record(tx: Tx, action: str, schedule: Schedule) -> None:
+    audit.record(tx, action, schedule.name, about=partition_of(schedule.caller, schedule.tenant))
 
 
 def get(tx: Tx, name: str) -> Schedule:
@@ -64,7 +75,7 @@ def set_paused(tx: Tx, name: str, paused: bool, now: datetime) -> Schedule:
     if (schedule := get(tx, name)).paused != paused:
         this = schedules.update().where(schedules.c.name == schedule.name)
         tx.execute(this.values(paused=paused, next_at=schedule.tick_after(now) or schedule.next_at))
-        audit.record(tx, "schedule.paused" if paused else "schedule.resumed", schedule.name)
+        _record(tx, "schedule.paused" if paused else "schedule.resumed", schedule)
     return get(tx, name)
 
 
@@ -74,7 +85,8 @@ def remove(tx: Tx, name: str) -> Schedule:
         problem = f"The schedule {name!r} is declared in code. Remove cron= from its @workflow."
         raise OutlastError("request_invalid", problem)
     tx.execute(schedules.delete().where(schedules.c.name == name))
-    audit.record_unless_by_code(tx, "schedule.removed", name)
+    if not audit.is_by_code(tx):
+        _record(tx, "schedule.removed", schedule)
     return schedule
 
 
@@ -122,6 +134,8 @@ def run_for(schedule: Schedule, run_id: str, concurrency_key: str | None) -> New
         name=name,
         input=schedule.input,
         request=run_id,
+        caller=schedule.caller,
+        tenant=schedule.tenant,
         concurrency_key=concurrency_key,
     )
     if sent is None:

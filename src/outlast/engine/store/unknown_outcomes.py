@@ -6,7 +6,7 @@ from datetime import datetime
 from outlast.core.journal import Call
 from outlast.core.pages import Page
 from outlast.core.unknown_outcomes import UnknownOutcome
-from outlast.db import audit, rows
+from outlast.db import rows
 from outlast.db.database import Tx
 from outlast.db.paging import matching, page
 from outlast.engine.store import runs
@@ -43,7 +43,7 @@ def resolve(tx: Tx, resolved: UnknownOutcome, name: str) -> bool:
     created_at = (earlier or resolved).created_at
     _put(tx, run_id, call, {"status": "resolved", "created_at": created_at, **learnt})
     verdict = {True: "happened", False: "did not happen", None: "failed"}[resolved.happened]
-    audit.record(tx, "run.resolved", f"{call.name} of {name} {verdict}", run_id)
+    runs.record_action(tx, "run.resolved", f"{call.name} of {name} {verdict}", run_id)
     return True
 
 

@@ -9,7 +9,6 @@ from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.runs import FOR_PEOPLE, Audience, Run, Wait, WaitKind, WaitStatus
-from outlast.db import audit
 from outlast.db.database import Tx, lock
 from outlast.db.paging import PAGE, matching, page, page_by_time
 from outlast.db.rows import add_new
@@ -136,7 +135,7 @@ def answer(
         require_open(get(tx, wait.id), now)
     closed = get(tx, wait.id)
     if wait.kind != "hook":  # Hook values are not audited: programs send them, in any number.
-        audit.record(tx, f"wait.{closed.outcome.split()[0]}", wait.title, wait.run_id)
+        runs.record_action(tx, f"wait.{closed.outcome.split()[0]}", wait.title, wait.run_id)
     return closed
 
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from outlast.chat.session_view import SessionView
 from outlast.core.errors import OutlastError
 from outlast.protocols.chat import RUN_HEADER, chat_body, require_agent
-from outlast.protocols.http import caller_of, event_stream
+from outlast.protocols.http import credential_of, event_stream
 from outlast.protocols.http import parsed_body as parsed_body
 from outlast.runtime.runtime import Runtime
 
@@ -23,8 +23,10 @@ def router(runtime: Runtime) -> APIRouter:
 
         require_agent(runtime, request, name)
         given = await chat_body(request, RunInput)
-        caller = caller_of(request)
-        thread = SessionView(runtime.engine, name, caller.prefix + given.thread_id, caller)
+        credential = credential_of(request)
+        thread = SessionView(
+            runtime.engine, name, credential.session_id(given.thread_id), credential
+        )
         chat = chat_request(thread, given)
         await interrupts.resume(thread, given.resume or [])
         try:

@@ -41,7 +41,7 @@ def chat_request(thread: SessionView, given: RunInput) -> ChatRequest:
     request = ChatRequest(
         sees_only_replies=True,
         agent=thread.agent,
-        caller=thread.caller,
+        credential=thread.credential,
         messages=with_images_shown(_conversation(given)),
         asks=ChatOptions(system="\n\n".join(system + context), tools=tools),
         session=thread.session,

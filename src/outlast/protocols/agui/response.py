@@ -19,7 +19,7 @@ from outlast.protocols.http import frame
 async def frames(
     thread: SessionView, given: ag.RunAgentInput, accepted: AcceptedRun
 ) -> AsyncGenerator[bytes]:
-    translation = Translation(given.messages, accepted, thread.caller)
+    translation = Translation(given.messages, accepted, thread.credential)
     yield _frame(ag.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id))
     try:
         async with contextlib.aclosing(_events(thread, given, accepted, translation)) as events:
@@ -60,7 +60,7 @@ async def _events(
                 for translated in translation.of(event):
                     yield translated
         run = await follower.stopped()
-        shown = [] if run else [*map(thread.caller.view_of, await thread.waits())]
+        shown = [] if run else [*map(thread.credential.view_of, await thread.waits())]
         interrupts = [interrupt(wait, translation.subagents) for wait in shown]
         if run or interrupts:
             break

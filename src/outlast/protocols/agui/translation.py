@@ -10,7 +10,7 @@ from ag_ui import core as ag
 from outlast.chat.admission import AcceptedRun
 from outlast.chat.replies import restarted
 from outlast.core import events as ours
-from outlast.core.callers import Credential
+from outlast.core.credentials import Credential
 from outlast.core.messages import Message
 
 Events = Iterator[ag.BaseEvent]
@@ -20,9 +20,9 @@ class Translation:
     """Translates one run's events, and tracks the open messages and subagents."""
 
     def __init__(
-        self, history: Sequence[ag.Message], accepted: AcceptedRun, caller: Credential
+        self, history: Sequence[ag.Message], accepted: AcceptedRun, credential: Credential
     ) -> None:
-        self._accepted, self._caller = accepted, caller
+        self._accepted, self._credential = accepted, credential
         self._known = {message.id for message in history}
         self._answered = {m.tool_call_id for m in history if isinstance(m, ag.ToolMessage)}
         said = (m for m in history if isinstance(m, ag.AssistantMessage))
@@ -47,7 +47,7 @@ class Translation:
                 yield ag.ToolCallResultEvent(
                     message_id=result.id,
                     tool_call_id=result.tool_call_id or "",
-                    content=self._caller.reading(result).content,
+                    content=self._credential.reading(result).content,
                     role="tool",
                 )
             case ours.ChildStarted(kind="agent") if self._is_new(event):

@@ -13,7 +13,7 @@ from outlast.core.codec import dumps_strict, loads
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 from outlast.core.extras import needing
-from outlast.protocols.http import caller_of
+from outlast.protocols.http import credential_of
 from outlast.protocols.mcp.tools import Offer
 from outlast.runtime.runtime import Runtime
 
@@ -25,7 +25,9 @@ def router(runtime: Runtime) -> APIRouter:
     async def mcp(request: Request) -> Response:
         with needing("mcp", "The MCP server"):
             await asyncio.to_thread(importlib.import_module, "mcp.server")
-        return _Exchange(Offer(runtime, caller_of(request)), runtime.platform.environment.max_body)
+        return _Exchange(
+            Offer(runtime, credential_of(request)), runtime.platform.environment.max_body
+        )
 
     return routes
 

@@ -11,11 +11,11 @@ from typing import Any
 from outlast.blueprints.client_step import TOPIC
 from outlast.blueprints.storage import StorageReader
 from outlast.chat.admission import ChatRequest
-from outlast.core.callers import Credential
 from outlast.core.codec import Json
+from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.messages import MessageInput
-from outlast.core.runs import FOR_PEOPLE
+from outlast.core.runs import FOR_PEOPLE, Run
 from outlast.core.signatures import Signature
 from outlast.runtime.runtime import Runtime
 
@@ -46,9 +46,9 @@ class Offered:
 class Offer:
     """The MCP tools that one caller may use. Models read the docstrings of the tool methods."""
 
-    def __init__(self, runtime: Runtime, caller: Credential) -> None:
-        self._runtime, self._caller, self._tasks = runtime, caller, runtime.tasks
-        self._may_answer = caller.may_approve and caller.key_id is not None
+    def __init__(self, runtime: Runtime, credential: Credential) -> None:
+        self._runtime, self._credential, self._tasks = runtime, credential, runtime.tasks
+        self._may_answer = credential.may_approve and credential.key_id is not None
 
     async def call(self, name: str, arguments: Json) -> Json:
         if (tool := self.tools().get(name)) is None:
@@ -57,7 +57,7 @@ class Offer:
 
     def tools(self) -> dict[str, Offered]:
         workspace, tools = self._runtime.workspace, {}
-        for name in workspace.agents_for(self._caller):
+        for name in workspace.agents_for(self._credential):
             tools[f"agent_{name}"] = Offered.of(
                 self._agent(name), workspace.agents[name].description
             )
@@ -65,8 +65,9 @@ class Offer:
             flow, start = workspace.workflows[name], functools.partial(self._start, name)
             tools[f"workflow_{name}"] = Offered(flow.description, flow.signature.schema(), start)
         fixed: list[Callable[..., Any]] = [self.get_run, self.cancel_run]
-        if self._workflows:
+        if self._workflows and not self._credential.caller:  # These are of all people's runs.
             fixed += [self.list_artifacts, self.list_records]
+        if self._workflows and self._credential.trust.raw_results:
             fixed += [self.list_tasks, self.claim_task, self.call_task_tool, self.submit_task]
         if self._may_answer:
             fixed.append(self.answer_wait)
@@ -74,11 +75,11 @@ class Offer:
 
     async def get_run(self, run_id: str) -> Json:
         """A run's status and output, or what it waits for. It waits a while for a busy run."""
-        await self._runtime.authenticator.require_own(self._caller, run_id)
+        run_id = (await self._own(run_id)).id
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._runtime.runs.settle(run_id), PATIENCE)
-        run = await self._runtime.runs.get(run_id)
-        error = run.error and (run.error if self._caller.is_operator else run.error.for_client)
+        run = self._credential.view_of_run(await self._runtime.runs.get(run_id))
+        error = run.error
         pending = await self._runtime.waits.list(run_id=run_id, status="pending")
         shown = {"id", "run_id", "kind", "title", "topic", "payload", "editable", "expires_at"}
         return {
@@ -87,7 +88,7 @@ class Offer:
             "output": run.output,
             "error": error and {"code": error.code, "message": error.message},
             "waiting_for": [
-                self._caller.view_of(w).model_dump(include=shown)
+                self._credential.view_of(w).model_dump(include=shown)
                 for w in pending.data
                 if w.kind != "child"
             ],
@@ -95,22 +96,19 @@ class Offer:
 
     async def cancel_run(self, run_id: str) -> Json:
         """Stop a run and its children."""
-        await self._runtime.authenticator.require_own(self._caller, run_id)
-        if (await self._runtime.runs.get(run_id)).parent_id and not (
-            self._caller.is_operator and self._may_answer
-        ):
+        self._credential.require_may_cancel(run := await self._own(run_id))
+        if run.parent_id and not self._may_answer:
             raise OutlastError("forbidden", "This key may cancel only a whole run, not a child.")
-        await self._runtime.runs.cancel(run_id)
-        return await self.get_run(run_id)
+        await self._runtime.runs.cancel(run.id)
+        return await self.get_run(run.id)
 
     async def answer_wait(self, wait_id: str, answer: dict[str, Any]) -> Json:
         """For a person: {"approved": bool}, {"confirmed": bool} or {"answers": {id: text}}."""
-        wait = await self._runtime.waits.get(wait_id)
-        await self._runtime.authenticator.require_own(self._caller, wait.run_id)
+        wait = await self._runtime.authenticator.own_wait(self._credential, wait_id)
         if wait.kind not in FOR_PEOPLE:
             raise OutlastError("answer_invalid", f"The wait is a {wait.kind}, and not a person's.")
-        self._caller.require_may_answer(wait)
-        await self._runtime.waits.answer(wait_id, answer, by=self._caller.name)
+        self._credential.require_may_answer(wait)
+        await self._runtime.waits.answer(wait_id, answer, by=self._credential.name)
         return await self.get_run(wait.run_id)
 
     async def list_artifacts(
@@ -139,33 +137,40 @@ class Offer:
             await self._runtime.waits.list(status="pending", kinds=["hook"], topic=TOPIC, limit=200)
         ).data:
             with contextlib.suppress(OutlastError):
-                await self._runtime.authenticator.require_own(self._caller, wait.run_id)
+                await self._own(wait.run_id)
                 tasks.append({"run_id": wait.run_id, **wait.payload})
         return {"tasks": tasks}
 
     async def claim_task(self, run_id: str) -> Json:
         """Take a run's task: its instructions, tools and output schema. Idle, the claim expires."""
-        await self._runtime.authenticator.require_own(self._caller, run_id)
-        return await self._tasks.claim(run_id, self._caller.name)
+        run_id = (await self._own(run_id)).id
+        return await self._tasks.claim(run_id, self._credential.name)
 
     async def call_task_tool(
         self, run_id: str, claim: str, call_id: str, tool: str, arguments: dict[str, Any]
     ) -> Json:
         """Call one of a claimed task's tools. The same call_id gives the same receipt."""
-        await self._runtime.authenticator.require_own(self._caller, run_id)
-        return await self._tasks.call(run_id, self._caller.name, claim, call_id, tool, arguments)
+        run_id = (await self._own(run_id)).id
+        return await self._tasks.call(
+            run_id, self._credential.name, claim, call_id, tool, arguments
+        )
 
     async def submit_task(self, run_id: str, claim: str, output: dict[str, Any]) -> Json:
         """End a claimed task with an output that fits its schema, and follow the run on."""
-        await self._runtime.authenticator.require_own(self._caller, run_id)
-        await self._tasks.submit(run_id, self._caller.name, claim, output)
+        run_id = (await self._own(run_id)).id
+        await self._tasks.submit(run_id, self._credential.name, claim, output)
         return await self.get_run(run_id)
 
     @property
     def _workflows(self) -> list[str]:
-        """The workflows that the caller may start. A chat key may start only those it lists."""
-        listed = self._runtime.workspace.listed("workflow")
-        return [name for name in listed if self._caller.is_operator or name in self._caller.agents]
+        """The workflows that the caller may start. A chat key may also list some as its agents."""
+        workspace, credential = self._runtime.workspace, self._credential
+        as_agents = () if credential.caller else credential.agents or ()
+        also = [name for name in workspace.listed("workflow") if name in as_agents]
+        return [*dict.fromkeys([*workspace.workflows_for(credential), *also])]
+
+    async def _own(self, run_id: str) -> Run:
+        return await self._runtime.authenticator.own_run(self._credential, run_id)
 
     def _storage(self, blueprint: str) -> StorageReader:
         if blueprint not in self._workflows:
@@ -178,8 +183,8 @@ class Offer:
             request = ChatRequest(
                 agent=name,
                 messages=[MessageInput(text=message).message],
-                caller=self._caller,
-                session=session and self._caller.prefix + session,
+                credential=self._credential,
+                session=session and self._credential.session_id(session),
                 may_answer=self._may_answer,
             )
             return await self.get_run((await self._runtime.chat.send(request)).run.id)
@@ -187,6 +192,8 @@ class Offer:
         return send
 
     async def _start(self, name: str, input: Json) -> Json:
-        engine = self._runtime.engine
-        run = await engine.start("workflow", name, input, id=None, key_id=self._caller.key_id)
+        engine, by = self._runtime.engine, self._credential
+        run = await engine.start(
+            "workflow", name, input, id=None, key_id=by.key_id, caller=by.caller
+        )
         return await self.get_run(run.id)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Json, dumps
 from outlast.core.documents import READER, RESERVED, Chunk, Document, Located
 from outlast.core.errors import OutlastError
@@ -130,7 +131,7 @@ def remove(tx: Tx, name: str, id: str | None, filter: Filter | None, occasion: O
     requests.note_deleted(tx, corpus, ticket, deleted if filter else ())
     requests.note_filter(tx, corpus, ticket, filter or {})
     if deleted:
-        audit.record(tx, "document.deleted", audit.owned(name, f"{len(deleted)} documents"))
+        audit.record_owned(tx, "document.deleted", name, f"{len(deleted)} documents")
     return len(deleted)
 
 
@@ -140,8 +141,16 @@ def remove_named(tx: Tx, name: str, ids: Sequence[str], ticket: int) -> list[str
         deleted += _delete(tx, corpus, [_is_before(corpus, ticket), documents.c.id == id])
     requests.note_deleted(tx, corpus, ticket, ids)
     for id in deleted:
-        audit.record(tx, "document.deleted", audit.owned(name, id))
+        audit.record_owned(tx, "document.deleted", name, id)
     return deleted
+
+
+def drop_collection(tx: Tx, name: str) -> None:
+    """Leave no trace of a collection: not its name, and not the requests that were made of it."""
+    corpus = collections.take(tx, name)
+    _erase(tx, [documents.c.collection == corpus.number])
+    vectors.keep_only(tx, corpus, None)
+    collections.remove(tx, corpus)
 
 
 def _is_before(corpus: CollectionRow, ticket: int) -> Condition:
@@ -204,7 +213,7 @@ def chunks_of(tx: Tx, name: str, id: str, cursor: str | None, limit: int) -> Pag
         raise OutlastError("request_invalid", "cursor must be the next_cursor of a page.")
     corpus, start = collections.get(tx, name), int(cursor or 0)
     if (number := tx.scalar(sa.select(documents.c.number).where(*_named(corpus, id)))) is None:
-        problem = f"The collection '{name}' has no document {id!r:.200}."
+        problem = f"The collection '{Partition.split(name)[1]}' has no document {id!r:.200}."
         raise OutlastError("document_not_found", problem)
     rows = chunks.select().filter_by(document=number).order_by(chunks.c.number).offset(start)
     found = [Chunk.model_validate(row) for row in tx.execute(rows.limit(limit + 1)).mappings()]

@@ -12,10 +12,20 @@ from outlast.rag.tables import chunks, vectors
 
 MAX_INDEXED = 4_000
 """The most dimensions that HNSW can index at half precision. Longer vectors are scanned."""
+SCANNED = 2_000
+"""A tenant's or a user's collection gets an index at this size. Each index slows every write."""
 
 
-def create(tx: Tx, corpus: CollectionRow, space: str, dimensions: int) -> None:
-    """Create a space's index. Call this before its first vectors, so that the build is quick."""
+def is_due(tx: Tx, corpus: CollectionRow, space: str, *, is_first: bool) -> bool:
+    if corpus.partition is None:
+        return is_first
+    if tx.scalar(sa.select(sa.func.to_regclass(_name(corpus, space)).is_not(None))):
+        return False
+    own = sa.select(vectors.c.hash).filter_by(collection=corpus.number, space=space)
+    return tx.scalar(own.offset(SCANNED).limit(1)) is not None
+
+
+def require_extension(tx: Tx) -> None:
     lock(tx, ["pgvector"])
     try:
         with tx.begin_nested():
@@ -27,7 +37,12 @@ def create(tx: Tx, corpus: CollectionRow, space: str, dimensions: int) -> None:
             f"Embeddings on Postgres need pgvector 0.8 ({str(error.orig).splitlines()[0]}). "
             "Install it, and have a superuser run CREATE EXTENSION vector.",
         ) from None
+
+
+def create(tx: Tx, corpus: CollectionRow, space: str, dimensions: int) -> None:
+    """Create a space's index. Call this while it has few vectors, so that the build is quick."""
     if dimensions <= MAX_INDEXED:
+        lock(tx, ["pgvector"])
         tx.exec_driver_sql(
             f"CREATE INDEX IF NOT EXISTS {_name(corpus, space)} ON outlast_vectors USING hnsw "
             f"(({_half(dimensions)}) halfvec_ip_ops) WHERE {_rows(corpus, space)}"

@@ -28,10 +28,12 @@ def put(tx: Tx, corpus: CollectionRow, space: str, embedded: Mapping[str, Sequen
         raise OutlastError(
             "embedding_model_mismatch",
             f"The model now gives {size} dimensions, and gave {known} for the collection "
-            f"'{corpus.name}'. Set options.dimensions in its binding, and re-embed.",
+            f"'{corpus.label}'. Set options.dimensions in its binding, and re-embed.",
         )
     is_sqlite, owners = tx.dialect.name == "sqlite", {"collection": corpus.number, "space": space}
     if known is None and not is_sqlite:
+        hnsw.require_extension(tx)
+    if not is_sqlite and hnsw.is_due(tx, corpus, space, is_first=known is None):
         hnsw.create(tx, corpus, space, size)
     rows = [
         {"hash": hash, "embedding": array("f", vector).tobytes() if is_sqlite else vector, **owners}

@@ -4,11 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Codec, Json, dumps
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import new_id
 from outlast.core.schedules import zone_named
 from outlast.core.secrets import refuse_revealed
+from outlast.db import partitions
 from outlast.durable.scope import current_step
 from outlast.services.analytics import store as analytics
 from outlast.services.analytics.store import AnalyticsRow, EventKind, Interval
@@ -27,9 +29,13 @@ def fields_of(event: BaseModel) -> dict[str, Json]:
 
 
 class Analytics(Service):
-    """Records your own events, and counts or sums them."""
+    """Records your own events, and counts or sums them. A tenant's run reads only its tenant's."""
 
     capability = "analytics.events"
+
+    @property
+    def _visible(self) -> Partition | None:
+        return self._scope.names or Partition.of(self._scope.tenant)
 
     @write_operation
     async def emit(self, event: BaseModel) -> None:
@@ -45,12 +51,13 @@ class Analytics(Service):
         refuse_revealed(fields, "The event")
         id = step.key_for("analytics", name) if step else new_id("event")
         origin = {"agent": self._scope.owner, "run_id": self._author, "at": self._now}
+        origin |= partitions.values(self._scope.partition)
         await self._store.write(lambda tx: analytics.record(tx, id, name, fields, **origin))
 
     @operation
     async def list_events(self) -> list[EventKind]:
         """List the event names, each with its count and the fields of its latest event."""
-        return await self._store.read(analytics.kinds)
+        return await self._store.read(analytics.kinds, self._visible)
 
     @operation
     async def query(
@@ -83,6 +90,7 @@ class Analytics(Service):
         return await self._store.read(
             analytics.tally,
             name,
+            partition=self._visible,
             agent=agent,
             since=since,
             until=until,

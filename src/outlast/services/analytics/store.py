@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Json, Record, dumps
 from outlast.core.errors import OutlastError
+from outlast.db import partitions
 from outlast.db.database import Tx
 from outlast.db.rows import unless_there
 from outlast.services.tables import analytics, measures
@@ -66,9 +68,14 @@ def _measure(value: str | float) -> dict[str, Json]:
     return {"text": text[:MAX_GROUP], "amount": float(value) if is_amount else None}
 
 
-def kinds(tx: Tx) -> list[EventKind]:
+def _of(partition: Partition | None) -> sa.ColumnElement[bool]:
+    return partitions.rows_of(analytics, partition) if partition else sa.true()
+
+
+def kinds(tx: Tx, partition: Partition | None) -> list[EventKind]:
     latest = sa.func.max(analytics.c.number).label("latest")
-    each = sa.select(sa.func.count().label("total"), latest).group_by(analytics.c.name).subquery()
+    counted = sa.select(sa.func.count().label("total"), latest).where(_of(partition))
+    each = counted.group_by(analytics.c.name).subquery()
     rows = sa.select(analytics, each.c.total).where(analytics.c.number == each.c.latest)
     return [_kind(tx, row) for row in tx.execute(rows.order_by(analytics.c.name)).all()]
 
@@ -92,6 +99,7 @@ def tally(
     tx: Tx,
     name: str,
     *,
+    partition: Partition | None,
     agent: str | None,
     since: datetime | None,
     until: datetime | None,
@@ -120,7 +128,7 @@ def tally(
     rows: sa.Select[Any, Any, int, Any] = sa.select(
         slot, group.c.text, sa.func.count(), sa.func.sum(summed.c.amount)
     )
-    rows = rows.select_from(source).where(analytics.c.name == name)
+    rows = rows.select_from(source).where(analytics.c.name == name, _of(partition))
     rows = rows.where(*([analytics.c.agent == agent] if agent else []))
     rows = rows.where(*([analytics.c.at >= since] if since else []))
     rows = rows.where(*([analytics.c.at < until] if until else []))

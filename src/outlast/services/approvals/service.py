@@ -3,7 +3,7 @@
 import builtins
 import functools
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar
 
 from outlast.core.codec import Codec, Json
@@ -97,7 +97,7 @@ class Approvals(Service):
             approval_id = asked.unwrap().id
         """
         if idempotency_key is not None:
-            run_id = derived_id("run", NAME, self._scope.owner, idempotency_key)
+            run_id = derived_id("run", NAME, self._owner, idempotency_key)
         elif step := current_step():
             asked = fingerprint([topic, _PAYLOAD.encode(payload)])
             run_id = derived_id("run", step.key_for(NAME, asked))
@@ -115,7 +115,7 @@ class Approvals(Service):
     @operation
     async def get(self, id: str) -> Approval:
         """Return an approval with its current status."""
-        return self._seen(await self._store.read(detached_approvals.get, id))
+        return self._seen(await self._store.read(detached_approvals.get, id, self._scope.tenant))
 
     @operation
     async def list(
@@ -126,14 +126,14 @@ class Approvals(Service):
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Approval]:
-        """Return a page of the workspace's approvals, the newest first.
+        """Return a page of the approvals, the newest first. A tenant's run gets its tenant's.
 
         Args:
             pending: True for only open approvals, False for only closed ones, None for all.
             cursor: The `next_cursor` of the previous page.
         """
         page = await self._store.read(
-            detached_approvals.search, pending, topic, cursor, limit, self._now
+            detached_approvals.search, pending, topic, self._scope.tenant, cursor, limit, self._now
         )
         data: builtins.list[Approval] = [Approval.of(wait, self._now) for wait in page.data]
         return Page(data=data, next_cursor=page.next_cursor)
@@ -141,6 +141,7 @@ class Approvals(Service):
     @write_operation
     async def cancel(self, id: str) -> Approval:
         """Withdraw a request that is still open. Its `on_decide` workflow does not start."""
+        await self._store.read(detached_approvals.get, id, self._scope.tenant)
         return self._seen(await self._store.write(detached_approvals.withdraw, id, NAME, self._now))
 
     def tool(
@@ -172,7 +173,7 @@ class Approvals(Service):
             step, asked = current_step(), stored.json
             # One conversation's approval must not let the same call through in another.
             asker = conversation or (step and (step.origin.session_id or step.origin.run_id))
-            token = digest(self._scope.owner, asker, name, fingerprint(asked))
+            token = digest(self._owner, asker, name, fingerprint(asked))
             edits = _Edits(True, signature.schema())  # The function runs with the edited arguments.
             spent = digest(token, step.step.idempotency_key) if step else None
             if (
@@ -227,9 +228,15 @@ class Approvals(Service):
         request = digest(fingerprint([topic, payload, on_decide]))
         input = asked | {"on_decide": on_decide}
         new = NewRun(id=run_id, kind="workflow", name=NAME, input=input, request=request)
+        new = replace(new, caller=self._scope.caller, tenant=self._scope.tenant)
         command = detached_wait(**asked)
         command.token = token
-        return new, wait_for(command, wait_id(run_id, CALL_ID), run_id, now)
+        return new, wait_for(command, wait_id(run_id, CALL_ID), run_id, new.tenant, now)
+
+    @property
+    def _owner(self) -> str:
+        """What makes the keys that code chooses an agent's own, and a tenant's."""
+        return self._scope.levels[-1]
 
     def _seen(self, wait: Wait) -> Approval:
         self._platform.wake_workers()

@@ -35,16 +35,23 @@ def was_approved(tx: Tx, token: str | None) -> bool:
     return any(wait.answer["approved"] for wait in answered)
 
 
-def get(tx: Tx, wait_id: str) -> Wait:
-    if found := waits.where(tx, table.c.id == wait_id, table.c.kind == "approval"):
+def get(tx: Tx, wait_id: str, tenant: str | None = None) -> Wait:
+    found = waits.where(tx, table.c.id == wait_id, table.c.kind == "approval")
+    if found and tenant in (None, found[0].tenant):
         return found[0]
     raise OutlastError("wait_not_found", f"There is no approval {wait_id!r:.200}.")
 
 
 def search(
-    tx: Tx, is_open: bool | None, topic: str | None, cursor: str | None, limit: int, now: datetime
+    tx: Tx,
+    is_open: bool | None,
+    topic: str | None,
+    tenant: str | None,
+    cursor: str | None,
+    limit: int,
+    now: datetime,
 ) -> Page[Wait]:
-    rows = matching(table, {"kind": "approval", "topic": topic})
+    rows = matching(table, {"kind": "approval", "topic": topic, "tenant": tenant})
     if is_open is not None:
         rows = rows.where(waits.open_at(now) if is_open else ~waits.open_at(now))
     return page(tx, rows, Wait.model_validate, cursor, limit)

@@ -95,16 +95,18 @@ class Blobs:
             with _failures():
                 await asyncio.to_thread(remove, self._folder)
 
-    async def discard(self, blob_id: str) -> None:
-        """Delete a blob that no row refers to. A failure only wastes space, so it is logged."""
+    async def discard(self, blob_id: str) -> bool:
+        """Delete a blob that no row refers to, and return whether it is gone."""
         try:
             await obstore.delete_async(self._store, blob_path(blob_id))
         except FileNotFoundError:
-            return
+            pass
         except (BaseError, OSError) as error:
             logging.getLogger("outlast").warning(
                 "%s was not deleted: %s", blob_path(blob_id), error
             )
+            return False
+        return True
 
 
 async def _whole_if_small(chunks: AsyncIterator[bytes]) -> bytes | AsyncIterator[bytes]:

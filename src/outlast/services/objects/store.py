@@ -87,6 +87,10 @@ def latest_blob(tx: Tx) -> str | None:
     return blob_id
 
 
+def folder(bucket_key: BucketKey, name: str) -> sa.ColumnElement[bool]:
+    return bucket_key.rows & _within(name)
+
+
 def _within(folder: str) -> sa.ColumnElement[bool]:
     return (objects.c.key > f"{folder}/") & (objects.c.key < f"{folder}0")  # "0" follows "/".
 

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Sequence
 from datetime import datetime
 
+from outlast.core.callers import Partition
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label
@@ -26,11 +27,12 @@ class SecretInfo(Record):
 
     name: str
     agent: str | None
+    tenant: str | None = None
     updated_at: datetime
 
 
 class Secrets(Service):
-    """Values that are stored encrypted. An agent's secrets override those of the workspace."""
+    """Encrypted values. An agent's override the workspace's, and a tenant's both."""
 
     capability = "secrets.read_write"
 
@@ -47,19 +49,19 @@ class Secrets(Service):
     @operation
     async def list(self) -> builtins.list[SecretInfo]:
         """List the secrets that the caller can read, without their values."""
-        found = await self._store.read(secrets.of, self._scope.owners)
+        found = await self._store.read(secrets.of, self._scope.levels)
         return [_info(sealed) for sealed in found.values()]
 
     @write_operation
     async def set(self, name: str, value: str) -> SecretInfo:
         """Add or replace one of the caller's own secrets."""
-        owner, now = self._scope.owner, self._now
+        owner, now = self._scope.levels[-1], self._now
         checked_label("A secret's name", name, "request_invalid")
         plain = _checked(value)
 
         def put(tx: Tx) -> EncryptedSecret:
             sealed = Vault(self._platform.keys.all()).put(tx, owner, name, plain, now)
-            audit.record(tx, "secret.set", audit.owned(owner, name))
+            audit.record_owned(tx, "secret.set", owner, name)
             return sealed
 
         return _info(await self._store.write(put))
@@ -67,13 +69,13 @@ class Secrets(Service):
     @write_operation
     async def remove(self, name: str) -> None:
         """Delete one of the caller's own secrets. The error is `secrets_not_found` if absent."""
-        if not await self._store.write(secrets.remove, self._scope.owner, name):
+        if not await self._store.write(secrets.remove, self._scope.levels[-1], name):
             raise OutlastError(
                 "secrets_not_found", f"There is no secret {name!r:.200} at that level."
             )
 
     async def _opened(self, names: Sequence[str]) -> dict[str, Secret]:
-        found = await self._store.read(secrets.of, self._scope.owners, names)
+        found = await self._store.read(secrets.of, self._scope.levels, names)
         if missing := [name for name in names if name not in found]:
             raise OutlastError(
                 "secrets_not_found",
@@ -112,4 +114,8 @@ def _checked(value: object) -> bytes:
 
 
 def _info(sealed: EncryptedSecret) -> SecretInfo:
-    return SecretInfo(name=sealed.name, agent=sealed.owner or None, updated_at=sealed.updated_at)
+    partition, agent = Partition.split(sealed.owner)
+    tenant = partition.tenant if partition else None
+    return SecretInfo(
+        name=sealed.name, agent=agent or None, tenant=tenant, updated_at=sealed.updated_at
+    )

@@ -41,5 +41,5 @@ def put(tx: Tx, sealed: EncryptedSecret) -> None:
 def remove(tx: Tx, owner: str, name: str) -> bool:
     this = secrets.delete().where(secrets.c.owner == owner, secrets.c.name == name)
     if existed := tx.execute(this).rowcount > 0:
-        audit.record(tx, "secret.removed", audit.owned(owner, name))
+        audit.record_owned(tx, "secret.removed", owner, name)
     return existed

@@ -49,6 +49,12 @@ export function select(input, files) {
 
 // Uploads go straight to the API, which streams, so that a file of any size fits.
 
+/** A query that stays with the tenant or the person whose data the page shows. */
+function query(values) {
+  const whose = [...new URLSearchParams(location.search)].filter(([name, id]) => id && ["tenant", "user"].includes(name));
+  return new URLSearchParams([...whose, ...new URLSearchParams(values)]);
+}
+
 export async function store(form, data) {
   const { agent } = form.dataset, bucket = data.get("bucket").trim();
   const folder = data.get("folder").split("/").filter(Boolean).map((part) => `${part}/`).join("");
@@ -58,11 +64,11 @@ export async function store(form, data) {
   for (const file of data.getAll("files")) {
     const key = folder + file.name;
     try {
-      const { data: [first] } = await call(`${at(bucket)}?${new URLSearchParams({ agent, prefix: key, limit: 1 })}`);
+      const { data: [first] } = await call(`${at(bucket)}?${query({ agent, prefix: key, limit: 1 })}`);
       if (first?.key === key && !confirm(`Replace ${key}?`)) kept.push(file);
       else {
         tell(`Uploading ${file.name}…`);
-        await call(`${at(bucket, key)}?${new URLSearchParams({ agent })}`, { method: "PUT", body: file });
+        await call(`${at(bucket, key)}?${query({ agent })}`, { method: "PUT", body: file });
         stored.push(file);
       }
     } catch (error) {
@@ -72,7 +78,7 @@ export async function store(form, data) {
   }
   const listed = (words, files) => (files.length ? `${words}: ${files.map(({ name }) => name).join(", ")}. ` : "");
   const note = listed("Uploaded", stored) + listed("Not replaced", kept) + listed("Not uploaded, and still chosen", failed);
-  if (!problem) return { note, to: `?${new URLSearchParams({ agent, bucket, folder })}` };
+  if (!problem) return { note, to: `?${query({ agent, bucket, folder })}` };
   tell("");
   select(form.elements.files, failed);
   throw new Error(note + problem.message);
@@ -82,7 +88,7 @@ export async function ingest(form, data) {
   const body = new FormData(), collection = data.get("collection").trim(), kept = [];
   const address = `${form.getAttribute("action")}/${encodeURIComponent(collection)}`;
   for (const file of data.getAll("files")) {
-    const isThere = await call(`${address}/documents/${encodeURIComponent(file.name)}?limit=1`).catch((error) => {
+    const isThere = await call(`${address}/documents/${encodeURIComponent(file.name)}?${query({ limit: 1 })}`).catch((error) => {
       if (!error.code?.endsWith("_not_found")) throw error;
     });
     if (isThere && !confirm(`${collection} has a ${file.name} already. Replace it?`)) kept.push(file.name);
@@ -93,6 +99,6 @@ export async function ingest(form, data) {
   }
   if (!body.has("file")) return null;
   const options = ["encoding", "include_hidden"].map((name) => [name, data.get(name)?.trim()]).filter(([, value]) => value);
-  const { run_id: run } = await call(`${address}/files?${new URLSearchParams(options)}`, { method: "POST", body });
-  return { note: `Uploaded.${kept.length ? ` Not replaced: ${kept.join(", ")}.` : ""}`, to: `?${new URLSearchParams({ collection, run })}` };
+  const { run_id: run } = await call(`${address}/files?${query(options)}`, { method: "POST", body });
+  return { note: `Uploaded.${kept.length ? ` Not replaced: ${kept.join(", ")}.` : ""}`, to: `?${query({ collection, run })}` };
 }

@@ -1,0 +1,59 @@
+"""Which routes a credential may use. A route that is not listed here is for operators.
+
+Each route that is open to others than staff must itself keep them to their own data.
+"""
+
+import re
+from collections.abc import Callable
+
+from outlast.core.credentials import Credential
+from outlast.core.errors import OutlastError
+
+_Rule = tuple[str, Callable[[Credential], object]]
+
+_FOR_CLIENTS: list[_Rule] = [
+    (r"(GET|POST) /(openai|anthropic|agui)/v1/.+", lambda c: c.agents != ()),
+    (r"POST /api/agents/[^/]+/runs", lambda c: c.agents != ()),
+    (r"(GET|POST|DELETE) /api/sessions(/[^/]+/.+)?", lambda c: c.agents != ()),
+    (r"GET /api/memories|DELETE /api/memories/[^/]+", lambda c: c.caller),
+    (r"POST /api/workflows/[^/]+/start", lambda c: c.workflows),
+    (r"POST /api/hooks/.+/resume", lambda c: c.may_signal),
+    (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/cancel", lambda c: True),
+    (r"GET /api/waits(/[^/]+)?|POST /api/waits/[^/]+/answer", lambda c: True),
+    (r"(GET|POST|DELETE) /mcp", lambda c: True),
+]
+_READS = (
+    r"(GET|HEAD) (?!/api/broker/|/connections/(callback|.+/authorize)$|/api/(users|tenants)/).*"
+)
+"""Those left out call other services with the workspace's credentials, or hand over a person."""
+_FOR_STAFF: list[_Rule] = [
+    (r"POST /sign-out", lambda c: True),
+    (_READS, lambda c: True),
+    (r"POST (/api/waits/[^/]+/answer|/waits/[^/]+|/inbox/decide)", lambda c: c.may_approve),
+]
+
+
+def may_use(credential: Credential, line: str) -> bool:
+    """`line` is a method and a path, such as `GET /api/runs`."""
+    rules = _FOR_STAFF if credential.staff else _FOR_CLIENTS
+    return credential.is_operator or any(
+        allows(credential) and re.fullmatch(pattern, line) for pattern, allows in rules
+    )
+
+
+def is_for_clients(path: str) -> bool:
+    lines = [f"{method} {path}" for method in ("GET", "POST", "DELETE")]
+    return any(re.fullmatch(pattern, line) for pattern, _ in _FOR_CLIENTS for line in lines)
+
+
+def require_may_use(credential: Credential, line: str) -> None:
+    if may_use(credential, line):
+        return
+    if credential.staff:
+        who = f"'{credential.name}' has the role {credential.staff}."
+    elif credential.caller:
+        who = "This request is made as a person, who may use only their own data."
+    else:
+        scope = "workflows" if credential.agents == () else "chat"
+        who = f"The key '{credential.name}' is for {scope}."
+    raise OutlastError("forbidden", f"{who} This needs an operator.")

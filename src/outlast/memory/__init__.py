@@ -1,0 +1,1 @@
+"""The notes that an agent keeps about a person, across their sessions."""
