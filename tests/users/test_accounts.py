@@ -270,6 +270,6 @@ def test_the_commands(tmp_path, serve, provider):
     assert "nothing" in out("users erase --tenant acme --dry-run")
     assert server.cli("users", "erase", "", "--tenant", "acme").returncode == 1
     made = out(
-        "keys create k --scope workflow --workflow order --role r --on-behalf --expires-in 1d --json"
+        "keys create k --scope workflow --workflow order --role r --expires-in 1d --json"
     )
     assert (json.loads(made)["workflows"], "order" in out("keys list")) == (["order"], True)
