@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks import (
     alone,
     chat,
+    flow,
     latency,
     load,
     ours,
@@ -26,10 +27,12 @@ from benchmarks import (
     yardstick,
 )
 from tests.kit.postgres import Postgres, find_binaries
+from tests.kit.release import RELEASE
 from tests.kit.s3 import SeaweedFS, find_weed
 
 ROUNDS = 3
 WAITING_RUNS = 100_000
+BEFORE_FLOW_CONTROL = "521bdb5"
 
 
 def report(name, figures, value, target, *, at_least=False):
@@ -50,6 +53,15 @@ def against_dbos(new_database, name, scenario, count, target):
     return report(
         name, f"{mine * 1000:.0f} ms against {theirs * 1000:.0f} ms", mine / theirs, target
     )
+
+
+def against_commit(new_database, name, commit, scenario, count, target):
+    rounds = [
+        [values.seconds(new_database(), side, scenario, count) for side in (None, commit)]
+        for _ in range(11)
+    ]
+    now, before = map(statistics.median, zip(*rounds, strict=True))
+    return report(name, f"{now * 1000:.0f} ms against {before * 1000:.0f} ms", now / before, target)
 
 
 def waiting_runs(new_database):
@@ -125,14 +137,25 @@ def stepping(new_database):
 
 
 def carrying(new_database):
-    for name, workflow in (("plain JSON", "sequential"), ("a model", "with_models")):
-        rounds = [
-            [values.seconds(new_database(), workflow, is_released) for is_released in (False, True)]
-            for _ in range(11)
-        ]
-        now, before = map(statistics.median, zip(*rounds, strict=True))
-        times = f"{now * 1000:.0f} ms against {before * 1000:.0f} ms"
-        yield report(f"1,000 steps that return {name}", times, now / before, 1.1)
+    for kind, scenario in (("plain JSON", "sequential"), ("a model", "with_models")):
+        name = f"1,000 steps that return {kind}"
+        yield against_commit(new_database, name, RELEASE, scenario, 1_000, 1.1)
+
+
+def queueing(new_database):
+    def compared(name, crowded, empty, target):
+        times = f"{crowded * 1000:.1f} ms against {empty * 1000:.1f} ms"
+        return report(name, times, crowded / empty, target)
+
+    empty = alone(flow.beside_a_batch, new_database(), 0, 0)
+    for seconds in (5, 2):
+        crowded = alone(flow.beside_a_batch, new_database(), 5_000, seconds)
+        for name, *times in zip(("A chat reply", "A small tenant"), crowded, empty, strict=True):
+            yield compared(f"{name}, beside 5,000 runs that wait {seconds} s", *times, 2)
+    times = (alone(flow.claim, new_database(), count) for count in (100_000, 0))
+    yield compared("A claim, with 100,000 runs held back", *times, 1.5)
+    name = "100 runs that use no flow control"
+    yield against_commit(new_database, name, BEFORE_FLOW_CONTROL, "short_runs", 100, 1.05)
 
 
 def folding(new_database):
@@ -201,6 +224,7 @@ GROUPS = {
     "studio": browsing,
     "workers": working,
     "load": loading,
+    "flow": queueing,
     "rag": searching,
     "reading": parsing,
     "views": folding,

@@ -36,6 +36,20 @@ async def sequential(url, count):
     return await timed(url, "sequential", count)
 
 
+async def with_models(url, count):
+    return await timed(url, "with_models", count)
+
+
+async def short_runs(url, count):
+    """Runs of three steps, one after another."""
+    async with opened(url) as runtime:
+        for runs in (WARM_UP, count):
+            began = time.perf_counter()
+            for _ in range(runs):
+                await runtime.runs.result((await runtime.start("sequential", {"count": 3})).id)
+        return time.perf_counter() - began
+
+
 async def parallel(url, count):
     return await timed(url, "parallel", count)
 

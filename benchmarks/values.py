@@ -1,7 +1,8 @@
-"""The time of a step, on this source or on that of the last release."""
+"""The time of a scenario, on this source or on that of an earlier commit."""
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,16 +12,19 @@ from benchmarks import ours
 from tests.kit.release import released_source
 
 ROOT = Path(__file__).parents[1]
-STEPS = 1_000
 
 
-def seconds(url, workflow, is_released):
+def seconds(url, commit, scenario, count):
+    """`commit` is None for this source. `scenario` names a function in `ours`."""
     with tempfile.TemporaryDirectory() as folder:
-        source = released_source(folder) if is_released else ROOT / "src"
+        source = released_source(folder, commit) if commit else ROOT / "src"
+        workspace = Path(folder, "workspace")  # Without what earlier code could not import.
+        shutil.copytree(ours.WORKSPACE, workspace, ignore=shutil.ignore_patterns("batches.py"))
         env = os.environ | {"PYTHONPATH": str(source)}
-        command = [sys.executable, "-m", __name__, url, workflow]
+        command = [sys.executable, "-m", __name__, workspace, scenario, url, str(count)]
         return float(subprocess.check_output(command, cwd=ROOT, env=env))
 
 
 if __name__ == "__main__":
-    print(asyncio.run(ours.timed(*sys.argv[1:], STEPS)))
+    ours.WORKSPACE, scenario, url, count = sys.argv[1:]
+    print(asyncio.run(getattr(ours, scenario)(url, int(count))))

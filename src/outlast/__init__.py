@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from outlast.durable.continuation import continue_as_new
     from outlast.durable.deterministic import now, patched, random, sleep, uuid
     from outlast.durable.hooks import hook_url, wait_for_hook
+    from outlast.durable.progress import progress
     from outlast.durable.questions import Confirmation, Question, ask, confirm
     from outlast.durable.scope import invocation_context
     from outlast.durable.steps import step
@@ -60,6 +61,7 @@ else:  # So that `outlast.client` and `outlast.host` load nothing else.
             "durable.children": ["RunHandle", "call_agent"],
             "durable.deterministic": ["now", "patched", "random", "sleep", "uuid"],
             "durable.hooks": ["hook_url", "wait_for_hook"],
+            "durable.progress": ["progress"],
             "durable.questions": ["Confirmation", "Question", "ask", "confirm"],
             "durable.scope": ["invocation_context"],
             "durable.steps": ["step"],
@@ -105,6 +107,7 @@ __all__ = [
     "is_error_code",
     "now",
     "patched",
+    "progress",
     "random",
     "request_approval",
     "sleep",

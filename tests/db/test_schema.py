@@ -86,7 +86,8 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     )
     later_tables += (
         " facts views measures analytics releases artifacts records desks markers "
-        "unknown_outcomes run_texts earlier_attempts memories usage"
+        "unknown_outcomes run_texts earlier_attempts memories usage "
+        "permits turns allowances spending reservations"
     )
     is_postgres = "postgres" in database["OUTLAST_DATABASE_URL"]
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
@@ -96,14 +97,14 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         "DROP TRIGGER outlast_old_claims" + " ON outlast_leases" * is_postgres,
         *(
             f"DROP INDEX outlast_runs_by_{name}"
-            for name in ("key", "kind", "end", "failure", "user", "tenant")
+            for name in ("key", "kind", "end", "failure", "user", "tenant", "queue", "backlog")
         ),
         *(f"DROP INDEX outlast_waits_by_{name}" for name in ("run_status", "opening", "closing")),
         *(f"DROP INDEX outlast_sessions_by_{name}" for name in ("user", "tenant")),
         *(
             f"ALTER TABLE outlast_{table} DROP COLUMN {name}"
             for table, more in {
-                "runs": ["caller", "root_session_id"],
+                "runs": ["caller", "root_session_id", "priority", "rank", "held_back", "progress"],
                 "sessions": [],
                 "schedules": ["caller"],
                 "hook_values": ["reach"],

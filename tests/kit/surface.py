@@ -20,9 +20,10 @@ from tests.kit import ROOT, write
 
 FILE = ROOT / "tests/promises/api.json"
 MODULES = ("", ".agents", ".blueprints", ".connect", ".host", ".models", ".server", ".testing")
+MODULES += (".flow", ".webhooks")
 _WIRING = (
     "needs_keys chat authenticator tasks monitor daily_usage workspace platform model engine "
-    "require_ready "
+    "require_ready identity_providers "
     "describe_models"
 )
 ONLY_GIVEN = ("Context",)
@@ -32,10 +33,11 @@ INTERNAL = {
     "Agent": "briefs built_in files require_gated roles",
     "Subagent": "files require_gated",
     "Bindings": "require_in",
-    "AnyTool": "access check described is_late perform require revise spec way",
+    "AnyTool": "access check described is_late limits perform require revise spec way",
     "AgentStep": "all_tools",
     "Blueprint": "kind prepare stamp validate",
     "Stage": "by_name",
+    "Webhook": "handshake verify",
     "Secret": "refusal",
     "Approval": "of",
     "Service": "platform owner owners capability",

@@ -20,7 +20,7 @@ from tests.kit.provider import calls, says
 from tests.kit.servers import every_route, serving
 
 OPEN = {"/health", "/ready", "/api/contract", "/sign-in"}
-SIGNING = {"/sign-in/provider", "/sign-in/callback", "/sign-out"}
+SIGNING = {"/sign-in/provider", "/sign-in/callback", "/sign-out", "/api/webhooks/{name}"}
 
 
 @pytest.fixture

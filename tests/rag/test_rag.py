@@ -170,7 +170,7 @@ async def test_a_large_ingest_is_a_run_that_reports_progress_and_can_be_cancelle
     await hybrid.runs.cancel(run.id)
     assert code(await ingesting) == "run_cancelled"
     gate.set()
-    assert [e.value["done"] for e in await events(hybrid, run, "state_changed")] == [0, 64]
+    assert [e.done for e in await events(hybrid, run, "progress")] == [0, 64]
     assert (await rag.list_collections()).data == []
     assert (await hybrid.client.storage.list_buckets()).data == []
     assert (await rag.ingest(id="big", chunks=MANY)).data.embedded == 300 - 64

@@ -41,7 +41,7 @@ async def test_a_file_that_is_no_history_is_named(workspace):
 
 @pytest.mark.process
 @pytest.mark.parametrize(
-    "name", ["support", "onboarding", "research", "triage", "spec", "saas", "new"]
+    "name", ["support", "onboarding", "research", "triage", "spec", "saas", "billing", "new"]
 )
 def test_the_examples_and_a_new_workspace_pass_their_own_tests(name, tmp_path):
     outlast("init", "new", cwd=tmp_path) if name == "new" else copy_example(name, tmp_path)

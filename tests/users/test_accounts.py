@@ -269,7 +269,5 @@ def test_the_commands(tmp_path, serve, provider):
     assert "runs 1, documents 1, config 1, secrets 1" in out("users erase --tenant acme")
     assert "nothing" in out("users erase --tenant acme --dry-run")
     assert server.cli("users", "erase", "", "--tenant", "acme").returncode == 1
-    made = out(
-        "keys create k --scope workflow --workflow order --role r --expires-in 1d --json"
-    )
+    made = out("keys create k --scope workflow --workflow order --role r --expires-in 1d --json")
     assert (json.loads(made)["workflows"], "order" in out("keys list")) == (["order"], True)

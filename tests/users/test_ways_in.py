@@ -17,7 +17,7 @@ from tests.kit.identity import OTHER_KEY
 from tests.kit.people import ADA, COLLEAGUE, NAMESAKE, chat, on_behalf, user
 from tests.kit.servers import every_route, serving
 
-OPEN = re.compile(r"/(health|ready|api/contract|sign-in.*|sign-out)")
+OPEN = re.compile(r"/(health|ready|api/contract|sign-in.*|sign-out|api/webhooks/.*)")
 SECRET = "a secret of more than thirty-two bytes"
 
 

@@ -7,10 +7,10 @@ from outlast.agents.adapters.mcp import mcp_tools
 from outlast.agents.agent import Agent
 from outlast.agents.bindings import Bindings
 from outlast.agents.instructions import Instructions
-from outlast.agents.limits import Limits
 from outlast.agents.roles import Subagent
 from outlast.agents.tool_context import files_prefix, session_state
 from outlast.agents.tools import Tool, tool
+from outlast.core.budgets import Limits
 from outlast.core.extras import on_first_use
 from outlast.core.messages import Message
 

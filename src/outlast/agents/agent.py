@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from outlast.agents.adapters.children import SubagentTool
 from outlast.agents.bindings import Bindings
 from outlast.agents.instructions import Instructions
-from outlast.agents.limits import Limits
 from outlast.agents.roles import MainRole, Subagent, checked_model, listed
+from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
 from outlast.core.messages import Message

@@ -1,9 +1,9 @@
-"""Enforcing a run's own limits, and the limits of all its ancestors."""
+"""Holding a run and its ancestors to their turns and time. `models/budgets.py` has the rest."""
 
 from collections.abc import Mapping
 from datetime import datetime
 
-from outlast.agents.limits import Limits
+from outlast.core.budgets import Limits
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Run, RunKind
@@ -37,18 +37,7 @@ def _hold_to(tx: Tx, limits: Limits, run: Run, now: datetime) -> None:
             "the run.",
         )
 
-    spent = usage.of_family(tx, run.id)
-    if limits.turns and spent.turns > limits.turns:
+    if limits.turns and usage.of_family(tx, run.id).turns > limits.turns:
         raise used_up("turn_limit_exceeded", f"{limits.turns:,} model calls")
-    if limits.tokens and spent.tokens.input + spent.tokens.output >= limits.tokens:
-        raise used_up("token_limit_exceeded", f"{limits.tokens:,} tokens")
-    if limits.cost and spent.usd >= limits.cost:
-        raise used_up("cost_limit_exceeded", f"${limits.cost:g}")
     if limits.seconds and usage.working_time(tx, run, now) >= limits.seconds:
         raise used_up("time_limit_exceeded", f"{limits.seconds:g} s of work")
-    if limits.cost and not spent.is_priced:
-        raise OutlastError(
-            "model_not_configured",
-            f"The {run.kind} '{run.name}' has Limits(cost=), and its model's price is unknown. "
-            "Give the binding a price in outlast.toml, or use Limits(tokens=).",
-        )

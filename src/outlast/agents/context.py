@@ -14,12 +14,12 @@ from outlast.agents.handler.followups import Scheduled
 from outlast.agents.handler.ledger import Ledger
 from outlast.agents.handler.sandboxes import PoolSteps
 from outlast.agents.handler.subtasks import Subtask
-from outlast.agents.limits import Limits
 from outlast.agents.model_step import claim_turn
 from outlast.agents.run_context import AgentRunContext, TurnOptions
 from outlast.agents.tools import AnyTool
 from outlast.agents.transcript import as_text
 from outlast.core import key_prefixes
+from outlast.core.budgets import Limits
 from outlast.core.codec import Codec, Json
 from outlast.core.durations import Duration
 from outlast.core.errors import OutlastError, UsageError

@@ -142,6 +142,7 @@ class Conversation:
             input={"after": slot.tip},
             perform=functools.partial(call_model, run_context, slot),
             restore=TurnRecord.restored,
+            limits=run_context.model_limits,
             effect="read",
             retries=MODEL_RETRIES,
             retry_any_error=False,

@@ -27,6 +27,7 @@ from outlast.core.runs import Concurrency, RunKind
 from outlast.db.database import Tx
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
+from outlast.durable.policy import UNLIMITED, RunPolicy
 from outlast.engine.store import runs
 from outlast.services import versions
 from outlast.services.versions import VersionKey
@@ -46,6 +47,7 @@ class AgentProgram:
     dependencies: AgentDependencies
     kind: RunKind = "agent"
     concurrency: Concurrency = "concurrent"
+    policy: RunPolicy = UNLIMITED
 
     @property
     def name(self) -> str:

@@ -12,8 +12,8 @@ from outlast.agents.built_in import files as file_tools
 from outlast.agents.built_in import memory as memory_tools
 from outlast.agents.built_in.planning import write_todos
 from outlast.agents.instructions import Instructions
-from outlast.agents.limits import Limits
 from outlast.agents.tools import AnyTool
+from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
 from outlast.durable.workflows import Workflow

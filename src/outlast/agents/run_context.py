@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from outlast.agents.adapters.mcp_pool import McpPool
-from outlast.agents.limits import Limits
 from outlast.agents.records import AgentInput, ExecutionMode, Setup
 from outlast.agents.roles import MainRole, Role
 from outlast.agents.tools import AnyTool
+from outlast.core.budgets import Limits
 from outlast.core.clock import Clock
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutlastError, UsageError
 from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.limits import Limit
 from outlast.core.messages import ToolSpec
 from outlast.core.runs import Run, RunKind
 from outlast.core.templates import render
@@ -101,6 +102,12 @@ class AgentRunContext:
         return self.dependencies.models(
             self.options.model or (subagent and subagent.model) or usual
         )
+
+    def model_limits(self) -> list[Limit]:
+        try:
+            return self.model.route.limits
+        except OutlastError:  # The turn itself will fail with this.
+            return []
 
     @property
     def mode(self) -> PermissionMode:

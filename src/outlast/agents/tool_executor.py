@@ -112,6 +112,9 @@ class ToolExecutor:
         perform = functools.partial(self._perform, arguments)
         command = tool_step(self.call.name, arguments, perform, policy, fingerprint=self.number)
         if tool and self.plan.way == "step":
+            command.limits = functools.partial(
+                tool.limits, arguments, self.instance.origin.partition
+            )
             command.accept = lambda given: Encoded(tool.accept(given))
             if checker := tool.checker:
                 areas = self.run_context.setup.home

@@ -25,16 +25,19 @@ from outlast.core.callables import (
     name_of,
     seen_through,
 )
+from outlast.core.callers import Partition
 from outlast.core.codec import Encoded, Json
 from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
+from outlast.core.limits import Limit
 from outlast.core.messages import ToolSpec
 from outlast.core.schemas import checked_schema, fitted
 from outlast.core.secrets import masked
 from outlast.core.signatures import Signature
 from outlast.durable.steps import after_its_effect, check_decorated, check_options
+from outlast.flow import FlowControl, MaxConcurrent, Rate
 
 if TYPE_CHECKING:
     from outlast.services.environment import Environment
@@ -78,6 +81,10 @@ class AnyTool:
         """A tool with the same arguments, which asks whether a call in doubt had its effect."""
         return None
 
+    def limits(self, arguments: Encoded, partition: Partition | None) -> list[Limit]:
+        """What a call must pass before it starts."""
+        return []
+
     def accept(self, result: Json) -> Json:
         """Validate a result that an operator gives for a call whose outcome is unknown."""
         return result
@@ -119,6 +126,8 @@ class Tool(AnyTool, Generic[P, R]):
         timeout: Duration | None,
         output_schema: Json = None,
         check: Callable[..., Any] | None = None,
+        concurrency: MaxConcurrent | None = None,
+        rate: Rate | None = None,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function := seen_through(function), updated=())
@@ -129,6 +138,7 @@ class Tool(AnyTool, Generic[P, R]):
         self.signature.require_named_parameters()
         check_options(self.signature.label, effect, retries, check)
         self._check = check
+        self.flow = FlowControl("tool", self.name, concurrency, rate).check(self.signature.names)
         self.effect = effect
         self.retries = retries
         self.timeout = seconds_or_none(timeout)
@@ -161,6 +171,9 @@ class Tool(AnyTool, Generic[P, R]):
         checker = copy.copy(self)
         checker._function = self._check
         return checker
+
+    def limits(self, arguments: Encoded, partition: Partition | None) -> list[Limit]:
+        return self.flow.limits(lambda: self.signature.restore(arguments), partition)
 
     def accept(self, result: Json) -> Json:
         output = self.signature.output
@@ -209,6 +222,8 @@ def tool(
     timeout: Duration | None = None,
     output_schema: dict[str, Any] | None = None,
     check: Callable[..., Any] | None = None,
+    concurrency: MaxConcurrent | None = None,
+    rate: Rate | None = None,
 ) -> _ToolDecorator: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -220,6 +235,8 @@ def tool(
     timeout: Duration | None = None,
     output_schema: dict[str, Any] | None = None,
     check: Callable[..., Any] | None = None,
+    concurrency: MaxConcurrent | None = None,
+    rate: Rate | None = None,
 ) -> object:
     """Turn a sync or async function into a tool. Each call by a model is a step.
 
@@ -236,6 +253,8 @@ def tool(
             changes the result in a way that the return hint does not show.
         check: For a `"once"` call whose outcome is unknown. It gets the same arguments and
             idempotency key, and returns the tool's result or raises `NotDone` to have it run.
+        concurrency: `MaxConcurrent(n)`, from `outlast.flow`: how many calls may execute at once.
+        rate: `Rate("5/s")`: how often an attempt may start.
 
     Example:
         ```python
@@ -253,5 +272,7 @@ def tool(
         timeout=timeout,
         output_schema=output_schema,
         check=check,
+        concurrency=concurrency,
+        rate=rate,
     )
     return make(function) if function else make

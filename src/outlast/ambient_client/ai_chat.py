@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
+from outlast.core.messages import Tokens
 from outlast.models.bound import BoundModel, plain_errors
 from outlast.models.chat_completions import ChatCompletions
 from outlast.models.completions_format import STATE, Completion, request_from
@@ -15,6 +16,7 @@ from outlast.models.interface import ModelReply, discard
 from outlast.models.openai_calls import charge_for
 from outlast.models.prices import cost_in
 from outlast.models.route import Route
+from outlast.models.tokens import tokens_in
 
 if TYPE_CHECKING:
     from openai import AsyncStream
@@ -40,7 +42,12 @@ async def complete(model: BoundModel, request: dict[str, Any]) -> "ChatCompletio
             model, route, request
         )
 
-    return await model.call(attempt)
+    def size() -> Tokens:
+        most = request.get("max_completion_tokens") or request.get("max_tokens") or 0
+        sent = [request["messages"], request.get("tools")]
+        return Tokens(input=tokens_in(repr(sent)), output=most * (request.get("n") or 1))
+
+    return await model.call(attempt, size)
 
 
 def _is_chat_only(request: dict[str, Any]) -> bool:

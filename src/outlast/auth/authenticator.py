@@ -32,8 +32,10 @@ RECHECK = 0.5
 class Authenticator:
     def __init__(self, database: Database, clock: Clock, requests_per_minute: int) -> None:
         self._store, self._clock = database, clock
-        self._requests = RateLimiter(requests_per_minute, "requests with one key or person")
-        self._failures = RateLimiter(FAILED_SIGN_INS, "failed sign-ins")
+        self._requests = RateLimiter(
+            database, clock, requests_per_minute, "requests with one key or person"
+        )
+        self._failures = RateLimiter(database, clock, FAILED_SIGN_INS, "failed sign-ins")
         self._checked: dict[str, tuple[float, bool]] = {}
         """When each key with an open request was last looked up, and whether it worked."""
 
@@ -43,9 +45,9 @@ class Authenticator:
     async def signed_in_with(self, cookie: str) -> Credential | None:
         return await self._find(sign_ins.find, cookie)
 
-    def count_request(self, credential: Credential) -> None:
+    async def count_request(self, credential: Credential) -> None:
         """Each person has an allowance of their own, however they come in."""
-        self._requests.take(credential.namespace or credential.name)
+        await self._requests.take(credential.namespace or credential.name)
 
     async def until_revoked(self, key_id: str) -> None:
         """Return when the key stops working. Its open requests share one lookup per interval."""
@@ -61,12 +63,12 @@ class Authenticator:
 
     async def sign_in(self, secret: str, address: str) -> str:
         """Sign in with an operator's or a viewer's key, and return the value for the cookie."""
-        self._failures.take(address)
+        await self._failures.take(address)
         key = await self.key_with(secret)
         if key is None or not key.credential.staff:
             problem = "That is not an operator's or a viewer's key, or it is revoked or expired."
             raise OutlastError("unauthorized", problem)
-        self._failures.give_back(address)
+        await self._failures.give_back(address)
         return await self._store.write(sign_ins.add, key, self._clock.now())
 
     async def sign_in_staff(self, staff: Staff) -> str:

@@ -6,7 +6,7 @@ Each route that is open to others than staff must itself keep them to their own 
 import re
 from collections.abc import Callable
 
-from outlast.core.credentials import Credential
+from outlast.core.credentials import TRUSTED, Credential
 from outlast.core.errors import OutlastError
 
 _Rule = tuple[str, Callable[[Credential], object]]
@@ -17,6 +17,7 @@ _FOR_CLIENTS: list[_Rule] = [
     (r"(GET|POST|DELETE) /api/sessions(/[^/]+/.+)?", lambda c: c.agents != ()),
     (r"GET /api/memories|DELETE /api/memories/[^/]+", lambda c: c.caller),
     (r"POST /api/workflows/[^/]+/start", lambda c: c.workflows),
+    (r"POST /api/workflows/[^/]+/start-many", lambda c: c.workflows and c.trust == TRUSTED),
     (r"POST /api/hooks/.+/resume", lambda c: c.may_signal),
     (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/cancel", lambda c: True),
     (r"GET /api/waits(/[^/]+)?|POST /api/waits/[^/]+/answer", lambda c: True),

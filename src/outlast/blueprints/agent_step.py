@@ -50,6 +50,9 @@ class StageTool(AnyTool):
             tool, state = self.tool, self.visit.state
             call = functools.partial(self._call, tool, arguments, state)
             command = tool_step(self.name, arguments, call, tool)
+            command.limits = functools.partial(
+                tool.limits, arguments, self.instance.origin.partition
+            )
             command.accept = lambda given: Encoded({"result": tool.accept(given)})
             if checker := tool.checker:
                 command.check_outcome = functools.partial(self._call, checker, arguments, state)

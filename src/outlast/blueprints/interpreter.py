@@ -20,6 +20,7 @@ from outlast.core.runs import Concurrency, RunKind
 from outlast.core.threads import invoke
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
+from outlast.durable.policy import UNLIMITED, RunPolicy
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class BlueprintProgram:
     blueprint: Blueprint
     dependencies: AgentDependencies
     kind: RunKind = "workflow"
+    policy: RunPolicy = UNLIMITED
 
     @property
     def name(self) -> str:

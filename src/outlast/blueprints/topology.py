@@ -8,10 +8,10 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from outlast.agents.limits import Limits
 from outlast.agents.tools import AnyTool, Tool
 from outlast.blueprints.access import Access, SavedWait
 from outlast.blueprints.skills import Skill, skill_tools
+from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_name
 from outlast.durable.workflows import Workflow

@@ -19,12 +19,12 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import StepStarted, Text, TurnRestarted
 from outlast.core.ids import checked_label, derived_id, digest, new_id
 from outlast.core.messages import Message
-from outlast.core.runs import Run, Wait
+from outlast.core.runs import Priority, Run, Wait
 from outlast.db import markers
 from outlast.db.database import Tx, lock
 from outlast.engine.engine import Engine
 from outlast.engine.store import concurrency, journal, runs, stop_conditions
-from outlast.engine.store.runs import NewRun
+from outlast.engine.store.admission import Backlog, NewRun, admit
 from outlast.services.platform import Platform
 from outlast.sessions import message_history
 from outlast.sessions.exchanges import Exchange, SessionRuns
@@ -50,6 +50,7 @@ class ChatRequest:
     Keys that are not in the agent's `editable_state` are ignored.
     """
     idempotency_key: str | None = None
+    priority: Priority | None = None
     is_retry: bool = False
     """Whether the client says that it has sent this request before."""
     has_ids: bool = False
@@ -101,7 +102,7 @@ class ChatService:
     async def send(self, request: ChatRequest) -> AcceptedRun:
         context = self._engine.context
         admission = _Admission(
-            self.program(request.agent), request, self._engine.context.options.max_backlog
+            self.program(request.agent), request, self._engine.context.options.backlog
         )
         files = [file for message in request.messages for file in message.files]
         in_order = self._admitting.setdefault((request.agent, admission.data.area), asyncio.Lock())
@@ -152,7 +153,9 @@ class ChatService:
 class _Admission:
     """Decides in one transaction whether a request is a repeat, an answer or a new run."""
 
-    def __init__(self, program: AgentProgram, request: ChatRequest, backlog: int | None) -> None:
+    def __init__(
+        self, program: AgentProgram, request: ChatRequest, backlog: Backlog | None
+    ) -> None:
         self._backlog = backlog
         self._program, self._request, self._asked = program, request, request.digest
         self._sent = reconcile.tidied(request.messages)
@@ -263,9 +266,10 @@ class _Admission:
             session_id=self._request.session,
             key_id=self._request.credential.key_id,
             caller=self._request.credential.caller,
+            priority=self._request.priority or "chat",
             concurrency_key=self._concurrency_key,
         )
-        return AcceptedRun(runs.admit(tx, new, now, self._backlog))
+        return AcceptedRun(admit(tx, new, now, self._backlog))
 
 
 def _following(tx: Tx, answered: Wait) -> AcceptedRun:

@@ -25,6 +25,7 @@ from outlast.cli import (
     platform,
     production,
     prompts,
+    queues,
     rag,
     runs,
     sandboxes,
@@ -68,6 +69,7 @@ for command in (
     app.command()(command)
 for group in (
     runs,
+    queues,
     inbox,
     waits,
     approvals,

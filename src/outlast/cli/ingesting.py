@@ -1,7 +1,7 @@
 """`outlast rag ingest`: sending files to the server, and following the run that reads them."""
 
 import functools
-import sys
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Tenant, User, parse_json, report
+from outlast.cli.progress import progress_bar
 from outlast.client import Client, path_segment
 from outlast.core.codec import Json, dumps
 from outlast.core.documents import IngestReport, SourceFile, SyncPlan
@@ -122,8 +121,11 @@ class _Sender:
     def _upload(self, files: Sequence[tuple[SourceFile, Listing]], plan: Json) -> IngestReport:
         query = self._options | {"replace": self._replace}
         query |= {"metadata": dumps(query["metadata"])} if "metadata" in query else {}
-        with progress_bars() as bars:
-            sent = functools.partial(bars.advance, bars.add_task("Uploading", total=len(files)))
+        with progress_bar() as show:
+            numbers = itertools.count(1)
+
+            def sent() -> None:
+                show({"done": next(numbers), "total": len(files), "note": "Uploading"})
 
             def send() -> Json:
                 form: list[tuple[str, object]] = [("plan", (None, dumps(plan)))] if plan else []
@@ -133,7 +135,8 @@ class _Sender:
                 path = path_of(self._collection, "files")
                 return self._client.call("POST", path, files=form, params=query)
 
-            return IngestReport(**follow(self._client, patiently(send)["run_id"], bars))
+            run_id = patiently(send)["run_id"]
+        return IngestReport(**follow(self._client, run_id))
 
 
 class _LazyFile:
@@ -163,20 +166,14 @@ def patiently(request: Callable[[], Json]) -> Json:
         time.sleep(_PAUSE)
 
 
-def progress_bars() -> Progress:
-    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-
-
-def follow(client: Client, run_id: str, bars: Progress) -> Json:
+def follow(client: Client, run_id: str) -> Json:
     """Show the run's progress and return its output. Ctrl-C cancels the run."""
     path = f"/api/runs/{run_id}"
-    tasks = {key: bars.add_task(key.title(), visible=False) for key in ("documents", "chunks")}
 
     def watch() -> None:
-        for event in client.events(f"{path}/events"):
-            if event["type"] == "state_changed":
-                done, of = event["value"]["done"], event["value"]["of"]
-                bars.update(tasks[event["key"]], completed=done, total=of, visible=True)
+        with progress_bar() as show:
+            for event in client.events(f"{path}/events"):
+                show(event if event["type"] == "progress" else None)
 
     try:
         patiently(watch)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.client import api_client
-from outlast.cli.ingesting import CollectionName, follow, ingest, path_of, progress_bars
+from outlast.cli.ingesting import CollectionName, follow, ingest, path_of
 from outlast.cli.output import (
     AsJson,
     Tenant,
@@ -104,6 +104,5 @@ def reembed(
 ) -> None:
     """Embed a collection again with the configured model. Searches use the old model until then."""
     client = api_client(tenant, user)
-    with progress_bars() as bars:
-        follow(client, client.post(path_of(collection, "reembed"))["run_id"], bars)
+    follow(client, client.post(path_of(collection, "reembed"))["run_id"])
     say(f"{collection} is now searched with the configured model.")

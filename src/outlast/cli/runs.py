@@ -25,12 +25,13 @@ from outlast.cli.output import (
     say,
     table,
 )
+from outlast.cli.progress import progress_bar
 from outlast.client import Client, path_segment
 from outlast.core.codec import Json, dumps_strict
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
 from outlast.core.reasons import Reason
-from outlast.core.runs import RunError, RunKind, RunOrder, RunStatus
+from outlast.core.runs import Priority, Progress, RunError, RunKind, RunOrder, RunStatus
 
 app = typer.Typer(no_args_is_help=True, help="Look at runs, and operate them.")
 
@@ -49,6 +50,7 @@ def run(
     idempotency_key: Annotated[
         str | None, typer.Option(help="Use it again to get the same run.")
     ] = None,
+    priority: Priority | None = None,
     tenant: Tenant = None,
     user: User = None,
     as_json: AsJson = False,
@@ -57,7 +59,8 @@ def run(
     client = api_client(tenant, user)
     headers = {"idempotency-key": idempotency_key} if idempotency_key else {}
     path = f"/api/workflows/{path_segment(workflow)}/start"
-    run_id = client.post(path, parse_json(input, "--input"), headers)["run_id"]
+    body, query = parse_json(input, "--input"), {"priority": priority}
+    run_id = client.call("POST", path, body=body, headers=headers, params=query)["run_id"]
     show_outcome(
         client, client.get(_path(run_id)) if detach else follow(client, run_id, wait), as_json
     )
@@ -66,14 +69,27 @@ def run(
 def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
     """Poll the run and return it when it has ended, is blocked, or may wait for a long time."""
     delay = 0.02
-    while True:
-        found = client.get(_path(run_id))
-        reason = Reason(**found["reason"])
-        if reason.kind in ("ended", "held", "code_changed"):
-            return found
-        if not through_pauses and (reason.is_resting or reason.kind == "behind"):
-            return found
-        time.sleep(delay := min(delay * 1.5, 1))
+    with progress_bar() as show:
+        while True:
+            found = client.get(_path(run_id))
+            show(found["progress"])
+            reason = Reason(**found["reason"])
+            if reason.kind in ("ended", "held", "code_changed"):
+                return found
+            is_held_back = reason.kind == "held_back" and found["started_at"] is None
+            if not through_pauses and (
+                reason.is_resting or reason.kind == "behind" or is_held_back
+            ):
+                return found
+            time.sleep(delay := min(delay * 1.5, 1))
+
+
+def _held_back(reason: Json) -> str:
+    return (
+        f"Held back by {reason['limit']}, with {reason['ahead']:,} ahead."
+        if reason["limit"]
+        else ""
+    )
 
 
 def show_outcome(client: Client, found: Json, as_json: bool) -> None:
@@ -84,7 +100,9 @@ def show_outcome(client: Client, found: Json, as_json: bool) -> None:
         say(f"Run {found['id']} {_VERBS.get(outcome, 'is')} {outcome}.")
         if outcome == "retrying":
             say(f"A step failed, and is tried again at {local_time(found['retry_at'])}.")
-        if found["status"] == "waiting":
+        if found["reason"]["kind"] == "held_back":
+            say(_held_back(found["reason"]))
+        elif found["status"] == "waiting":
             waits.describe(waits.pending(client, found["id"]))
         elif found["reason"]["kind"] == "behind":
             say("It starts when the runs ahead of it have ended.")
@@ -146,7 +164,10 @@ def show(run_id: str, as_json: AsJson = False) -> None:
     fields(
         run=found["id"],
         **{found["kind"]: found["name"]},
-        status=found["outcome"],
+        status=f"{found['outcome']}. {held}"
+        if (held := _held_back(found["reason"]))
+        else found["outcome"],
+        progress=found["progress"] and Progress(**found["progress"]).text,
         tried_again=local_time(found["retry_at"]) if found["outcome"] == "retrying" else None,
         version=" ".join(filter(None, (found["version"], found["digest"]))),
         user=found["caller"] and found["caller"]["user"],

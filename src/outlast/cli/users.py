@@ -78,6 +78,29 @@ def forget(user: str, note_id: str, tenant: Tenant = None, as_json: AsJson = Fal
     report(note, as_json, f"Forgot {note_id}.")
 
 
+@app.command()
+def limits(
+    user: Person = None,
+    tenant: Tenant = None,
+    per: Annotated[Literal["day", "month"] | None, typer.Option(help="Set this budget.")] = None,
+    cost: Annotated[float | None, typer.Option(help="In dollars.")] = None,
+    tokens: int | None = None,
+    usual: Annotated[bool, typer.Option("--usual", help="As in outlast.toml.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the budgets of a person or a tenant, or give them one of their own."""
+    client, allowance = api_client(tenant, user), {"cost": cost, "tokens": tokens}
+    is_given = cost is not None or tokens is not None
+    if (per is None) == (is_given or usual) or (is_given and usual):
+        raise OutlastError("request_invalid", "Give --per with --cost, --tokens or --usual.")
+    if per:
+        page = client.call("DELETE" if usual else "PUT", f"/api/limits/{per}", body=allowance)
+    else:
+        page = client.get("/api/limits")
+    shown = headed("per", "tenant", "user", "cost", "spent_cost", "tokens", "spent_tokens")
+    listing(page, as_json, shown, "No limits.")
+
+
 def usage(
     by: Literal["tenant", "user", "agent", "model", "day"] = "tenant",
     tenant: Tenant = None,

@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Iterator
 
 MOVED = {
+    "outlast.agents.limits:Limits": "outlast.core.budgets:Limits",
     "outlast.durable.divergence:Diverged": "outlast.durable.nondeterminism:NondeterminismError",
     "outlast.services.approval_run:Approval": "outlast.services.approvals.approval:Approval",
     "outlast.services.bindings:NoProvider": "outlast.models.config:NoProvider",

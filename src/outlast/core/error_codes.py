@@ -309,7 +309,7 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     "session_not_found": ErrorInfo(
         404, "The agent has no session of that name, or it has no such message."
     ),
-    "signature_invalid": ErrorInfo(403, "The signed URL was altered, or has expired."),
+    "signature_invalid": ErrorInfo(403, "A signed URL or a webhook is forged, or too old."),
     "state_invalid": ErrorInfo(
         400, "The write does not fit the stage's state, which keeps its value."
     ),

@@ -120,6 +120,13 @@ class StateChanged(Stamped):
     value: Json
 
 
+class Progressed(Stamped):
+    type: Literal["progress"] = "progress"
+    done: int | float | None = None
+    total: int | float | None = None
+    note: str | None = None
+
+
 class Checkpointed(Stamped):
     """The project's files were saved, before the run's first change to them."""
 
@@ -169,6 +176,7 @@ Event = (
     | ChildStarted
     | ChildEnded
     | StateChanged
+    | Progressed
     | Checkpointed
     | Usage
     | Notice

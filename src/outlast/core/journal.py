@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, TypeAdapter
 from outlast.core.callers import Caller, Partition, partition_of
 from outlast.core.codec import Json, Record
 from outlast.core.failures import Failure
-from outlast.core.runs import RunKind, WaitKind
+from outlast.core.runs import QueueClass, RunKind, WaitKind
 
 Effect = Literal["read", "idempotent", "once"]
 CallKind = Literal["step", "turn", "tool", "timeout"] | WaitKind
@@ -133,6 +133,7 @@ class Origin(Record):
     """For a child run, the session of the run at the top."""
     caller: Caller | None = None
     tenant: str | None = None
+    priority: QueueClass = "normal"
     seed: str
     generation: int = 0
     """How often the run has called `continue_as_new`. Each generation has its own seed."""

@@ -11,6 +11,7 @@ ReasonKind = Literal[
     "no_worker",
     "stopping",
     "behind",  # Another run with the same concurrency key goes first.
+    "held_back",  # By a limit, a pause or a debounce.
     "needs_person",
     "child_blocked",
     "queued",
@@ -29,5 +30,8 @@ class Reason(Record):
     wait_id: str | None = None
     step: str | None = None
     """For `code_changed`, the position of the step that no longer fits, if there is one."""
+    limit: str | None = None
+    ahead: int | None = None
+    """For `held_back`, what holds it back, and how many wait in front of it."""
     is_resting: bool = False
     """Whether the run can continue only after an answer, a hook, a deploy or a sleep's end."""

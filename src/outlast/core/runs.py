@@ -20,6 +20,9 @@ T = TypeVar("T")
 RunKind = Literal["workflow", "agent"]
 RunStatus = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]
 RunOrder = Literal["newest", "slowest", "costliest"]
+Priority = Literal["high", "normal", "low"]
+QueueClass = Literal["chat"] | Priority
+"""A chat message, and all that it starts, goes before any workflow that was started alone."""
 Concurrency = Literal["concurrent", "serial", "exclusive"]
 WaitKind = Literal["approval", "question", "confirmation", "hook", "timer", "child"]
 WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
@@ -89,6 +92,19 @@ class RunError(Record):
         return f"{self.type}{f' in {steps}' if steps else ''}: {self.message}"
 
 
+class Progress(Record):
+    """What a run last said with `progress`."""
+
+    done: int | float | None = None
+    total: int | float | None = None
+    note: str | None = None
+
+    @property
+    def text(self) -> str:
+        amounts = " of ".join(f"{n:,.10g}" for n in (self.done, self.total) if n is not None)
+        return " ".join(filter(None, (amounts, self.note)))
+
+
 class Run(Record):
     """One durable execution of a workflow, or of an agent on one message.
 
@@ -128,6 +144,10 @@ class Run(Record):
     """Why the run is held: the id of a failed run, or `restore` after a database restore."""
     generation: Annotated[int, BeforeValidator(lambda stored: stored or 0)] = 0
     """How often the run has called `continue_as_new`. `input` is that of the latest call."""
+    priority: QueueClass = "normal"
+    held_back: str | None = None
+    """The limit, the pause or the debounce that it waits for, in words."""
+    progress: Progress | None = None
     cost: Cost | None = None
     """The cost of the run's own model calls, without those of its children."""
     created_at: datetime

@@ -223,6 +223,11 @@ class Signature:
         except TypeError as error:
             raise TypeError(f"The {self.label} was called wrongly: {error}.") from None
 
+    @property
+    def names(self) -> list[str] | None:
+        """The names of the parameters, or None if it takes any."""
+        return None if self._rest else [*self._fields]
+
     def by_name(self, bound: Mapping[str, Any]) -> Typed:
         """Flatten the result of `bind`, so that each of the `**kwargs` is its own argument."""
         named = {n: v for n, v in bound.items() if self._parameters[n].kind not in VARIADIC}

@@ -9,7 +9,7 @@ from outlast.core.codec import Encoded, Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.events import ChildStarted
 from outlast.core.fingerprints import canonical, fingerprint
-from outlast.core.runs import RunKind
+from outlast.core.runs import Priority, RunKind
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import OpenWait, RunStep
 from outlast.durable.instance import current_workflow
@@ -62,12 +62,22 @@ class RunHandle(Generic[R]):
 
 
 async def start_run(
-    kind: RunKind, name: str, input: object, run_id: str | None = None, *, detached: bool = False
+    kind: RunKind,
+    name: str,
+    input: object,
+    run_id: str | None = None,
+    *,
+    detached: bool = False,
+    priority: Priority | None = None,
 ) -> str:
     frozen = copy.deepcopy(input)
 
     async def start() -> str:
-        return (await current_runner().start(kind, name, frozen, id=run_id, detached=detached)).id
+        runner = current_runner()
+        run = await runner.start(
+            kind, name, frozen, id=run_id, detached=detached, priority=priority
+        )
+        return run.id
 
     asked = {"input": input} if run_id is None else {"input": input, "id": run_id}
     started: str = await through_runner(f"start {name}", asked, start)

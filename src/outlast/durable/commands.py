@@ -1,7 +1,7 @@
 """The commands that workflow code issues. The executor performs each and journals the outcome."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from outlast.core.codec import Encoded, Json
 from outlast.core.journal import Call, CallKind, Effect, Failed
+from outlast.core.limits import Limit
 from outlast.core.outcomes import Fallback
 from outlast.core.runs import Audience, Editable
 
@@ -67,6 +68,8 @@ class RunStep(Command):
     With no other step, the run is `waiting`.
     """
 
+    limits: Callable[[], Sequence[Limit]] | None = None
+    """What each attempt must pass before it starts. Called by the executor, never in a replay."""
     check_outcome: Callable[[], Awaitable[Json | Encoded]] | None = None
     """Asks whether an attempt in doubt had its effect. Gives the result, or raises `NotDone`."""
     accept: Callable[[Json], Encoded] = Encoded

@@ -35,6 +35,7 @@ from outlast.durable import scope
 from outlast.durable.commands import LINGER, Command, OpenWait, RunStep, Timer
 from outlast.durable.loop import WorkflowLoop
 from outlast.durable.nondeterminism import NondeterminismError
+from outlast.durable.policy import RunPolicy
 
 MAX_CALLS = 50_000
 MAX_INPUT_SHOWN = 2_000
@@ -56,6 +57,9 @@ class Program(Protocol):
     @property
     def stamp(self) -> Mapping[str, str | None]:
         """The `version` and `digest` that a run records as it begins, if the program has them."""
+
+    @property
+    def policy(self) -> RunPolicy: ...
 
     def validate(self, input: object) -> Encoded:
         """Validate the input of a new run, and return it in its stored form."""

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from outlast.core.runs import Run, RunKind, Wait
+from outlast.core.runs import Priority, Run, RunKind, Wait
 from outlast.durable.commands import OpenWait
 
 
@@ -24,6 +24,7 @@ class Runner(Protocol):
         as_root: bool = False,
         in_session: bool = False,
         detached: bool = False,
+        priority: Priority | None = None,
     ) -> Run:
         """Start a run. Inside a step the run is a child, and a later attempt gets the same run."""
 

@@ -1,16 +1,18 @@
 """Tracks where the current code is running: in workflow code, in a step, or outside any run."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from outlast.core.callers import Caller
-from outlast.core.errors import UsageError
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import Event
 from outlast.core.ids import digest
 from outlast.core.journal import Origin
+from outlast.core.limits import Limit
 from outlast.core.results import FailedWrite
 from outlast.durable.runner import Runner
 
@@ -58,6 +60,10 @@ class StepScope:
     """
     write_refused: Callable[[], None] = lambda: None
     """Call this if such a write has certainly had no effect."""
+    permit: Callable[[Sequence[Limit]], AbstractAsyncContextManager[object]] = nullcontext
+    """Waits, in memory, until these limits let a part of the step go ahead."""
+    block: Callable[[OutlastError, bool], None] = lambda why, is_repeated: None
+    """Blocks the run when its steps have ended. If asked, this one is run again afterwards."""
     failed_writes: list[FailedWrite] = field(default_factory=list)
     _counts: Counter[str] = field(default_factory=Counter)
 

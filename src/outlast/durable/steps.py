@@ -15,6 +15,7 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.fingerprints import canonical, fingerprint
 from outlast.core.ids import checked_label
 from outlast.core.journal import Effect
+from outlast.core.limits import Limit
 from outlast.core.results import Err, Ok
 from outlast.core.secrets import refuse_revealed
 from outlast.core.signatures import Signature
@@ -22,6 +23,7 @@ from outlast.core.threads import invoke
 from outlast.durable.awaiting import Unawaited
 from outlast.durable.commands import FIRST_BACKOFF, RunStep
 from outlast.durable.instance import WorkflowInstance, current_workflow
+from outlast.flow import FlowControl, MaxConcurrent, Rate
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -43,6 +45,8 @@ class Step(Generic[P, R]):
         effect: Effect | None,
         backoff: Backoff = FIRST_BACKOFF,
         check: Callable[..., Any] | None = None,
+        concurrency: MaxConcurrent | None = None,
+        rate: Rate | None = None,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function, updated=())
@@ -51,6 +55,7 @@ class Step(Generic[P, R]):
         self.signature = Signature(as_called(function), f"step '{self.name}'")
         check_options(self.signature.label, effect or "idempotent", retries, check)
         self._check = check
+        self.flow = FlowControl("step", self.name, concurrency, rate).check(self.signature.names)
         self._effect = effect
         self._retries = retries
         self._backoff = _pauses(self.signature.label, backoff)
@@ -111,7 +116,12 @@ class Step(Generic[P, R]):
         else:
             known_by = fingerprint({n: shown[n] for n in signature.without_defaults(arguments)})
 
+        def limits() -> list[Limit]:
+            values = functools.partial(signature.validate, signature.by_name(frozen))
+            return self.flow.limits(values, instance.origin.partition)
+
         return RunStep(
+            limits=limits if self.flow else None,
             name=self.name,
             fingerprint=known_by,
             input=shown,
@@ -186,6 +196,8 @@ def step(
     timeout: Duration | None = None,
     effect: Effect | None = None,
     check: Callable[..., Any] | None = None,
+    concurrency: MaxConcurrent | None = None,
+    rate: Rate | None = None,
 ) -> _StepDecorator: ...
 def step(
     function: Callable[..., Any] | None = None,
@@ -197,6 +209,8 @@ def step(
     timeout: Duration | None = None,
     effect: Effect | None = None,
     check: Callable[..., Any] | None = None,
+    concurrency: MaxConcurrent | None = None,
+    rate: Rate | None = None,
 ) -> object:
     """Make a sync or async function a step. Either way, a call to it is awaited.
 
@@ -215,6 +229,8 @@ def step(
         check: For a `"once"` step whose outcome is unknown. It gets the same arguments and
             idempotency key, and asks the outside world. It returns the step's result, or raises
             `NotDone` to have the step run.
+        concurrency: `MaxConcurrent(n)`, from `outlast.flow`: how many calls may execute at once.
+        rate: `Rate("5/s")`: how often an attempt may start.
 
     Example:
         ```python
@@ -231,5 +247,7 @@ def step(
         timeout=timeout,
         effect=effect,
         check=check,
+        concurrency=concurrency,
+        rate=rate,
     )
     return make(function) if function else make

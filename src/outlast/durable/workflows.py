@@ -9,16 +9,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
+from outlast.core.budgets import Limits
 from outlast.core.codec import Encoded
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name, checked_run_id
-from outlast.core.runs import Concurrency, RunKind
+from outlast.core.runs import Concurrency, Priority, RunKind
 from outlast.core.schedules import next_tick
 from outlast.core.signatures import Signature
 from outlast.durable.awaiting import Unawaited, must_be_awaited
 from outlast.durable.children import RunHandle, start_run
+from outlast.durable.policy import RunPolicy, checked_priority
 from outlast.durable.scope import current_step
 from outlast.durable.steps import check_decorated
+from outlast.flow import Debounce, FlowControl, MaxConcurrent, Rate
+from outlast.webhooks import Verifier, Webhook, checked_webhook
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,9 +39,14 @@ class Workflow(Generic[P, R]):
         function: Callable[P, Coroutine[Any, Any, R]],
         *,
         name: str | None,
-        concurrency: Concurrency,
+        concurrency: Concurrency | MaxConcurrent,
         cron: str | None,
         timezone: str,
+        priority: Priority | None = None,
+        rate: Rate | None = None,
+        debounce: Debounce | None = None,
+        limits: Limits | None = None,
+        webhook: Webhook | Verifier | None = None,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function)
@@ -48,10 +57,25 @@ class Workflow(Generic[P, R]):
         self.description = inspect.getdoc(function) or ""
         self.signature = Signature(function, f"workflow '{self.name}'")
         self.signature.require_named_parameters()
+        at_once = concurrency if isinstance(concurrency, MaxConcurrent) else None
+        flow = FlowControl("workflow", self.name, at_once, rate, debounce).check(
+            self.signature.names
+        )
+        self.policy = RunPolicy(checked_priority(priority), flow, self.signature.restore)
+        if not isinstance(limits, Limits | None):
+            raise UsageError("limits= takes Limits(cost=, ...), from outlast.flow.")
+        self.limits = limits.as_chosen if limits else None
+        self.webhook = checked_webhook(webhook, self.signature)
+        concurrency = "concurrent" if isinstance(concurrency, MaxConcurrent) else concurrency
+        if debounce and concurrency != "concurrent":
+            raise UsageError(
+                f"The workflow '{self.name}' cannot be both debounced and {concurrency}. Use "
+                "concurrency=MaxConcurrent(1, hold_while_waiting=True)."
+            )
         if concurrency not in typing.get_args(Concurrency):
             raise UsageError(
                 f"The workflow '{self.name}' has the concurrency {concurrency!r}. Use concurrent, "
-                "serial or exclusive."
+                "serial, exclusive or MaxConcurrent(n)."
             )
         self.concurrency: Concurrency = concurrency
         self.cron, self.timezone = cron, timezone
@@ -73,14 +97,19 @@ class Workflow(Generic[P, R]):
         """Start the workflow as a new run. If another run starts it, the new run is a child."""
         return await self.options().start(*args, **kwargs)
 
-    def options(self, *, id: str | None = None, detached: bool = False) -> "Starter[P, R]":
+    def options(
+        self, *, id: str | None = None, detached: bool = False, priority: Priority | None = None
+    ) -> "Starter[P, R]":
         """Set options for starting the workflow: `refund.options(id="A1").start(...)`.
 
         Args:
             id: The run's id. Starting again with the same id and input returns the same run.
             detached: If true, a child run continues even if its parent fails or is cancelled.
+            priority: In place of the workflow's own, and of that of the run which starts it.
         """
-        return Starter(self, None if id is None else checked_run_id(id), detached)
+        return Starter(
+            self, None if id is None else checked_run_id(id), detached, checked_priority(priority)
+        )
 
     def validate(self, input: object) -> Encoded:
         """Validate the input of a new run, and return it in its stored form."""
@@ -114,6 +143,7 @@ class Starter(Generic[P, R]):
     _workflow: Workflow[P, R]
     _id: str | None
     _is_detached: bool
+    _priority: Priority | None
 
     @must_be_awaited
     async def start(self, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]:
@@ -121,7 +151,12 @@ class Starter(Generic[P, R]):
         workflow = self._workflow
         input = workflow.signature.by_name(workflow.signature.bind(args, kwargs))
         run_id = await start_run(
-            "workflow", workflow.name, input, self._id, detached=self._is_detached
+            "workflow",
+            workflow.name,
+            input,
+            self._id,
+            detached=self._is_detached,
+            priority=self._priority,
         )
         return RunHandle(run_id, workflow.name, workflow.signature.output.restore)
 
@@ -136,18 +171,28 @@ def workflow(function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]
 def workflow(
     *,
     name: str | None = None,
-    concurrency: Concurrency = "concurrent",
+    concurrency: Concurrency | MaxConcurrent = "concurrent",
     cron: str | None = None,
     timezone: str = "UTC",
+    priority: Priority | None = None,
+    rate: Rate | None = None,
+    debounce: Debounce | None = None,
+    limits: Limits | None = None,
+    webhook: Webhook | Verifier | None = None,
 ) -> _WorkflowDecorator: ...
 def workflow(
     function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
-    concurrency: Concurrency = "concurrent",
+    concurrency: Concurrency | MaxConcurrent = "concurrent",
     cron: str | None = None,
     timezone: str = "UTC",
+    priority: Priority | None = None,
+    rate: Rate | None = None,
+    debounce: Debounce | None = None,
+    limits: Limits | None = None,
+    webhook: Webhook | Verifier | None = None,
 ) -> object:
     """Make an async function a workflow. Its type hints validate its input and output.
 
@@ -158,9 +203,15 @@ def workflow(
         name: The name in the API and in stored runs. By default, the function's name.
         concurrency: With `"concurrent"`, runs may overlap. With `"serial"`, they execute one at a
             time, in order. With `"exclusive"`, a run cannot start while any other workflow run is
-            unfinished, and the reverse.
+            unfinished, and the reverse. `MaxConcurrent(n)`, from `outlast.flow`, sets a number.
         cron: A cron expression. The workflow is started at those times, with no arguments.
         timezone: The time zone of `cron`, such as `"Europe/Paris"`.
+        priority: `"high"`, `"normal"` or `"low"`. By default a child has that of its parent.
+        rate: `Rate("100/min")`: how often a run may begin.
+        debounce: `Debounce("30s")`: a burst of starts is one run, with the last input.
+        limits: The budget for model calls that a run shares with its children.
+        webhook: Serves `POST /api/webhooks/NAME` to a sender from `outlast.webhooks`, such as
+            `Stripe(...)`, or to whomever your function accepts. The body is the first argument.
 
     Example:
         ```python
@@ -172,6 +223,15 @@ def workflow(
         ```
     """
     make = functools.partial(
-        Workflow, name=name, concurrency=concurrency, cron=cron, timezone=timezone
+        Workflow,
+        name=name,
+        concurrency=concurrency,
+        cron=cron,
+        timezone=timezone,
+        priority=priority,
+        rate=rate,
+        debounce=debounce,
+        limits=limits,
+        webhook=webhook,
     )
     return make(function) if function else make

@@ -26,8 +26,8 @@ from outlast.editor.storage_options import StorageOptions
 from outlast.editor.store import EditorSession
 from outlast.engine.engine import Engine
 from outlast.engine.run_operations import Runs
-from outlast.engine.store import concurrency, runs, stop_conditions, waits
-from outlast.engine.store.runs import NewRun
+from outlast.engine.store import admission, concurrency, runs, stop_conditions, waits
+from outlast.engine.store.admission import NewRun
 from outlast.engine.wait_operations import Waits
 from outlast.models.config import OPENROUTER
 from outlast.projects.checkpoints import Checkpoints
@@ -250,6 +250,7 @@ class HostedSession:
             concurrency_key=self._concurrency_key,
             folder=folder,
             pinned_to=self._concurrency_key,
+            priority="chat",
         )
         run = await self._store.write(self._admit, new, room, owner.now())
         self.open(None)
@@ -266,4 +267,4 @@ class HostedSession:
             )
             raise OutlastError("run_state_conflict", problem)
         editor_sessions.touch(tx, self._agent, self.id, now)
-        return runs.admit(tx, new, now)
+        return admission.admit(tx, new, now)

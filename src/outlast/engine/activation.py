@@ -72,14 +72,17 @@ class Activation:
                 if isinstance(command, RunStep):
                     batch.events.append(_dropped(command))
 
-    def begin_commands(self) -> list[RunStep]:
+    def begin_commands(self, has_signals: bool) -> list[RunStep]:
         """Open new waits, and return the steps to launch. `once` steps get a `Started` marker."""
         run, room, ready = self.run, self.run.room, list[RunStep]()
-        for id, command in () if run.instance.finished else run.instance.pending.items():
+        pending, changes = {} if run.instance.finished else run.instance.pending, self.batch.permits
+        run.permits.begin_round(changes, pending, run.steps.running, self.now, has_signals)
+        for id, command in pending.items():
             if isinstance(command, OpenWait) and not command.started:
                 run.waits.open(command, self.batch, self.now)
             elif isinstance(command, RunStep) and id not in run.steps.running and len(ready) < room:
-                ready += [command] if (command.not_before or self.now) <= self.now else []
+                is_due = (command.not_before or self.now) <= self.now
+                ready += [command] if is_due and run.permits.may_start(command, changes) else []
         ready = run.admitted(ready)
         for step in (step for step in ready if step.effect == "once"):
             step.started = True

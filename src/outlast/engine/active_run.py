@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from outlast.core.runs import RunError
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.durable.commands import RunStep, Timer
 from outlast.durable.instance import WorkflowInstance
 from outlast.engine import transitions
 from outlast.engine.crash_record import CrashRecord
+from outlast.engine.permit_tracker import PermitTracker
 from outlast.engine.quarantine import Need, Quarantine
 from outlast.engine.step_executor import StepExecutor
 from outlast.engine.store.commit import Transition
@@ -27,6 +29,7 @@ class ActiveRun:
     waits: WaitTracker
     crashes: CrashRecord
     quarantine: Quarantine
+    permits: PermitTracker
     resolved: dict[str, UnknownOutcome] = field(default_factory=dict)
     """By id, the steps that were cut off and whose outcome has been learnt since."""
     held_back: set[str] = field(default_factory=set)
@@ -37,7 +40,7 @@ class ActiveRun:
 
     @property
     def may_start_steps(self) -> bool:
-        return not self.is_draining and not self.held_by
+        return not (self.is_draining or self.held_by or self.steps.blocked_by)
 
     @property
     def room(self) -> int:
@@ -62,13 +65,14 @@ class ActiveRun:
 
     def deadline(self, now: datetime) -> datetime | None:
         """When the next timer, wait or retry is due."""
-        times, running = self.waits.deadlines, self.steps.running
+        times, running = self.waits.deadlines + self.permits.deadlines, self.steps.running
         has_room = len(running) < MAX_IN_FLIGHT
         for id, command in self.instance.pending.items():
             if isinstance(command, Timer) and not command.started:
                 times.append(command.due)
             elif isinstance(command, RunStep) and id not in running and has_room:
-                times += [] if id in self.held_back else [command.not_before or now]
+                is_deferred = id in self.held_back or id in self.permits.deferred
+                times += [] if is_deferred else [command.not_before or now]
         return min(times, default=None)
 
     def is_idle(self, starting: Sequence[RunStep] = ()) -> bool:
@@ -82,6 +86,12 @@ class ActiveRun:
 
         It stays while a step is running, or if something is due within `linger` seconds.
         """
+        if (
+            (why := self.steps.blocked_by)
+            and not self.steps.running
+            and not self.instance.cancelled
+        ):
+            return Transition("blocked", error=RunError(code=why.code, message=why.message))
         if self.instance.finished:
             return transitions.ended(self.instance)
         if self.steps.running:
@@ -96,5 +106,7 @@ class ActiveRun:
         if deadline is None or deadline > now + timedelta(seconds=linger):
             steps = (c for c in self.instance.pending.values() if isinstance(c, RunStep))
             retry_at = min((step.not_before for step in steps if step.not_before), default=None)
-            return Transition("waiting", wake_at=deadline, retry_at=retry_at)
+            return Transition(
+                "waiting", wake_at=deadline, retry_at=retry_at, held_back=self.permits.held_back
+            )
         return Transition("queued", wake_at=deadline) if self.is_draining else None

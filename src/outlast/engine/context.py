@@ -20,6 +20,7 @@ from outlast.engine.problems import Problems
 from outlast.engine.quarantine import Quarantine
 from outlast.engine.run_hooks import RunHooks
 from outlast.engine.run_watcher import RunWatcher
+from outlast.engine.store.admission import Backlog
 from outlast.engine.work_alerts import WorkAlerts
 
 
@@ -40,9 +41,14 @@ class EngineOptions:
     retention: float | None = None
     """Seconds for which finished runs are kept."""
     max_backlog: int | None = None
-    """New requests are refused while this many runs are queued."""
+    """A tenant's new requests are refused while this many of its runs of that class are queued."""
+    max_held_back: int = 250_000
     folder: str | None = None
     """If set, runs that start here are pinned to this folder, and no other runs execute here."""
+
+    @property
+    def backlog(self) -> Backlog | None:
+        return Backlog(self.max_backlog, self.max_held_back) if self.max_backlog else None
 
 
 @dataclass

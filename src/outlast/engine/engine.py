@@ -2,20 +2,17 @@
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
+from typing import Unpack
 from urllib.parse import quote
 
-from outlast.core.callers import Caller, Partition, own_id, partition_of
-from outlast.core.codec import Encoded
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError
 from outlast.core.events import ChildEnded, ChildStarted, Event, WaitClosed, WaitOpened
-from outlast.core.fingerprints import fingerprint
-from outlast.core.ids import derived_id, digest, new_id, wait_id
-from outlast.core.runs import Link, Run, RunKind, Wait
-from outlast.core.secrets import refuse_revealed
+from outlast.core.ids import new_id, wait_id
+from outlast.core.runs import Run, RunKind, Wait
 from outlast.core.signed_urls import UrlSigner
 from outlast.core.timeline import timeline
 from outlast.db.database import Tx
@@ -24,9 +21,19 @@ from outlast.durable.instance import Program
 from outlast.durable.scope import current_step, require_step
 from outlast.engine import history_reset, logs, recovery
 from outlast.engine.context import EngineContext, wait_or_timeout
-from outlast.engine.store import holds, journal, run_admin, runs, stop_conditions, waits
+from outlast.engine.new_runs import StartOptions, new_run, new_runs
+from outlast.engine.store import (
+    admission,
+    holds,
+    journal,
+    permits,
+    run_admin,
+    runs,
+    stop_conditions,
+    waits,
+)
+from outlast.engine.store.admission import NewRun
 from outlast.engine.store.concurrency import key_for
-from outlast.engine.store.runs import NewRun
 from outlast.engine.store.stop_conditions import Until
 from outlast.engine.wait_tracker import wait_for
 from outlast.engine.worker import Worker
@@ -45,7 +52,8 @@ class Engine:
         """Use these programs from each run's next replay on, and wake blocked runs to try them."""
         self.context.programs = programs
         await self.context.instances.evict(0)
-        await self._database.write(runs.wake_blocked, self.context.clock.now())
+        for wake in (runs.wake_blocked, permits.wake_one_of_each):
+            await self._database.write(wake, self.context.clock.now())
         self.context.announce()
 
     def find(self, kind: RunKind, name: str) -> Program:
@@ -65,11 +73,22 @@ class Engine:
 
         The run that starts it may be the one that is clearing the backlog.
         """
-        backlog = None if current_step() else self.context.options.max_backlog
+        backlog = None if current_step() else self.context.options.backlog
         new = dataclasses.replace(new, folder=self.context.options.folder)
-        run = await self._database.write(runs.admit, new, self.context.clock.now(), backlog)
+        run = await self._database.write(admission.admit, new, self.context.clock.now(), backlog)
         self.context.announce()
         return run
+
+    async def start_many(
+        self, name: str, inputs: Sequence[object], key: str | None, **options: Unpack[StartOptions]
+    ) -> list[str]:
+        """Start root runs of a workflow, all or none. A repeat with the same `key` starts none."""
+        batch = await asyncio.to_thread(new_runs, self.find("workflow", name), inputs, key, options)
+        batch = [dataclasses.replace(new, folder=self.context.options.folder) for new in batch]
+        now, backlog = self.context.clock.now(), self.context.options.backlog
+        ids = await self._database.write(admission.admit_many, batch, now, backlog) if batch else []
+        self.context.announce()
+        return ids
 
     # The `Runner` protocol, for steps and scripts.
 
@@ -80,51 +99,9 @@ class Engine:
         input: object,
         *,
         id: str | None,
-        as_root: bool = False,
-        in_session: bool = False,
-        detached: bool = False,
-        key_id: str | None = None,
-        caller: Caller | None = None,
-        tenant: str | None = None,
+        **options: Unpack[StartOptions],
     ) -> Run:
-        """A run that a step starts is for the same person, unless `caller` or `tenant` differs."""
-        program, step = self.find(kind, name), current_step()
-        stored = input if isinstance(input, Encoded) else program.validate(input)
-        partition = partition_of(caller, tenant)
-        if step and partition in (None, step.origin.partition):
-            caller, tenant = step.origin.caller, step.origin.tenant
-        else:
-            as_root = True  # A family of runs belongs to one person.
-            tenant = partition.tenant if partition else None
-        parent_id = step.origin.run_id if step and not as_root else None
-        if step:
-            refuse_revealed([stored.json, stored.exact], f"The input of the {kind} '{name}'")
-        link: Link | None = None
-        if step and parent_id:
-            link = "detached" if detached else None if step.is_tool else "attached"
-        asked = digest(kind, name, fingerprint(stored.json if stored is input else input))
-        if id is None:
-            occasion = own_id(asked, partition if as_root else None)
-            id = derived_id("run", step.key_for(occasion)) if step else new_id("run")
-        elif "~" not in id:  # An id that came in a request is its sender's own already.
-            id = own_id(id, Partition.of(tenant))
-        return await self.admit(
-            NewRun(
-                id=id,
-                kind=kind,
-                name=name,
-                input=stored.json,
-                exact_input=stored.exact,
-                request=asked,
-                parent_id=parent_id,
-                link=link,
-                key_id=key_id,
-                caller=caller,
-                tenant=tenant,
-                session_id=step.origin.session_id if step and in_session else None,
-                concurrency_key=None if parent_id else key_for(name, program.concurrency, None),
-            )
-        )
+        return await self.admit(new_run(self.find(kind, name), input, id, current_step(), options))
 
     async def cancel(self, run_id: str) -> Run:
         run = await self._database.write(holds.cancel, run_id, self.context.clock.now())
@@ -161,7 +138,14 @@ class Engine:
         wait = wait_for(
             command, wait_id(holder, key), holder, step.origin.tenant, context.clock.now()
         )
-        await self._database.write(waits.hold, wait)
+
+        def open_it(tx: Tx) -> None:
+            waits.hold(tx, wait)
+            if command.kind == "child":
+                permits.lend(tx, holder, step.step.step_id, wait.created_at)
+
+        await self._database.write(open_it)
+        context.announce()
         step.emit(WaitOpened(wait=wait))
         try:
             with context.idling(holder):
@@ -214,6 +198,7 @@ class Engine:
             key_id=source.key_id,
             caller=source.caller,
             tenant=source.tenant,
+            priority=source.priority,
             folder=source.folder,
             pinned_to=concurrency_key if source.folder and source.session_id else None,
             concurrency_key=concurrency_key,

@@ -1,5 +1,8 @@
 """Making a run go on that has failed, is blocked or is held."""
 
+import itertools
+
+from outlast.core.budgets import SPENT
 from outlast.core.errors import OutlastError
 from outlast.core.ids import wait_id
 from outlast.core.journal import Cancelled, Entry, Failed, History, Patched
@@ -47,10 +50,30 @@ async def _repeat(context: EngineContext, run: Run, failed: list[str], may_repea
     if not may_repeat and (name := history_reset.unknown_outcome(run, history)):
         raise _may_be_repeated(run, f"does not know whether '{name}' had its effect")
     program = context.program(run.kind, run.name)
+    spent = await read(run_admin.children_out_of_budget, run.id)
+    failed = [*failed, *_also_out_of_budget(history, failed, spent)]
     entries = await history_reset.without(program, history, failed, uncancel=False)
-    for child_id in await read(run_admin.failed_children, run.id, failed):
+    seen = {
+        e.call.input.get("run_id")
+        for e in entries
+        if isinstance(e, Failed) and e.call.kind == "child"
+    }
+    blamed = await read(run_admin.failed_children, run.id, failed)
+    for child_id in dict.fromkeys([*blamed, *(id for id in spent if id not in seen)]):
         await retry(context, child_id, may_repeat=may_repeat)
     await revive(context, run, history, entries)
+
+
+def _also_out_of_budget(history: History, failed: list[str], children: list[str]) -> list[str]:
+    """A spent budget stops all the calls in flight, but only the first is blamed."""
+    failures = (e for e in history.journal if isinstance(e, Failed))
+    since = itertools.dropwhile(lambda failure: failure.call.id not in failed, failures)
+    return [
+        each.call.id
+        for each in since
+        if each.error.fields.get("code") in SPENT
+        or (each.call.kind == "child" and each.call.input.get("run_id") in children)
+    ]
 
 
 def _may_be_repeated(run: Run, doubt: str) -> OutlastError:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from outlast.db import markers
 from outlast.engine.context import EngineContext
-from outlast.engine.store import hooks, run_admin
+from outlast.engine.store import hooks, rates, run_admin
 
 
 async def prune(context: EngineContext, before: datetime, *, dry_run: bool = False) -> int:
@@ -26,6 +26,7 @@ def hourly_jobs(context: EngineContext) -> dict[str, Callable[[], Awaitable[obje
     async def expire() -> None:
         await context.database.write(hooks.expire, context.clock.now())
         await context.database.write(markers.expire, context.clock.now())
+        await context.database.write(rates.expire, context.clock.now())
 
     async def prune_old() -> None:
         if (retention := context.options.retention) is not None:

@@ -8,6 +8,9 @@ import asyncio
 import time
 from datetime import datetime
 
+from outlast.core import limits
+from outlast.core.codec import Encoded
+from outlast.core.journal import Origin
 from outlast.durable.commands import RunStep
 from outlast.durable.loop import between_tasks
 from outlast.durable.nondeterminism import NondeterminismError
@@ -21,11 +24,13 @@ from outlast.engine.crash_record import CrashRecord
 from outlast.engine.instance_cache import CachedRun
 from outlast.engine.loaded_run import LoadedRun
 from outlast.engine.outcome_resolver import store_late_results
+from outlast.engine.permit_tracker import PermitTracker
 from outlast.engine.quarantine import Need
 from outlast.engine.run_writer import FLUSH, RunWriter
 from outlast.engine.step_executor import StepExecutor
 from outlast.engine.store.claims import Claim
 from outlast.engine.store.commit import CommitBatch, Signals, Transition
+from outlast.engine.store.permits import RUN, PermitChanges
 from outlast.engine.wait_tracker import WaitTracker
 from outlast.engine.wakeups import Wakeups
 
@@ -36,12 +41,12 @@ class RunExecutor:
     def __init__(self, context: EngineContext, runner: Runner, claim: Claim) -> None:
         self.writer, self.wakeups = RunWriter(context, claim), Wakeups()
         self._crashes = CrashRecord(claim, context.clock.now())
-        self._context, self._runner, self._claim = context, runner, claim
+        self._context, self._runner, self.claim = context, runner, claim
         self._run: ActiveRun | None = None
         self._is_draining = False
 
     async def execute(self) -> None:
-        context, run_id = self._context, self._claim.id
+        context, run_id = self._context, self.claim.id
         async with context.instances.lock(run_id):
             loaded = LoadedRun(context, run_id)
             if loaded.cached:
@@ -55,12 +60,13 @@ class RunExecutor:
 
     async def _execute(self, loaded: LoadedRun) -> None:
         signals = await self.writer.open(loaded)
-        transition = transitions.before_replay(self._claim, signals, self._crashes)
+        transition = transitions.before_replay(self.claim, signals, self._crashes)
+        transition = transition or await self._pass_limits(loaded.history.origin, signals)
         if transition := transition or await self._begin_trial():
             await self.writer.commit(CommitBatch().ending_in(transition))
             return
         try:
-            cached = await loaded.replay(muted=self._claim.begun)
+            cached = await loaded.replay(muted=self.claim.begun)
         except NondeterminismError as divergence:
             blocked = transitions.blocked(divergence)
             transition = Transition("cancelled") if signals.cancelled_at else blocked
@@ -76,7 +82,7 @@ class RunExecutor:
         self, run: ActiveRun, batch: CommitBatch, signals: Signals | None
     ) -> CommitBatch:
         """Repeat until the run leaves this worker, and return the batch with which it has."""
-        resumed = set(run.instance.pending) if self._claim.begun else set()
+        resumed = set(run.instance.pending) if self.claim.begun else set()
         was_idle, on_trial = False, bool(self._crashes.trial.crashes)
         while True:
             # 1. Give the code what has happened, and let it run until it waits again.
@@ -94,14 +100,14 @@ class RunExecutor:
             run.is_draining = self._is_draining
             activation.drop_abandoned()
             run.crashes.update(batch, () if run.instance.finished else run.instance.pending)
-            ready = activation.begin_commands()
+            ready = activation.begin_commands(signals is not None)
             if on_trial != bool((need := run.need(ready)).crashes):
                 on_trial = batch.columns["on_trial"] = not on_trial
             is_idle = run.is_idle(ready)
             # A signal sets the status to `queued`, so set it again.
             if is_idle != was_idle or (is_idle and signals):
                 batch.columns |= {"status": "waiting" if is_idle else "running", "retry_at": None}
-            if not ready:
+            if not ready and not batch.permits.wanted:
                 batch.ending_in(run.transition(activation.now, self._context.options.linger))
 
             # 3. Store all of that in one transaction.
@@ -109,11 +115,12 @@ class RunExecutor:
             if not await self._commit(batch):
                 return batch
             is_waiting = bool(run.held_back) or run.steps.has_markers
-            run.quarantine.settle(self._claim.id, need, is_waiting=is_waiting)
+            run.quarantine.settle(self.claim.id, need, is_waiting=is_waiting)
 
             # 4. Only now start the steps.
             run.steps.markers_stored()
-            for step in await self._unless_cancelled(run, ready):
+            run.permits.committed(batch.permits, ready := await self._unless_cancelled(run, ready))
+            for step in ready:
                 run.steps.launch(step, held_at, resumed=step.id in resumed)
 
             # 5. Sleep until a step ends, a signal arrives or a deadline passes.
@@ -144,11 +151,29 @@ class RunExecutor:
         finally:
             await run.steps.close()
 
+    async def _pass_limits(self, origin: Origin, signals: Signals) -> Transition | None:
+        """Return how the run leaves if a pause or a limit holds it back. A cancel passes all."""
+        claim, program = self.claim, self._context.programs.get((origin.kind, origin.name))
+        input = Encoded(origin.input, origin.exact)
+        wanted = program.policy.limits(input, origin.partition) if program else []
+        if claim.started_at:  # A pause and a rate are only for beginning.
+            wanted = [limit for limit in wanted if limit.period is None]
+        elif claim.is_paused:
+            wanted.insert(0, limits.paused(origin.name))
+        if signals.cancelled_at or not (wanted or claim.has_permits):
+            return None
+        changes = PermitChanges(wanted={RUN: wanted})
+        while RUN not in changes.answers:  # Ask again if only the commit's reply was lost.
+            await self.writer.commit(CommitBatch(permits=changes))
+        if held := changes.answers[RUN]:
+            return Transition("queued", wake_at=held.until, held_back=held.label)
+        return None
+
     async def _begin_trial(self) -> Transition | None:
         """A suspect replays only on trial, because its own code may be what kills the worker."""
         if not (trial := self._crashes.trial).crashes:
             return None
-        while not self._context.quarantine.request(self._claim.id, trial):
+        while not self._context.quarantine.request(self.claim.id, trial):
             if self._is_draining:
                 return Transition("queued", wake_at=self._context.clock.now())
             await asyncio.sleep(FLUSH / 5)
@@ -156,14 +181,18 @@ class RunExecutor:
         return None
 
     async def _resume(self, cached: CachedRun, signals: Signals) -> tuple[ActiveRun, CommitBatch]:
-        context, claim, instance, batch = self._context, self._claim, cached.instance, CommitBatch()
+        context, claim, instance, batch = self._context, self.claim, cached.instance, CommitBatch()
         origin, now = instance.origin, context.clock.now()
         context.instances.executing[claim.id] = instance
+        emit, wake = self.writer.emit, self.wakeups.wake
+        permits = PermitTracker(wake, has_rows=claim.has_permits)
         steps = StepExecutor(
-            origin, context.clock, context.lease, self._runner, self.writer.emit, self.wakeups.wake
+            origin, context.clock, context.lease, self._runner, emit, wake, permits
         )
         waits = cached.waits or WaitTracker(cached.instance.origin)
-        run = self._run = ActiveRun(instance, steps, waits, self._crashes, context.quarantine)
+        run = self._run = ActiveRun(
+            instance, steps, waits, self._crashes, context.quarantine, permits
+        )
         if cached.waits is None:
             waits.resume(instance.pending, signals, batch)
         if not claim.begun:

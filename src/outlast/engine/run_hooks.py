@@ -42,3 +42,5 @@ class RunHooks:
     """Each returns a listener, which gets a run's events while this process executes the run."""
     hourly: Mapping[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
     """By a name for the log. A worker calls each when it starts, and then every hour."""
+    often: Mapping[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
+    """The same, every few seconds."""

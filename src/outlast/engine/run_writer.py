@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from outlast.core.events import Event, Notice
+from outlast.core.events import Event, Notice, Progressed
 from outlast.core.journal import Entry, History
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.paging import MAX_PAGE
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 FLUSH = 0.5
 """Seconds for which streamed events may stay in memory only."""
+MAX_REPORTS = 100
+"""Of any further reports of progress between two commits, only the last is an event."""
 
 log = logging.getLogger("outlast")
 
@@ -46,13 +48,17 @@ class RunWriter:
         self._hidden_after: int | None = None
         self._committed_at = time.monotonic()
         self._listeners: list[Listener] = []
+        self._reports = 0
+        self._last_report: Progressed | None = None
 
     async def open(self, run: LoadedRun) -> Signals:
         """Read the run's journal and its signals."""
         context, claim = self._context, self._claim
         await self._retrying(run.read)
         origin = run.history.origin
-        self._lease = Lease(origin, claim.concurrency_key, claim.fence, run.end, claim.seq)
+        self._lease = Lease(
+            origin, claim.concurrency_key, claim.fence, run.end, claim.seq, claim.has_permits
+        )
         for hook in context.hooks.on_execute:
             self._listeners.append(await self._retrying(functools.partial(hook, origin)))
         self._journal = list(run.history.journal) if context.options.rehearse else []
@@ -92,6 +98,11 @@ class RunWriter:
 
     def emit(self, event: Event) -> None:
         """Show an event to live subscribers now. It is stored with the next commit."""
+        if isinstance(event, Progressed):
+            self._reports += 1
+            self._last_report = event if self._reports > MAX_REPORTS else None
+            if self._last_report:
+                return
         event.seq, event.at = self._last + 1, self._context.clock.now()
         self._recent.append(event)
         for listener in self._listeners:
@@ -107,15 +118,22 @@ class RunWriter:
 
     async def commit(self, batch: CommitBatch) -> bool:
         """Commit a batch, and return whether this worker still holds the run."""
+        if report := self._last_report:
+            self._reports = 0
+            self.emit(report)
         stale = self._last > self._stored and time.monotonic() - self._committed_at >= FLUSH
         if batch.empty and not stale:
             return True
         # Hide the batch's events from subscribers until the changes that they report are stored.
         self._hidden_after = min(self._last, self._stored + SEQ_GAP)
         for event in batch.events:
+            if report := None if isinstance(event, Progressed) else self._last_report:
+                self._reports = 0  # It goes before the event that ends the run.
+                self.emit(report)
             self.emit(event)
         batch.events = self._recent[self._stored - self._floor :]
-        context, lease = self._context, dataclasses.replace(self._lease, seq=self._last)
+        has_permits, context = self._lease.has_permits or bool(batch.permits), self._context
+        lease = dataclasses.replace(self._lease, seq=self._last, has_permits=has_permits)
         self.unstored = batch.entries
         held = await self._retrying(
             lambda: context.database.write(
@@ -129,7 +147,10 @@ class RunWriter:
         self._floor, self._stored, self._hidden_after = self._stored, lease.seq, None
         self._committed_at = time.monotonic()
         self._journal += batch.entries if context.options.rehearse else []
+        self._reports = 0
         context.announce(self._claim.id)
+        if batch.permits:  # A permit may have gone to another run.
+            context.announce()
         for problem in batch.passed_over:
             self.emit(Notice(level="warning", message=problem, code="answer_invalid"))
         if (transition := batch.transition) and (transition.error or transition.final):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import logging
 import threading
 from collections.abc import Callable, Collection
@@ -20,6 +21,7 @@ from outlast.durable import scope
 from outlast.durable.commands import RunStep
 from outlast.durable.runner import Runner
 from outlast.engine.lease_watch import LeaseWatch
+from outlast.engine.permit_tracker import PermitTracker
 from outlast.engine.step_attempt import attempt, failed, fenced, have_ended
 
 MAX_WARNINGS = 20
@@ -38,7 +40,12 @@ class StepExecutor:
         runner: Runner,
         emit: Callable[[Event], None],
         on_outcome: Callable[[], None],
+        permits: PermitTracker,
     ) -> None:
+        self.blocked_by: OutlastError | None = None
+        """Why a step has blocked the run."""
+        self._to_repeat: set[str] = set()
+        self._permits = permits
         self.running: dict[str, asyncio.Task[None]] = {}
         """The task of each step by call id, kept until `take_outcomes` returns the step's outcome.
         """
@@ -66,6 +73,8 @@ class StepExecutor:
             self._origin, step, repeated, self._emitter(command.id), self._runner
         )
         inside.is_tool, command.writes = command.kind == "tool", 0
+        inside.permit = functools.partial(self._permits.permit, command.id, self._runner.idling)
+        inside.block = functools.partial(self._block, command.id)
         self.marked |= {command.id} if command.started else set()
         if not command.is_effect_stated:
             self._watch_writes(command, inside)
@@ -119,6 +128,10 @@ class StepExecutor:
             self.drop(call_id)
         if self._dropped:
             await asyncio.wait(self._dropped, timeout=1)
+
+    def _block(self, call_id: str, why: OutlastError, is_repeated: bool) -> None:
+        self.blocked_by = why
+        self._to_repeat |= {call_id} if is_repeated else set()
 
     def _watch_writes(self, command: RunStep, inside: scope.StepScope) -> None:
         loop, is_marked = asyncio.get_running_loop(), False
@@ -174,7 +187,10 @@ class StepExecutor:
             )
         if warnings := self._warnings.pop(command.id, None):
             outcome = outcome.model_copy(update={"warnings": warnings[:MAX_WARNINGS]})
-        self._outcomes.append(outcome)
+        if command.id in self._to_repeat and not command.is_once:
+            del self.running[command.id]
+        else:
+            self._outcomes.append(outcome)
         self._on_outcome()
 
     def _report_outage(self, command: RunStep, error: OutlastError, retry_at: datetime) -> None:

@@ -73,6 +73,13 @@ runs = Table(
     Column("caller", JsonText),
     *partitions.columns(),
     Column("root_session_id", Label),
+    Column("priority", Label, nullable=False, server_default="normal"),
+    # The place of its class among those that are due. See `engine/fair_claims.py`.
+    Column("rank", Integer, nullable=False, server_default="3"),
+    Column("held_back", Prose),
+    Column("progress", JsonText),
+    Index("outlast_runs_by_queue", "name", "tenant", "rank", "wake_at"),
+    Index("outlast_runs_by_backlog", "status", "tenant", "held_back", "priority"),
     Index("outlast_runs_by_user", "user_id", "number"),
     Index("outlast_runs_by_tenant", "tenant", "number"),
     Index("outlast_runs_by_failure", "status", "dismissed_at", "ended_at"),
@@ -210,6 +217,41 @@ schedules = Table(
     Column("caller", JsonText),
     *partitions.columns(),
     Index("outlast_schedules_by_next", "next_at"),
+)
+
+
+# A place in a limit's queue, which becomes a permit when the limit is one on concurrency.
+permits = Table(
+    "outlast_permits",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("name", Label, nullable=False),
+    _run_id(),
+    # A step's id, or empty for the run itself.
+    Column("holder", Label, nullable=False),
+    Column("label", Prose, nullable=False),
+    Column("capacity", Integer, nullable=False),
+    Column("is_rate", Boolean, nullable=False),
+    Column("place", Moment, nullable=False),
+    Column("is_held", Boolean, nullable=False),
+    # For a rate: whether its run has been woken, or will wake by itself, to take its turn.
+    Column("is_called", Boolean, nullable=False),
+    # Whether it is held while its run waits, so that the run's descendants may use it.
+    Column("is_lent", Boolean, nullable=False),
+    Index("outlast_permits_by_place", "name", "is_held", "place", "number"),
+    Index("outlast_permits_by_run", "run_id", "holder", "name", unique=True),
+)
+
+
+# The turns that have been taken of a rate. Each counts until it expires.
+turns = Table(
+    "outlast_turns",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("name", Label, nullable=False),
+    Column("amount", Integer, nullable=False),
+    Column("expires_at", Moment, nullable=False),
+    Index("outlast_turns_by_name", "name", "expires_at", "amount"),
 )
 
 

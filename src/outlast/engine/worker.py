@@ -15,6 +15,7 @@ from outlast.durable.runner import Runner
 from outlast.engine import problems, retention, scheduler
 from outlast.engine.context import EngineContext, wait_or_timeout
 from outlast.engine.failure_detector import FailureDetector
+from outlast.engine.fair_claims import FairClaims
 from outlast.engine.heartbeat import Heartbeat
 from outlast.engine.outcome_resolver import apply_resolved
 from outlast.engine.run_executor import RunExecutor
@@ -24,8 +25,6 @@ from outlast.engine.store.claims import Claim
 from outlast.engine.store.commit import LeaseLost
 from outlast.engine.work_alerts import ALL, ONLY
 
-CLAIM_AT_ONCE = 50
-"""So that the other workers get their share of a large batch."""
 HOUR = 3_600
 
 log = logging.getLogger("outlast")
@@ -38,6 +37,7 @@ class Worker:
         self._context, self._runner = context, runner
         self._heartbeat = Heartbeat(context, self.id, self._drain)
         self._detector = FailureDetector(context, self.id)
+        self._fair = FairClaims(context, self.id)
         self._tasks: dict[RunExecutor, asyncio.Task[None]] = {}
         self._jobs: list[asyncio.Task[None]] = []
         self._claiming, self._firing = asyncio.Lock(), asyncio.Lock()
@@ -56,6 +56,7 @@ class Worker:
             self._repeat("Firing schedules", self._fire_schedules, 1, wait_first=True),
             self._repeat("Applying resolved outcomes", self._apply_resolved, beat),
             self._repeat("Indexing runs for search", self._index_runs, 60, wait_first=True),
+            *(self._repeat(name, job, beat) for name, job in context.hooks.often.items()),
             *(
                 self._repeat(name, job, HOUR)
                 for name, job in retention.hourly_jobs(context).items()
@@ -148,15 +149,14 @@ class Worker:
             due = await context.database.read(claims.due, eligible, context.clock.now())
             for run_id in due.signalled.keys() & self.executors.keys():
                 self.executors[run_id].wakeups.signal()
-            room = 0 if self._heartbeat.is_draining else context.options.concurrency - self.active
-            limit, claimed = max(min(room, CLAIM_AT_ONCE), 0), []
-            if due.has_claimable and limit:
-                now = context.clock.now()
-                claimed = await context.database.write(claims.claim, self.id, eligible, limit, now)
+            claimed, has_more = list[Claim](), False
+            if due.claimable and not self._heartbeat.is_draining:
+                active = [e.claim for id, e in self.executors.items() if id not in context.idle]
+                claimed, has_more = await self._fair.claim(eligible, due.claimable, active)
             for claim in claimed:
                 self._launch(claim)
-            has_left_some = due.has_claimable and len(claimed) == limit
-            if has_left_some and room > limit:
+            has_left_some = due.claimable > len(claimed)
+            if has_more:
                 alerts.due.set()
             if must_relay and context.notifier:
                 for holder in set(due.signalled.values()) - {self.id}:

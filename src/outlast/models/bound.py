@@ -2,18 +2,20 @@
 
 import contextlib
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.events import Notice
+from outlast.core.events import Notice, Usage
 from outlast.core.messages import Cost, Tokens
 from outlast.durable.commands import LINGER
 from outlast.durable.scope import current_step
 from outlast.models.attachments import PdfText, inlined, without_earlier_images
+from outlast.models.budgets import Budgets, Size
 from outlast.models.errors import ModelError
 from outlast.models.interface import ModelReply, ModelRequest, Stream, discard
+from outlast.models.metering import collected_in
 from outlast.models.route import Route
 from outlast.models.tokens import BYTES_PER_TOKEN, tokens_of
 
@@ -33,6 +35,7 @@ class BoundModel:
     fallbacks: Sequence[tuple[str, Callable[[], Route]]] = ()
     pdf_text: PdfText
     is_dev: bool = False
+    budgets: Budgets | None = None
 
     async def load(self) -> None:
         """Raise unless the model and its fallbacks have their keys and SDKs. No call is made."""
@@ -55,17 +58,22 @@ class BoundModel:
                 restart()
             return await self.reply_from(route, request, streamed)
 
-        return await self.call(attempt)
+        return await self.call(
+            attempt, lambda: Tokens(input=request.tokens, output=request.max_tokens or 0)
+        )
 
-    async def call(self, attempt: Callable[[Route], Awaitable[T]]) -> T:
-        """Try each binding in turn. If all fail, the error says how long the step should wait."""
+    async def call(self, attempt: Callable[[Route], Awaitable[T]], most: Size | None = None) -> T:
+        """Try each binding in turn. If all fail, the error says how long the step should wait.
+
+        `most` gives the size of the request, and the most output that it allows or 0.
+        """
         failures: list[OutlastError] = []
         routes: list[tuple[str, Callable[[], Route]]] = [("", lambda: self.route), *self.fallbacks]
         for number, (name, find) in enumerate(routes, 1):
             try:
                 if failures:
                     _notify(failures[-1], f"The fallback '{name}' is tried.")
-                return await self._paced(find(), attempt, is_last=number == len(routes))
+                return await self._paced(find(), attempt, most, is_last=number == len(routes))
             except OutlastError as error:
                 if not failures and error.code not in _FALLS_BACK:
                     raise _plain(error) from None
@@ -128,19 +136,32 @@ class BoundModel:
                     raise
 
     async def _paced(
-        self, route: Route, attempt: Callable[[Route], Awaitable[T]], *, is_last: bool
+        self,
+        route: Route,
+        attempt: Callable[[Route], Awaitable[T]],
+        most: Size | None,
+        *,
+        is_last: bool,
     ) -> T:
         # Load before pacing, or all calls that waited for the import would be sent at once.
         await route.model()
         if not is_last:
             route.pacer.require_not_silent()
-        await route.pacer.admit(LINGER if is_last else 0)
-        try:
-            result = await attempt(route)
-        except OutlastError as error:
-            route.pacer.failed(error)
-            raise
-        route.pacer.succeeded()
+        async with contextlib.AsyncExitStack() as held:
+            charged = list[Usage]()
+            await route.pacer.admit(LINGER if is_last else 0)
+            await held.enter_async_context(_within_limits(route))
+            if self.budgets:
+                await held.enter_async_context(self.budgets.reserving(route, most, charged))
+            try:
+                with collected_in(charged):
+                    result = await attempt(route)
+            except OutlastError as error:
+                await route.pacer.failed(error)
+                raise
+            route.pacer.succeeded()
+            if isinstance(result, AsyncIterator):  # A stream is charged when it ends.
+                return cast(T, _holding(result, held.pop_all(), charged))
         return result
 
     def _outage(self, failures: list[OutlastError]) -> OutlastError:
@@ -154,6 +175,35 @@ class BoundModel:
             is_mistake = self.is_dev and is_absent and not self.route.pacer.has_answered
             outage.patience = 0 if is_mistake else self.route.binding.patience
         return outage
+
+
+@contextlib.asynccontextmanager
+async def _within_limits(route: Route) -> AsyncIterator[None]:
+    """A call outside any run has no place in a queue, so only the rate holds for it."""
+    if route.limits and (step := current_step()):
+        async with step.permit(route.limits):
+            yield
+        return
+    for limit in (limit for limit in route.limits if limit.period):
+        await route.pacer.wait_for(limit)
+    yield
+
+
+async def _holding(
+    chunks: AsyncIterator[T], held: contextlib.AsyncExitStack, charged: list[Usage]
+) -> AsyncIterator[T]:
+    async with held:
+        try:
+            while True:
+                with collected_in(charged):
+                    chunk = await anext(chunks, None)
+                if chunk is None:
+                    return
+                yield chunk
+        finally:
+            if isinstance(chunks, AsyncGenerator):
+                with collected_in(charged):
+                    await chunks.aclose()
 
 
 class _Counted:

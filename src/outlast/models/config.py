@@ -5,12 +5,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, PositiveInt, StrictBool
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    StrictBool,
+    StrictInt,
+)
 
 from outlast.core.codec import Json, Record
 from outlast.core.durations import seconds
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.urls import HttpUrl
+from outlast.flow import MAX_CAPACITY, Rate
 
 OPENROUTER = "https://openrouter.ai/api/v1"
 EMBEDDING, RERANKER, VISION = "embedding", "reranker", "vision"
@@ -25,6 +35,13 @@ _HEADER_VALUE = re.compile(r"[ -~]*")
 
 Seconds = Annotated[float, BeforeValidator(lambda given: seconds(str(given)))]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
+
+
+def _checked_rate(text: str) -> str:
+    try:
+        return Rate(text).rate
+    except UsageError as error:
+        raise ValueError(error.message) from None
 
 
 class Price(Record):
@@ -62,6 +79,9 @@ class ModelBinding(Record):
     patience: Seconds = 600
     """For how many seconds a step keeps retrying an outage or a rate limit."""
     timeout: Annotated[Seconds, Field(gt=0)] | None = None
+    rate: Annotated[str, AfterValidator(_checked_rate)] | None = None
+    concurrency: Annotated[StrictInt, Field(ge=1, le=MAX_CAPACITY)] | None = None
+    """These two hold for all the calls to this model with this key, across workers."""
     price: Price | None = None
     pdf: StrictBool | None = None
     """Whether the model takes PDFs, where that is not known already."""

@@ -1,7 +1,7 @@
 """Recording each model call under its tenant, user, agent and model, and adding the calls up."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -19,8 +19,10 @@ from outlast.models.tables import usage
 
 Dimension = Literal["tenant", "user", "agent", "model", "day"]
 
-outside_runs: ContextVar[list[Usage] | None] = ContextVar("outlast_usage", default=None)
-"""Collects the calls that `metered` records."""
+collecting: ContextVar[tuple[list[Usage], ...]] = ContextVar("outlast_usage", default=())
+"""Each of these lists gets the calls that are charged."""
+payer: ContextVar[Partition | None] = ContextVar("outlast_payer", default=None)
+"""Whose budget the calls outside any run are spent from."""
 
 _ADD = usage.insert()
 _SLOT = timedelta(minutes=15)
@@ -71,16 +73,26 @@ def record(
     tx.execute(_ADD, rows)
 
 
+@contextlib.contextmanager
+def collected_in(calls: list[Usage]) -> Iterator[None]:
+    token = collecting.set((*collecting.get(), calls))
+    try:
+        yield
+    finally:
+        collecting.reset(token)
+
+
 @contextlib.asynccontextmanager
 async def metered(
     database: Database, clock: Clock, agent: str, partition: Partition | None
 ) -> AsyncIterator[None]:
     """Record the model calls that the block makes outside any run, even if it then fails."""
-    token = outside_runs.set(calls := list[Usage]())
+    calls, token = list[Usage](), payer.set(partition)
     try:
-        yield
+        with collected_in(calls):
+            yield
     finally:
-        outside_runs.reset(token)
+        payer.reset(token)
         if calls:
             await database.write(record, calls, agent, partition, clock.now())
 

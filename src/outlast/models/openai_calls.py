@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from outlast.core.messages import Tokens
 from outlast.core.secrets import masked
 from outlast.models.bound import BoundModel
 from outlast.models.endpoint import Endpoint
 from outlast.models.prices import cost_in
 from outlast.models.route import Route
+from outlast.models.tokens import tokens_in
 
 if TYPE_CHECKING:
     from openai.types import CreateEmbeddingResponse
@@ -26,7 +28,7 @@ async def create_embeddings(
         await charge_for(route, endpoint, reply, "data")
         return reply
 
-    return await model.call(attempt)
+    return await model.call(attempt, lambda: Tokens(input=tokens_in(repr(input)), output=1))
 
 
 def masked_request(request: dict[str, Any]) -> dict[str, Any]:

@@ -2,13 +2,18 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import cast
 from urllib.parse import urlsplit
 
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError
+from outlast.core.ids import digest
+from outlast.db.database import Database
+from outlast.flow import FlowControl, MaxConcurrent, Rate
 from outlast.models.attachments import PdfText
 from outlast.models.bound import BoundModel
+from outlast.models.budgets import Budgets
 from outlast.models.chat_completions import ChatCompletions
 from outlast.models.config import LOCAL, ModelBinding, ModelConfig
 from outlast.models.endpoint import Endpoint
@@ -25,7 +30,16 @@ OPENAI_HOST = "api.openai.com"
 class ModelRegistry:
     """A runtime's models. Its runs share their connections and their rate limit state."""
 
-    def __init__(self, config: Callable[[], ModelConfig], clock: Clock, pdf_text: PdfText) -> None:
+    def __init__(
+        self,
+        config: Callable[[], ModelConfig],
+        clock: Clock,
+        pdf_text: PdfText,
+        database: Database | None,
+    ) -> None:
+        self.budgets: Budgets | None = None
+        """Set inside a runtime."""
+        self._database = database
         self.config = config
         self.is_dev = False
         self.substitute: Model | None = None
@@ -59,13 +73,23 @@ class ModelRegistry:
         if identity not in self._routes:
             if not binding.provider and binding.protocol == "chat" and _host(url) == OPENAI_HOST:
                 binding = binding.model_copy(update={"provider": "openai", "base_url": url})
+            shared = digest(url or binding.provider, key, binding.model)[:32]
+            at_once = binding.concurrency and MaxConcurrent(binding.concurrency, name=shared)
+            flow = FlowControl(
+                "model",
+                binding.model,
+                at_once or None,
+                Rate(binding.rate, name=shared) if binding.rate else None,
+            )
             self._routes[identity] = Route(
+                limits=[
+                    replace(each, label=each.label.replace(shared, binding.model))
+                    for each in flow.limits(dict, None)
+                ],
                 binding=binding,
                 label=f"{binding.model} at {_host(url) or binding.provider}",
                 load=self._loader(config, binding, url, key),
-                pacer=self._pacers.setdefault(
-                    (url or binding.provider, key, binding.model), Pacer(self._clock)
-                ),
+                pacer=self._pacers.setdefault(shared, Pacer(shared, self._clock, self._database)),
                 listing=Listing(binding.model, provider=_listed_as(binding.provider), url=url),
                 port=urlsplit(url or "").port,
             )
@@ -83,7 +107,11 @@ class ModelRegistry:
         self, route: Route, fallbacks: Sequence[tuple[str, Callable[[], Route]]] = ()
     ) -> BoundModel:
         return BoundModel(
-            route=route, fallbacks=fallbacks, pdf_text=self._pdf_text, is_dev=self.is_dev
+            route=route,
+            fallbacks=fallbacks,
+            pdf_text=self._pdf_text,
+            is_dev=self.is_dev,
+            budgets=self.budgets,
         )
 
     def _named(self, name: str) -> Route:
@@ -135,7 +163,7 @@ class ModelRegistry:
                 binding=binding,
                 label=str(model) if type(model).__str__ is not object.__str__ else binding.model,
                 load=load,
-                pacer=Pacer(self._clock),
+                pacer=Pacer(digest(binding.model)[:32], self._clock, self._database),
                 listing=Listing(binding.model, provider=_listed_as(provider)) if provider else None,
             )
         return self._routes[id(model)]

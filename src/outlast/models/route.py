@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from outlast.core.errors import OutlastError
 from outlast.core.events import Usage
-from outlast.core.messages import Cost
+from outlast.core.limits import Limit
+from outlast.core.messages import Cost, Tokens
 from outlast.durable.scope import current_step
 from outlast.models import metering
 from outlast.models.config import ModelBinding
@@ -30,6 +31,9 @@ class Route:
     pacer: Pacer
     listing: Listing | None = None
     port: int | None = None
+    limits: list[Limit] = field(default_factory=list)
+    largest: Cost | None = None
+    """The most tokens and the most money that one call has taken in this process."""
     _model: Model | None = None
     _loading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -68,17 +72,20 @@ class Route:
         stated = self.binding.pdf
         return getattr(await self.model(), "takes_pdf", False) if stated is None else stated
 
+    async def price_of(self, tokens: Tokens) -> float | None:
+        """In dollars, by the binding or the price list. None if neither knows the model."""
+        if self.binding.price:
+            return dollars(tokens, self.binding.price)
+        return await self.listing.dollars(tokens) if self.listing else None
+
     async def charge(self, cost: Cost, *, has_failed: bool = False) -> Cost:
         """Price a call, and add it to the current run or to the metered request."""
-        usd = cost.usd
-        if self.binding.price:
-            usd = dollars(cost.tokens, self.binding.price)
-        elif usd is None and self.listing:
-            usd = await self.listing.dollars(cost.tokens)
+        is_reported = cost.usd is not None and not self.binding.price
+        usd = cost.usd if is_reported else await self.price_of(cost.tokens)
         # OpenRouter prices only complete replies. Use 0 for a failure, to keep the total known.
         priced = Cost(tokens=cost.tokens, usd=(usd or 0) if has_failed else usd)
         if step := current_step():
             step.emit(Usage(model=self.binding.model, cost=priced, step_id=step.step.step_id))
-        elif (calls := metering.outside_runs.get()) is not None:
+        for calls in metering.collecting.get():
             calls.append(Usage(model=self.binding.model, cost=priced))
         return priced

@@ -32,7 +32,6 @@ class Spent:
     tokens: Tokens
     usd: float
     """The total cost of the runs whose price is known."""
-    is_priced: bool
 
 
 def claim_turn(tx: Tx, run_id: str, number: int) -> None:
@@ -56,7 +55,6 @@ def of_family(tx: Tx, run_id: str) -> Spent:
         turns=sum(row.turns or 0 for row in rows),
         tokens=sum((cost.tokens for cost in costs), Tokens()),
         usd=sum(cost.usd or 0 for cost in costs),
-        is_priced=all(cost.usd is not None for cost in costs),
     )
 
 

@@ -24,15 +24,14 @@ from outlast.core.documents import (
     checked_document_id,
 )
 from outlast.core.errors import OutlastError
-from outlast.core.events import StateChanged
 from outlast.core.ids import digest
 from outlast.core.runs import RAG_INGEST
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
-from outlast.durable.scope import require_step
+from outlast.durable.progress import progress
 from outlast.durable.workflows import workflow
 from outlast.rag import sources
-from outlast.rag.indexing import Index, Progress, draft_of, stored_name
+from outlast.rag.indexing import BATCH, Index, Progress, draft_of, stored_name
 from outlast.rag.options import SIZE, IngestOptions
 from outlast.rag.store import documents, requests
 from outlast.rag.store.documents import DocumentDraft, Provenance
@@ -86,7 +85,7 @@ async def ingest_run(
     partition: str = "",
 ) -> IngestReport:
     """Ingest stored files and delete the documents that are `gone`, or embed a collection again."""
-    instance, room, ended = require_workflow("An ingest"), asyncio.Semaphore(AT_ONCE), list[str]()
+    room, ended = asyncio.Semaphore(AT_ONCE), list[str]()
     scope = Scope(AMBIENT, owner or None, Partition.split(partition)[0])
     job = _Job(scope, stored_name(scope, collection), size, overlap, ticket, may_replace)
 
@@ -94,7 +93,7 @@ async def ingest_run(
         async with room:
             outcome = await _step("ingest", file.id, functools.partial(job.ingest, file))
         ended.append(file.id)
-        instance.emit(StateChanged(key="documents", value={"done": len(ended), "of": len(files)}))
+        progress(len(ended), len(files), "documents")
         return Skipped(**outcome) if "reason" in outcome else Ingested(**outcome)
 
     try:
@@ -136,11 +135,11 @@ class _Job:
     async def ingest(self, file: StoredFile) -> Json:
         try:
             draft, warnings = await self._read(file)
-            index, progress = (
+            index, report = (
                 await Index.of(self.scope.platform, self.collection),
-                _progress_events(file.id),
+                _chunks_of(file.id),
             )
-            done = await index.put(draft, self.ticket, progress, may_replace=self.may_replace)
+            done = await index.put(draft, self.ticket, report, may_replace=self.may_replace)
         except OutlastError as error:
             if not error.code.startswith(_ITS_OWN_FAULT):
                 raise
@@ -162,7 +161,7 @@ class _Job:
 
     async def reembed(self) -> None:
         index = await Index.of(self.scope.platform, self.collection)
-        await index.reembed(_progress_events(self.collection))
+        await index.reembed(_chunks_of(Partition.split(self.collection)[1]))
 
     async def clear(self, files: list[StoredFile]) -> None:
         for file in files:
@@ -184,8 +183,6 @@ class _Job:
         return await asyncio.to_thread(draft_of, id, chunks, options.metadata, source), warnings
 
 
-def _progress_events(subject: str) -> Progress:
-    emit = require_step().emit
-    return lambda done, of: emit(
-        StateChanged(key="chunks", value={"id": subject, "done": done, "of": of})
-    )
+def _chunks_of(subject: str) -> Progress:
+    """Only a document of several batches reports, so that a bar of small files does not jump."""
+    return lambda done, of: progress(done, of, f"chunks of {subject}") if of > BATCH else None

@@ -11,9 +11,10 @@ from outlast.core.threads import invoke
 from outlast.db import indexes, schema
 from outlast.editor import store as editor_sessions
 from outlast.engine.run_hooks import RunHooks
-from outlast.models import usage
+from outlast.models import spending, usage
 from outlast.sandboxes import sandbox
 from outlast.services.app_database import receipts
+from outlast.services.app_database.outbox import Outbox
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform
 from outlast.services.workspace_file import WorkspaceFile, require_workspace
@@ -35,7 +36,11 @@ def run_hooks(platform: Platform) -> RunHooks:
             "Removing partial uploads": platform.remove_partial_uploads,
             "Deleting the bytes of deleted files": platform.finish_discarding,
             "Building indexes": partial(invoke, indexes.build_missing, platform.store),
+            "Deleting old reservations": lambda: platform.store.write(
+                spending.expire, platform.clock.now()
+            ),
         },
+        often={"Starting the runs in the outbox": lambda: platform.resource(Outbox).relay()},
     )
 
 

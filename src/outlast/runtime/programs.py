@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from outlast.agents.adapters.mcp_pool import McpPool
-from outlast.agents.limits import Limits
 from outlast.agents.program import AgentProgram
 from outlast.agents.run_context import AgentDependencies
 from outlast.blueprints.interpreter import BlueprintProgram
@@ -25,14 +24,8 @@ def programs_of(
     mcp: McpPool,
 ) -> dict[tuple[RunKind, str], Program]:
     flows = workspace.workflows.values()
-    limits: dict[tuple[RunKind, str], Limits] = {
-        ("agent", a.name): a.limits for a in workspace.agents.values()
-    }
-    limits |= {
-        ("workflow", flow.name): flow.limits for flow in flows if isinstance(flow, Blueprint)
-    }
     dependencies = AgentDependencies(
-        workspace.agents, models, database, clock, mcp, workspace.digests, limits
+        workspace.agents, models, database, clock, mcp, workspace.digests, workspace.limits
     )
     programs: list[Program] = [
         *(BlueprintProgram(f, dependencies) if isinstance(f, Blueprint) else f for f in flows),

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from datetime import tzinfo
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from outlast.agents.adapters.mcp_pool import McpPool
 from outlast.ambient_client.client import AmbientClient
@@ -29,21 +29,25 @@ from outlast.core.extras import needing
 from outlast.core.files import File, sent_files
 from outlast.core.ids import checked_run_id
 from outlast.core.messages import Message
-from outlast.core.runs import Run
+from outlast.core.runs import Priority, Run
 from outlast.core.threads import executors_with_context
 from outlast.db import schema
 from outlast.db.notifier import PostgresNotifier
+from outlast.durable.policy import checked_priority
 from outlast.durable.scope import open_runners
 from outlast.durable.workflows import Workflow
 from outlast.engine.context import EngineContext, EngineOptions
 from outlast.engine.engine import Engine
 from outlast.engine.inbox_operations import Inbox
 from outlast.engine.monitor import Monitor
+from outlast.engine.new_runs import StartOptions, new_run
+from outlast.engine.queue_operations import Queues
 from outlast.engine.run_operations import Runs
 from outlast.engine.schedule_operations import Schedules, declare
-from outlast.engine.store import stats
+from outlast.engine.store import runs, stats
 from outlast.engine.wait_operations import Waits
 from outlast.models.bound import BoundModel
+from outlast.models.budgets import Budgets, Declared
 from outlast.models.config import NoProvider
 from outlast.models.daily_usage import Day, last_days
 from outlast.models.interface import ModelChoice
@@ -55,6 +59,7 @@ from outlast.runtime.identity_providers import IdentityProviders
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.workspace import Workspace
+from outlast.services.app_database.outbox import Outbox
 from outlast.services.conventions import has_migrations
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform
@@ -63,6 +68,10 @@ from outlast.services.scope import PlatformSource
 from outlast.sessions.operations import Sessions
 from outlast.users.eraser import Eraser
 from outlast.users.operations import Users
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession
+    from sqlalchemy.orm import Session
 
 READY_WITHIN = 3.0
 
@@ -93,6 +102,7 @@ class Runtime:
     runs: Runs
     waits: Waits
     inbox: Inbox
+    queues: Queues
     schedules: Schedules
     sessions: Sessions
     keys: Keys
@@ -164,6 +174,11 @@ class Runtime:
         self.client = AmbientClient(PlatformSource({}, platform))
         self.runs = Runs(engine, lambda: self.workspace.internal)
         self.waits, self.schedules = Waits(engine), Schedules(engine)
+        self.queues = Queues(engine, lambda: self.workspace.listed("workflow"))
+        self._budgets = Budgets(
+            platform.store, self._clock, lambda: engine.context.alerts.worker_id
+        )
+        platform.models.budgets = self._budgets
         self.inbox, self.monitor = Inbox(engine), Monitor(engine)
         self.sessions = Sessions(platform, session_hooks(platform))
         self.chat = ChatService(engine, platform)
@@ -232,6 +247,8 @@ class Runtime:
         *,
         id: str | None = None,
         caller: Caller | None = None,
+        priority: Priority | None = None,
+        transaction: "AsyncSession | Session | None" = None,
     ) -> Run:
         """Start a workflow, and return the run without waiting for it to finish.
 
@@ -241,12 +258,43 @@ class Runtime:
             id: The run's id. Starting again with the same id and input returns the same run.
                 Each tenant has its own ids, so that of a tenant's run gets a suffix.
             caller: The person for whom the run is started.
+            priority: `"high"`, `"normal"` or `"low"`, in place of the workflow's own.
+            transaction: A SQLAlchemy session on your own database. The run then starts if and
+                only if its transaction commits, and does not exist before that.
         """
         name = workflow if isinstance(workflow, str) else workflow.name
         run_id = None if id is None else checked_run_id(id)
-        return await self.engine.start(
-            "workflow", name, {} if input is None else input, id=run_id, caller=_checked(caller)
-        )
+        given = {} if input is None else input
+        options = StartOptions(caller=_checked(caller), priority=checked_priority(priority))
+        if transaction is None:
+            return await self.engine.start("workflow", name, given, id=run_id, **options)
+        new = new_run(self.engine.find("workflow", name), given, run_id, None, options)
+        if not (earlier := await self.platform.store.read(runs.repeated, new.id, new.request)):
+            await self.platform.resource(Outbox).add(transaction, new)
+        queued = {
+            "status": "queued",
+            "created_at": self._clock.now(),
+            "priority": new.priority or "normal",
+        }
+        return earlier or Run.model_validate(vars(new) | queued)
+
+    async def start_many(
+        self,
+        workflow: str | Workflow[..., Any],
+        inputs: Sequence[Mapping[str, object]],
+        *,
+        caller: Caller | None = None,
+        priority: Priority | None = None,
+        idempotency_key: str | None = None,
+    ) -> list[str]:
+        """Start a run for each of up to 10,000 inputs, all or none, and return their ids.
+
+        Args:
+            idempotency_key: A repeat with the same key and inputs gives the same runs.
+        """
+        name = workflow if isinstance(workflow, str) else workflow.name
+        options = StartOptions(caller=_checked(caller), priority=checked_priority(priority))
+        return await self.engine.start_many(name, inputs, idempotency_key, **options)
 
     async def send(
         self,
@@ -259,6 +307,7 @@ class Runtime:
         files: Sequence[File | str | os.PathLike[str]] = (),
         idempotency_key: str | None = None,
         caller: Caller | None = None,
+        priority: Priority | None = None,
     ) -> Run:
         """Send a message to an agent, and return the run without waiting for the reply.
 
@@ -270,6 +319,7 @@ class Runtime:
             files: PDFs, images and text files, each a `File` or a path on this machine.
             idempotency_key: Sending the same message with the same key returns the same run.
             caller: The person who sends it. `session` and `idempotency_key` are then their own.
+            priority: For a message that nobody waits for. By default it goes before batch work.
         """
         if not isinstance(files, list | tuple) or not all(
             isinstance(f, File | str | os.PathLike) for f in files
@@ -285,6 +335,7 @@ class Runtime:
             credential=sender,
             session=None if session is None else sender.session_id(session),
             idempotency_key=idempotency_key,
+            priority=checked_priority(priority),
         )
         return (await self.chat.send(request)).run
 
@@ -345,6 +396,8 @@ class Runtime:
             await store.write(seed, name, files, declared, self._clock.now())
         self.workspace = workspace  # Assign it last, after every check that could reject it.
         self.identity_providers = identity_providers
+        has_handlers = any(agent.on_message for agent in workspace.agents.values())
+        self._budgets.declared = Declared(workspace.limits, workspace.toml.limits, has_handlers)
         self.platform.reconfigure(environment, workspace.toml)
         await self.engine.deploy(programs_of(workspace, self.model, store, self._clock, self._mcp))
         await declare(self.engine, workspace.workflows.values())

@@ -7,6 +7,7 @@ from typing import Any
 
 from outlast.agents.agent import Agent
 from outlast.blueprints.topology import Blueprint
+from outlast.core.budgets import Limits
 from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
@@ -47,6 +48,13 @@ class Workspace:
             for name, agent in self.agents.items()
             if agent.version
         ]
+
+    @property
+    def limits(self) -> dict[tuple[RunKind, str], Limits]:
+        of_agents: dict[tuple[RunKind, str], Limits]
+        of_agents = {("agent", name): agent.limits for name, agent in self.agents.items()}
+        flows = self.workflows.items()
+        return of_agents | {("workflow", name): flow.limits for name, flow in flows if flow.limits}
 
     def listed(self, kind: RunKind) -> list[str]:
         """Return the names of the agents, or of the workflows, that are not internal."""

@@ -23,7 +23,7 @@ from outlast.server.identity import Identifier
 
 _OPEN = re.compile(
     r"(GET|HEAD) /(health|ready|api/contract|static/.+)"
-    r"|(GET|POST) /sign-in|GET /sign-in/(provider|callback)|POST /sign-out"
+    r"|(GET|POST) /sign-in|GET /sign-in/(provider|callback)|POST /sign-out|POST /api/webhooks/[^/]+"
 )
 _WITHOUT_BASE = re.compile(r"\w+ (/openai|/v1)?/(chat/completions|messages|models|responses)")
 
@@ -64,7 +64,7 @@ class AccessCheck:
         identify = self._identifier.required if has_keys else self._identifier.optional
         credential = await identify(request)
         if has_keys:
-            self._runtime.authenticator.count_request(credential)
+            await self._runtime.authenticator.count_request(credential)
             # The base URL is wrong. A 403 would tempt people to use an operator's key.
             if _WITHOUT_BASE.fullmatch(line):
                 raise no_route(request.scope)

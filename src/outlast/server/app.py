@@ -27,6 +27,7 @@ from outlast.server import (
     sessions,
     users,
     waits,
+    workflows,
 )
 from outlast.server.access import AccessCheck
 from outlast.server.guards import BodyLimit, HostAndOriginCheck, PathPrefix
@@ -98,6 +99,7 @@ def create_app(
 
     for part in (
         runs,
+        workflows,
         agents,
         analytics,
         blueprints,

@@ -1,6 +1,6 @@
 """Request parsing and responses that the operator API's routes share."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Response
 from pydantic import BaseModel
@@ -12,6 +12,7 @@ from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.results import Result
+from outlast.engine.new_runs import StartOptions
 from outlast.protocols.http import JsonResponse, credential_of
 from outlast.runtime.runtime import Runtime
 from outlast.services.scope import PlatformSource
@@ -49,7 +50,7 @@ def owner_of(
     return AmbientClient(PlatformSource({}, runtime.platform), agent or None, partition)
 
 
-def started_for(whose: Partition | None) -> dict[str, Any]:
+def started_for(whose: Partition | None) -> StartOptions:
     """The arguments that start a run for the person or the tenant whom an operator has named."""
     if whose is None or whose.user is None:
         return {"tenant": whose.tenant if whose else None}

@@ -20,6 +20,7 @@ _PORT = re.compile(r":\d+$")
 _PROBES = ("/health", "/ready")
 _FOR_FRONTENDS = re.compile(r"/(openai|anthropic|agui)/v1/.+|/api/runs/[^/]+/events")
 _SIGNED = re.compile(r"POST /api/hooks/.+/resume|(GET|PUT) /api/signed/object|GET /citation")
+_WEBHOOK = re.compile(r"POST /api/webhooks/[^/]+")
 _UPLOAD = re.compile(r"PUT /api/(signed/object|storage/[^/]+/.+)|POST /api/rag/[^/]+/files")
 
 
@@ -77,7 +78,9 @@ class HostAndOriginCheck:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_checked = scope["type"] == "http" and not is_signed(scope)
+        is_checked = scope["type"] == "http" and not (
+            is_signed(scope) or _WEBHOOK.fullmatch(request_line(scope))
+        )
         await (self._app_for(scope) if is_checked else self._app)(scope, receive, send)
 
     def _app_for(self, scope: Scope) -> ASGIApp:

@@ -14,12 +14,10 @@ from pydantic import (
     StrictInt,
 )
 
-from outlast.core.callers import own_id
 from outlast.core.codec import Record, dumps
 from outlast.core.credentials import Credential
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
-from outlast.core.ids import checked_run_id, derived_id
 from outlast.core.journal import History
 from outlast.core.pages import Page
 from outlast.core.reasons import Reason
@@ -27,9 +25,9 @@ from outlast.core.runs import Run, RunKind, RunOrder, RunStatus
 from outlast.core.timeline import StepRow
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.paging import MAX_PAGE, PAGE
-from outlast.protocols.http import JsonResponse, event_stream, frame, json_body, parsed_body
+from outlast.protocols.http import JsonResponse, event_stream, frame, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import Actor, Calling, Strict, Whose, started_for, takes
+from outlast.server.bodies import Actor, Calling, Strict, takes
 
 Seq = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -180,39 +178,6 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
 
 
 def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
-    @routes.post(
-        "/workflows/{name}/start", status_code=202, response_model=Accepted, openapi_extra=takes()
-    )
-    async def start_workflow(
-        name: str,
-        request: Request,
-        credential: Calling,
-        whose: Whose,
-        idempotency_key: Annotated[str | None, Header()] = None,
-        id: str | None = None,
-    ) -> Response:
-        """Start a workflow. The request body has its arguments by name. `id` sets the run's id."""
-        known = runtime.workspace.workflows_for(credential)
-        if not credential.is_operator and name not in known:
-            problem = f"There is no workflow {name[:200]!r}. Known: {', '.join(known)}."
-            raise OutlastError("workflow_not_found", problem)
-        if whose and not credential.is_operator:
-            raise OutlastError("forbidden", "Only an operator may give tenant or user.")
-        run_id = _own_run_id(credential, name, id, idempotency_key)
-        by = {"caller": credential.caller, "key_id": credential.key_id, **started_for(whose)}
-        try:
-            input = await json_body(request, if_empty={}, is_value=True)
-        except OutlastError as error:
-            unreadable = error.code == "request_invalid"
-            raise (
-                OutlastError("workflow_input_invalid", error.message) if unreadable else error
-            ) from None
-        return accepted(
-            await runtime.engine.start(
-                "workflow", name, {} if input is None else input, id=run_id, **by
-            )
-        )
-
     @routes.post("/runs/{run_id}/cancel", response_model=Run)
     async def cancel_run(run_id: str, credential: Calling) -> Response:
         """Ask the run and its children to stop. Their workflow code may clean up first."""
@@ -255,15 +220,6 @@ def _add_operating(routes: APIRouter, runtime: Runtime) -> None:
         """Delete runs that ended long ago."""
         count = await runtime.runs.prune(**dict(await parsed_body(request, Prune)))
         return JsonResponse(Pruned(runs=count))
-
-
-def _own_run_id(
-    credential: Credential, workflow: str, id: str | None, idempotency_key: str | None
-) -> str | None:
-    """The ids and keys that come in a person's request are their own."""
-    if idempotency_key:
-        id = derived_id("run", "start", workflow, idempotency_key)
-    return None if id is None else own_id(checked_run_id(id), credential.partition)
 
 
 def accepted(run: Run) -> Response:

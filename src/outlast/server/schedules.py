@@ -29,7 +29,9 @@ def router(runtime: Runtime) -> APIRouter:
     async def set_schedule(name: str, request: Request, whose: Whose) -> Response:
         """Add a schedule that no deploy removes, or replace the one of that name."""
         new = await parsed_body(request, NewSchedule)
-        return JsonResponse(await runtime.schedules.set(name, **dict(new), **started_for(whose)))
+        return JsonResponse(
+            await runtime.schedules.set(name, **{**dict(new), **started_for(whose)})
+        )
 
     @routes.post("/schedules/{name:path}/pause", response_model=Schedule)
     async def pause_schedule(name: str) -> Response:

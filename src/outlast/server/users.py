@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime, BaseModel
 
+from outlast.core.budgets import Allowance, Limits, Period
 from outlast.core.callers import Partition
 from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
@@ -15,10 +16,10 @@ from outlast.core.pages import Page
 from outlast.db.paging import PAGE
 from outlast.memory.store import Note
 from outlast.models.metering import Dimension, UsageRow
-from outlast.protocols.http import JsonResponse
+from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
-from outlast.server.bodies import Calling, Strict, Whose
-from outlast.users.operations import Erasure
+from outlast.server.bodies import Calling, Strict, Whose, takes
+from outlast.users.operations import BudgetUse, Erasure
 
 PATIENCE = 90
 """Seconds for which a request waits for an erasure to end."""
@@ -55,6 +56,28 @@ def router(runtime: Runtime) -> APIRouter:
     async def usage(filters: Annotated[UsageFilters, Query()]) -> Response:
         """The tokens and the cost of model calls, added up."""
         return JsonResponse(Page(data=await runtime.users.usage(**dict(filters))))
+
+    @routes.get("/limits", response_model=Page[BudgetUse])
+    async def list_limits(tenant: str | None = None, user: str | None = None) -> Response:
+        """The budgets that a person or a tenant spends from now."""
+        return JsonResponse(Page(data=await runtime.users.limits(user, tenant=tenant)))
+
+    @routes.put("/limits/{per}", response_model=Page[BudgetUse], openapi_extra=takes(Allowance))
+    async def set_limits(
+        per: Period, request: Request, tenant: str | None = None, user: str | None = None
+    ) -> Response:
+        """Give a person or a tenant a budget of their own. With neither field there is no limit."""
+        limits = Limits(**dict(await parsed_body(request, Allowance)))
+        found = await runtime.users.set_limits(user, tenant=tenant, per=per, limits=limits)
+        return JsonResponse(Page(data=found))
+
+    @routes.delete("/limits/{per}", response_model=Page[BudgetUse])
+    async def unset_limits(
+        per: Period, tenant: str | None = None, user: str | None = None
+    ) -> Response:
+        """Go back to the budget in `outlast.toml`."""
+        found = await runtime.users.set_limits(user, tenant=tenant, per=per, limits=None)
+        return JsonResponse(Page(data=found))
 
     def exported(user: str | None, tenant: str | None) -> Response:
         lines = runtime.users.export(user, tenant=tenant)

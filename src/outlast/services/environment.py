@@ -107,6 +107,7 @@ class Environment(BaseSettings):
     cached_runs: int = Field(200, alias="OUTLAST_CACHED_RUNS", ge=0)
     pool_size: int = Field(10, alias="OUTLAST_POOL_SIZE", ge=2)
     max_backlog: int = Field(10_000, alias="OUTLAST_MAX_BACKLOG", gt=0)
+    max_held_back: int = Field(250_000, alias="OUTLAST_MAX_HELD_BACK", gt=0)
     max_body: ByteSize = Field(ByteSize(20 * 2**20), alias="OUTLAST_MAX_BODY", gt=0)
     max_upload: ByteSize = Field(ByteSize(20 * 2**30), alias="OUTLAST_MAX_UPLOAD", gt=0)
     max_depth: int = Field(MAX_DEPTH, alias="OUTLAST_MAX_DEPTH", gt=0, le=MAX_DEPTH)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 from outlast.core.clock import Clock
+from outlast.db.database import Database
 from outlast.documents import formats, isolation
 from outlast.documents.files import DocumentFile
 from outlast.models.config import ModelConfig
@@ -26,9 +27,11 @@ def model_config(environment: Environment, toml: WorkspaceFile) -> ModelConfig:
 
 
 def models_of(
-    current: Callable[[], tuple[Environment, WorkspaceFile]], clock: Clock
+    current: Callable[[], tuple[Environment, WorkspaceFile]],
+    clock: Clock,
+    database: Database | None = None,
 ) -> ModelRegistry:
-    return ModelRegistry(lambda: model_config(*current()), clock, _pdf_text)
+    return ModelRegistry(lambda: model_config(*current()), clock, _pdf_text, database)
 
 
 @functools.lru_cache(maxsize=8)  # Each turn of a conversation sends its files again.

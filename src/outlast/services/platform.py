@@ -180,7 +180,7 @@ class Platform:
         await self.store.close()
 
     def _new_models(self) -> ModelRegistry:
-        return models_of(lambda: (self.environment, self.toml), self.clock)
+        return models_of(lambda: (self.environment, self.toml), self.clock, self.store)
 
     async def _fetch_contract(self) -> Contract:
         return self.contract() if self.engine else await fetch_contract(self.remote)

@@ -14,11 +14,12 @@ from outlast.core.events import ChildStarted
 from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import checked_run_id
 from outlast.core.results import Result
-from outlast.core.runs import Run
+from outlast.core.runs import Priority, Run
 from outlast.core.schedules import Schedule
 from outlast.core.secrets import refuse_revealed
 from outlast.durable.children import RunHandle, through_runner
 from outlast.durable.instance import current_workflow
+from outlast.durable.policy import checked_priority
 from outlast.engine.schedule_operations import Schedules
 from outlast.services.platform import Platform
 from outlast.services.service import Service, as_result
@@ -34,14 +35,23 @@ class Workflows(Service):
 
     capability = "queues.jobs"
 
-    async def start(self, name: str, input: Input = None, *, id: str | None = None) -> Result[str]:
+    async def start(
+        self,
+        name: str,
+        input: Input = None,
+        *,
+        id: str | None = None,
+        priority: Priority | None = None,
+    ) -> Result[str]:
         """Start a workflow, and return its run's id. Inside a run, this starts a child run.
 
         Args:
             input: The workflow's arguments, by name.
             id: An id for the run. Repeating the call with the same id starts no second run.
+            priority: `"high"`, `"normal"` or `"low"`, in place of the workflow's own.
         """
-        return await as_result("Workflows.start", self._start(name, input, id), is_write=True)
+        start = self._start(name, input, id, checked_priority(priority))
+        return await as_result("Workflows.start", start, is_write=True)
 
     async def start_and_wait(
         self, name: str, input: Input = None, *, id: str | None = None
@@ -137,7 +147,9 @@ class Workflows(Service):
         work = self._do("list_schedules", {}, every, list[Schedule])
         return await as_result("Workflows.list_schedules", work)
 
-    async def _start(self, name: str, input: Input, id: str | None) -> str:
+    async def _start(
+        self, name: str, input: Input, id: str | None, priority: Priority | None = None
+    ) -> str:
         chosen, arguments = {} if id is None else {"id": checked_run_id(id)}, _encoded(input)
         input = copy.deepcopy(input)
 
@@ -145,11 +157,17 @@ class Workflows(Service):
             if engine := self._platform.engine:
                 caller, tenant = self._scope.caller, self._scope.tenant
                 run = await engine.start(
-                    "workflow", name, dict(input or {}), id=id, caller=caller, tenant=tenant
+                    "workflow",
+                    name,
+                    dict(input or {}),
+                    id=id,
+                    caller=caller,
+                    tenant=tenant,
+                    priority=priority,
                 )
                 return run.id
             path = f"/api/workflows/{quote(name, safe='')}/start"
-            remote, query = self._platform.remote, chosen | self._whose
+            remote, query = self._platform.remote, chosen | self._whose | {"priority": priority}
             return (await remote.call("POST", path, body=arguments, params=query))["run_id"]
 
         run_id = await self._do(f"start {name}", {"input": input or {}, **chosen}, start, str)

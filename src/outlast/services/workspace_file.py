@@ -15,6 +15,8 @@ from pydantic import (
 )
 
 from outlast.auth.config import AuthConfig
+from outlast.core.budgets import Allowance, Period
+from outlast.core.callers import Per
 from outlast.core.codec import Record
 from outlast.core.contract import Capability
 from outlast.core.errors import OutlastError, explain
@@ -72,6 +74,7 @@ class WorkspaceFile(_Table):
     """The content of `outlast.toml`."""
 
     auth: AuthConfig = Field(default_factory=AuthConfig)
+    limits: dict[Per, dict[Period, Allowance]] = {}
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     sandboxes: dict[str, PoolBinding] = {}

@@ -4,8 +4,11 @@ from datetime import timedelta
 from typing import Literal
 
 from fastapi import Response
+from pydantic import ValidationError
 
+from outlast.core.budgets import Allowance, Limits, Period
 from outlast.core.callers import Partition
+from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.models.daily_usage import bounds
 from outlast.models.metering import Dimension
 from outlast.studio.request_context import Visiting
@@ -57,7 +60,25 @@ async def account(
         sessions=[session for session in sessions.data if session.tenant == whom.tenant],
         used=[row for row in used if row.tenant == whom.tenant],
         notes=notes,
+        budgets=await runtime.users.limits(whom.user, tenant=whom.tenant),
     )
+
+
+@routes.post("/accounts/limit")
+async def set_limit(visit: Visiting, tenant: str = "", user: str = "") -> Response:
+    form = await visit.form()
+    given = {name: form[name] for name in Allowance.model_fields if form.get(name, "").strip()}
+    try:
+        limits = Limits(**dict(Allowance.model_validate(given))) if given else None
+    except ValidationError as error:
+        raise OutlastError(
+            "request_invalid", explain(error), faults=dict(faults_in(error))
+        ) from None
+    per: Period = "month" if form.get("per") == "month" else "day"
+    await visit.runtime.users.set_limits(
+        user or None, tenant=tenant or None, per=per, limits=limits
+    )
+    return visit.done("Saved.")
 
 
 @routes.post("/accounts/forget")

@@ -20,7 +20,6 @@ async def browse(
     collections = {each.name: each for each in (await rag.list_collections()).unwrap()}
     name = collection or next(iter(collections), "default")
     is_asked = q.strip() and name in collections
-    ingest, progress = await _ingest(visit, run) if run else (None, {})
     return await visit.page(
         "documents.html",
         collections=collections,
@@ -28,18 +27,14 @@ async def browse(
         page=(await rag.list_documents(name, cursor=cursor)).unwrap(),
         q=q,
         found=await rag.retrieve(q, collection=name, top_k=HITS) if is_asked else None,
-        ingest=ingest,
-        progress=progress,
+        ingest=await _ingest(visit, run) if run else None,
     )
 
 
-async def _ingest(visit: RequestContext, run_id: str) -> tuple[Run, dict[str, object]]:
-    """Return the ingest run, and the latest value of each of its progress counters."""
-    runs = visit.runtime.runs
-    if (run := await runs.get(run_id)).name != RAG_INGEST:
+async def _ingest(visit: RequestContext, run_id: str) -> Run:
+    if (run := await visit.runtime.runs.get(run_id)).name != RAG_INGEST:
         raise OutlastError("run_not_found", f"The run {run.id} is no ingest.")
-    events = runs.events(run_id, follow=False)
-    return run, {e.key: e.value async for e in events if e.type == "state_changed"}
+    return run
 
 
 @routes.get("/documents/chunks")

@@ -7,7 +7,16 @@ from outlast.runtime import features
 from outlast.runtime.runtime import Runtime
 
 GROUPS = {
-    "Operate": ("overview", "inbox", "runs", "schedules", "usage", "accounts", "analytics"),
+    "Operate": (
+        "overview",
+        "inbox",
+        "runs",
+        "queues",
+        "schedules",
+        "usage",
+        "accounts",
+        "analytics",
+    ),
     "Build": (
         "playground",
         "agents",
@@ -32,6 +41,8 @@ async def menu_of(runtime: Runtime) -> Menu:
     workspace, unused = runtime.workspace, await runtime.platform.store.read(features.without_data)
     if not workspace.listed("agent"):
         unused.add("agents")
+    if not workspace.listed("workflow"):
+        unused.add("queues")
     if not any(isinstance(workspace.workflows[n], Blueprint) for n in workspace.listed("workflow")):
         unused.add("blueprints")
     if runtime.platform.config_model:

@@ -41,7 +41,14 @@ def status_text(visit: RequestContext, diagnosis: Diagnosis, rows: Sequence[Step
         case "stopping":
             return StatusText("Stopping", "It was cancelled, and is cleaning up.")
         case "behind":
-            return StatusText("Queued behind another run", other_run=reason.run_id)
+            return StatusText("Queued behind another run", _ahead(reason.ahead), reason.run_id)
+        case "held_back":
+            turn = (
+                f" Its turn comes at {when(run.wake_at, seconds=True)}."
+                if run.wake_at and not reason.ahead
+                else ""
+            )
+            return StatusText(f"Held back by {reason.limit}", _ahead(reason.ahead) + turn)
         case "needs_person" if wait:
             return StatusText(f"Waiting for {_AWAITED[wait.kind]} since {since}")
         case "child_blocked":
@@ -56,6 +63,10 @@ def status_text(visit: RequestContext, diagnosis: Diagnosis, rows: Sequence[Step
             return StatusText(f"Waiting for a call from outside since {since}")
     until = wait.expires_at if wait else run.wake_at
     return StatusText(f"Sleeping until {when(until)}" if until else "Running")
+
+
+def _ahead(count: int | None) -> str:
+    return f"{count:,} {'is' if count == 1 else 'are'} ahead of it." if count else "It is next."
 
 
 def _ended(run: Run, when: TimeFormat) -> StatusText:

@@ -17,8 +17,8 @@ from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
 from outlast.durable.scope import require_step
 from outlast.durable.workflows import workflow
-from outlast.engine.store import runs
-from outlast.engine.store.runs import NewRun
+from outlast.engine.store import admission
+from outlast.engine.store.admission import NewRun
 from outlast.services.scope import step_platform
 from outlast.users import holdings
 from outlast.users.eraser import Eraser
@@ -29,7 +29,9 @@ def admit(tx: Tx, partition: Partition, now: datetime) -> Run:
     id = new_id("run")
     markers.put(tx, _marker(id), vars(partition))
     audit.record(tx, "tenant.erased" if partition.user is None else "user.erased", audit.ERASED, id)
-    return runs.admit(tx, NewRun(id=id, kind="workflow", name=ERASURE, input={}, request=id), now)
+    return admission.admit(
+        tx, NewRun(id=id, kind="workflow", name=ERASURE, input={}, request=id), now
+    )
 
 
 @workflow

@@ -13,6 +13,7 @@ from outlast.db.partitions import Condition, names_of, rows_of
 from outlast.engine.store.runs import unfinished
 from outlast.engine.tables import hook_values, runs, schedules
 from outlast.memory.tables import memories
+from outlast.models.tables import allowances, spending
 from outlast.rag.tables import collections, documents
 from outlast.services.tables import analytics, objects, secrets, versions
 from outlast.sessions.session import SessionData
@@ -33,6 +34,8 @@ class Holdings(Record):
     hook_values: int = 0
     artifacts: int = 0
     records: int = 0
+    limits: int = 0
+    spending: int = 0
     config: int = 0
     secrets: int = 0
 
@@ -60,6 +63,8 @@ PLAIN = (
     Plain("hook_values", hook_values, never_shown=("exact",)),
     Plain("artifacts", artifacts),
     Plain("records", records),
+    Plain("limits", allowances, "owner"),
+    Plain("spending", spending, "name"),
     Plain("config", versions, "owner"),
     Plain("secrets", secrets, "owner", never_shown=("ciphertext", "key_id")),
 )

@@ -5,16 +5,20 @@ from datetime import datetime
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
 
+from outlast.core.budgets import Allowance, Limits, Period
 from outlast.core.callers import Caller, Partition
+from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.runs import Run
+from outlast.db.database import Tx
 from outlast.db.paging import PAGE
 from outlast.engine.engine import Engine
 from outlast.engine.store import stop_conditions
 from outlast.memory.store import Note, Notes
-from outlast.models import metering
+from outlast.models import metering, spending
 from outlast.models.metering import Dimension, UsageQuery, UsageRow
+from outlast.models.spending import Budget, Spent
 from outlast.services.platform import Platform
 from outlast.services.settings import read_settings
 from outlast.users import erasure, holdings
@@ -27,6 +31,24 @@ class Erasure(Holdings):
 
     status: Literal["erased", "running", "dry run"]
     run_id: str | None = None
+
+
+class BudgetUse(Record):
+    """A budget of a person or a tenant, and how much of it is spent."""
+
+    tenant: str | None
+    user: str | None
+    per: Period | None
+    tokens: int | None
+    cost: float | None
+    spent_tokens: int
+    spent_cost: float
+
+    @classmethod
+    def of(cls, budget: Budget, spent: Spent) -> "BudgetUse":
+        used = {"spent_tokens": spent.tokens, "spent_cost": round(spent.usd, 10)}
+        limits = {"per": budget.period, **dict(budget.allowance)}
+        return cls.model_validate(vars(budget.partition) | limits | used)
 
 
 class Users:
@@ -58,6 +80,39 @@ class Users:
         equal = {"tenant": tenant, "user_id": user, "agent": agent, "model": model}
         query = UsageQuery(by=by, zone=zone, equal=equal, since=since, until=until)
         return await self._store.read(metering.totals, query)
+
+    async def limits(
+        self, user: str | None = None, *, tenant: str | None = None
+    ) -> list[BudgetUse]:
+        """Return the budgets that a person or a tenant spends from now, with what is spent."""
+        budgets, partition = self._platform.models.budgets, Partition(tenant, user)
+
+        def read(tx: Tx) -> list[BudgetUse]:
+            found = budgets.of_partition(tx, partition) if budgets else []
+            return [BudgetUse.of(budget, spending.recorded(tx, budget)) for budget in found]
+
+        return await self._store.read(read)
+
+    async def set_limits(
+        self,
+        user: str | None = None,
+        *,
+        tenant: str | None = None,
+        per: Period,
+        limits: Limits | None,
+    ) -> list[BudgetUse]:
+        """Give one person or tenant a budget, in place of that in `outlast.toml`.
+
+        Args:
+            per: `"day"` or `"month"`. Both begin at midnight in UTC.
+            limits: `tokens` and `cost`. `Limits()` is no limit, and None is that of `outlast.toml`.
+        """
+        if per not in get_args(Period) or (limits and (limits.as_chosen.turns or limits.time)):
+            problem = "A person's or a tenant's limits are on tokens and cost, per day or month."
+            raise OutlastError("request_invalid", problem)
+        allowance = Allowance(tokens=limits.tokens, cost=limits.cost) if limits else None
+        await self._store.write(spending.allow, Partition(tenant, user), per, allowance)
+        return await self.limits(user, tenant=tenant)
 
     async def memories(
         self,

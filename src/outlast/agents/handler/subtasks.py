@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Generic, TypeVar
 
 from outlast.agents.handler.effects import as_step
-from outlast.agents.limits import Limits
 from outlast.agents.records import AgentInput, RunAreas, Task
 from outlast.core import hints
+from outlast.core.budgets import Limits
 from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import ChildStarted

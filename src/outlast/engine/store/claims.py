@@ -5,15 +5,20 @@ import functools
 from dataclasses import dataclass, field
 from datetime import datetime
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from outlast.core.codec import Json
+from outlast.core.limits import paused
+from outlast.core.runs import QueueClass
 from outlast.db.database import Tx
 from outlast.db.schema import HEAD, STORED_VERSION
-from outlast.engine.store.runs import unfinished
-from outlast.engine.tables import leases, runs
+from outlast.db.tables import markers
+from outlast.engine.store.runs import RANKS, unfinished
+from outlast.engine.tables import leases, permits, runs
+
+MANY = 51
 
 _NOW = sa.bindparam("now", type_=runs.c.wake_at.type)
 _FIRST_WAKE = sa.select(sa.func.min(runs.c.wake_at))
@@ -21,7 +26,13 @@ _SIGNALLED = sa.select(leases.c.run_id, leases.c.worker_id).where(
     leases.c.worker_id > "",
     sa.select(runs.c.wake_at).where(runs.c.id == leases.c.run_id).scalar_subquery().is_not(None),
 )
-_STARTED = {"status": "running", "wake_at": None, "error": None}
+_STARTED = {
+    **dict.fromkeys(("wake_at", "error", "held_back")),
+    "status": "running",
+    "rank": sa.case(*((runs.c.priority == name, rank) for name, rank in RANKS.items())),
+}
+_HAS_PERMITS = sa.exists().where(permits.c.run_id == runs.c.id).label("has_permits")
+_IS_PAUSED = sa.exists().where(markers.c.key == paused("").name + runs.c.name).label("is_paused")
 _TAKEN: dict[str, Any] = {
     "worker_id": sa.bindparam("worker"),
     "claimed_by": sa.bindparam("worker"),
@@ -35,7 +46,12 @@ class Claim:
 
     fence: str
     seq: int
+    has_permits: bool
+    is_paused: bool
     id: str
+    name: str
+    tenant: str | None
+    priority: QueueClass
     concurrency_key: str | None
     behind: bool
     started_at: datetime | None
@@ -53,7 +69,15 @@ class Claim:
         return self.started_at is not None and self.epoch is not None
 
 
-_CLAIMED = [runs.c[each.name] for each in dataclasses.fields(Claim)[2:]]
+_CLAIMED = [runs.c[each.name] for each in dataclasses.fields(Claim)[4:]]
+
+
+class Queue(NamedTuple):
+    """The due runs of one rank, tenant and program. They are claimed in order."""
+
+    rank: int
+    tenant: str | None
+    name: str
 
 
 @dataclass(frozen=True)
@@ -72,7 +96,8 @@ class Due:
     next_at: datetime | None
     signalled: dict[str, str] = field(default_factory=dict)
     """The runs that a worker holds and that have new signals, each with that worker's id."""
-    has_claimable: bool = False
+    claimable: int = 0
+    """How many runs it could claim, counted up to `MANY`."""
     has_others: bool = False
     """Whether runs are due that this worker may not execute."""
 
@@ -81,24 +106,44 @@ def due(tx: Tx, eligible: Eligibility, now: datetime) -> Due:
     if (first := tx.scalar(_FIRST_WAKE)) is None or first > now:
         return Due(first)  # This is all that an idle worker does.
     survey = _survey(eligible.own_folder is not None)
-    next_at, has_claimable, has_others = tx.execute(survey, vars(eligible) | {"now": now}).one()
+    next_at, claimable, has_others = tx.execute(survey, vars(eligible) | {"now": now}).one()
     signalled = {row.run_id: row.worker_id for row in tx.execute(_SIGNALLED)}
-    return Due(next_at, signalled, has_claimable, has_others)
+    return Due(next_at, signalled, claimable, has_others)
 
 
-def claim(tx: Tx, worker_id: str, eligible: Eligibility, limit: int, now: datetime) -> list[Claim]:
+def due_queues(tx: Tx, eligible: Eligibility, since: datetime | None, now: datetime) -> list[Queue]:
+    """The queues of the runs that have become due since a time, or of all that are due."""
+    found = sa.select(*runs.c[*Queue._fields]).where(
+        _FREE,
+        _is_eligible(eligible.own_folder is not None),
+        *([runs.c.wake_at >= since] if since else []),
+    )
+    return [Queue(*row) for row in tx.execute(found.distinct(), vars(eligible) | {"now": now})]
+
+
+def claim(
+    tx: Tx,
+    worker_id: str,
+    eligible: Eligibility,
+    limit: int,
+    now: datetime,
+    queue: Queue | None = None,
+) -> list[Claim]:
     """Lease the runs that have been due for longest, passing over those that others are leasing."""
-    fence, is_pinned = token_hex(8), eligible.own_folder is not None
+    fence = token_hex(8)
+    shape = eligible.own_folder is not None, None if queue is None else queue.tenant is not None
     given = vars(eligible) | {"now": now, "limit": limit, "worker": worker_id, "new_fence": fence}
+    given |= {f"of_{name}": value for name, value in queue._asdict().items()} if queue else {}
     if tx.dialect.name == "postgresql":
-        rows = tx.execute(_claim_at_once(is_pinned), given).all()
-        return [Claim(fence, *row[1:]) for row in sorted(rows, key=lambda row: row[0])]
+        rows = tx.execute(_claim_at_once(*shape), given).all()
+        return [Claim(fence, *row[2:]) for row in sorted(rows, key=lambda row: row[:2])]
     # SQLite cannot change two tables in a statement, but its writer is alone.
-    seqs = {row.run_id: row.seq for row in tx.execute(_picked(is_pinned), given)}
-    values = {"runs": [*seqs], "worker": worker_id, "new_fence": fence}
-    tx.execute(_TAKE, values)
-    started = {row.id: row for row in tx.execute(_START, {"runs": [*seqs]})}
-    return [Claim(fence, seq, *started[run_id]) for run_id, seq in seqs.items()]
+    picked = {row.run_id: row[3:] for row in tx.execute(_picked(*shape), given)}
+    if not picked:
+        return []
+    tx.execute(_TAKE, {"runs": [*picked], "worker": worker_id, "new_fence": fence})
+    started = {row.id: row for row in tx.execute(_START, {"runs": [*picked]})}
+    return [Claim(fence, *known, *started[run_id]) for run_id, known in picked.items()]
 
 
 _TAKE = leases.update().where(leases.c.run_id.in_(sa.bindparam("runs"))).values(_TAKEN)
@@ -123,20 +168,29 @@ def _is_eligible(is_pinned: bool) -> sa.ColumnElement[bool]:
 def _survey(is_pinned: bool) -> sa.Select[Any, Any, Any]:
     next_at = _FIRST_WAKE.where(runs.c.wake_at > _NOW).scalar_subquery()
     free, is_eligible = sa.select(runs.c.id).where(_FREE), _is_eligible(is_pinned)
-    return sa.select(next_at, free.where(is_eligible).exists(), free.where(~is_eligible).exists())
+    claimable = sa.select(sa.func.count()).select_from(
+        free.where(is_eligible).limit(MANY).subquery()
+    )
+    return sa.select(next_at, claimable.scalar_subquery(), free.where(~is_eligible).exists())
 
 
 @functools.cache
-def _picked(is_pinned: bool) -> sa.Select[Any, Any, Any, Any]:
-    columns = sa.select(leases.c.run_id, leases.c.seq, runs.c.wake_at, runs.c.number)
+def _picked(is_pinned: bool, has_tenant: bool | None) -> sa.Select[*tuple[Any, ...]]:
+    """`has_tenant` is None for all queues. The index serves `=` and `IS NULL`, but not either."""
+    order = runs.c.wake_at, runs.c.number
+    columns = sa.select(leases.c.run_id, *order, leases.c.seq, _HAS_PERMITS, _IS_PAUSED)
     is_current = STORED_VERSION.scalar_subquery() == HEAD
     free = columns.where(_FREE, _is_eligible(is_pinned), is_current)
+    if has_tenant is not None:
+        same = [runs.c[name] == sa.bindparam(f"of_{name}") for name in Queue._fields]
+        free = free.where(same[0], same[1] if has_tenant else runs.c.tenant.is_(None), same[2])
     return free.order_by(runs.c.wake_at).limit(sa.bindparam("limit"))
 
 
 @functools.cache
-def _claim_at_once(is_pinned: bool) -> sa.Executable:
-    picked = _picked(is_pinned).with_for_update(skip_locked=True, key_share=True).cte("picked")
+def _claim_at_once(is_pinned: bool, has_tenant: bool | None) -> sa.Executable:
+    locked = _picked(is_pinned, has_tenant).with_for_update(skip_locked=True, key_share=True)
+    picked = locked.cte("picked")
     taken = leases.update().where(leases.c.run_id == picked.c.run_id).values(_TAKEN)
     started = runs.update().where(runs.c.id == picked.c.run_id).values(_STARTED)
-    return started.add_cte(taken.cte("taken")).returning(picked.c.wake_at, picked.c.seq, *_CLAIMED)
+    return started.add_cte(taken.cte("taken")).returning(*picked.c[1:], *_CLAIMED)

@@ -13,13 +13,23 @@ from typing import Self
 import sqlalchemy as sa
 
 from outlast.core.codec import Encoded, Json
-from outlast.core.events import Event, Notice, RunEnded
+from outlast.core.events import Event, Notice, Progressed, RunEnded
 from outlast.core.journal import Call, Entry, Origin, new_seed
-from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Run, RunError, RunStatus, Wait
+from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Progress, Run, RunError, RunStatus, Wait
 from outlast.db.database import Tx, lock
 from outlast.engine import tables
 from outlast.engine.run_hooks import Commit, CommitHook
-from outlast.engine.store import concurrency, holds, hooks, journal, runs, unknown_outcomes, waits
+from outlast.engine.store import (
+    concurrency,
+    holds,
+    hooks,
+    journal,
+    permits,
+    runs,
+    unknown_outcomes,
+    waits,
+)
+from outlast.engine.store.permits import PermitChanges
 from outlast.engine.tables import leases
 
 _PASS_FENCE = leases.update().where(
@@ -50,6 +60,7 @@ class Transition:
     error: RunError | None = None
     next_input: Encoded | None = None
     """Set by `continue_as_new`."""
+    held_back: str | None = None
 
     @property
     def final(self) -> bool:
@@ -74,6 +85,7 @@ class CommitBatch:
     """The steps whose outcome has just turned out to be unknown."""
     applied: list[str] = field(default_factory=list)
     """The ids of the steps whose resolved outcome is among the entries."""
+    permits: PermitChanges = field(default_factory=PermitChanges)
     columns: dict[str, object] = field(default_factory=dict)
     """The columns of the run's row to update, with their new values."""
     transition: Transition | None = None
@@ -103,6 +115,7 @@ class CommitBatch:
             self.opened,
             self.settled,
             self.columns,
+            self.permits,
             self.transition,
         )
         return not any(changes)
@@ -117,6 +130,8 @@ class Lease:
     fence: str
     position: int
     seq: int
+    has_permits: bool
+    """Whether it may have rows in the limits' queues. If not, no statement is spent on them."""
 
 
 @dataclass(frozen=True)
@@ -158,19 +173,20 @@ def commit(
     """Store a batch, and return whether the worker still holds the run. Safe to repeat."""
     run_id, transition = lease.origin.run_id, batch.transition
     keys = [hooks.lock_key(wait) for wait, _ in batch.opened if wait.token]
-    lock(
-        tx,
-        [*keys, run_id, lease.concurrency_key or run_id]
-        if transition and transition.final
-        else keys,
-    )
+    if transition and transition.final:
+        keys += [run_id, lease.concurrency_key or run_id]
+    if lease.has_permits and (transition or batch.permits):
+        keys += permits.lock_keys(tx, run_id, batch.permits.wanted.values())
+    lock(tx, keys)
     if not _pass_fence(tx, lease, batch.fence):
         row = tx.execute(leases.select().where(leases.c.run_id == run_id)).first()
         if row is None or row.fence != batch.fence:
             raise LeaseLost
         return row.worker_id is not None  # The batch is already stored. Only the reply was lost.
-    if batch.columns:
-        runs.update(tx, run_id, **batch.columns)
+    if columns := batch.columns | _progress_in(batch.events):
+        runs.update(tx, run_id, **columns)
+    if batch.permits:
+        permits.apply(tx, run_id, batch.permits, now)
     journal.append(tx, run_id, lease.position, batch.entries)
     journal.append_events(tx, run_id, batch.events)
     for hook in on_commit:
@@ -186,6 +202,11 @@ def commit(
         if wait.kind == "hook":
             batch.passed_over += hooks.listen(tx, wait, check, now)
     return transition is None or not _leave(tx, lease, transition, now)
+
+
+def _progress_in(events: Sequence[Event]) -> dict[str, object]:
+    last = next((event for event in reversed(events) if isinstance(event, Progressed)), None)
+    return {"progress": last.model_dump(include={*Progress.model_fields})} if last else {}
 
 
 def _pass_fence(tx: Tx, lease: Lease, fence: str) -> bool:
@@ -205,7 +226,10 @@ def _leave(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
         "error": transition.error,
         "retry_at": transition.retry_at,
         "on_trial": None,
+        "held_back": None if signalled_at else transition.held_back,
     }
+    if lease.has_permits:
+        permits.on_leaving(tx, run_id, transition.status, bool(transition.held_back), now)
     if transition.next_input:
         _begin_generation(tx, lease.origin, transition.next_input)
     if not transition.final:

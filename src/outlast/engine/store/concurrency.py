@@ -5,6 +5,7 @@ order of arrival. The exclusive key has no queue: a conflicting run is refused. 
 the locks that `take_locks` returns.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -39,10 +40,17 @@ def session_key(agent: str, session_id: str) -> str:
     return f"session:{agent}:{session_id}"
 
 
-def take_locks(tx: Tx, run_id: str, kind: RunKind, parent_id: str | None, key: str | None) -> None:
+def take_locks(
+    tx: Tx,
+    run_id: str,
+    kind: RunKind,
+    parent_id: str | None,
+    key: str | None,
+    also: Iterable[str] = (),
+) -> None:
     """Root workflows share the exclusive key's lock, so only an exclusive run makes them wait."""
     shared = [EXCLUSIVE] if kind == "workflow" and parent_id is None else []
-    lock(tx, [run_id, key] if key else [run_id], shared=shared)
+    lock(tx, [run_id, key or run_id, *also], shared=shared)
 
 
 def enter(
@@ -69,9 +77,15 @@ def holder(tx: Tx, concurrency_key: str) -> str | None:
     return found
 
 
+def ahead(tx: Tx, concurrency_key: str, number: int) -> int:
+    earlier = sa.select(sa.func.count()).where(_WITHIN, runs.c.number < number)
+    return tx.execute(earlier, {"concurrency_key": concurrency_key}).scalar_one()
+
+
 def pass_on(tx: Tx, concurrency_key: str, now: datetime) -> None:
     """After a run has ended, pass its concurrency key to the oldest queued run."""
     if (first := tx.scalar(_FIRST, {"concurrency_key": concurrency_key})) and holder(
         tx, concurrency_key
     ) is None:
-        tx.execute(runs.update().where(runs.c.number == first).values(behind=False, wake_at=now))
+        its_turn = {"behind": False, "wake_at": now, "held_back": None}
+        tx.execute(runs.update().where(runs.c.number == first).values(its_turn))

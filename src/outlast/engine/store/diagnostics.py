@@ -9,7 +9,7 @@ from outlast.core.reasons import Reason
 from outlast.core.runs import FOR_PEOPLE, RESTORE, Run, Wait
 from outlast.db.database import Tx, database_time
 from outlast.engine import tables
-from outlast.engine.store import concurrency, runs, stop_conditions, waits
+from outlast.engine.store import concurrency, permits, runs, stop_conditions, waits
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,26 @@ def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
     row = runs.row_of(tx, run_id)
     run = Run.model_validate(row)
     pending = waits.where(tx, waits.pending, tables.waits.c.run_id.in_(runs.family(run_id)))
-    is_due = run.status != "waiting" or (run.wake_at is not None and run.wake_at <= now)
+    is_due = (run.status != "waiting" and not run.held_back) or (
+        run.wake_at is not None and run.wake_at <= now
+    )
     if run.finished:
         reason = Reason(kind="ended")
     elif run.status == "blocked" and run.held_by:
         reason = Reason(kind="held", run_id=None if run.held_by == RESTORE else run.held_by)
     elif run.status == "blocked":
         reason = Reason(kind="code_changed", step=run.error.changed_step if run.error else None)
-    elif is_due and not has_worker(tx, lease):
+    elif (is_due or row["behind"]) and not has_worker(tx, lease):
         reason = Reason(kind="no_worker")
     elif row["cancelled_at"]:
         reason = Reason(kind="stopping")
     elif row["behind"]:
-        reason = Reason(kind="behind", run_id=concurrency.holder(tx, row["concurrency_key"]))
+        key = row["concurrency_key"]
+        ahead = concurrency.ahead(tx, key, row["number"])
+        reason = Reason(kind="behind", run_id=concurrency.holder(tx, key), ahead=ahead)
+    elif run.held_back and not is_due and not any(wait.kind in FOR_PEOPLE for wait in pending):
+        limit, ahead = permits.position(tx, run_id) or (run.held_back, 0)
+        reason = Reason(kind="held_back", limit=limit, ahead=ahead)
     else:
         reason = _from_waits(tx, run, pending)
     is_resting = stop_conditions.resting(tx, run_id, now)

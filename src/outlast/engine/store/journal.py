@@ -18,7 +18,7 @@ _APPEND_EVENTS = events.insert()
 _BATCHES_PER_READ = 200
 _ADDED_IN = {"exact_input": "0012", "generation": "0013", "rewrites": "0013"}
 _WHOSE = ("caller", "tenant", "root_session_id")
-_ADDED_IN |= dict.fromkeys(_WHOSE, "0016")
+_ADDED_IN |= dict.fromkeys(_WHOSE, "0016") | {"priority": "0017"}
 _ENTRIES = (
     sa.select(journal.c.entry)
     .where(journal.c.run_id == runs.RUN, journal.c.position >= sa.bindparam("start"))
@@ -45,7 +45,7 @@ def history(tx: Tx, run_id: str, now: datetime, *, revision: str = HEAD) -> Hist
         started_at=run["epoch"] or now,
         exact=run.get("exact_input"),
         generation=run.get("generation") or 0,
-        **{key: run[key] for key in (*shown, *_WHOSE) if key in run},
+        **{key: run[key] for key in (*shown, *_WHOSE, "priority") if key in run},
     )
     return History(
         origin=origin, journal=entries_from(tx, run_id, 0), rewrites=run.get("rewrites") or 0

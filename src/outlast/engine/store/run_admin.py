@@ -6,6 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from outlast.core.budgets import SPENT
 from outlast.core.errors import OutlastError
 from outlast.core.ids import wait_id
 from outlast.core.journal import Entry, Failed
@@ -13,7 +14,16 @@ from outlast.core.runs import FOR_PEOPLE, Run
 from outlast.db.database import Tx, lock
 from outlast.engine import tables
 from outlast.engine.run_hooks import Cleanup, DeleteHook
-from outlast.engine.store import concurrency, holds, journal, run_search, runs, unknown_outcomes
+from outlast.engine.store import (
+    admission,
+    concurrency,
+    holds,
+    journal,
+    permits,
+    run_search,
+    runs,
+    unknown_outcomes,
+)
 from outlast.engine.store.waits import close_on_child
 
 PRUNE_BATCH = 200
@@ -54,6 +64,18 @@ def failed_children(tx: Tx, run_id: str, call_ids: Collection[str]) -> list[str]
         if any(id in (wait_id(run_id, call), wait_id(run_id, call + child)) for call in call_ids)
     )
     return list(dict.fromkeys(found))
+
+
+def children_out_of_budget(tx: Tx, run_id: str) -> list[str]:
+    """The children that have failed because a budget was spent, their own or a descendant's."""
+    table = tables.runs
+    rows = sa.select(table.c.id, table.c.error).filter_by(parent_id=run_id, status="failed")
+    return [
+        id
+        for id, error in tx.execute(rows.order_by(table.c.number)).all()
+        if error["code"] in SPENT
+        or {*failed_children(tx, id, error["step_ids"])} & {*children_out_of_budget(tx, id)}
+    ]
 
 
 def failed_with(tx: Tx, child: Run) -> list[str]:
@@ -103,8 +125,8 @@ def revive(tx: Tx, failed: Run, reset: Reset, now: datetime) -> Run:
     return runs.get(tx, failed.id)
 
 
-def fork(tx: Tx, new: runs.NewRun, entries: Sequence[Entry], now: datetime) -> Run:
-    run = runs.admit(tx, new, now)
+def fork(tx: Tx, new: admission.NewRun, entries: Sequence[Entry], now: datetime) -> Run:
+    run = admission.admit(tx, new, now)
     journal.append(tx, run.id, 0, entries)
     runs.record_action(tx, "run.forked", run.name, run.id)
     return run
@@ -145,6 +167,7 @@ def abort(tx: Tx, run_id: str, now: datetime) -> None:
     """End a run without its code's consent, just before it is deleted in the same transaction."""
     key = runs.row_of(tx, run_id, only=["concurrency_key"])["concurrency_key"]
     lock(tx, [run_id, key or run_id])
+    permits.release_all(tx, run_id, now)
     runs.update(tx, run_id, status="cancelled", ended_at=now, wake_at=None)
     close_on_child(tx, run_id, "cancelled", now)
     if key:

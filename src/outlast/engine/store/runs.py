@@ -1,29 +1,29 @@
-"""Runs: admitting one, finding them, and waking one for a signal."""
+"""Runs: finding them, and waking one for a signal."""
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core.callers import Caller, Partition, partition_of
-from outlast.core.codec import Json
+from outlast.core.callers import Partition
 from outlast.core.credentials import Reach
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.journal import new_seed
 from outlast.core.pages import Page
-from outlast.core.runs import UNFINISHED, Link, Run, RunKind
+from outlast.core.runs import UNFINISHED, QueueClass, Run, RunKind
 from outlast.db import audit, partitions
 from outlast.db.columns import Prose
 from outlast.db.database import Tx
 from outlast.db.paging import check_limit, matching, page
 from outlast.db.rows import first
-from outlast.engine.store import concurrency
-from outlast.engine.tables import leases, runs
+from outlast.engine.tables import runs
 
 Condition = sa.ColumnElement[bool]
+
+RANKS: dict[QueueClass, int] = {"chat": 0, "high": 2, "normal": 3, "low": 4}
+URGENT = 1
+"""The rank of a run that has an answer or a cancel, until a worker claims it."""
 
 unfinished = runs.c.status.in_(UNFINISHED)
 retrying = (runs.c.status == "waiting") & runs.c.retry_at.is_not(None)
@@ -36,70 +36,15 @@ duration = sa.type_coerce(runs.c.ended_at, sa.BigInteger) - sa.type_coerce(
 
 RUN = sa.bindparam("run", type_=Prose())
 _FIND = runs.select().where(runs.c.id == RUN)
-_QUEUED = sa.select(runs.c.number).where(runs.c.status == "queued")
-_NTH_QUEUED = _QUEUED.offset(sa.bindparam("skipped")).limit(1)
 _LAST_WITH_KEY = (
     runs.select()
     .where(runs.c.concurrency_key == sa.bindparam("concurrency_key"))
     .order_by(runs.c.number.desc())
     .limit(1)
 )
-_ADD, _ADD_LEASE = runs.insert(), leases.insert()
 _WHOSE = ("key_id", "caller", "tenant")
 _IN_LINEAGE = ("id", "kind", "name", "status", "parent_id", "created_at", "started_at", *_WHOSE)
 _UPDATE = runs.update().where(runs.c.id == RUN)
-
-
-@dataclass(frozen=True, kw_only=True)
-class NewRun:
-    """A request to queue a run. `request` is a digest that identifies repeats of the request."""
-
-    id: str
-    kind: RunKind
-    name: str
-    input: Json
-    exact_input: Json = None
-    request: str
-    session_id: str | None = None
-    parent_id: str | None = None
-    forked_from: str | None = None
-    link: Link | None = None
-    key_id: str | None = None
-    caller: Caller | None = None
-    tenant: str | None = None
-    """For a run with no caller. A child has the caller and the tenant of its parent."""
-    concurrency_key: str | None = None
-    folder: str | None = None
-    pinned_to: str | None = None
-    seed: str = field(default_factory=new_seed)
-    epoch: datetime | None = None
-    generation: int = 0
-
-
-def admit(tx: Tx, new: NewRun, now: datetime, backlog: int | None = None) -> Run:
-    """Queue a run. A repeat with the same id and request returns the existing run."""
-    concurrency.take_locks(tx, new.id, new.kind, new.parent_id, new.concurrency_key)
-    if earlier := repeated(tx, new.id, new.request):
-        return earlier
-    if backlog and tx.scalar(_NTH_QUEUED, {"skipped": backlog - 1}):
-        problem = f"{backlog:,} runs are queued already. Try again soon, or add workers."
-        raise OutlastError("backlog_full", problem, retry_after=5)
-    above = row_of(tx, new.parent_id, for_update=True) if new.parent_id else None
-    parent = Run.model_validate(above) if above else None
-    if parent and parent.finished:
-        raise OutlastError("run_state_conflict", f"The run {new.parent_id} has already ended.")
-    behind = concurrency.enter(tx, new.kind, new.name, new.parent_id, new.concurrency_key)
-    state = {"status": "queued", "behind": behind, "wake_at": None if behind else now}
-    row = {**vars(new), **state, "created_at": now, "crashes": 0}
-    row["held_by"] = parent.held_by if parent and new.link == "attached" else None
-    whose = parent or new
-    row |= {"caller": whose.caller, **partitions.values(partition_of(whose.caller, whose.tenant))}
-    row["root_session_id"] = above and (above["root_session_id"] or above["session_id"])
-    if new.folder and above:
-        row["pinned_to"] = above["pinned_to"]
-    tx.execute(_ADD, row)
-    tx.execute(_ADD_LEASE, {"run_id": new.id, "fence": "", "seq": 0})
-    return Run.model_validate(row)
 
 
 def repeated(tx: Tx, run_id: str, request: str) -> Run | None:
@@ -249,9 +194,9 @@ def wake(tx: Tx, which: sa.ColumnElement[bool], now: datetime, **values: object)
     tx.execute(runs.update().where(which, unfinished).values(wake_at=now, status=status, **values))
 
 
-def signal(tx: Tx, run_id: str, now: datetime) -> None:
+def signal(tx: Tx, run_id: str, now: datetime, /, **values: object) -> None:
     """Wake a run for a signal, unless it is queued behind another run with its concurrency key."""
-    wake(tx, (runs.c.id == run_id) & ~runs.c.behind, now)
+    wake(tx, (runs.c.id == run_id) & ~runs.c.behind, now, **values)
 
 
 def wake_blocked(tx: Tx, now: datetime) -> None:
@@ -271,7 +216,13 @@ def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
 
 def cancel_family(tx: Tx, run_id: str, now: datetime) -> None:
     following = family(run_id, runs.c.link.is_distinct_from("detached"))
-    wake(tx, runs.c.id.in_(following) & runs.c.cancelled_at.is_(None), now, cancelled_at=now)
+    wake(
+        tx,
+        runs.c.id.in_(following) & runs.c.cancelled_at.is_(None),
+        now,
+        cancelled_at=now,
+        rank=URGENT,
+    )
 
 
 def lineage(tx: Tx, run_id: str) -> list[Run]:

@@ -13,8 +13,8 @@ from outlast.core.schedules import Schedule
 from outlast.db import audit, partitions, rows
 from outlast.db.database import Tx
 from outlast.db.rows import first
-from outlast.engine.store import concurrency, runs
-from outlast.engine.store.runs import NewRun
+from outlast.engine.store import admission, concurrency, runs
+from outlast.engine.store.admission import NewRun
 from outlast.engine.tables import schedules
 
 _EVERY = schedules.select().order_by(schedules.c.name)
@@ -113,7 +113,7 @@ def fire(tx: Tx, schedule: Schedule, tick: datetime, new: NewRun, now: datetime)
     }
     if not last or last.finished:
         try:
-            outcome = {"last_run_id": runs.admit(tx, new, now).id, "last_error": None}
+            outcome = {"last_run_id": admission.admit(tx, new, now).id, "last_error": None}
         except OutlastError as refusal:
             outcome = {"last_run_id": None, "last_error": refusal.message}
     missed = schedule.having_missed(before=tick, also_that=outcome["last_error"] is not None)

@@ -56,7 +56,9 @@ class Delays(Record):
 
 def delays(tx: Tx) -> Delays:
     table = tables.runs
-    due = sa.select(sa.func.min(table.c.wake_at)).where(table.c.status == "queued")
+    due = sa.select(sa.func.min(table.c.wake_at)).where(
+        table.c.status == "queued", table.c.held_back.is_(None)
+    )
     # Asking for `wake_at` lets its index skip the runs that wait for a person.
     retrying = sa.select(sa.func.count()).where(table.c.wake_at.is_not(None), runs.retrying)
     return Delays(queued_since=tx.scalar(due), retrying=tx.scalar(retrying) or 0)

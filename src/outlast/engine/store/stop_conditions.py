@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from outlast.core.runs import Wait
 from outlast.db.database import Tx
 from outlast.engine import tables
-from outlast.engine.store import concurrency, runs, waits
+from outlast.engine.store import concurrency, permits, runs, waits
 
 SOON = timedelta(minutes=1)
 
@@ -38,6 +38,8 @@ def resting(tx: Tx, run_id: str, now: datetime) -> bool:
         ahead = concurrency.holder(tx, run["concurrency_key"])
         held = ahead is not None and resting(tx, ahead, now) and not finished(tx, ahead, now)
         return held and run["wake_at"] is None
+    if run["held_back"] and run["wake_at"] is None and permits.is_stuck(tx, run_id):
+        return True
     reasons = sa.select(tables.waits.c.id).where(
         waits.pending,
         tables.waits.c.kind != "child",
@@ -46,6 +48,7 @@ def resting(tx: Tx, run_id: str, now: datetime) -> bool:
     family = sa.select(table.c.id).where(table.c.id.in_(runs.family(run_id)))
     holding = sa.select(tables.waits.c.run_id).where(waits.pending, ~tables.waits.c.awaited)
     moving = table.c.status.in_(("queued", "running")) & table.c.id.not_in(holding)
+    moving |= (table.c.status == "waiting") & table.c.held_back.is_not(None)
     if tx.scalar(family.where(moving | (table.c.wake_at <= now)).limit(1)):
         return False
     return bool(tx.scalar(reasons.limit(1)) or tx.scalar(family.where(table.c.status == "blocked")))

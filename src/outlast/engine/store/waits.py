@@ -128,7 +128,7 @@ def answer(
 ) -> Wait:
     """Record the first answer. Raises `wait_closed` for any other."""
     # Signal first: the lock on the run's row orders all changes to the run.
-    runs.signal(tx, wait.run_id, now)
+    runs.signal(tx, wait.run_id, now, rank=runs.URGENT)
     require_open(get(tx, wait.id), now)
     values = {"answer": value, "answered_by": by, "reason": reason, "token": token or wait.token}
     if not close(tx, waits.c.id == wait.id, "answered", now, exact=exact, **values):

@@ -55,6 +55,7 @@ def create_app_engine(environment: Environment) -> AsyncEngine:
         url = url.set(drivername="sqlite+aiosqlite", database=file)
         engine = create_async_engine(url, connect_args={"timeout": 30})
         tune_sqlite(engine.sync_engine)
+        sa.event.listen(engine.sync_engine, "savepoint", _begin_first)
         return engine
     engine = create_async_engine(
         url,
@@ -68,6 +69,12 @@ def create_app_engine(environment: Environment) -> AsyncEngine:
         sa.event.listen(engine.sync_engine, "connect", _create_schema, insert=True)
         sa.event.listen(engine.sync_engine, "begin", _enter_schema)
     return engine
+
+
+def _begin_first(connection: sa.Connection, name: str | None) -> None:
+    """The driver begins only at a write, and SQLite commits a savepoint that is outermost."""
+    if not connection.connection.driver_connection.in_transaction:  # type: ignore[union-attr]
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def _enter_schema(connection: sa.Connection) -> None:

@@ -20,7 +20,7 @@ from outlast.db.paging import PAGE
 from outlast.durable.approvals import checked_editable
 from outlast.durable.scope import current_step
 from outlast.durable.workflows import Workflow
-from outlast.engine.store.runs import NewRun
+from outlast.engine.store.admission import NewRun
 from outlast.engine.wait_tracker import wait_for
 from outlast.services.approvals import store as detached_approvals
 from outlast.services.approvals.approval import Approval

@@ -7,13 +7,13 @@ from outlast.core.pages import Page
 from outlast.core.runs import Wait
 from outlast.db.database import Tx, lock
 from outlast.db.paging import matching, page
-from outlast.engine.store import runs, waits
-from outlast.engine.store.runs import NewRun
+from outlast.engine.store import admission, runs, waits
+from outlast.engine.store.admission import NewRun
 from outlast.engine.tables import waits as table
 
 
 def ask(tx: Tx, new: NewRun, wait: Wait) -> Wait:
-    runs.admit(tx, new, wait.created_at)
+    admission.admit(tx, new, wait.created_at)
     waits.add(tx, wait)
     return waits.get(tx, wait.id)
 

@@ -1,0 +1,35 @@
+"""When the runs of a program may start."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from outlast.core.callers import Partition
+from outlast.core.codec import Encoded
+from outlast.core.errors import UsageError
+from outlast.core.limits import Burst, Limit
+from outlast.core.runs import Priority
+from outlast.flow import FlowControl
+
+
+@dataclass(frozen=True)
+class RunPolicy:
+    priority: Priority | None = None
+    """None stands for that of the parent run, or else for normal."""
+    flow: FlowControl = field(default_factory=FlowControl)
+    arguments: Callable[[Encoded], Mapping[str, Any]] = lambda input: {}
+
+    def limits(self, input: Encoded, partition: Partition | None) -> list[Limit]:
+        return self.flow.limits(lambda: self.arguments(input), partition)
+
+    def burst(self, input: Encoded, partition: Partition | None) -> Burst | None:
+        return self.flow.burst(lambda: self.arguments(input), partition)
+
+
+UNLIMITED = RunPolicy()
+
+
+def checked_priority(priority: Priority | None) -> Priority | None:
+    if priority not in (None, *get_args(Priority)):
+        raise UsageError(f"priority= takes high, normal or low, and not {priority!r:.100}.")
+    return priority
