@@ -19,7 +19,7 @@ def seconds(url, commit, scenario, count):
     with tempfile.TemporaryDirectory() as folder:
         source = released_source(folder, commit) if commit else ROOT / "src"
         workspace = Path(folder, "workspace")  # Without what earlier code could not import.
-        shutil.copytree(ours.WORKSPACE, workspace, ignore=shutil.ignore_patterns("batches.py"))
+        shutil.copytree(ours.WORKSPACE, workspace, ignore=shutil.ignore_patterns("batch.py"))
         env = os.environ | {"PYTHONPATH": str(source)}
         command = [sys.executable, "-m", __name__, workspace, scenario, url, str(count)]
         return float(subprocess.check_output(command, cwd=ROOT, env=env))
