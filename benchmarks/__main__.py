@@ -148,7 +148,7 @@ def queueing(new_database):
         return report(name, times, crowded / empty, target)
 
     empty = alone(flow.beside_a_batch, new_database(), 0, 0)
-    for seconds in (5, 2):
+    for seconds in (5, 20):
         crowded = alone(flow.beside_a_batch, new_database(), 5_000, seconds)
         for name, *times in zip(("A chat reply", "A small tenant"), crowded, empty, strict=True):
             yield compared(f"{name}, beside 5,000 runs that wait {seconds} s", *times, 2)

@@ -13,6 +13,7 @@ from outlast.testing import TestRuntime
 from tests.kit import missing, write
 from tests.kit.postgres import Postgres, find_binaries, migrate
 from tests.kit.provider import Provider
+from tests.kit.receiver import Receiver
 from tests.kit.s3 import SeaweedFS, find_weed
 from tests.kit.servers import DevServer, serving
 from tests.kit.stand_ins import STAND_INS
@@ -116,6 +117,12 @@ def provider():
     server = Provider()
     yield server
     server.close()
+
+
+@pytest.fixture
+def receiver():
+    with contextlib.closing(Receiver()) as server:
+        yield server
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from outlast.core.files import File
+    from outlast.core.notifications import Notification
     from outlast.core.results import Err, Ok, Result
     from outlast.core.runs import Run, Wait
     from outlast.core.secrets import Secret
@@ -54,6 +55,7 @@ else:  # So that `outlast.client` and `outlast.host` load nothing else.
                 "UsageError",
             ],
             "core.files": ["File"],
+            "core.notifications": ["Notification"],
             "core.results": ["Err", "Ok", "Result"],
             "core.runs": ["Run", "Wait"],
             "core.secrets": ["Secret"],
@@ -84,6 +86,7 @@ __all__ = [
     "FatalError",
     "File",
     "NotDone",
+    "Notification",
     "Ok",
     "OutcomeUnknown",
     "OutlastError",

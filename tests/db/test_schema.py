@@ -99,7 +99,10 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
             f"DROP INDEX outlast_runs_by_{name}"
             for name in ("key", "kind", "end", "failure", "user", "tenant", "queue", "backlog")
         ),
-        *(f"DROP INDEX outlast_waits_by_{name}" for name in ("run_status", "opening", "closing")),
+        *(
+            f"DROP INDEX outlast_waits_by_{name}"
+            for name in ("run_status", "opening", "closing", "role")
+        ),
         *(f"DROP INDEX outlast_sessions_by_{name}" for name in ("user", "tenant")),
         *(
             f"ALTER TABLE outlast_{table} DROP COLUMN {name}"
@@ -111,8 +114,10 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
             }.items()
             for name in ("tenant", "user_id", *more)
         ),
-        "ALTER TABLE outlast_waits DROP COLUMN tenant",
-        "ALTER TABLE outlast_waits DROP COLUMN fallback",
+        *(
+            f"ALTER TABLE outlast_waits DROP COLUMN {name}"
+            for name in ("tenant", "fallback", "policy", "role", "approved_by")
+        ),
         "ALTER TABLE outlast_messages DROP COLUMN run_ending",
         "ALTER TABLE outlast_leases DROP COLUMN claimed_by",
         "ALTER TABLE outlast_workers DROP COLUMN about",
@@ -129,7 +134,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
                 "link",
                 "held_by",
                 *("generation", "rewrites", "suspect_steps", "on_trial", "crash_cause"),
-                *("retry_at", "dismissed_at"),
+                *("retry_at", "dismissed_at", "is_reaction"),
                 "exact_input",
                 "exact_output",
             )

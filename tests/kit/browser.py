@@ -40,7 +40,7 @@ async def browsing(url):
             yield visit
         finally:
             await browser.close()
-    assert errors == []
+    assert not errors, errors
 
 
 def button(page, name):

@@ -37,8 +37,10 @@ async def test_a_payment_is_fulfilled_or_refunded_once(seats, effects, tmp_path,
     ] == effects
 
 
-async def test_tickets_are_counted_by_kind(runtime, model):
+async def test_tickets_are_counted_by_kind(model):
     model.script(*["Billing.", "bug", "No idea"] * 40)
-    run = await runtime.start("classify", {"count": 120})
-    assert await runtime.result(run) == {"billing": 40, "bug": 40, "unclear": 40}
-    assert (await runtime.runs.get(run.id)).progress.done == 120
+    env = {"OUTLAST_PROVIDER": "openai", "OUTLAST_MODEL": "any"}  # The scripted model stands in.
+    async with TestRuntime(model=model, env=env) as runtime:
+        run = await runtime.start("classify", {"count": 120})
+        assert await runtime.result(run) == {"billing": 40, "bug": 40, "unclear": 40}
+        assert (await runtime.runs.get(run.id)).progress.done == 120

@@ -17,7 +17,12 @@ from outlast.core.messages import Message
 if TYPE_CHECKING:
     from outlast.agents.context import Context
     from outlast.agents.conversation import Turn
+    from outlast.agents.gates import Gate
     from outlast.agents.loop import default_loop
+    from outlast.agents.middleware.guard import Guard
+    from outlast.agents.middleware.instruct import Instruct
+    from outlast.agents.middleware.interface import Middleware, ModelCall, Refused, ToolUse
+    from outlast.agents.middleware.redact import Redact
     from outlast.agents.toolsets.asking import ask_user
     from outlast.agents.toolsets.browser import browser_subagent, browser_tools
     from outlast.agents.toolsets.connectors import connector_tool
@@ -33,6 +38,11 @@ else:
             "agents.context": ["Context"],
             "agents.conversation": ["Turn"],
             "agents.loop": ["default_loop"],
+            "agents.gates": ["Gate"],
+            "agents.middleware.guard": ["Guard"],
+            "agents.middleware.instruct": ["Instruct"],
+            "agents.middleware.interface": ["Middleware", "ModelCall", "Refused", "ToolUse"],
+            "agents.middleware.redact": ["Redact"],
             "agents.toolsets.asking": ["ask_user"],
             "agents.toolsets.browser": ["browser_subagent", "browser_tools"],
             "agents.toolsets.connectors": ["connector_tool"],
@@ -52,13 +62,21 @@ __all__ = [
     "Context",
     "Evaluation",
     "Fact",
+    "Gate",
+    "Guard",
+    "Instruct",
     "Instructions",
     "Limits",
     "Message",
+    "Middleware",
+    "ModelCall",
     "Noul",
+    "Redact",
+    "Refused",
     "Score",
     "Subagent",
     "Tool",
+    "ToolUse",
     "Turn",
     "View",
     "ask_user",

@@ -1,14 +1,16 @@
 """`Agent`: a model, its tools, and which of them need a person's approval."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
 from outlast.agents.adapters.children import SubagentTool
 from outlast.agents.bindings import Bindings
+from outlast.agents.gates import Gates
 from outlast.agents.instructions import Instructions
+from outlast.agents.middleware.interface import Middleware, checked_middleware
 from outlast.agents.roles import MainRole, Subagent, checked_model, listed
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
@@ -32,8 +34,8 @@ class Agent(MainRole):
             implements `outlast.models.Model`, or a Pydantic AI model.
         tools: Functions with `@tool` or `@workflow`, LangChain tools, `mcp_tools(...)`, and
             toolsets such as `sandbox_tools()`.
-        interrupt_on: Maps a tool's name to True if a person must approve each call. This also
-            applies in the subagents and other agents that it calls, unless they set False.
+        interrupt_on: Maps a tool's name to True if a person must approve each call, or to a `Gate`.
+            It also holds in the subagents and other agents that it calls, unless they say False.
         instructions: The published prompt to use as the instruction, and its variables.
         description: The text that describes the agent in the manifest.
         subagents: The subagents to which it can give tasks. The model sees each as a tool.
@@ -44,6 +46,7 @@ class Agent(MainRole):
             start share a folder for each tenant. Otherwise each root run has its own folder.
         planning: Whether the agent has the to-do tool.
         memory: Whether the agent keeps notes about each caller, which last across their sessions.
+        middleware: What sees and may change each model call and tool call, also of its subagents.
         on_message: An `async def handler(message, ctx)` that replaces the default loop.
         bindings: The models, connections and sandbox pools that the handler may use.
         version: A label for this version of the agent. Once a version has been served, the agent's
@@ -67,7 +70,7 @@ class Agent(MainRole):
         name: str,
         model: ModelChoice = "default",
         tools: Sequence[object] = (),
-        interrupt_on: Mapping[str, bool] | None = None,
+        interrupt_on: Gates | None = None,
         instructions: Instructions | None = None,
         description: str = "",
         subagents: Sequence[Subagent] = (),
@@ -77,6 +80,7 @@ class Agent(MainRole):
         files: bool | Literal["shared"] = True,
         planning: bool = True,
         memory: bool = False,
+        middleware: Sequence[Middleware] = (),
         on_message: "Callable[[Message, Context], Awaitable[object]] | None" = None,
         bindings: Bindings | None = None,
         version: str | int | None = None,
@@ -95,6 +99,7 @@ class Agent(MainRole):
         self.model = checked_model(label, model)
         self.limits = limits or Limits()
         self.output = output
+        self.middleware = checked_middleware(listed(middleware, "middleware"))
         self.editable_state = frozenset(listed(editable_state, "editable_state"))
         self.files, self.planning, self.memory = bool(files), planning, memory
         if files not in (True, False, "shared"):

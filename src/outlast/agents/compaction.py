@@ -7,6 +7,8 @@ same beginning.
 from collections.abc import Sequence
 
 from outlast.agents import attachments
+from outlast.agents.middleware.interface import ModelCall
+from outlast.agents.middleware.models import ModelChain
 from outlast.agents.records import Summary
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.transcript import for_model
@@ -14,7 +16,6 @@ from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Cost, Message
 from outlast.models.attachments import inlined
-from outlast.models.bound import BoundModel
 from outlast.models.errors import incomplete
 from outlast.models.interface import ModelRequest
 from outlast.models.tokens import BYTES_PER_TOKEN, tokens_of
@@ -56,7 +57,7 @@ async def compact(run_context: AgentRunContext, tip: str | None) -> Json:
     model, with_files = run_context.model, await attachments.loaded(older, run_context.setup.home)
     # End with an assistant message, so that no file is treated as part of a new request.
     said = await inlined([*with_files, Message(role="assistant")], model.pdf_text, can_read_on=True)
-    notes, cost = await _summarised(model, "\n\n".join(map(_spelled, said[:-1])))
+    notes, cost = await _summarised(run_context.model_chain, "\n\n".join(map(_spelled, said[:-1])))
     covers = next(m.id for m in reversed(older) if m.role != "tool")
     content = f"{_OPENING}\n{notes.text}"
     message = Message(
@@ -80,16 +81,17 @@ def _older(messages: Sequence[Message]) -> Sequence[Message]:
     return messages[:cut]
 
 
-async def _summarised(model: BoundModel, transcript: str) -> tuple[Message, Cost]:
+async def _summarised(chain: ModelChain, transcript: str) -> tuple[Message, Cost]:
     """Summarise piece by piece, because the whole transcript may not fit the window either."""
-    window = await model.route.window()
+    window = await chain.model.route.window()
     size = window * BYTES_PER_TOKEN // 2 if window else len(transcript)
     notes, cost = Message(role="assistant"), Cost(usd=0)
     while transcript:
         so_far = f"The notes so far:\n{notes.text}\n\n" if notes.text else ""
-        request = Message(role="user", content=f"{so_far}The transcript:\n{transcript[:size]}")
+        piece = _piece(transcript, size)
+        request = Message(role="user", content=f"{so_far}The transcript:\n{piece}")
         try:
-            reply = await model.reply(ModelRequest(_TASK, [request]))
+            reply = await chain.reply(ModelCall(_TASK, [request], purpose="compaction"))
         except OutlastError as error:
             size = min(size, len(transcript)) // 2
             if error.code != "model_context_exceeded" or size < MIN_PIECE:
@@ -99,8 +101,14 @@ async def _summarised(model: BoundModel, transcript: str) -> tuple[Message, Cost
             raise OutlastError("model_unavailable", "The model wrote an empty summary.")
         if reply.message.completion in ("length", "filtered"):
             raise incomplete(reply.message)
-        notes, cost, transcript = reply.message, cost + reply.cost, transcript[size:]
+        notes, cost, transcript = reply.message, cost + reply.cost, transcript[len(piece) :]
     return notes, cost
+
+
+def _piece(transcript: str, size: int) -> str:
+    """End at a line if one is near, so that middleware sees no value cut in two."""
+    end = transcript.rfind("\n", size // 2, size) + 1 if len(transcript) > size else size
+    return transcript[: end or size]
 
 
 def _spelled(message: Message) -> str:

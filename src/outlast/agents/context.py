@@ -14,6 +14,7 @@ from outlast.agents.handler.followups import Scheduled
 from outlast.agents.handler.ledger import Ledger
 from outlast.agents.handler.sandboxes import PoolSteps
 from outlast.agents.handler.subtasks import Subtask
+from outlast.agents.middleware.evaluations import request_for
 from outlast.agents.model_step import claim_turn
 from outlast.agents.run_context import AgentRunContext, TurnOptions
 from outlast.agents.tools import AnyTool
@@ -184,7 +185,8 @@ class Context:
 
         async def perform() -> Evaluation:
             await claim_turn(run_context, number)
-            return await evaluation.evaluate(run_context.model, judged, asked)
+            reply = await run_context.model_chain.reply(request_for(judged, asked))
+            return Evaluation.model_validate_json(reply.message.content)
 
         shown = {"state": judged, "questions": [*asked]}
         return await effects.as_step("evaluate", shown, perform, Evaluation, "read", MODEL_RETRIES)

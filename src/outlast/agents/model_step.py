@@ -5,42 +5,35 @@ tool calls are valid, their effects, and which need approval. So the control flo
 code depends only on the journal, and editing an agent never blocks its runs.
 """
 
-import asyncio
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from outlast.agents import attachments, budget, compaction
 from outlast.agents.built_in import memory
+from outlast.agents.call_planning import plan_call
 from outlast.agents.citations import cited_in
+from outlast.agents.middleware.interface import ModelCall
+from outlast.agents.middleware.models import ModelChain
 from outlast.agents.notices import client_call_id
 from outlast.agents.output_schema import OutputSchema
-from outlast.agents.records import OutputValidation, ToolCallPlan, TurnRecord
+from outlast.agents.records import OutputValidation, TurnRecord
 from outlast.agents.run_context import AgentRunContext
-from outlast.agents.tools import AnyTool
-from outlast.agents.transcript import arguments_of, as_json, for_model
+from outlast.agents.transcript import as_json, for_model
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.events import Reasoning, Text, TurnRestarted
-from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message, ToolCall
 from outlast.core.runs import Run
 from outlast.core.secrets import masked
 from outlast.durable.scope import require_step
-from outlast.models.interface import ModelReply, ModelRequest, Stream
+from outlast.models.interface import ModelReply, Stream
 from outlast.sessions import message_history
 
 _USABLE_ID = re.compile(r"[!-~]{1,200}")
-_ASKS: dict[PermissionMode, tuple[str, ...]] = {
-    "default": ("edit", "command"),
-    "acceptEdits": ("command",),
-    "auto": ("command",),
-    "bypassPermissions": (),
-    "plan": (),
-}
 
 
 @dataclass(frozen=True)
@@ -64,21 +57,23 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
     branch = await dependencies.database.read(message_history.since_summary, slot.tip)
     shape, tools = _shape(run_context), await run_context.toolbox()
     forced = {n: tools[n] for n in run_context.given.must_call if slot.number == 1 and n in tools}
-    prompt = ModelRequest(
+    history = await attachments.loaded(for_model(branch), run_context.setup.home)
+    messages, chain = _messages(run_context.options.request, history), run_context.model_chain
+    prompt = ModelCall(
         system=await _system(run_context, shape),
-        messages=_messages(
-            run_context.options.request,
-            await attachments.loaded(for_model(branch), run_context.setup.home),
-        ),
+        messages=messages,
+        new=_new_in(messages, run_context),
         tools=[tool.spec for tool in (forced or tools).values()],
         must_call=bool(forced),
         answer_schema=shape.schema if shape and not forced else None,
     )
-    if (reply := await _reply(run_context, prompt, slot)) is None:
+    if (reply := await _reply(run_context, chain, prompt, slot)) is None:
         return None
+    if chain.layers and chain.offered is not None:  # Middleware may have taken tools away.
+        tools = {name: tool for name, tool in tools.items() if name in chain.offered}
     calls = list(_with_own_ids(reply.message.tool_calls, branch, slot.message_id))
     gates = await run_context.gates(lineage) if calls else {}
-    rulings = [await _plan_call(call, tools, gates, run_context) for call in calls]
+    rulings = [await plan_call(call, tools, gates, run_context, lineage[-1]) for call in calls]
     for index, plan in enumerate(rulings):
         if plan.way == "client":
             id = client_call_id(step.origin.run_id, slot.number, index)
@@ -133,6 +128,14 @@ def _messages(request: str, history: list[Message]) -> list[Message]:
     return [*history, Message(role="user", content=masked(request))] if is_new else history
 
 
+def _new_in(messages: Sequence[Message], run_context: AgentRunContext) -> int:
+    """Count the last messages, as far back as they are the run's input or a handler's request."""
+    has_request = bool(messages) and messages[-1].role == "user" and not messages[-1].id
+    stored = messages[: len(messages) - has_request]
+    sent = len(run_context.given.messages) if stored and stored[-1].is_input else 0
+    return min(sent, len(stored)) + has_request
+
+
 def _shape(run_context: AgentRunContext) -> OutputSchema | None:
     given = run_context.given
     if not run_context.options.is_shown:
@@ -144,23 +147,20 @@ def _shape(run_context: AgentRunContext) -> OutputSchema | None:
 
 
 async def _reply(
-    run_context: AgentRunContext, prompt: ModelRequest, slot: Slot
+    run_context: AgentRunContext, chain: ModelChain, prompt: ModelCall, slot: Slot
 ) -> ModelReply | None:
-    model = run_context.model
-
     def can_compact() -> bool:
         stored = [m for m in prompt.messages if m.id or m.role != "user"]
         return slot.may_compact and compaction.can_shorten(stored)
 
-    if compaction.is_due(prompt, await model.route.window()) and can_compact():
+    if compaction.is_due(prompt, await chain.model.route.window()) and can_compact():
         return None
     try:
         if not run_context.options.is_shown:
-            return await model.reply(prompt)
+            return await chain.reply(prompt)
         restart = functools.partial(require_step().emit, TurnRestarted(message_id=slot.message_id))
-        return await model.reply(
-            prompt, _stream(slot.message_id, prompt.answer_schema is None), restart
-        )
+        stream = _stream(slot.message_id, prompt.answer_schema is None)
+        return await chain.reply(replace(prompt, stream=stream, restart=restart))
     except OutlastError as error:
         if error.code == "model_context_exceeded" and can_compact():
             return None
@@ -202,42 +202,3 @@ def _with_own_ids(
         is_usable = call.id not in taken and _USABLE_ID.fullmatch(call.id)
         taken.add(id := call.id if is_usable else derived_id("call", message_id, index))
         yield call.model_copy(update={"id": id})
-
-
-async def _plan_call(
-    call: ToolCall,
-    tools: Mapping[str, AnyTool],
-    gates: Mapping[str, bool],
-    run_context: AgentRunContext,
-) -> ToolCallPlan:
-    """Decide whether a tool call can run, how it runs, and whether it needs approval."""
-    mode, hosting = run_context.mode, run_context.setup.home.hosting
-    if call.fault:
-        return ToolCallPlan(
-            problem=f"No tool ran, because the call could not be read. {call.fault}"
-        )
-    if (tool := tools.get(call.name)) is None:
-        known = ", ".join(tools) or "none"
-        return ToolCallPlan(problem=f"There is no tool {call.name!r}. The tools are: {known}.")
-    if mode == "plan" and tool.effect != "read" and tool.way != "question":
-        return ToolCallPlan(
-            problem="The tool did not run: in plan mode you may only read. Say your plan."
-        )
-    try:
-        arguments = tool.check(arguments_of(call))
-    except ValueError as error:
-        return ToolCallPlan(problem=f"The tool did not run. Its arguments cannot be used: {error}.")
-    except OutlastError as error:
-        return ToolCallPlan(problem=f"The tool did not run. {error.message}")
-    is_gated = gates.get(tool.name) or tool.access in _ASKS[mode]
-    if not is_gated and hosting and tool.is_sensitive and mode != "bypassPermissions":
-        is_gated = await asyncio.to_thread(tool.is_sensitive, hosting, arguments.json)
-    return ToolCallPlan(
-        arguments=arguments.json,
-        exact=arguments.exact,
-        way=tool.way,
-        effect=tool.effect,
-        retries=tool.retries,
-        timeout=tool.timeout,
-        gate=tool.spec.parameters if is_gated else None,
-    )

@@ -16,6 +16,7 @@ from outlast.agents.conversation import Conversation
 from outlast.agents.handler import subtasks
 from outlast.agents.records import HEAD, AgentInput, Resources, RunAreas, Setup
 from outlast.agents.run_context import AgentDependencies, AgentRunContext, role_for
+from outlast.agents.tool_executor import run_deferred
 from outlast.agents.transcript import as_text, squeezed
 from outlast.connect import store as connections
 from outlast.core import key_prefixes
@@ -60,7 +61,7 @@ class AgentProgram:
     def validate(self, input: object) -> Encoded:
         given = input if isinstance(input, AgentInput) else _from_author(input)
         is_request = any(last.is_input and not last.is_empty for last in given.messages[-1:])
-        if not (is_request or given.only_compact):
+        if not (is_request or given.only_compact or given.deferred):
             problem = (
                 "The last of the messages must be the user's and not empty, or a tool's result."
             )
@@ -86,6 +87,8 @@ class AgentProgram:
             )
             conversation = Conversation(instance, setup.after)
             run_context = AgentRunContext(self.agent, self.dependencies, given, setup)
+            if given.deferred:
+                return await run_deferred(instance, run_context, given.deferred)
             if given.only_compact:
                 return await conversation.compact(run_context)
             ctx = Context(instance, run_context, conversation)

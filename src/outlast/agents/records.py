@@ -7,7 +7,9 @@ from pydantic import Field
 from outlast.core.codec import Encoded, Json, Record
 from outlast.core.journal import Effect
 from outlast.core.key_prefixes import WORKFLOWS
-from outlast.core.messages import Cost, Message, ToolSpec
+from outlast.core.messages import Cost, Message, ToolCall, ToolSpec
+from outlast.core.outcomes import Fallback
+from outlast.core.runs import ApprovalPolicy
 
 HEAD = "head"
 MAX_CLIENT_TOOLS = 500
@@ -68,6 +70,42 @@ class Resources(Record):
     sandbox_pools: list[str] = []
 
 
+class GateTerms(Record):
+    """What a `Gate` asks of one call's approval."""
+
+    policy: ApprovalPolicy | None = None
+    timeout: float | None = None
+    fallback: Fallback | None = None
+    is_deferred: bool = False
+
+
+class ToolCallPlan(Record):
+    """What is to be done with one tool call."""
+
+    problem: str | None = None
+    """Why the call cannot run. The model reads this."""
+    arguments: Json = None
+    exact: Json = Field(default=None, exclude=True)
+    """The `Encoded.exact` part of the arguments. The journal keeps it beside the turn's value."""
+    way: ExecutionMode = "step"
+    effect: Effect = "once"
+    retries: int = 3
+    timeout: float | None = None
+    gate: Json = None
+    """The schema of the arguments if a person must approve the call, and otherwise None."""
+    terms: GateTerms = Field(default_factory=GateTerms)
+    has_gate: bool = False
+    """Whether the tool has a gate, even if that has let this call pass."""
+
+
+class DeferredCall(Record):
+    """A tool call that waits for its approval in a run of its own, while the chat goes on."""
+
+    call: ToolCall
+    plan: ToolCallPlan
+    exact: Json = None
+
+
 class AgentInput(ChatOptions):
     """The input of an agent's run."""
 
@@ -82,6 +120,7 @@ class AgentInput(ChatOptions):
     home: RunAreas | None = None
     """Where the run keeps its files and state. A subagent uses its parent's prefixes."""
     task: Task | None = None
+    deferred: DeferredCall | None = None
     only_compact: bool = False
     """If true, the run has no message, and only shortens the history."""
     _exact: Json = None
@@ -100,22 +139,6 @@ class Setup(Record):
     spill_over: int | None
     """A tool result with more characters than this is written to a file."""
     resources: Resources = Field(default_factory=Resources)
-
-
-class ToolCallPlan(Record):
-    """What is to be done with one tool call."""
-
-    problem: str | None = None
-    """Why the call cannot run. The model reads this."""
-    arguments: Json = None
-    exact: Json = Field(default=None, exclude=True)
-    """The `Encoded.exact` part of the arguments. The journal keeps it beside the turn's value."""
-    way: ExecutionMode = "step"
-    effect: Effect = "once"
-    retries: int = 3
-    timeout: float | None = None
-    gate: Json = None
-    """The schema of the arguments if a person must approve the call, and otherwise None."""
 
 
 class OutputValidation(Record):

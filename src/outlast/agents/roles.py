@@ -11,7 +11,9 @@ from outlast.agents.adapters.mcp import McpServer
 from outlast.agents.built_in import files as file_tools
 from outlast.agents.built_in import memory as memory_tools
 from outlast.agents.built_in.planning import write_todos
+from outlast.agents.gates import Gate, Gates
 from outlast.agents.instructions import Instructions
+from outlast.agents.middleware.interface import Middleware
 from outlast.agents.tools import AnyTool
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
@@ -34,7 +36,7 @@ class Role:
         name: str,
         description: str,
         tools: Iterable[object],
-        interrupt_on: Mapping[str, bool] | None,
+        interrupt_on: Gates | None,
         instructions: Instructions,
     ) -> None:
         self.name = name
@@ -48,8 +50,12 @@ class Role:
         for given in listed(tools, f"The tools of the {label}"):
             self._add(given)
         gates = interrupt_on or {}
-        if not isinstance(gates, Mapping) or not all(type(v) is bool for v in gates.values()):
-            raise UsageError('interrupt_on maps tool names to True or False: {"refund": True}.')
+        if not isinstance(gates, Mapping) or not all(
+            isinstance(v, bool | Gate) for v in gates.values()
+        ):
+            raise UsageError(
+                'interrupt_on maps tool names to True, False or a Gate: {"refund": True}.'
+            )
         self.interrupt_on = dict(gates)
 
     def require_gated(self, tools: Iterable[str]) -> None:
@@ -111,7 +117,7 @@ class Subagent(Role):
         description: str,
         tools: Sequence[object] = (),
         model: "ModelChoice | None" = None,
-        interrupt_on: Mapping[str, bool] | None = None,
+        interrupt_on: Gates | None = None,
         instructions: Instructions | str | None = None,
         files: bool = True,
     ) -> None:
@@ -133,6 +139,7 @@ class MainRole(Role):
     output: type[BaseModel] | None
     planning: bool
     memory: bool
+    middleware: list[Middleware]
     subagents: dict[str, Subagent]
 
     @property

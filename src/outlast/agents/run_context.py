@@ -4,10 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from outlast.agents.adapters.mcp_pool import McpPool
+from outlast.agents.gates import Gate, Gates
+from outlast.agents.middleware.interface import Middleware
+from outlast.agents.middleware.models import ModelChain
 from outlast.agents.records import AgentInput, ExecutionMode, Setup
 from outlast.agents.roles import MainRole, Role
 from outlast.agents.tools import AnyTool
 from outlast.core.budgets import Limits
+from outlast.core.callers import Caller
 from outlast.core.clock import Clock
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutlastError, UsageError
@@ -15,6 +19,7 @@ from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.limits import Limit
 from outlast.core.messages import ToolSpec
 from outlast.core.runs import Run, RunKind
+from outlast.core.signed_urls import UrlSigner
 from outlast.core.templates import render
 from outlast.db.database import Database
 from outlast.durable.scope import require_step
@@ -40,6 +45,16 @@ class AgentDependencies:
     digests: Mapping[str, str]
     """The digest of each agent's folder, by the agent's name."""
     limits: Mapping[tuple[RunKind, str], Limits]
+    middleware: Sequence[Middleware]
+    """The workspace's, which is outside that of each agent."""
+    links: UrlSigner
+
+    def chain(self, agent: MainRole, model: BoundModel, caller: Caller | None) -> ModelChain:
+        def salt() -> str:
+            whose = caller.partition.shared.path if caller else ""
+            return self.links.signature(["pseudonyms", whose], 0)
+
+        return ModelChain(model, [*self.middleware, *agent.middleware], self.models, caller, salt)
 
 
 class ClientTool(AnyTool):
@@ -103,6 +118,14 @@ class AgentRunContext:
             self.options.model or (subagent and subagent.model) or usual
         )
 
+    @property
+    def middleware(self) -> list[Middleware]:
+        return [*self.dependencies.middleware, *self.agent.middleware]
+
+    @property
+    def model_chain(self) -> ModelChain:
+        return self.dependencies.chain(self.agent, self.model, require_step().origin.caller)
+
     def model_limits(self) -> list[Limit]:
         try:
             return self.model.route.limits
@@ -116,9 +139,9 @@ class AgentRunContext:
             return "bypassPermissions"
         return step_platform().resource(PermissionModes).get(self.agent.name, hosting.session)
 
-    async def gates(self, lineage: Sequence[Run]) -> dict[str, bool]:
+    async def gates(self, lineage: Sequence[Run]) -> Gates:
         """Merge the `interrupt_on` of this run and its ancestors. The nearest setting wins."""
-        gates: dict[str, bool] = {}
+        gates: dict[str, bool | Gate] = {}
         for run in reversed(lineage[1:]):
             if run.kind == "agent" and (agent := self.dependencies.agents.get(run.name)):
                 given = (await self.dependencies.database.read(runs.get, run.id)).input

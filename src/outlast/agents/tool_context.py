@@ -14,11 +14,11 @@ from outlast.durable.scope import require_step
 from outlast.services.scope import step_platform
 
 if TYPE_CHECKING:
-    from outlast.models.bound import BoundModel
+    from outlast.agents.middleware.models import ModelChain
     from outlast.sessions.states import SharedState
 
 current: ContextVar[RunAreas] = ContextVar("outlast_home")
-current_model: ContextVar[Callable[[], "BoundModel"]] = ContextVar("outlast_model")
+current_model: ContextVar[Callable[[], "ModelChain"]] = ContextVar("outlast_model")
 """Inside a tool, the model of the agent that called it."""
 offered: ContextVar[list[Citation]] = ContextVar("outlast_offered")
 """Inside a tool, the passages that it gives the model to cite."""

@@ -3,11 +3,14 @@
 import functools
 from dataclasses import dataclass
 
-from outlast.agents import attachments, tool_context
+from outlast.agents import attachments, deferred_calls, tool_context
 from outlast.agents.built_in import files
-from outlast.agents.records import ToolCallPlan
+from outlast.agents.middleware.interface import Refused
+from outlast.agents.middleware.tools import AWAITED, ToolChain
+from outlast.agents.records import DeferredCall, ToolCallPlan
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tool_step import perform_tool, tool_step
+from outlast.agents.tools import AnyTool
 from outlast.agents.transcript import as_text
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
@@ -39,8 +42,15 @@ class ToolExecutor:
         if self.plan.problem:
             return self._result_message(self.plan.problem, "not run")
         arguments, preface = Encoded(self.plan.arguments, self.plan.exact), ""
+        if self.plan.terms.is_deferred:
+            defer = functools.partial(deferred_calls.defer, self.run_context, self.call, self.plan)
+            await self.instance.issue(RunStep(name="defer", fingerprint=self.number, perform=defer))
+            return self._result_message(deferred_calls.AWAITING, "awaiting approval")
         if self.plan.gate is not None:
             decision = await self._approval(arguments)
+            if decision.status == "rejected" and decision.timed_out:
+                late = "Nobody approved this call in time, so it did not run."
+                return self._result_message(late, "rejected")
             if decision.status == "rejected":
                 why = f" The reason: {decision.reason}" if decision.reason else ""
                 return self._result_message(
@@ -58,6 +68,8 @@ class ToolExecutor:
             text = as_text(value)
         except OutcomeUnknown as error:
             return self._result_message(preface + error.message, "outcome unknown")
+        except Refused as refusal:
+            return self._result_message(f"{preface}The tool did not run. {refusal}", "not run")
         except Exception as error:
             failure = f"The tool failed with {type(error).__name__}: {error}"
             return self._result_message(preface + failure, "failed")
@@ -70,13 +82,13 @@ class ToolExecutor:
             role="tool",
             tool_call_id=self.call.id,
             content=content,
-            is_error=outcome not in (None, "done with edits"),
+            is_error=outcome not in (None, "done with edits", "awaiting approval"),
             outcome=outcome,
         )
 
     async def _approval(self, asked: Encoded) -> Decision[Encoded]:
         name, arguments, schema = self.call.name, asked.json, self.plan.gate
-        tool = self.run_context.declared(name)
+        tool, terms = self.run_context.declared(name), self.plan.terms
 
         def check(edit: Encoded) -> Encoded:
             if tool:
@@ -91,7 +103,11 @@ class ToolExecutor:
                 token=self.call.id,
                 payload=arguments,
                 schema=schema,
-                editable=True,  # The tool runs with the edited arguments.
+                # The tool runs with the edited arguments, which an earlier approver has not seen.
+                editable=not terms.policy or terms.policy.approvals == 1,
+                policy=terms.policy,
+                timeout=terms.timeout,
+                fallback=terms.fallback,
                 check=check,
                 restore=decision_on(asked, typed=Encoded.of),
             )
@@ -117,11 +133,12 @@ class ToolExecutor:
             )
             command.accept = lambda given: Encoded(tool.accept(given))
             if checker := tool.checker:
-                areas = self.run_context.setup.home
-                command.check_outcome = functools.partial(perform_tool, checker, arguments, areas)
+                command.check_outcome = functools.partial(self._check, checker, arguments)
         value = await self.instance.issue(command)
         if self.plan.way == "step":
             return attachments.split_files(value)
+        if AWAITED in value:
+            return value[AWAITED], {}
         child = ChildStarted.model_validate(value | {"tool_call_id": self.call.id})
         self.instance.emit(child)
         return await RunHandle(child.run_id, child.name, lambda out: as_text(out.json)).result(), {}
@@ -134,8 +151,16 @@ class ToolExecutor:
             raise (RetryableError(error.message) if error.transient else error) from None
         if tool is None or tool.way != self.plan.way:
             raise FatalError(f"The tool '{name}' has been removed, so it did not run.")
-        tool_context.current_model.set(lambda: self.run_context.model)
-        return await perform_tool(tool, arguments, self.run_context.setup.home)
+        tool_context.current_model.set(lambda: self.run_context.model_chain)
+        return await perform_tool(tool, arguments, self.run_context.setup.home, self._chain)
+
+    async def _check(self, checker: AnyTool, arguments: Encoded) -> Json:
+        return await perform_tool(checker, arguments, self.run_context.setup.home, self._chain)
+
+    @property
+    def _chain(self) -> ToolChain:
+        has_gate = self.plan.has_gate or self.plan.gate is not None
+        return ToolChain(self.run_context.middleware, has_gate, self.call.id)
 
     async def _fitting(self, text: str) -> str:
         limit = self.run_context.setup.spill_over
@@ -156,3 +181,15 @@ class ToolExecutor:
         except Exception as error:
             problem = f"The result is too large, and no file could be made ({error})."
             return f"[{problem} It begins:]\n{text[:limit]}"
+
+
+async def run_deferred(
+    instance: WorkflowInstance, run_context: AgentRunContext, deferred: DeferredCall
+) -> Json:
+    """The code of the run to which a call that does not block its chat has moved."""
+    plan = deferred.plan.model_copy(update={"exact": deferred.exact})
+    result = await ToolExecutor(instance, run_context, deferred.call, plan, "1.0").result()
+    assert result
+    report = functools.partial(deferred_calls.report, deferred.call, result)
+    await instance.issue(RunStep(name="report", perform=report, retries=8))
+    return result.call_outcome

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from outlast.agents import attachments, tool_context
+from outlast.agents.middleware.tools import ToolChain
 from outlast.agents.records import RunAreas, ToolCallPlan
 from outlast.agents.tools import AnyTool
 from outlast.core.codec import Encoded, Json
@@ -32,8 +33,8 @@ def tool_step(
     )
 
 
-async def perform_tool(tool: AnyTool, arguments: Encoded, home: RunAreas) -> Json:
+async def perform_tool(tool: AnyTool, arguments: Encoded, home: RunAreas, chain: ToolChain) -> Json:
     """Call the tool inside its step, and store the files that it returns."""
     tool_context.current.set(home)  # Each attempt has a context of its own.
     tool_context.offered.set(offered := list[Citation]())
-    return await attachments.store_files(await tool.perform(arguments), home, offered)
+    return await attachments.store_files(await chain.perform(tool, arguments), home, offered)

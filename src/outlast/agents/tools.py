@@ -85,6 +85,10 @@ class AnyTool:
         """What a call must pass before it starts."""
         return []
 
+    def values_of(self, arguments: Encoded) -> dict[str, Any]:
+        """Return a copy of the arguments by name, with the types that the tool gets."""
+        return dict(copy.deepcopy(arguments.json))
+
     def accept(self, result: Json) -> Json:
         """Validate a result that an operator gives for a call whose outcome is unknown."""
         return result
@@ -175,6 +179,9 @@ class Tool(AnyTool, Generic[P, R]):
     def limits(self, arguments: Encoded, partition: Partition | None) -> list[Limit]:
         return self.flow.limits(lambda: self.signature.restore(arguments), partition)
 
+    def values_of(self, arguments: Encoded) -> dict[str, Any]:
+        return dict(self.signature.restore(copy.deepcopy(arguments)))
+
     def accept(self, result: Json) -> Json:
         output = self.signature.output
         return output.show(output.decode(result))
@@ -197,8 +204,7 @@ class Tool(AnyTool, Generic[P, R]):
 
     async def perform(self, arguments: Encoded) -> Json:
         signature, output = self.signature, self.signature.output
-        values = signature.restore(copy.deepcopy(arguments))
-        result = await signature.call(values, self._function)
+        result = await signature.call(signature.restore(copy.deepcopy(arguments)), self._function)
         with after_its_effect(signature, result):
             # Mask twice, because bytes must be masked before they are encoded as base64.
             parsed = masked(output.show(output.conform(masked(result))))

@@ -20,7 +20,19 @@ def for_model(branch: Sequence[Message]) -> list[Message]:
     if summary := next((m for m in reversed(branch) if m.source == "summary"), None):
         covered = next(n for n, message in enumerate(said) if message.id == summary.covers)
         said = [summary, *itertools.dropwhile(_is_result, said[covered + 1 :])]
+    said = without_refusals(said)
     return [m for m, then in itertools.zip_longest(said, said[1:]) if not _is_draft_of(m, then)]
+
+
+def without_refusals(messages: Sequence[Message]) -> list[Message]:
+    """Leave out what middleware has refused, or the next turn would show it to the model."""
+    kept: list[Message] = []
+    for message in messages:
+        is_refusal = message.source == "refusal"
+        while is_refusal and kept and kept[-1].role == "user" and kept[-1].is_input:
+            kept.pop()
+        kept += [] if is_refusal and not (kept and _is_result(kept[-1])) else [message]
+    return kept
 
 
 def _rewritten(message: Message) -> Message:

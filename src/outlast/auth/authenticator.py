@@ -92,11 +92,17 @@ class Authenticator:
     async def own_wait(self, credential: Credential, wait_id: str) -> Wait:
         def read(tx: Tx) -> Wait:
             wait = waits.get(tx, wait_id)
-            if credential.sees(wait) and _first_own(tx, credential, [wait.run_id]):
+            is_own = credential.sees(wait) and _first_own(tx, credential, [wait.run_id])
+            if is_own or credential.is_asked_by(wait):
                 return wait
+            if wait.role and credential.is_in_tenant_of(wait):
+                raise OutlastError("forbidden", f"That wait needs the role {wait.role!r}.")
             raise OutlastError("wait_not_found", f"There is no wait {wait_id[:200]!r}.")
 
         return await self._store.read(read)
+
+    async def root_of(self, wait: Wait) -> Run:
+        return (await self._store.read(runs.lineage, wait.run_id))[-1]
 
     async def _find(self, query: Callable[[Tx, str, datetime], T], text: str) -> T:
         try:

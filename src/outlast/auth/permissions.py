@@ -21,6 +21,7 @@ _FOR_CLIENTS: list[_Rule] = [
     (r"POST /api/hooks/.+/resume", lambda c: c.may_signal),
     (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/cancel", lambda c: True),
     (r"GET /api/waits(/[^/]+)?|POST /api/waits/[^/]+/answer", lambda c: True),
+    (r"(GET|POST) /waits/[^/]+", lambda c: c.caller),
     (r"(GET|POST|DELETE) /mcp", lambda c: True),
 ]
 _READS = (

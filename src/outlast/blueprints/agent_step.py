@@ -2,12 +2,15 @@
 
 import asyncio
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from outlast.agents.agent import Agent
 from outlast.agents.context import Context
 from outlast.agents.conversation import Conversation
 from outlast.agents.loop import VERSION, default_loop
+from outlast.agents.middleware.interface import Middleware
+from outlast.agents.middleware.tools import ToolChain
 from outlast.agents.records import AgentInput, ExecutionMode, RunAreas, Setup
 from outlast.agents.run_context import AgentDependencies, AgentRunContext
 from outlast.agents.tool_step import perform_tool, tool_step
@@ -30,6 +33,7 @@ class StageTool(AnyTool):
     instance: WorkflowInstance
     visit: Visit
     lock: asyncio.Lock
+    middleware: Sequence[Middleware]
     way: ExecutionMode = "body"
 
     def __post_init__(self) -> None:
@@ -63,8 +67,9 @@ class StageTool(AnyTool):
     async def _call(self, tool: AnyTool, arguments: Encoded, state: Json) -> Json:
         access.current.set(given := self.visit.access(state))
         is_cancelled = False
+        chain = ToolChain(self.middleware)
         try:
-            result = await perform_tool(tool, arguments, _home(self.instance))
+            result = await perform_tool(tool, arguments, _home(self.instance), chain)
         except asyncio.CancelledError:
             is_cancelled = True
             raise
@@ -79,9 +84,11 @@ def _home(instance: WorkflowInstance) -> RunAreas:
     return RunAreas(files=area, state=area)
 
 
-def tools_for(instance: WorkflowInstance, step: AgentStep, visit: Visit) -> list[StageTool]:
+def tools_for(
+    instance: WorkflowInstance, step: AgentStep, visit: Visit, middleware: Sequence[Middleware]
+) -> list[StageTool]:
     lock = asyncio.Lock()
-    return [StageTool(tool, instance, visit, lock) for tool in step.all_tools]
+    return [StageTool(tool, instance, visit, lock, middleware) for tool in step.all_tools]
 
 
 async def run_agent_step(
@@ -92,7 +99,7 @@ async def run_agent_step(
     conversation: Conversation,
 ) -> Json:
     """Run the step and return its validated output. Each visit starts a new conversation."""
-    tools = tools_for(instance, step, visit)
+    tools = tools_for(instance, step, visit, dependencies.middleware)
     agent = Agent(
         name=step.name,
         model=step.model,

@@ -87,7 +87,13 @@ class _Interpreter:
         if isinstance(step := visit.stage.by_name[visit.step], CodeStep):
             return await CodeStepRun(self._instance, step, visit).run()
         if self._execution == "client":
-            return str((await ClientStepRun(self._instance, step, visit).run())["outcome"])
+            return str(
+                (
+                    await ClientStepRun(
+                        self._instance, step, visit, self._dependencies.middleware
+                    ).run()
+                )["outcome"]
+            )
         return str(
             (
                 await run_agent_step(

@@ -63,7 +63,7 @@ class SessionView:
     async def answer(self, wait: Wait, answer: Json) -> None:
         """Answer a wait. If somebody else has already answered it, keep their answer."""
         try:
-            await wait_resolver.answer(self.engine.context, wait, answer, self.credential.name)
+            await wait_resolver.answer(self.engine.context, wait, answer, self.credential)
         except OutlastError as error:
             if error.code != "wait_closed":
                 raise

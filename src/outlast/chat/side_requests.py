@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from outlast.agents.middleware.interface import ModelCall
 from outlast.agents.program import AgentProgram
 from outlast.agents.transcript import for_model
 from outlast.chat.admission import ChatRequest
@@ -27,14 +28,17 @@ async def side_reply(program: AgentProgram, request: ChatRequest) -> ReplyParts:
         sent = [message for message in sent[-1:] if message.role == "user"]
     if not (messages := for_model(sent)):
         raise OutlastError("request_invalid", "The request has no message to answer.")
-    prompt = ModelRequest(asks.system, messages, answer_schema=asks.answer_schema)
+    prompt = ModelCall(
+        asks.system, messages, answer_schema=asks.answer_schema, purpose="side", new=len(messages)
+    )
     room = MAX_TOKENS if agent.limits.tokens is None else agent.limits.tokens - prompt.tokens
     if room <= 0:
         problem = f"The request is over the limit of {agent.limits.tokens:,} tokens of its agent."
         raise OutlastError("token_limit_exceeded", problem)
     async with metered(dependencies.database, dependencies.clock, agent.name, credential.partition):
         bounded = dataclasses.replace(prompt, max_tokens=min(room, MAX_TOKENS))
-        reply = await dependencies.models(agent.model).reply(bounded)
+        chain = dependencies.chain(agent, dependencies.models(agent.model), credential.caller)
+        reply = await chain.reply(bounded)
     yield TextDelta(reply.message.text)
     yield ReplyEnd(reply.message.completion or "complete", reply.cost.tokens)
 

@@ -12,6 +12,7 @@ from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.journal import History
 from outlast.core.runs import RunKind
+from outlast.core.signed_urls import UrlSigner
 from outlast.db import schema
 from outlast.db.database import Database, Tx
 from outlast.durable.nondeterminism import NondeterminismError
@@ -60,8 +61,9 @@ class DeployCheck:
         self._workspace = loading.load(root)
         self._database = Database(self._environment.database)
         self._models = models_of(lambda: (self._environment, self._workspace.toml), Clock())
+        unsigned = UrlSigner(self._environment.url, list)  # Only steps sign anything.
         self._programs = programs_of(
-            self._workspace, self._models.bind, self._database, Clock(), McpPool(root)
+            self._workspace, self._models.bind, self._database, Clock(), McpPool(root), unsigned
         )
 
     async def replay(self, history: History) -> list[str]:

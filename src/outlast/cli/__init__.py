@@ -22,6 +22,7 @@ from outlast.cli import (
     inbox,
     keys,
     monitoring,
+    notifications,
     platform,
     production,
     prompts,
@@ -69,6 +70,7 @@ for command in (
     app.command()(command)
 for group in (
     runs,
+    notifications,
     queues,
     inbox,
     waits,

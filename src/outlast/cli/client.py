@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,10 @@ def api_client(tenant: str | None = None, user: str | None = None) -> Client:
     return _client(params={"tenant": tenant, "user": user})
 
 
-def client_on_behalf(user: str | None, tenant: str | None) -> Client:
+def client_on_behalf(user: str | None, tenant: str | None, roles: Sequence[str] = ()) -> Client:
     """Return a client that is that person, if one is given."""
     named = {"x-outlast-on-behalf-of": user, "x-outlast-tenant": tenant}
+    named["x-outlast-roles"] = ",".join(roles) or None
     return _client(headers={name: id for name, id in named.items() if id is not None})
 
 

@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from outlast.cli.client import api_client
+from outlast.cli.client import api_client, client_on_behalf
 from outlast.cli.output import (
     AsJson,
+    Tenant,
     compact,
     fields,
     headed,
@@ -26,6 +27,8 @@ from outlast.core.runs import WaitKind
 app = typer.Typer(no_args_is_help=True, help="See what runs wait for, and answer them.")
 
 Reason = Annotated[str | None, typer.Option(help="Why. It is kept, and an agent's model reads it.")]
+As = Annotated[str | None, typer.Option("--user", help="Decide as this person.")]
+Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of that person.")]
 
 _NEXT = {
     "approval": "outlast waits approve {id}    (or reject)",
@@ -64,13 +67,15 @@ def show(wait_id: str, as_json: AsJson = False) -> None:
         run=wait["run_id"],
         **{
             name: compact(wait[name])
-            for name in ("kind", "outcome", "title", "payload", "editable", "schema")
+            for name in ("kind", "outcome", "title", "payload", "editable", "schema", "policy")
         },
         opened=local_time(wait["created_at"]),
         expires=local_time(wait["expires_at"]),
         fallback=wait["fallback"],
         closed=local_time(wait["closed_at"]),
-        **{name: compact(wait[name]) for name in ("answer", "answered_by", "reason")},
+        **{
+            name: compact(wait[name]) for name in ("approved_by", "answer", "answered_by", "reason")
+        },
     )
 
 
@@ -81,17 +86,35 @@ def approve(
         str | None, typer.Option(help="The edited payload as JSON, if the approval allows one.")
     ] = None,
     reason: Reason = None,
+    user: As = None,
+    tenant: Tenant = None,
+    roles: Roles = None,
     as_json: AsJson = False,
 ) -> None:
     """Say yes to an approval or a confirmation."""
     edited = None if payload is None else parse_json(payload, "--payload")
-    _done(decide(api_client(), wait_id, True, reason, edited), "Approved", as_json)
+    _done(
+        decide(client_on_behalf(user, tenant, roles or ()), wait_id, True, reason, edited),
+        "Approved",
+        as_json,
+    )
 
 
 @app.command()
-def reject(wait_id: str, reason: Reason = None, as_json: AsJson = False) -> None:
+def reject(
+    wait_id: str,
+    reason: Reason = None,
+    user: As = None,
+    tenant: Tenant = None,
+    roles: Roles = None,
+    as_json: AsJson = False,
+) -> None:
     """Say no to an approval or a confirmation."""
-    _done(decide(api_client(), wait_id, False, reason), "Rejected", as_json)
+    _done(
+        decide(client_on_behalf(user, tenant, roles or ()), wait_id, False, reason),
+        "Rejected",
+        as_json,
+    )
 
 
 @app.command()
@@ -144,6 +167,8 @@ def describe(waits: Sequence[Json]) -> None:
                 say(_asked(question))
         elif wait["kind"] in _NEXT:
             say(f"{wait['title']} {compact(wait['payload'], 2_000)}".rstrip())
+        if role := (wait["policy"] or {}).get("role"):
+            say(f"  It needs somebody with the role {role}.")
         if wait["fallback"]:
             silence = "approves" if wait["fallback"] == "approve" else "rejects"
             say(f"  Silence {silence} it at {local_time(wait['expires_at'])}.")
@@ -162,6 +187,7 @@ def _wrong_verb(wait_id: str, kind: str) -> OutlastError:
 
 
 def _done(wait: Json, verb: str, as_json: bool) -> None:
+    verb += ", and somebody else must too" if wait["status"] == "pending" else ""
     report(wait, as_json, f"{verb}. Follow it with: outlast runs show {wait['run_id']}")
 
 

@@ -144,6 +144,14 @@ class Credential:
     def owns(self, root: Run) -> bool:
         return (reach := self.reach) is None or reach.covers(root)
 
+    def is_asked_by(self, wait: Wait) -> bool:
+        """Whether the wait is for a role of theirs. It then need not be of their own run."""
+        return wait.role in self.roles and self.is_in_tenant_of(wait)
+
+    def is_in_tenant_of(self, wait: Wait) -> bool:
+        """Staff and keys are the workspace's own, and so are in every tenant."""
+        return self.caller is None or self.caller.tenant == wait.tenant
+
     def sees(self, wait: Wait) -> bool:
         return self.staff is not None or wait.audience != "operator"
 
@@ -156,10 +164,25 @@ class Credential:
             raise OutlastError("forbidden", "A key may cancel only the runs that it has started.")
 
     def require_may_answer(self, wait: Wait) -> None:
-        allowed = ["question", "confirmation", *(["approval"] if self.may_approve else [])]
+        allowed = [
+            "question",
+            "confirmation",
+            *["approval"] * (self.may_approve or bool(wait.role)),
+        ]
         is_allowed = wait.kind in allowed and self.sees(wait) and self.staff != "viewer"
         if not (self.is_operator or is_allowed):
             raise OutlastError("forbidden", f"'{self.name}' may not answer this {wait.kind}.")
+
+    def objection_to_deciding(self, wait: Wait, root: Run) -> str | None:
+        """Say why an approval's policy keeps them from deciding it, if it does."""
+        if wait.role and wait.role not in self.roles:
+            return f"This approval needs the role {wait.role!r}, which '{self.name}' lacks."
+        # Go by the name, because one person may come both as a user and as staff.
+        has_started = self.key_id is not None and self.key_id == root.key_id and not self.caller
+        is_requester = has_started or (root.caller and root.caller.user == self.name)
+        if wait.policy and wait.policy.not_requester and is_requester:
+            return f"'{self.name}' has asked for this, so somebody else must decide it."
+        return None
 
     def view_of(self, wait: Wait) -> Wait:
         """Return the wait, with its details hidden if this credential may not see them."""
@@ -176,7 +199,7 @@ class Credential:
         A tool's error may contain anything, so only the model and staff see its text.
         """
         is_ours = message.role == "tool" and message.source != "client"
-        if is_ours and message.is_error and not self.staff:
+        if (is_ours or message.is_internal) and message.is_error and not self.staff:
             return _without_content(message, "The tool call did not succeed.")
         if self.trust.raw_results:
             return message
@@ -189,7 +212,9 @@ class Credential:
             return run
         session = run.session_id and run.session_id.removeprefix(self.prefix)
         shown = {"session_id": session, "error": run.error and run.error.for_client}
-        hidden = ("input", "output") if self._is_hidden(run) else ()
+        hidden = ["input", "output"] if self._is_hidden(run) else []
+        if run.kind == "agent" and run.input and run.input["messages"][-1:]:
+            hidden += ["input"] * (run.input["messages"][-1].get("source") == "decision")
         return run.model_copy(update=shown | dict.fromkeys(hidden))
 
     def view_of_event(self, event: events.Event, run: Run) -> events.Event | None:

@@ -69,7 +69,10 @@ class Message(Record):
     """The message before this one. Messages form a tree, so a conversation can branch."""
     client_id: str | None = None
     """The id that a client uses for this message, if it differs from `id`."""
-    source: Literal["client", "correction", "summary", "foreign", "working"] | None = None
+    source: (
+        Literal["client", "correction", "summary", "foreign", "working", "decision", "refusal"]
+        | None
+    ) = None
     """Where the message came from, if it is not an ordinary message.
 
     - `client`: a tool result that a client supplied.
@@ -77,6 +80,8 @@ class Message(Record):
     - `summary`: a summary that replaces earlier messages.
     - `foreign`: a reply in a client's history that names a run which is not that client's.
     - `working`: a handler's turn that is not shown to clients.
+    - `decision`: what became of a call that has waited for approval beside the conversation.
+    - `refusal`: the set reply of a middleware that has refused.
     """
     covers: str | None = None
     """For a summary: the id of the last message that it replaces, with its tool results."""
@@ -135,7 +140,7 @@ class Message(Record):
     @property
     def is_internal(self) -> bool:
         """Whether only the model sees this message."""
-        return self.source in ("correction", "summary", "working")
+        return self.source in ("correction", "summary", "working", "decision")
 
     @property
     def shown_id(self) -> str:

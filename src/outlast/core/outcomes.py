@@ -12,7 +12,15 @@ RunOutcome = (
     Literal["queued", "running", "waiting", "retrying", "blocked", "completed", "cancelled"]
     | Trouble
 )
-CallOutcome = Literal["done", "done with edits", "rejected", "not run", "failed", "outcome unknown"]
+CallOutcome = Literal[
+    "done",
+    "done with edits",
+    "awaiting approval",
+    "rejected",
+    "not run",
+    "failed",
+    "outcome unknown",
+]
 WaitOutcome = Literal[
     "pending",
     "answered",

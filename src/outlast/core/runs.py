@@ -39,7 +39,8 @@ but is never held.
 RESTORE = "restore"
 """The value of `Run.held_by` for runs that are held because their database was restored."""
 
-APPROVAL, RAG_INGEST, ERASURE = SYSTEM = ("outlast.approval", "rag-ingest", "outlast.erasure")
+SYSTEM = ("outlast.approval", "rag-ingest", "outlast.erasure", "outlast.notification")
+APPROVAL, RAG_INGEST, ERASURE, NOTIFICATION = SYSTEM
 """The names of Outlast's built-in workflows."""
 
 ELICITATION = "mcp.elicitation"
@@ -194,6 +195,15 @@ class Run(Record):
         raise failure
 
 
+class ApprovalPolicy(Record):
+    """Who may decide an approval, where that is not left to any operator."""
+
+    role: str | None = None
+    not_requester: bool = False
+    approvals: int = 1
+    """How many different people must approve. One rejection is enough."""
+
+
 class Wait(Record):
     """A durable pause of a run: an approval, question, confirmation, hook, timer or child.
 
@@ -221,6 +231,9 @@ class Wait(Record):
     """Whether an approval's payload may be edited, or which of its keys. None allows it all."""
     audience: Audience | None = None
     """Whom a question or a confirmation is for. With `operator`, a chat key does not see it."""
+    policy: ApprovalPolicy | None = None
+    approved_by: list[str] | None = None
+    """If several people must approve, those who have so far."""
     answer: Json = None
     """The answer as JSON, once the wait is answered."""
     exact: Json = Field(default=None, exclude=True, repr=False)
@@ -241,6 +254,11 @@ class Wait(Record):
         After the deadline, `status` stays `pending` until the run wakes and records the expiry.
         """
         return self.status == "pending" and (self.expires_at is None or now < self.expires_at)
+
+    @property
+    def role(self) -> str | None:
+        """The role that a person needs to decide this approval, if any."""
+        return self.policy.role if self.policy else None
 
     @property
     def is_gate(self) -> bool:

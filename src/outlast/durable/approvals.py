@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, Literal, TypedDict, Unpack, overload
 
 from pydantic import ConfigDict, Field, StrictBool
@@ -16,7 +17,7 @@ from outlast.core.ids import checked_label
 from outlast.core.journal import CallKind
 from outlast.core.outcomes import Fallback
 from outlast.core.revisions import revised
-from outlast.core.runs import Editable
+from outlast.core.runs import ApprovalPolicy, Editable
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.commands import OpenWait
 from outlast.durable.instance import require_workflow
@@ -25,6 +26,8 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True, default=Any)
 
 Status = Literal["approved", "rejected"]
+
+MAX_APPROVALS = 20
 
 _WHAT = "The payload of an approval"
 _PAYLOAD = Codec[Any](Any, _WHAT)
@@ -50,6 +53,11 @@ class Decision(Generic[T_co]):
     """The payload with the person's edits, or the original payload if there were none."""
     reason: str | None = None
     timed_out: bool = False
+    by: str | None = field(default=None, compare=False)
+    """Who decided: a user's id, or the name of a key or of a member of staff."""
+    at: datetime | None = field(default=None, compare=False)
+    approvers: tuple[str, ...] = field(default=(), compare=False)
+    """Everybody who approved, in order."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -71,6 +79,9 @@ class _Options(TypedDict, total=False):
     token: str | None
     timeout: Duration | None
     fallback: Fallback
+    role: str | None
+    not_requester: bool
+    approvals: int
 
 
 @overload
@@ -88,6 +99,9 @@ async def request_approval(
     token: str | None = None,
     timeout: Duration | None = None,
     fallback: Fallback = "reject",
+    role: str | None = None,
+    not_requester: bool = False,
+    approvals: int = 1,
 ) -> Decision[Any]:
     """Wait for a person to approve or reject something. Call it in workflow code, not in a step.
 
@@ -101,6 +115,9 @@ async def request_approval(
         token: A key of your choice, by which `runtime.waits.list(token=...)` finds the wait.
         timeout: How long to wait, such as `"24h"`. By default there is no deadline.
         fallback: The decision that applies after a timeout.
+        role: Only somebody with this role may decide. An operator needs it too.
+        not_requester: Whoever started the run may not decide.
+        approvals: How many different people must approve. One rejection is enough.
 
     Example:
         ```python
@@ -112,8 +129,9 @@ async def request_approval(
         ```
     """
     instance = require_workflow("request_approval")
-    if fallback not in ("approve", "reject"):
-        raise UsageError(f"fallback must be 'approve' or 'reject', not {fallback!r}.")
+    if (policy := checked_policy(role, not_requester, approvals)) and approvals > 1 and editable:
+        raise UsageError("An approval that needs several people cannot be editable.")
+    checked_fallback(fallback)
     codec = Codec[Any](schema, _WHAT) if schema else _PAYLOAD
     value = codec.conform(copy.deepcopy(payload)) if schema else _PAYLOAD.encode(payload)
     stored = codec.store(value)
@@ -132,6 +150,7 @@ async def request_approval(
         payload=asked.json,
         schema=codec.schema() if schema else None,
         editable=checked_editable(editable, asked.json),
+        policy=policy,
         check=check,
         timeout=seconds_or_none(timeout),
         fallback=None if timeout is None else fallback,
@@ -139,6 +158,19 @@ async def request_approval(
     )
     decision: Decision[Any] = await instance.issue(command)
     return decision
+
+
+def checked_fallback(fallback: Fallback) -> None:
+    if fallback not in ("approve", "reject"):
+        raise UsageError(f"fallback must be 'approve' or 'reject', not {fallback!r}.")
+
+
+def checked_policy(role: str | None, not_requester: bool, approvals: int) -> ApprovalPolicy | None:
+    if type(approvals) is not int or not 1 <= approvals <= MAX_APPROVALS:
+        raise UsageError(f"approvals= takes 1 to {MAX_APPROVALS}, and not {approvals!r:.100}.")
+    role = None if role is None else checked_label("A role", role)
+    policy = ApprovalPolicy(role=role, not_requester=bool(not_requester), approvals=approvals)
+    return None if policy == ApprovalPolicy() else policy
 
 
 def checked_editable(editable: object, asked: Json) -> Editable:
@@ -157,15 +189,17 @@ def decision_on(
     asked: Encoded, *, typed: Callable[[Encoded], Any], fallback: Fallback = "reject"
 ) -> Callable[[Encoded], Decision[Any]]:
     def restore(closed: Encoded) -> Decision[Any]:
+        by, at = closed.json.get("by"), closed.json.get("at")  # Older journals have neither.
+        at = at and datetime.fromisoformat(at)
         if closed.json["status"] == "expired":
             # The wait's own fallback comes first, because that is what people were shown.
             approves = closed.json.get("fallback", fallback) == "approve"
             status: Status = "approved" if approves else "rejected"
-            return Decision(status, typed(asked), timed_out=True)
+            return Decision(status, typed(asked), timed_out=True, at=at)
         answer = ApprovalAnswer.model_validate(closed.json["answer"])
         payload = asked if answer.payload is None else Encoded(answer.payload, closed.exact)
-        return Decision(
-            "approved" if answer.approved else "rejected", typed(payload), answer.reason
-        )
+        status = "approved" if answer.approved else "rejected"
+        approvers = closed.json.get("approved_by") or ([by] if by and answer.approved else [])
+        return Decision(status, typed(payload), answer.reason, False, by, at, tuple(approvers))
 
     return restore

@@ -11,7 +11,7 @@ from outlast.core.codec import Encoded, Json
 from outlast.core.journal import Call, CallKind, Effect, Failed
 from outlast.core.limits import Limit
 from outlast.core.outcomes import Fallback
-from outlast.core.runs import Audience, Editable
+from outlast.core.runs import ApprovalPolicy, Audience, Editable
 
 T = TypeVar("T")
 
@@ -111,6 +111,7 @@ class OpenWait(Command):
     schema: Json = None
     editable: Editable | None = None
     audience: Audience | None = None
+    policy: ApprovalPolicy | None = None
     timeout: float | None = None
     """Seconds from when the wait opens."""
     due: datetime | None = None

@@ -1,6 +1,6 @@
 """When the runs of a program may start."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -8,6 +8,7 @@ from outlast.core.callers import Partition
 from outlast.core.codec import Encoded
 from outlast.core.errors import UsageError
 from outlast.core.limits import Burst, Limit
+from outlast.core.notifications import EventType
 from outlast.core.runs import Priority
 from outlast.flow import FlowControl
 
@@ -18,6 +19,8 @@ class RunPolicy:
     """None stands for that of the parent run, or else for normal."""
     flow: FlowControl = field(default_factory=FlowControl)
     arguments: Callable[[Encoded], Mapping[str, Any]] = lambda input: {}
+    on: frozenset[EventType] = frozenset()
+    """The events of other runs that start it."""
 
     def limits(self, input: Encoded, partition: Partition | None) -> list[Limit]:
         return self.flow.limits(lambda: self.arguments(input), partition)
@@ -33,3 +36,10 @@ def checked_priority(priority: Priority | None) -> Priority | None:
     if priority not in (None, *get_args(Priority)):
         raise UsageError(f"priority= takes high, normal or low, and not {priority!r:.100}.")
     return priority
+
+
+def checked_events(on: EventType | Sequence[EventType]) -> frozenset[EventType]:
+    events = [on] if isinstance(on, str) else [*on]
+    if not all(event in get_args(EventType) for event in events):
+        raise UsageError(f"on= takes any of {', '.join(get_args(EventType))}, not {on!r:.100}.")
+    return frozenset(events)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
@@ -13,12 +13,13 @@ from outlast.core.budgets import Limits
 from outlast.core.codec import Encoded
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name, checked_run_id
+from outlast.core.notifications import EventType
 from outlast.core.runs import Concurrency, Priority, RunKind
 from outlast.core.schedules import next_tick
 from outlast.core.signatures import Signature
 from outlast.durable.awaiting import Unawaited, must_be_awaited
 from outlast.durable.children import RunHandle, start_run
-from outlast.durable.policy import RunPolicy, checked_priority
+from outlast.durable.policy import RunPolicy, checked_events, checked_priority
 from outlast.durable.scope import current_step
 from outlast.durable.steps import check_decorated
 from outlast.flow import Debounce, FlowControl, MaxConcurrent, Rate
@@ -47,6 +48,7 @@ class Workflow(Generic[P, R]):
         debounce: Debounce | None = None,
         limits: Limits | None = None,
         webhook: Webhook | Verifier | None = None,
+        on: EventType | Sequence[EventType] = (),
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function)
@@ -61,7 +63,9 @@ class Workflow(Generic[P, R]):
         flow = FlowControl("workflow", self.name, at_once, rate, debounce).check(
             self.signature.names
         )
-        self.policy = RunPolicy(checked_priority(priority), flow, self.signature.restore)
+        self.policy = RunPolicy(
+            checked_priority(priority), flow, self.signature.restore, checked_events(on)
+        )
         if not isinstance(limits, Limits | None):
             raise UsageError("limits= takes Limits(cost=, ...), from outlast.flow.")
         self.limits = limits.as_chosen if limits else None
@@ -179,6 +183,7 @@ def workflow(
     debounce: Debounce | None = None,
     limits: Limits | None = None,
     webhook: Webhook | Verifier | None = None,
+    on: EventType | Sequence[EventType] = (),
 ) -> _WorkflowDecorator: ...
 def workflow(
     function: Callable[..., Any] | None = None,
@@ -193,6 +198,7 @@ def workflow(
     debounce: Debounce | None = None,
     limits: Limits | None = None,
     webhook: Webhook | Verifier | None = None,
+    on: EventType | Sequence[EventType] = (),
 ) -> object:
     """Make an async function a workflow. Its type hints validate its input and output.
 
@@ -212,6 +218,7 @@ def workflow(
         limits: The budget for model calls that a run shares with its children.
         webhook: Serves `POST /api/webhooks/NAME` to a sender from `outlast.webhooks`, such as
             `Stripe(...)`, or to whomever your function accepts. The body is the first argument.
+        on: Events of other runs, such as `"run_failed"`, that start it with a `Notification`.
 
     Example:
         ```python
@@ -233,5 +240,6 @@ def workflow(
         debounce=debounce,
         limits=limits,
         webhook=webhook,
+        on=on,
     )
     return make(function) if function else make

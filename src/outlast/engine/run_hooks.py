@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from outlast.core.events import Event
-from outlast.core.journal import Origin
+from outlast.core.journal import Call, Origin
+from outlast.core.runs import RunError, RunStatus
 from outlast.db.database import Tx
 
 Cleanup = Callable[[], Awaitable[None]]
@@ -23,6 +24,11 @@ class Commit:
     concurrency_key: str | None
     events: Sequence[Event]
     now: datetime
+    unknown: Sequence[Call] = ()
+    """The steps whose outcome has turned out to be unknown."""
+    status: RunStatus | None = None
+    """With which the run leaves its worker, if it does."""
+    error: RunError | None = None
 
 
 CommitHook = Callable[[Tx, Commit], None]

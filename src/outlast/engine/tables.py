@@ -78,6 +78,8 @@ runs = Table(
     Column("rank", Integer, nullable=False, server_default="3"),
     Column("held_back", Prose),
     Column("progress", JsonText),
+    # Whether a notification has led to the run. Its own events then start no workflow.
+    Column("is_reaction", Boolean),
     Index("outlast_runs_by_queue", "name", "tenant", "rank", "wake_at"),
     Index("outlast_runs_by_backlog", "status", "tenant", "held_back", "priority"),
     Index("outlast_runs_by_user", "user_id", "number"),
@@ -157,6 +159,11 @@ waits = Table(
     Column("exact", JsonText),
     Column("fallback", Label),
     Column("tenant", Label),
+    Column("policy", JsonText),
+    # A copy of the policy's role, by which people find what they may decide.
+    Column("role", Label),
+    Column("approved_by", JsonText),
+    Index("outlast_waits_by_role", "role", "tenant", "number"),
     Index("outlast_waits_by_opening", "status", "kind", "created_at"),
     Index("outlast_waits_by_closing", "closed_at"),
     Index("outlast_waits_by_run", "run_id", "awaited"),

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Literal
 
+from outlast.core.callers import Caller
+from outlast.core.credentials import ANONYMOUS, Credential
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.runs import Audience, Wait, WaitKind, WaitStatus
@@ -31,6 +33,7 @@ class Waits:
         topic: str | None = None,
         token: str | None = None,
         audience: Audience = "operator",
+        caller: Caller | None = None,
         cursor: str | None = None,
         limit: int = PAGE,
     ) -> Page[Wait]:
@@ -45,6 +48,7 @@ class Waits:
             token: The token of an approval or a hook.
             audience: `"operator"` lists every wait. `"caller"` leaves out the waits that are
                 addressed only to operators.
+            caller: Only the approvals for this person's roles, in their tenant.
             cursor: The `next_cursor` of the previous page.
             limit: The page size, from 1 to 1,000.
         """
@@ -57,23 +61,32 @@ class Waits:
             family=run_id,
             only_closed=closed,
             audience=audience,
+            for_roles=(caller.roles, caller.tenant) if caller else None,
             cursor=cursor,
             limit=limit,
         )
 
-    async def answer(self, wait_id: str, answer: object, *, by: str | None = None) -> Wait:
+    async def answer(
+        self,
+        wait_id: str,
+        answer: object,
+        *,
+        by: str | Credential | None = None,
+        caller: Caller | None = None,
+    ) -> Wait:
         """Answer a wait, and return the closed wait. The first valid answer wins.
 
         Args:
             answer: `{"approved": True}` for an approval, `{"confirmed": True}` for a confirmation,
                 `{"answers": {id: text}}` for questions, or the value for a hook.
             by: Who answered. It is stored as the wait's `answered_by`.
+            caller: The person who answers, in place of `by`. An approval with a role needs one.
 
         Raises:
             OutlastError: With the code `answer_invalid`, in which case the wait stays open, or
                 `wait_closed` if the wait has already closed.
         """
-        return await wait_resolver.answer(self._context, await self.get(wait_id), answer, by)
+        return await self._answer(await self.get(wait_id), answer, by, caller)
 
     async def approve(
         self,
@@ -82,29 +95,37 @@ class Waits:
         payload: object = None,
         reason: str | None = None,
         by: str | None = None,
+        caller: Caller | None = None,
     ) -> Wait:
-        """Approve a pending approval, and return the closed wait.
+        """Approve a pending approval, and return it. It stays pending if it needs more people.
 
         Args:
             payload: An edited payload, if the approval is editable. If `editable` is a list of
                 keys, the changed keys are enough.
             reason: A comment, which the workflow receives as `decision.reason`.
             by: Who approved. It is stored as the wait's `answered_by`.
+            caller: The person who approves, in place of `by`. An approval with a role needs one.
         """
         return await self._decide(
-            wait_id, {"approved": True, "payload": payload, "reason": reason}, by
+            wait_id, {"approved": True, "payload": payload, "reason": reason}, by, caller
         )
 
     async def reject(
-        self, wait_id: str, *, reason: str | None = None, by: str | None = None
+        self,
+        wait_id: str,
+        *,
+        reason: str | None = None,
+        by: str | None = None,
+        caller: Caller | None = None,
     ) -> Wait:
         """Reject a pending approval, and return the closed wait.
 
         Args:
             reason: A comment, which the workflow receives as `decision.reason`.
             by: Who rejected. It is stored as the wait's `answered_by`.
+            caller: The person who rejects, in place of `by`. An approval with a role needs one.
         """
-        return await self._decide(wait_id, {"approved": False, "reason": reason}, by)
+        return await self._decide(wait_id, {"approved": False, "reason": reason}, by, caller)
 
     async def resume_hook(
         self,
@@ -131,9 +152,18 @@ class Waits:
         )
         return wait
 
-    async def _decide(self, wait_id: str, answer: object, by: str | None) -> Wait:
+    async def _decide(
+        self, wait_id: str, answer: object, by: str | None, caller: Caller | None
+    ) -> Wait:
         wait = await self.get(wait_id)
         if wait.kind != "approval":
             problem = f"The wait {wait_id} is a {wait.kind}, not an approval. Answer it instead."
             raise OutlastError("answer_invalid", problem)
+        return await self._answer(wait, answer, by, caller)
+
+    async def _answer(
+        self, wait: Wait, answer: object, by: str | Credential | None, caller: Caller | None
+    ) -> Wait:
+        if caller and not (by := ANONYMOUS.acting_for(caller, (), ())).is_in_tenant_of(wait):
+            raise OutlastError("wait_not_found", f"There is no wait {wait.id!r}.")
         return await wait_resolver.answer(self._context, wait, answer, by)

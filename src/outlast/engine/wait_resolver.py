@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from outlast.core import exact
 from outlast.core.codec import Codec, Encoded, Json
-from outlast.core.credentials import Reach
+from outlast.core.credentials import Credential, Reach
 from outlast.core.errors import OutlastError, explain
 from outlast.core.ids import checked_label, wait_id
 from outlast.core.runs import Wait
@@ -23,7 +23,7 @@ from outlast.durable.questions import Answers, ConfirmationAnswer, Question
 from outlast.engine import edits
 from outlast.engine.context import EngineContext
 from outlast.engine.loaded_run import look_at
-from outlast.engine.store import hooks, waits
+from outlast.engine.store import hooks, runs, waits
 from outlast.engine.store.hooks import Delivery
 
 M = TypeVar("M", bound=BaseModel)
@@ -38,9 +38,16 @@ async def answer(
     context: EngineContext,
     wait: Wait,
     given: object,
-    by: str | None,
+    who: Credential | str | None,
     delivery: Delivery | None = None,
 ) -> Wait:
+    """Every answer comes through here, so an approval's policy holds however it is sent."""
+    by = who.name if isinstance(who, Credential) else who
+    if wait.policy:
+        root = (await context.database.read(runs.lineage, wait.run_id))[-1]
+        decider = who if isinstance(who, Credential) else Credential(name=who or "code")
+        if objection := decider.objection_to_deciding(wait, root):
+            raise OutlastError("forbidden", objection)
     waits.require_open(wait, context.clock.now())
     with _as_answer():
         offered = Encoded(delivery.value, delivery.exact) if delivery else _offered(given)

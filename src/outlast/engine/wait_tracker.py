@@ -89,6 +89,7 @@ def wait_for(command: OpenWait, id: str, run_id: str, tenant: str | None, now: d
         created_at=now,
         expires_at=expires_at,
         fallback=command.fallback,
+        policy=command.policy,
     )
 
 
@@ -99,6 +100,9 @@ def _outcome(command: Command, wait: Wait, child: Run | None, now: datetime) -> 
         value = child.result() if child else {"status": wait.status, "answer": wait.answer}
         if wait.status == "expired" and wait.fallback:
             value["fallback"] = wait.fallback
+        if wait.kind == "approval" and wait.closed_at:
+            value |= {"by": wait.answered_by, "at": wait.closed_at.isoformat()}
+            value |= {"approved_by": wait.approved_by} if wait.approved_by else {}
     except OutlastError as error:
         bare = OutlastError(error.code, error.message)
         if error.partial_text is not None:

@@ -12,6 +12,7 @@ from outlast.db import indexes, schema
 from outlast.editor import store as editor_sessions
 from outlast.engine.run_hooks import RunHooks
 from outlast.models import spending, usage
+from outlast.notify import recording
 from outlast.sandboxes import sandbox
 from outlast.services.app_database import receipts
 from outlast.services.app_database.outbox import Outbox
@@ -25,7 +26,11 @@ from outlast.sessions.session_hooks import SessionHooks
 
 def run_hooks(platform: Platform) -> RunHooks:
     return RunHooks(
-        on_commit=[message_history.store_messages, usage.add_costs],
+        on_commit=[
+            message_history.store_messages,
+            usage.add_costs,
+            partial(recording.record, platform),
+        ],
         on_delete=[
             partial(session.erase_runs, platform),
             partial(receipts.erase_of_runs, platform),

@@ -12,6 +12,7 @@ from typing import Any
 
 from outlast.agents.adapters.children import WorkflowTool
 from outlast.agents.agent import Agent
+from outlast.agents.middleware.interface import checked_middleware
 from outlast.agents.tools import AnyTool, Tool
 from outlast.blueprints import packaging
 from outlast.blueprints.topology import Blueprint
@@ -80,6 +81,9 @@ class _Loader:
             config_model(self._root)
         with self._reporting(self._root / "auth.py"):
             self._workspace.authenticate = authenticate_function(self._root)
+        for reference in toml.middleware:
+            with self._reporting(None):
+                self._load_middleware(reference)
         if not self._problems:
             self._check_offered()
         for step in self._steps():
@@ -91,6 +95,13 @@ class _Loader:
             raise OutlastError("workspace_invalid", "\n".join(dict.fromkeys(self._problems)))
         return self._workspace
 
+    def _load_middleware(self, reference: str) -> None:
+        module, _, name = reference.partition(":")
+        if (found := getattr(self._import(module), name, None)) is None:
+            raise _Misplaced(f"{FILE}: there is no middleware {reference!r}. Write MODULE:NAME.")
+        layers = found if isinstance(found, list | tuple) else [found]
+        self._workspace.middleware += checked_middleware(layers)
+
     def _check_offered(self) -> None:
         workspace, auth = self._workspace, self._workspace.toml.auth
         unknown = [("agent", name) for name in auth.agents or () if name not in workspace.agents]
@@ -100,6 +111,13 @@ class _Loader:
             if name not in workspace.workflows or name in SYSTEM_WORKFLOWS
         ]
         self._problems += (f"{FILE}: [auth] lists {n!r}, which is no {k} here." for k, n in unknown)
+        for entry in workspace.toml.notify:
+            absent = {*entry.agent} - {*workspace.agents} | {*entry.workflow} - {
+                *workspace.workflows
+            }
+            self._problems += (
+                f"{FILE}: [[notify]] names {n!r}, which is not here." for n in absent
+            )
 
     def _steps(self) -> list[Step[..., Any]]:
         values = (

@@ -50,7 +50,7 @@ class Manifest(Record):
                         name=tool.name,
                         description=tool.spec.description,
                         effect=tool.effect,
-                        needs_approval=agent.interrupt_on.get(tool.name, False),
+                        needs_approval=bool(agent.interrupt_on.get(tool.name)),
                         input_schema=tool.spec.parameters,
                     )
                     for tool in agent.tools.values()

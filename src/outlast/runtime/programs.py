@@ -9,6 +9,7 @@ from outlast.blueprints.interpreter import BlueprintProgram
 from outlast.blueprints.topology import Blueprint
 from outlast.core.clock import Clock
 from outlast.core.runs import RunKind
+from outlast.core.signed_urls import UrlSigner
 from outlast.db.database import Database
 from outlast.durable.instance import Program
 from outlast.models.bound import BoundModel
@@ -22,10 +23,19 @@ def programs_of(
     database: Database,
     clock: Clock,
     mcp: McpPool,
+    links: UrlSigner,
 ) -> dict[tuple[RunKind, str], Program]:
     flows = workspace.workflows.values()
     dependencies = AgentDependencies(
-        workspace.agents, models, database, clock, mcp, workspace.digests, workspace.limits
+        workspace.agents,
+        models,
+        database,
+        clock,
+        mcp,
+        workspace.digests,
+        workspace.limits,
+        workspace.middleware,
+        links,
     )
     programs: list[Program] = [
         *(BlueprintProgram(f, dependencies) if isinstance(f, Blueprint) else f for f in flows),

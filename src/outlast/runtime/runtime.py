@@ -52,6 +52,7 @@ from outlast.models.config import NoProvider
 from outlast.models.daily_usage import Day, last_days
 from outlast.models.interface import ModelChoice
 from outlast.models.manual import ManualModel
+from outlast.notify.operations import Notifications
 from outlast.releases import agent_versions
 from outlast.runtime import loading
 from outlast.runtime.hooks import run_hooks, session_hooks
@@ -103,6 +104,7 @@ class Runtime:
     waits: Waits
     inbox: Inbox
     queues: Queues
+    notifications: Notifications
     schedules: Schedules
     sessions: Sessions
     keys: Keys
@@ -184,6 +186,7 @@ class Runtime:
         self.chat = ChatService(engine, platform)
         self.connections, self.tasks = Connections(platform.resource(Broker)), Tasks(engine)
         self.keys = Keys(platform.store, self._clock)
+        self.notifications = Notifications(engine)
         self.users = Users(platform, engine)
         platform.provide(Eraser(platform, session_hooks(platform)))
         self.authenticator = Authenticator(
@@ -399,7 +402,8 @@ class Runtime:
         has_handlers = any(agent.on_message for agent in workspace.agents.values())
         self._budgets.declared = Declared(workspace.limits, workspace.toml.limits, has_handlers)
         self.platform.reconfigure(environment, workspace.toml)
-        await self.engine.deploy(programs_of(workspace, self.model, store, self._clock, self._mcp))
+        store, clock, links = self.platform.store, self.platform.clock, self.platform.links
+        await self.engine.deploy(programs_of(workspace, self.model, store, clock, self._mcp, links))
         await declare(self.engine, workspace.workflows.values())
 
     def model(self, choice: ModelChoice) -> BoundModel:

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from outlast.agents.agent import Agent
+from outlast.agents.middleware.interface import Middleware
 from outlast.blueprints.topology import Blueprint
 from outlast.core.budgets import Limits
 from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
 from outlast.durable.workflows import Workflow
+from outlast.notify.delivery import notification_run
 from outlast.rag.ingest_run import ingest_run
 from outlast.releases.agent_versions import AgentVersion
 from outlast.services.approvals.workflow import approval_run
@@ -20,7 +22,7 @@ from outlast.services.workspace_file import WorkspaceFile
 from outlast.users.erasure import erasure_run
 
 SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
-    flow.name: flow for flow in (approval_run, ingest_run, erasure_run)
+    flow.name: flow for flow in (approval_run, ingest_run, erasure_run, notification_run)
 }
 
 
@@ -39,6 +41,7 @@ class Workspace:
     internal: set[tuple[RunKind, str]] = field(default_factory=set)
     authenticate: Callable[..., Any] | None = None
     """The function of that name in `auth.py`."""
+    middleware: list[Middleware] = field(default_factory=list)
 
     @property
     def agent_versions(self) -> list[AgentVersion]:

@@ -25,6 +25,7 @@ ON_BEHALF = ("x-outlast-on-behalf-of", "x-outlast-tenant", "x-outlast-roles")
 
 _FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*|/mcp")
 _ALSO_FOR_THE_STUDIO = re.compile(r"/api/(runs/[^/]+/events|.+/export|storage/.+)")
+_FOR_PEOPLE_TOO = re.compile(r"/waits/[^/]+")
 _TOKEN = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 
 
@@ -65,7 +66,9 @@ class Identifier:
             return person
         given = request.headers.get("x-outlast-user") or request.cookies.get("outlast_user", "")
         name = unquote(given)[:200].strip() or ("api" if is_program else "studio")
-        return self._on_behalf(request, Credential.of_staff(name), is_allowed=True)
+        roles = unquote(request.cookies.get("outlast_roles", "")).replace(",", " ").split()
+        staff = dataclasses.replace(Credential.of_staff(name), roles=tuple(roles))
+        return self._on_behalf(request, staff, is_allowed=True)
 
     async def _without_key(self, request: Request, secret: str) -> Credential | None:
         """Staff may be the application's users too, and then their browser has both cookies."""
@@ -73,6 +76,8 @@ class Identifier:
         if secret:
             return await self._person(request, secret)
         staff = await self._signed_in(request)
+        if _FOR_PEOPLE_TOO.fullmatch(route(request.scope)):
+            return staff or await self._person(request, secret)
         if not is_program or (staff and _is_also_for_studio(request)):
             return staff
         return await self._person(request, secret) or staff

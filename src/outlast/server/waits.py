@@ -1,4 +1,4 @@
-"""The operator API: waits and hooks."""
+"""The operator API: waits, hooks and notifications."""
 
 from typing import Annotated, Literal
 
@@ -13,6 +13,7 @@ from outlast.core.runs import Wait, WaitKind, WaitStatus
 from outlast.db.paging import PAGE
 from outlast.engine import wait_resolver
 from outlast.engine.wait_resolver import HookStatus
+from outlast.notify.operations import Delivery
 from outlast.protocols.http import JsonResponse, json_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, takes
@@ -42,9 +43,14 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.get("/waits", response_model=Page[Wait])
     async def list_waits(filters: Annotated[WaitFilters, Query()], credential: Calling) -> Response:
-        """Waits, the newest first. `run_id` includes that run's children."""
+        """Waits, the newest first. `run_id` includes that run's children.
+
+        Without it, a person gets the approvals for their roles.
+        """
         others = filters.model_dump(exclude={"kind"})
-        if not credential.staff:
+        if credential.caller and credential.roles and not filters.run_id:
+            others["caller"] = credential.caller
+        elif not credential.staff:
             if not filters.run_id:
                 raise OutlastError("forbidden", "Only staff may list all waits. Give run_id.")
             run = await runtime.authenticator.own_run(credential, filters.run_id)
@@ -61,9 +67,17 @@ def router(runtime: Runtime) -> APIRouter:
         credential.require_may_answer(await own_wait(credential, wait_id))
         return JsonResponse(
             await runtime.waits.answer(
-                wait_id, await json_body(request, is_value=True), by=credential.name
+                wait_id, await json_body(request, is_value=True), by=credential
             )
         )
+
+    @routes.get("/notifications", response_model=Page[Delivery])
+    async def list_notifications(
+        failed: bool = False, cursor: str | None = None, limit: int = PAGE
+    ) -> Response:
+        """Deliveries, the newest first. To send one again that has failed, retry its run."""
+        found = await runtime.notifications.list(failed=failed, cursor=cursor, limit=limit)
+        return JsonResponse(found)
 
     @routes.post("/hooks/{token:path}/resume", response_model=HookReceipt, openapi_extra=takes())
     async def resume_hook(

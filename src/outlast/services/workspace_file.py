@@ -20,6 +20,7 @@ from outlast.core.callers import Per
 from outlast.core.codec import Record
 from outlast.core.contract import Capability
 from outlast.core.errors import OutlastError, explain
+from outlast.core.notifications import Subscription
 from outlast.models.config import ModelBinding
 
 FILE = "outlast.toml"
@@ -75,6 +76,8 @@ class WorkspaceFile(_Table):
 
     auth: AuthConfig = Field(default_factory=AuthConfig)
     limits: dict[Per, dict[Period, Allowance]] = {}
+    notify: list[Subscription] = []
+    middleware: list[str] = []
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     sandboxes: dict[str, PoolBinding] = {}

@@ -24,11 +24,27 @@ FILTERS = (
 MAX_SHOWN = 20_000
 
 _TONES = {
-    "completed": ("approved", "approved with edits", "confirmed", "answered", "done", "ready"),
-    "waiting": ("retrying", "pending", "approved by silence", "done with edits", "cut off"),
+    "completed": (
+        "approved",
+        "approved with edits",
+        "confirmed",
+        "answered",
+        "done",
+        "ready",
+        "delivered",
+    ),
+    "waiting": (
+        "retrying",
+        "pending",
+        "approved by silence",
+        "done with edits",
+        "cut off",
+        "awaiting approval",
+        "scheduled",
+    ),
     "failed": ("refused", "rejected", "rejected by silence", "declined", "failing"),
     "blocked": ("outcome unknown",),
-    "cancelled": ("expired", "not run", "no result"),
+    "cancelled": ("expired", "not run", "no result", "skipped"),
 }
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 

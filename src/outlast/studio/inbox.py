@@ -58,7 +58,7 @@ async def _decide(visit: RequestContext, id: str, yes: bool, reason: str | None)
     waits = visit.runtime.waits
     try:
         visit.credential.require_may_answer(wait := await waits.get(id))
-        await waits.answer(id, decision(wait, yes, reason), by=visit.user)
+        await waits.answer(id, decision(wait, yes, reason), by=visit.credential)
     except OutlastError as error:
         return decided(await waits.get(id)) if error.code == "wait_closed" else error.message
     return None
@@ -73,3 +73,9 @@ async def dismiss_all(visit: Visiting, name: str = "") -> Response:
         raise OutlastError("request_invalid", "Load the page again.") from None
     count = await visit.runtime.inbox.dismiss_all(name=name or None, until=until)
     return visit.done(f"Dismissed {count:,}. They are still among the runs.")
+
+
+@routes.get("/inbox/notifications")
+async def notifications(visit: Visiting, cursor: str | None = None) -> Response:
+    page = await visit.runtime.notifications.list(cursor=cursor, limit=SHOWN)
+    return await visit.page("notifications.html", page=page)

@@ -19,7 +19,11 @@ def section() -> APIRouter:
 
 
 async def error_page(request: Request, problem: OutlastError) -> Response:
-    response = await (await context_of(request)).page("error.html", problem=problem)
+    visit = await context_of(request)
+    if visit.credential.caller:  # The Studio's menu and its counts are for staff.
+        response = visit.fragment("one_wait.html", problem=problem)
+    else:
+        response = await visit.page("error.html", problem=problem)
     response.status_code = CATALOGUE[problem.code].status
     return response
 

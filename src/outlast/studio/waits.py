@@ -12,7 +12,7 @@ from outlast.studio import forms
 from outlast.studio.faults import about
 from outlast.studio.formatting import MAX_SHOWN, gist
 from outlast.studio.forms import Field
-from outlast.studio.request_context import Visiting
+from outlast.studio.request_context import HEADER, Visiting
 from outlast.studio.routing import section
 
 routes = section()
@@ -60,24 +60,35 @@ def decision(wait: Wait, yes: bool, reason: str | None, edited: Json = None) -> 
 
 
 @routes.get("/waits/{wait_id}")
-async def how_it_closed(visit: Visiting, wait_id: str) -> Response:
-    wait = await visit.runtime.waits.get(wait_id)
-    return visit.done("" if wait.is_open(visit.when.now) else decided(wait))
+async def show(visit: Visiting, wait_id: str) -> Response:
+    """The page to which a notification links. People who are not staff may open it too."""
+    wait = await visit.runtime.authenticator.own_wait(visit.credential, wait_id)
+    is_open = wait.is_open(visit.when.now)
+    if visit.request.headers.get(HEADER) == "form":  # Its form has gone from an open page.
+        return visit.done("" if is_open else decided(wait))
+    root = await visit.runtime.authenticator.root_of(wait)
+    objection = visit.credential.objection_to_deciding(wait, root)
+    shown = {"card": Card(wait), "is_open": is_open, "root": root, "objection": objection}
+    return visit.fragment("one_wait.html", **shown)
 
 
 @routes.post("/waits/{wait_id}")
 async def answer(visit: Visiting, wait_id: str) -> Response:
     waits = visit.runtime.waits
-    visit.credential.require_may_answer(wait := await waits.get(wait_id))
+    visit.credential.require_may_answer(
+        wait := await visit.runtime.authenticator.own_wait(visit.credential, wait_id)
+    )
     given = _answer(Card(wait), await visit.form())
     try:
         with about(forms.WHOLE, "answer_invalid"):
-            wait = await waits.answer(wait_id, given, by=visit.user)
+            wait = await waits.answer(wait_id, given, by=visit.credential)
     except OutlastError as error:
         if error.code != "wait_closed":
             raise
         how = decided(await waits.get(wait_id))
         return visit.done(f"{how} Your answer came later, and was not used.", is_warning=True)
+    if wait.status == "pending":
+        return visit.done(f"You have approved, and somebody else must too: {gist(wait.title)}")
     return visit.done(f"You have {wait.outcome}: {gist(wait.title)}")
 
 

@@ -18,6 +18,7 @@ from outlast.engine.store import stop_conditions
 from outlast.engine.store.stop_conditions import Until
 from outlast.models.bound import BoundModel
 from outlast.models.interface import Model, ModelChoice
+from outlast.notify.senders import Senders
 from outlast.runtime.runtime import Runtime
 from outlast.services.platform import Platform
 from outlast.testing.scripted import ScriptedModel
@@ -161,6 +162,7 @@ class TestRuntime(Runtime):
 
     def _offer_operations(self, engine: Engine, platform: Platform) -> None:
         platform.models.substitute = self._scripted
+        platform.resource(Senders).only_with = self._env
         super()._offer_operations(engine, platform)
 
     def _options(self) -> EngineOptions:

@@ -1,5 +1,6 @@
 """Tools that are child runs: a subagent, or a workflow."""
 
+import copy
 from typing import Any
 
 from outlast.agents.records import AgentInput, ExecutionMode
@@ -60,6 +61,9 @@ class WorkflowTool(_Child):
     def check(self, arguments: Json) -> Encoded:
         signature = self.workflow.signature
         return signature.store(signature.validate(arguments), shows_all=True)
+
+    def values_of(self, arguments: Encoded) -> dict[str, Any]:
+        return dict(self.workflow.signature.restore(copy.deepcopy(arguments)))
 
     def revise(self, arguments: Encoded, edited: Json) -> Encoded:
         return self.workflow.signature.revise(arguments, edited)

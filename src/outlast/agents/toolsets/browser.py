@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from outlast.agents.gates import Gates
+from outlast.agents.middleware.interface import ModelCall
 from outlast.agents.output_schema import OutputSchema
 from outlast.agents.roles import Subagent
 from outlast.agents.tool_context import current_model, require_areas
@@ -25,7 +27,6 @@ from outlast.core.schemas import checked_schema
 from outlast.core.secrets import masked
 from outlast.core.url_policy import CONFIG_KEY, Rules
 from outlast.durable.scope import require_step
-from outlast.models.interface import ModelRequest
 from outlast.services.scope import step_platform
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def browser_subagent(
     name: str = "browser",
     description: str = "Carries out a task in a web browser.",
     model: str | None = None,
-    interrupt_on: dict[str, bool] | None = None,
+    interrupt_on: Gates | None = None,
 ) -> Subagent:
     """Return a subagent that has only the browser tools. It keeps pages out of the agent's context.
 
@@ -172,7 +173,9 @@ class _Browser:
             role="user", content=masked(text[offset : offset + MAX_EXTRACTED]) or "(empty)"
         )
         task = f"Extract data from the page's text. {instruction}\n{shape.demand}"
-        reply = await current_model.get()().reply(ModelRequest(task, [page], answer_schema=schema))
+        reply = await current_model.get()().reply(
+            ModelCall(task, [page], answer_schema=schema, purpose="tool")
+        )
         if (verdict := shape.judge(reply.message.text)).fault:
             raise FatalError(verdict.fault)
         return verdict.output

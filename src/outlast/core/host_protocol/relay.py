@@ -125,6 +125,8 @@ class Relay:
                         children[event.run_id] = asyncio.create_task(child)
                     case ours.ChildEnded() if event.run_id in children:
                         await children[event.run_id]
+                    case ours.WaitOpened() if event.wait.policy:
+                        pass  # Whoever sits at the host has no roles, and is the requester.
                     case ours.WaitOpened() if event.wait.kind in FOR_PEOPLE:
                         await self._ask(event.wait)
                     case ours.WaitClosed(wait=wait):

@@ -17,6 +17,7 @@ from outlast.core.limits import BEHIND, DEBOUNCED, Burst, Limit
 from outlast.core.runs import Link, QueueClass, Run, RunKind
 from outlast.db import markers, partitions
 from outlast.db.database import Tx
+from outlast.durable.scope import current_step
 from outlast.engine.store import concurrency, permits, runs
 from outlast.engine.tables import leases
 from outlast.engine.tables import runs as table
@@ -28,6 +29,10 @@ _ADD, _ADD_LEASE = table.insert(), leases.insert()
 _MOMENT = timedelta(microseconds=1)
 
 Row = dict[str, Any]
+
+
+def _current_run_id() -> str | None:
+    return step.origin.run_id if (step := current_step()) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +63,9 @@ class NewRun:
     """None stands for that of the parent, or else for normal."""
     limits: Sequence[Limit] = ()
     burst: Burst | None = None
+    is_reaction: bool = False
+    started_by: str | None = field(default_factory=_current_run_id)
+    """The run whose step starts this one, even if it is not the parent."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,8 @@ def _row(tx: Tx, new: NewRun, now: datetime) -> Row:
     row |= {"priority": priority, "rank": runs.RANKS[priority], "wake_at": now, "held_back": None}
     row["held_by"] = parent.held_by if parent and new.link == "attached" else None
     row["root_session_id"] = above and (above["root_session_id"] or above["session_id"])
+    if cause := above or (new.started_by and runs.row_of(tx, new.started_by, only=["is_reaction"])):
+        row["is_reaction"] = new.is_reaction or cause["is_reaction"]
     if new.folder and above:
         row["pinned_to"] = above["pinned_to"]
     if new.burst:

@@ -189,8 +189,12 @@ def commit(
         permits.apply(tx, run_id, batch.permits, now)
     journal.append(tx, run_id, lease.position, batch.entries)
     journal.append_events(tx, run_id, batch.events)
+    ending = (transition.status, transition.error) if transition else (None, None)
     for hook in on_commit:
-        hook(tx, Commit(lease.origin, lease.concurrency_key, batch.events, now))
+        hook(
+            tx,
+            Commit(lease.origin, lease.concurrency_key, batch.events, now, batch.unknown, *ending),
+        )
     for call in batch.unknown:
         unknown_outcomes.add(tx, run_id, call, now)
     unknown_outcomes.move(tx, run_id, batch.applied, old="resolved", new="applied")

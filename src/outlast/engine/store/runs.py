@@ -43,7 +43,8 @@ _LAST_WITH_KEY = (
     .limit(1)
 )
 _WHOSE = ("key_id", "caller", "tenant")
-_IN_LINEAGE = ("id", "kind", "name", "status", "parent_id", "created_at", "started_at", *_WHOSE)
+_TIMES = ("created_at", "started_at")
+_IN_LINEAGE = ("id", "kind", "name", "status", "parent_id", "session_id", *_TIMES, *_WHOSE)
 _UPDATE = runs.update().where(runs.c.id == RUN)
 
 

@@ -29,6 +29,7 @@ def open_at(now: datetime) -> sa.ColumnElement[bool]:
 
 def add(tx: Tx, wait: Wait, *, awaited: bool = True) -> None:
     row = {**wait.model_dump(by_alias=True, exclude={"outcome"}), "awaited": awaited}
+    row["role"] = wait.role
     add_new(tx, waits, row)
     if wait.kind != "child" or wait.token is None:
         return
@@ -73,10 +74,14 @@ def search(
     family: str | None = None,
     only_closed: bool = False,
     audience: Audience = "operator",
+    for_roles: tuple[Collection[str], str | None] | None = None,
     cursor: str | None = None,
     limit: int = PAGE,
 ) -> Page[Wait]:
+    """`for_roles` has the roles of a person and their tenant, to find what they may decide."""
     rows = matching(waits, equal)
+    if for_roles:
+        rows = rows.where(waits.c.role.in_(for_roles[0]), waits.c.tenant == for_roles[1])
     if only_closed:
         rows = rows.where(waits.c.closed_at.is_not(None))
     if audience == "caller":
@@ -126,10 +131,15 @@ def answer(
     token: str | None = None,
     exact: Json = None,
 ) -> Wait:
-    """Record the first answer. Raises `wait_closed` for any other."""
+    """Record the first answer, or one of several approvals. Raises `wait_closed` for a late one."""
     # Signal first: the lock on the run's row orders all changes to the run.
     runs.signal(tx, wait.run_id, now, rank=runs.URGENT)
-    require_open(get(tx, wait.id), now)
+    require_open(wait := get(tx, wait.id), now)
+    if value and wait.policy and wait.policy.approvals > 1 and value["approved"]:
+        so_far = _with_approval(tx, wait, by)
+        if len(so_far) < wait.policy.approvals:
+            runs.record_action(tx, "wait.approved_in_part", wait.title, wait.run_id)
+            return get(tx, wait.id)
     values = {"answer": value, "answered_by": by, "reason": reason, "token": token or wait.token}
     if not close(tx, waits.c.id == wait.id, "answered", now, exact=exact, **values):
         require_open(get(tx, wait.id), now)
@@ -137,6 +147,14 @@ def answer(
     if wait.kind != "hook":  # Hook values are not audited: programs send them, in any number.
         runs.record_action(tx, f"wait.{closed.outcome.split()[0]}", wait.title, wait.run_id)
     return closed
+
+
+def _with_approval(tx: Tx, wait: Wait, by: str | None) -> list[str]:
+    if not by or by in (earlier := wait.approved_by or []):
+        why = f"'{by}' has approved it already" if by else "this approval names nobody"
+        raise OutlastError("forbidden", f"The wait {wait.id} needs different people, and {why}.")
+    tx.execute(waits.update().filter_by(id=wait.id).values(approved_by=[*earlier, by]))
+    return [*earlier, by]
 
 
 def close(
@@ -148,6 +166,11 @@ def close(
 
 def cancel_all(tx: Tx, run_id: str, now: datetime) -> None:
     tx.execute(_CANCEL_ALL, {"run": run_id, "closed_at": now})
+
+
+def has_parent_waiting(tx: Tx, run_id: str) -> bool:
+    watchers = set(tx.scalars(_WATCHERS, {"run": run_id}))
+    return bool(watchers) and runs.row_of(tx, run_id, only=["parent_id"])["parent_id"] is not None
 
 
 def close_on_child(tx: Tx, child_id: str, status: str, now: datetime) -> None:

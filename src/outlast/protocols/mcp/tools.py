@@ -108,8 +108,10 @@ class Offer:
         if wait.kind not in FOR_PEOPLE:
             raise OutlastError("answer_invalid", f"The wait is a {wait.kind}, and not a person's.")
         self._credential.require_may_answer(wait)
-        await self._runtime.waits.answer(wait_id, answer, by=self._credential.name)
-        return await self.get_run(wait.run_id)
+        answered = await self._runtime.waits.answer(wait_id, answer, by=self._credential)
+        with contextlib.suppress(OutlastError):  # Their role may have let them into another's run.
+            return await self.get_run(wait.run_id)
+        return {"outcome": answered.outcome}
 
     async def list_artifacts(
         self, blueprint: str, stage: str | None = None, cursor: str | None = None

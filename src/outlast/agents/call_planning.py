@@ -1,0 +1,74 @@
+"""Deciding, inside a turn's step, what is to be done with each of the model's tool calls."""
+
+import asyncio
+from collections.abc import Mapping
+
+from outlast.agents.gates import Gates, judged
+from outlast.agents.records import GateTerms, ToolCallPlan
+from outlast.agents.run_context import AgentRunContext
+from outlast.agents.tools import AnyTool
+from outlast.agents.transcript import arguments_of
+from outlast.core.errors import OutlastError
+from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.messages import ToolCall
+from outlast.core.runs import Run
+
+_ASKS: dict[PermissionMode, tuple[str, ...]] = {
+    "default": ("edit", "command"),
+    "acceptEdits": ("command",),
+    "auto": ("command",),
+    "bypassPermissions": (),
+    "plan": (),
+}
+
+
+async def plan_call(
+    call: ToolCall,
+    tools: Mapping[str, AnyTool],
+    gates: Gates,
+    run_context: AgentRunContext,
+    root: Run,
+) -> ToolCallPlan:
+    """Decide whether a tool call can run, how it runs, and whether it needs approval."""
+    mode, hosting = run_context.mode, run_context.setup.home.hosting
+    if call.fault:
+        return ToolCallPlan(
+            problem=f"No tool ran, because the call could not be read. {call.fault}"
+        )
+    if (tool := tools.get(call.name)) is None:
+        known = ", ".join(tools) or "none"
+        return ToolCallPlan(problem=f"There is no tool {call.name!r}. The tools are: {known}.")
+    if mode == "plan" and tool.effect != "read" and tool.way != "question":
+        return ToolCallPlan(
+            problem="The tool did not run: in plan mode you may only read. Say your plan."
+        )
+    try:
+        arguments = tool.check(arguments_of(call))
+    except ValueError as error:
+        return ToolCallPlan(problem=f"The tool did not run. Its arguments cannot be used: {error}.")
+    except OutlastError as error:
+        return ToolCallPlan(problem=f"The tool did not run. {error.message}")
+    gate, may_defer = gates.get(tool.name, False), _may_defer(tool, run_context, root)
+    terms = await judged(gate, tool.name, lambda: tool.values_of(arguments), may_defer=may_defer)
+    is_gated = terms is not None or tool.access in _ASKS[mode]
+    if not is_gated and hosting and tool.is_sensitive and mode != "bypassPermissions":
+        is_gated = await asyncio.to_thread(tool.is_sensitive, hosting, arguments.json)
+    return ToolCallPlan(
+        arguments=arguments.json,
+        exact=arguments.exact,
+        way=tool.way,
+        effect=tool.effect,
+        retries=tool.retries,
+        timeout=tool.timeout,
+        gate=tool.spec.parameters if is_gated else None,
+        terms=terms or GateTerms(),
+        has_gate=bool(gate or tool.is_sensitive),
+    )
+
+
+def _may_defer(tool: AnyTool, run_context: AgentRunContext, root: Run) -> bool:
+    """Another run must be able to find the tool by its name, and a session to report to."""
+    given = (run_context.options.tools or {}).get(tool.name)
+    is_declared = given in (None, run_context.role.tools.get(tool.name))
+    has_session = root.session_id is not None and not run_context.setup.home.hosting
+    return is_declared and has_session and tool.way in ("step", "child")

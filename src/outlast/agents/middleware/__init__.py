@@ -1,0 +1,1 @@
+"""Middleware: the interface, the chains that apply it, and those that Outlast ships."""

@@ -1,0 +1,1 @@
+"""Notifications. Each delivery is a system run, queued in the transaction of its event."""
