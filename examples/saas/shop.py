@@ -26,6 +26,7 @@ ACCOUNTS = {
         Account("buyer-1", "acme"),
         Account("buyer-2", "acme"),
         Account("buyer-3", "globex"),
+        Account("accountant-1", "acme", roles=("finance",)),
     )
 }
 ORDERS = {
@@ -46,6 +47,11 @@ async def log_in(account_id: str, response: Response) -> None:
         raise HTTPException(404, "There is no such account.")
     _sessions[token := secrets.token_urlsafe()] = ACCOUNTS[account_id]
     response.set_cookie("shop_session", token, httponly=True)
+
+
+def pay_back(order: Order, dollars: int, receipt_to: str) -> str:
+    order.is_refunded = True
+    return f"Refunded ${dollars}. The receipt goes to {receipt_to}."
 
 
 def signed_in(request: Request) -> Account | None:

@@ -188,7 +188,7 @@ async def test_the_workspace_s_covers_a_blueprint(tmp_path):
         [name] = runtime.workspace.listed("workflow")
         run = await runtime.settle(await runtime.start(name, {"intent": "A poem"}))
         [wait] = await pending(runtime, run)
-        await runtime.waits.answer(wait.id, {"users": "Poets"})
+        await runtime.waits.answer(wait.id, {"answers": {"users": "Poets"}})
         run = await runtime.settle(run)
         assert (run.outcome, "The office is closed." in run.error.message) == ("refused", True)
 

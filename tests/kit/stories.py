@@ -5,7 +5,7 @@ import contextlib
 import json
 from datetime import UTC, datetime, timedelta
 
-from outlast import OutlastError
+from outlast import Caller, OutlastError
 
 
 async def _approve_all(runtime, run):
@@ -61,3 +61,15 @@ async def triage(runtime):
     while len(await roots()) < 2:
         await asyncio.sleep(0.01)
     await runtime.runs.result((await roots())[0].id)
+
+
+async def large_refund(runtime):
+    """A buyer asks, finance approves, and everything that follows from that ends."""
+    if not (await runtime.runs.list()).data:
+        text = "Refund A2, and write to buyer@example.com"
+        await runtime.send("support", text, session="s", caller=Caller("buyer-1", "acme"))
+    while runs := [run for run in (await runtime.runs.list()).data if not run.finished]:
+        assert all(run.status != "blocked" for run in runs), runs
+        for wait in (await runtime.waits.list(kinds=["approval"], status="pending")).data:
+            await runtime.waits.approve(wait.id, caller=Caller("accountant-1", "acme", ["finance"]))
+        await asyncio.sleep(0.02)

@@ -62,7 +62,7 @@ function patch(page) {
   const places = new Map(cards().map((card) => [card, top(card)]));
   const followsEnd = innerHeight + scrollY > document.body.scrollHeight - 40 && getSelection().isCollapsed;
   const callbacks = { beforeNodeMorphed, beforeAttributeUpdated: (name) => !OWN_ATTRIBUTES.includes(name) };
-  for (const part of ["#page", "#menu", "#who", "#brand"]) {
+  for (const part of ["#page", "#menu", "#who", "#brand"].filter((part) => find(part))) {
     Idiomorph.morph(find(part), page.querySelector(part), { callbacks });
   }
   document.title = page.title;
