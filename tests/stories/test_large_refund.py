@@ -56,6 +56,7 @@ def test_a_kill_at_any_commit_loses_no_notification_and_repeats_no_refund(
         payments.touch()
         env = provider.env | {"OUTLAST_LEASE": "1h", "FINANCE_HOOK_SECRET": SECRET}
         if database["OUTLAST_DATABASE_URL"].startswith("postgres"):
+            env |= database
             env["OUTLAST_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
         provider.requests.clear()
         receiver.received.clear()
