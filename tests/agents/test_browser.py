@@ -11,11 +11,12 @@ import psutil
 import pytest
 
 from outlast import Agent, Runtime
-from outlast.agents import browser_tools
-from outlast.agents.toolsets.browser import RESET
+from outlast.agents import browser_subagent, browser_tools
+from outlast.agents.toolsets.browser import CHANGED
+from outlast.agents.toolsets.browser_visit import RESET
 from outlast.browser.chromium import Chromium
 from outlast.testing import TestRuntime, call
-from tests.kit import copy_example, deploy, eventually, missing, refused, until
+from tests.kit import copy_example, deploy, eventually, missing, pending, refused, until, write
 from tests.kit.browser import FLAGS
 from tests.kit.servers import serving
 from tests.kit.sites import Site
@@ -104,8 +105,10 @@ async def test_a_form_the_allow_list_and_a_crash(workspace, model, use, shop, ou
         (await runtime.client.config.unset("browser_allowed_domains")).unwrap()
 
         await use(runtime, "goto", url=shop.url, session="third")
-        assert RESET in await use(runtime, "observe", session="other")
-        await use(runtime, "goto", url=shop.url)
+        assert "Cookie: None" in await use(runtime, "observe", session="other")
+        page = await use(runtime, "goto", url=shop.url)
+        assert "who=ada" in page
+        await use(runtime, "act", action="click", ref=ref(page, "Order"))
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):  # A closed page's renderer is ending.
                 is_piped = "--remote-debugging-pipe" in process.cmdline()
@@ -114,6 +117,7 @@ async def test_a_form_the_allow_list_and_a_crash(workspace, model, use, shop, ou
                     break
         await eventually(lambda: not runtime.platform.resource(Chromium)._browser.is_connected())
         assert f"{RESET} Go to a URL first" in await use(runtime, "observe")
+        assert [seen.method for seen in shop.seen].count("POST") == 2
 
 
 @pytest.mark.process
@@ -135,17 +139,120 @@ async def test_over_cdp_with_an_idle_context_closed(
                 assert "is not among the allowed" in await use(
                     runtime, "goto", url=f"{shop.url}/away"
                 )
+                page = await use(runtime, "goto", url=shop.url)
+                await use(runtime, "act", action="fill", ref=ref(page, "Name"), value="Ada")
                 await eventually(lambda: not runtime.platform.resource(Chromium)._windows)
-                assert (await use(runtime, "goto", url=shop.url)).startswith(RESET)
+                assert "'Ada'" in await use(runtime, "act", action="click", ref=ref(page, "Order"))
         finally:
             browser.kill()
 
 
-async def test_the_example_s_subagent_has_only_the_browser_and_needs_chromium(tmp_path, model):
+async def test_the_subagent_has_only_the_browser_and_the_example_needs_chromium(
+    tmp_path, runtime, model
+):
     example = copy_example("browser", tmp_path)
-    with refused("browser_unavailable", "subagent 'browser'", "OUTLAST_CHROMIUM"):
+    with refused("browser_unavailable", "agent 'claims'", "OUTLAST_CHROMIUM"):
         await Runtime(example, env={"OUTLAST_CHROMIUM": "no-such-browser"}).__aenter__()
-    async with TestRuntime(example, model=model) as runtime:
-        model.script(call("browser", task="Look"), "Nothing", "Done")
-        await runtime.result(await runtime.send("scout", "Go"))
+    await deploy(runtime, Agent(name="a", subagents=[browser_subagent()]))
+    model.script(call("browser", task="Look"), "Nothing", "Done")
+    await runtime.result(await runtime.send("a", "Go"))
     assert {tool.name.partition("_")[0] for tool in model.prompts[1].tools} == {"browser"}
+
+
+@pytest.mark.process
+@pytest.mark.parametrize("is_changed", [False, True])
+async def test_an_approval_shows_the_page_and_holds_only_for_that_page(
+    workspace, model, use, is_changed
+):
+    page = ["<form method=post><p>Total: 5</p><button>Pay</button></form>"]
+    with Site(lambda seen: (200, page[0])) as site:
+        async with TestRuntime(workspace, model=model) as runtime:
+            gates = {"browser_act": True}
+            await deploy(
+                runtime, Agent(name="a", tools=browser_tools([site.host]), interrupt_on=gates)
+            )
+            button = ref(await use(runtime, "goto", url=site.url), "Pay")
+            assert "no e99" in await use(runtime, "act", action="click", ref="e99")
+            model.script(call("browser_act", action="click", ref=button), "Done")
+            run = await runtime.settle(await runtime.send("a", "Pay", session="s"))
+            [wait] = await pending(runtime, run)
+            assert wait.preview.facts == {"Page": f"{site.url}/", "Element": 'button "Pay"'}
+            async with serving(runtime) as url, httpx2.AsyncClient(base_url=url) as studio:
+                shown = (await studio.get(f"/waits/{wait.id}")).text
+                source = re.search(r'class="screenshot"[^>]*src="(.*?)"', shown)[1]
+                assert (await studio.get(source)).content.startswith(b"\x89PNG")
+
+            chromium = runtime.platform.resource(Chromium)
+            chromium._discard(*chromium._windows)
+            page[0] = page[0].replace("5", "500") if is_changed else page[0]
+            await runtime.waits.approve(wait.id)
+            await runtime.result(run)
+        assert (CHANGED in model.prompts[-1].messages[-1].content) == is_changed
+        assert [seen.method for seen in site.seen].count("POST") == (not is_changed)
+
+
+@pytest.mark.process
+async def test_a_password_goes_to_its_site_alone_and_cookies_are_encrypted(
+    workspace, model, use, outside, tmp_path
+):
+    password, cookie = "correct horse battery", "a-cookie-that-is-a-login"
+    fields = "<input aria-label=Password type=password><input aria-label=Comment>"
+    outside.respond = lambda seen: (200, fields.replace("Password", "Framed"))
+    framed = f"{fields}<iframe src={outside.url}></iframe>"
+    env = {"OUTLAST_DATA_DIR": str(data := tmp_path / "data")}
+    with Site(lambda seen: (200, framed, {"set-cookie": f"s={cookie}"})) as site:
+        async with TestRuntime(workspace, model=model, env=env) as runtime:
+            tools = browser_tools([site.host, outside.host], secrets={"pw": site.url})
+            await deploy(runtime, Agent(name="a", tools=tools))
+            for name in ("pw", "other"):
+                (await runtime.client.secrets.set(name, password)).unwrap()
+            page = await use(runtime, "goto", url=site.url)
+            for field, name, words in (
+                ("Framed", "pw", "is only for"),
+                ("Comment", "pw", "no password field"),
+                ("Password", "other", "The secrets are: pw"),
+                ("Password", "pw", "***"),
+            ):
+                asked = {"action": "fill_secret", "ref": ref(page, field), "value": name}
+                assert words in await use(runtime, "act", **asked)
+    assert "horse" not in repr(model.prompts)
+    stored = b"".join(file.read_bytes() for file in data.rglob("*") if file.is_file())
+    assert (b"horse" in stored, cookie.encode() in stored) == (False, False)
+
+
+@pytest.mark.process
+async def test_downloads_dialogs_and_a_button_that_asks_for_a_file(runtime, use):
+    page = """<a href=/report>Report</a><input type=file hidden id=f
+        onchange="f.files[0].text().then(text => out.textContent = text)"><p id=out></p>
+        <button onclick="f.click()">Attach</button>
+        <button onclick="out.textContent = 'Hello ' + prompt('Who?')">Greet</button>"""
+    reports = iter(["first", "second"])
+    file = {"content-disposition": 'attachment; filename="../r.txt"'}
+    with Site(lambda s: (200, next(reports), file) if s.path == "/report" else (200, page)) as site:
+        await deploy(runtime, Agent(name="a", tools=browser_tools([site.host])))
+        shown = await use(runtime, "goto", url=site.url)
+        greet = {"action": "click", "ref": ref(shown, "Greet")}
+        assert "dismissed: Who?" in await use(runtime, "act", **greet)
+        assert "Hello you" in await use(runtime, "act", **greet, dialog="you")
+        told = await use(runtime, "act", action="click", ref=ref(shown, "Report"))
+        [path] = re.findall(r"Downloaded (/downloads/[^/\s]+)\n", told)
+        assert "-2.txt" in await use(runtime, "goto", url=f"{site.url}/report")
+        upload = {"action": "upload", "ref": ref(shown, "Attach"), "value": path}
+        assert ": first" in await use(runtime, "act", **upload)
+
+
+@pytest.mark.process
+async def test_chromium_calls_nowhere_by_itself(workspace, model, use, chromium, tmp_path):
+    logging = f'#!/bin/sh\nexec {chromium} --log-net-log={tmp_path}/net.json "$@"\n'
+    (program := write(tmp_path, {"chromium": logging}) / "chromium").chmod(0o755)
+    with Site(lambda seen: (200, f"{FORM}<form><input type=password name=p></form>")) as site:
+        env = {"OUTLAST_CHROMIUM": str(program)}
+        async with TestRuntime(workspace, model=model, env=env) as runtime:
+            await deploy(runtime, Agent(name="a", tools=browser_tools([site.host])))
+            page = await use(runtime, "goto", url=site.url)
+            await use(runtime, "act", action="fill", ref=ref(page, "Name"), value="Ada")
+            assert "Not loaded" not in await use(
+                runtime, "act", action="click", ref=ref(page, "Order")
+            )
+    log = (tmp_path / "net.json").read_text()
+    assert set(re.findall(r'"url":"https?://([^/"]+)', log)) == {site.host}

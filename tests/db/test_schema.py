@@ -116,7 +116,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         ),
         *(
             f"ALTER TABLE outlast_waits DROP COLUMN {name}"
-            for name in ("tenant", "fallback", "policy", "role", "approved_by")
+            for name in ("tenant", "fallback", "policy", "role", "approved_by", "preview")
         ),
         "ALTER TABLE outlast_messages DROP COLUMN run_ending",
         "ALTER TABLE outlast_leases DROP COLUMN claimed_by",

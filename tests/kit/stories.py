@@ -73,3 +73,11 @@ async def large_refund(runtime):
         for wait in (await runtime.waits.list(kinds=["approval"], status="pending")).data:
             await runtime.waits.approve(wait.id, caller=Caller("accountant-1", "acme", ["finance"]))
         await asyncio.sleep(0.02)
+
+
+async def steered(runtime):
+    run = await runtime.send("a", "Go", session="s", idempotency_key="go")
+    await runtime.runs.settle(run.id)
+    steer = await runtime.send("a", "Blue", session="s", steer=True, idempotency_key="blue")
+    await _approve_all(runtime, run)
+    await runtime.runs.result(steer.id)

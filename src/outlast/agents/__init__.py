@@ -8,6 +8,7 @@ from outlast.agents.agent import Agent
 from outlast.agents.bindings import Bindings
 from outlast.agents.instructions import Instructions
 from outlast.agents.roles import Subagent
+from outlast.agents.skills import Skill
 from outlast.agents.tool_context import files_prefix, session_state
 from outlast.agents.tools import Tool, tool
 from outlast.core.budgets import Limits
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from outlast.agents.middleware.redact import Redact
     from outlast.agents.toolsets.asking import ask_user
     from outlast.agents.toolsets.browser import browser_subagent, browser_tools
-    from outlast.agents.toolsets.connectors import connector_tool
+    from outlast.agents.toolsets.connectors import connector_tool, connector_tools
     from outlast.agents.toolsets.project import project_tools
     from outlast.agents.toolsets.rag import rag_tool
     from outlast.agents.toolsets.sandbox import sandbox_tools
@@ -45,7 +46,7 @@ else:
             "agents.middleware.redact": ["Redact"],
             "agents.toolsets.asking": ["ask_user"],
             "agents.toolsets.browser": ["browser_subagent", "browser_tools"],
-            "agents.toolsets.connectors": ["connector_tool"],
+            "agents.toolsets.connectors": ["connector_tool", "connector_tools"],
             "agents.toolsets.project": ["project_tools"],
             "agents.toolsets.rag": ["rag_tool"],
             "agents.toolsets.sandbox": ["sandbox_tools"],
@@ -74,6 +75,7 @@ __all__ = [
     "Redact",
     "Refused",
     "Score",
+    "Skill",
     "Subagent",
     "Tool",
     "ToolUse",
@@ -83,6 +85,7 @@ __all__ = [
     "browser_subagent",
     "browser_tools",
     "connector_tool",
+    "connector_tools",
     "default_loop",
     "files_prefix",
     "graph_tool",

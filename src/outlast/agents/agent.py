@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
-from outlast.agents.adapters.children import SubagentTool
+from outlast.agents.adapters.children import AgentTool
 from outlast.agents.bindings import Bindings
 from outlast.agents.gates import Gates
 from outlast.agents.instructions import Instructions
 from outlast.agents.middleware.interface import Middleware, checked_middleware
 from outlast.agents.roles import MainRole, Subagent, checked_model, listed
+from outlast.agents.skills import Skills
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
@@ -38,7 +39,10 @@ class Agent(MainRole):
             It also holds in the subagents and other agents that it calls, unless they say False.
         instructions: The published prompt to use as the instruction, and its variables.
         description: The text that describes the agent in the manifest.
-        subagents: The subagents to which it can give tasks. The model sees each as a tool.
+        subagents: Those to whom it can give tasks: each a `Subagent`, another agent of the
+            workspace, or such an agent's name. The model sees each as a tool.
+        skills: Folders that have a `SKILL.md`, or folders of such folders. A relative path begins
+            at the file that makes the agent.
         limits: The budget for handling one message.
         output: A Pydantic model that the agent's answer must match.
         editable_state: The keys of the shared state that a client may set.
@@ -64,6 +68,8 @@ class Agent(MainRole):
         ```
     """
 
+    on_message: "Callable[[Message, Context], Awaitable[object]] | None"
+
     def __init__(
         self,
         *,
@@ -73,7 +79,8 @@ class Agent(MainRole):
         interrupt_on: Gates | None = None,
         instructions: Instructions | None = None,
         description: str = "",
-        subagents: Sequence[Subagent] = (),
+        subagents: Sequence[Subagent | MainRole | str] = (),
+        skills: Skills = (),
         limits: Limits | None = None,
         output: type[BaseModel] | None = None,
         editable_state: Sequence[str] = (),
@@ -86,7 +93,7 @@ class Agent(MainRole):
         version: str | int | None = None,
     ) -> None:
         label = f"agent '{checked_name('an agent', name)}'"
-        _check_options(name, instructions, limits, output, bindings)
+        _check_options(name, instructions, limits, bindings)
         if on_message is not None and not inspect.iscoroutinefunction(on_message):
             raise UsageError(
                 f"The handler of the {label} must be `async def handler(message, ctx)`."
@@ -98,7 +105,7 @@ class Agent(MainRole):
         )
         self.model = checked_model(label, model)
         self.limits = limits or Limits()
-        self.output = output
+        self._equip(skills, subagents, output)
         self.middleware = checked_middleware(listed(middleware, "middleware"))
         self.editable_state = frozenset(listed(editable_state, "editable_state"))
         self.files, self.planning, self.memory = bool(files), planning, memory
@@ -106,24 +113,18 @@ class Agent(MainRole):
             raise UsageError(f"The {label} has files={files!r}. Use True, False or 'shared'.")
         self.shares_files = files == "shared"
         self.subagents = {}
-        for subagent in listed(subagents, f"The subagents of the {label}"):
-            self._enlist(subagent)
+        for subagent in self._below():
+            if subagent.name == self.prompt_key:
+                raise UsageError(f"The {subagent.label} is named like its agent's prompt.")
+            if self.subagents.setdefault(subagent.name, subagent) is not subagent:
+                raise UsageError(f"The {label} has two subagents named '{subagent.name}'.")
         for role in self.roles:
-            if not role.servers:  # An MCP server's tools are known only after connecting.
+            # Other agents' tools, and an MCP server's, are not known yet.
+            if not role.servers and not self.has_tool(lambda tool: isinstance(tool, AgentTool)):
                 role.require_gated([*role.tools, *self.built_in(role), *self.delegated_tools(role)])
 
-    def _enlist(self, subagent: object) -> None:
-        if not isinstance(subagent, Subagent):
-            raise UsageError("subagents= takes a list of Subagent(...), from outlast.agents.")
-        if subagent.name == self.prompt_key:
-            raise UsageError(f"The {subagent.label} is named like its agent's prompt. Rename it.")
-        self._add(SubagentTool(subagent.name, subagent.description))
-        self.subagents[subagent.name] = subagent
 
-
-def _check_options(
-    name: str, instructions: object, limits: object, output: object, bindings: object
-) -> None:
+def _check_options(name: str, instructions: object, limits: object, bindings: object) -> None:
     if not isinstance(instructions, Instructions | None):
         raise UsageError(
             f"Write the instruction of the agent '{name}' in prompts/{name}.md. instructions= "
@@ -133,5 +134,3 @@ def _check_options(
         raise UsageError("limits= takes Limits(turns=, ...), from outlast.agents.")
     if not isinstance(bindings, Bindings | None):
         raise UsageError("bindings= takes Bindings(models=, ...), from outlast.agents.")
-    if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
-        raise UsageError(f"The output of the agent '{name}' must be a Pydantic model's class.")

@@ -32,30 +32,34 @@ async def loaded(messages: Sequence[Message], home: RunAreas) -> list[Message]:
     return [await with_bytes(message) if message.files else message for message in messages]
 
 
-async def store_files(result: Json, home: RunAreas, offered: Sequence[Citation]) -> Json:
+async def store_files(
+    result: Json, home: RunAreas, offered: Sequence[Citation], sent: Sequence[Attachment]
+) -> Json:
     """Store each `File` in a tool's result, and replace it with its path, for the journal."""
     found: list[File] = []
     _replaced(result, found.append)
     # Also wrap a result that imitates the wrapper, so that it cannot refer to a stored file.
-    if not found and not offered and not _has_files(result):
+    if not (found or offered or sent or _has_files(result)):
         return result
     try:
         files = await asyncio.to_thread(attachments_of, found)
-        await _stored_in(home).save(step_platform(), files)
+        owner = home.owner or require_step().origin.name
+        await SessionFiles(owner, home.results).save(step_platform(), files)
     except OutlastError as error:
         problem = f"{error.message} The tool did run, so any effect has happened."
         raise OutlastError(error.code, problem) from None
     paths = (file.path for file in files)
     value = _replaced(result, lambda _: next(paths))
+    place = {} if home.results == home.state else {"area": home.results, "owner": home.owner}
+    parts = {
+        "sent": [file.model_dump(exclude_defaults=True) | place for file in sent],
+        "citations": [each.model_dump(exclude_none=True) for each in offered],
+    }
     return {
         "type": _WITH_FILES,
         "value": value,
-        "files": [file.model_dump(exclude_defaults=True) for file in files],
-        **(
-            {"citations": [each.model_dump(exclude_none=True) for each in offered]}
-            if offered
-            else {}
-        ),
+        "files": [file.model_dump(exclude_defaults=True) | place for file in files],
+        **{name: part for name, part in parts.items() if part},
     }
 
 
@@ -65,6 +69,7 @@ def split_files(value: Json) -> tuple[Json, dict[str, object]]:
         return value, {}
     return value["value"], {
         "files": [Attachment.model_validate(file) for file in value["files"]],
+        "sent": [Attachment.model_validate(file) for file in value.get("sent", ())],
         "citations": [Citation.model_validate(each) for each in value.get("citations", ())],
     }
 

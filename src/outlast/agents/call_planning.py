@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Mapping
 
+from outlast.agents import tool_context
+from outlast.agents.built_in.planning import write_todos
 from outlast.agents.gates import Gates, judged
 from outlast.agents.records import GateTerms, ToolCallPlan
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tools import AnyTool
 from outlast.agents.transcript import arguments_of
-from outlast.core.errors import OutlastError
+from outlast.core.errors import FatalError, OutlastError
 from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.messages import ToolCall
 from outlast.core.runs import Run
@@ -38,7 +40,7 @@ async def plan_call(
     if (tool := tools.get(call.name)) is None:
         known = ", ".join(tools) or "none"
         return ToolCallPlan(problem=f"There is no tool {call.name!r}. The tools are: {known}.")
-    if mode == "plan" and tool.effect != "read" and tool.way != "question":
+    if mode == "plan" and not (tool.works_in_plan_mode or tool is write_todos):
         return ToolCallPlan(
             problem="The tool did not run: in plan mode you may only read. Say your plan."
         )
@@ -53,7 +55,13 @@ async def plan_call(
     is_gated = terms is not None or tool.access in _ASKS[mode]
     if not is_gated and hosting and tool.is_sensitive and mode != "bypassPermissions":
         is_gated = await asyncio.to_thread(tool.is_sensitive, hosting, arguments.json)
+    try:
+        tool_context.current.set(run_context.setup.home)
+        preview = await tool.preview(arguments) if is_gated else None
+    except (OutlastError, FatalError) as error:
+        return ToolCallPlan(problem=f"The tool did not run. {error}")
     return ToolCallPlan(
+        preview=preview,
         arguments=arguments.json,
         exact=arguments.exact,
         way=tool.way,

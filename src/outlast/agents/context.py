@@ -133,9 +133,9 @@ class Context:
             rewritten=self._rewritten,
         )
         run_context = replace(self._run_context, options=options)
-        if (
-            chosen is not None and "read_file" not in chosen
-        ):  # Without `read_file`, the model could not read a spilled result.
+        if chosen is not None and not {"read_file", "read_result"} & {
+            *chosen
+        }:  # The model could not read a spilled result.
             run_context = replace(
                 run_context, setup=run_context.setup.model_copy(update={"spill_over": None})
             )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from outlast.agents.compaction import compact
 from outlast.agents.model_step import Slot, call_model
-from outlast.agents.records import OutputValidation, Summary, TurnRecord
+from outlast.agents.records import OutputValidation, Steering, Summary, TurnRecord
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tool_executor import ToolExecutor
 from outlast.core.events import MessageAdded, ToolCalled, ToolReturned
@@ -84,11 +84,15 @@ class Conversation:
         async with self._floor:
             number, id = next(self.model_calls), self._next_id()
             spare = MAX_COMPACTIONS
-            while not (
-                record := await self._call(run_context, Slot(number, self.tip, id, spare > 0))
-            ):
-                await self.compact(run_context)
-                spare -= 1
+            while True:
+                record = await self._call(run_context, Slot(number, self.tip, id, spare > 0))
+                if isinstance(record, TurnRecord):
+                    break
+                if record is None:
+                    await self.compact(run_context)
+                    spare -= 1
+                for said in record.steering if record else ():
+                    self._instance.emit(MessageAdded(message=self._linked(said, said.id)))
             message, self.last_verdict = record.message, record.verdict
             if not message.is_empty:
                 message = self._linked(_marked(message, run_context), id)
@@ -100,7 +104,7 @@ class Conversation:
         """Run a turn that neither sees the conversation nor adds to it."""
         number = next(self.model_calls)
         record = await self._call(run_context, Slot(number, None, self._next_id(), False))
-        assert record
+        assert isinstance(record, TurnRecord)
         return await self._with_results(
             run_context, number, record, record.message, ToolExecutor.result
         )
@@ -134,7 +138,7 @@ class Conversation:
         self._instance.blame(error, self._last_turn)
         return error
 
-    async def _call(self, run_context: AgentRunContext, slot: Slot) -> TurnRecord | None:
+    async def _call(self, run_context: AgentRunContext, slot: Slot) -> TurnRecord | Steering | None:
         work = RunStep(
             kind="turn",
             name="turn",
@@ -147,7 +151,7 @@ class Conversation:
             retries=MODEL_RETRIES,
             retry_any_error=False,
         )
-        record: TurnRecord | None = await self._instance.issue(work)
+        record: TurnRecord | Steering | None = await self._instance.issue(work)
         self._last_turn = work.id
         return record
 

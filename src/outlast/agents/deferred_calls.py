@@ -33,6 +33,7 @@ async def defer(run_context: AgentRunContext, call: ToolCall, plan: ToolCallPlan
         messages=[],
         deferred=DeferredCall(call=call, plan=plan, exact=plan.exact),
         subagent=run_context.given.subagent,
+        depth=run_context.given.depth,
         home=run_context.setup.home,
     )
     started = await step.runner.start(
@@ -52,7 +53,7 @@ async def report(call: ToolCall, result: Message) -> str:
         content=_DECIDED,
         kind=KIND,
         payload=told | {"result": result.content},
-        **result.model_dump(include={"files", "citations", "is_error"}),
+        **result.model_dump(include={"files", "sent", "citations", "is_error"}),
     )
     assert platform.engine
     assert root.session_id

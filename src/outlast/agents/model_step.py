@@ -6,21 +6,25 @@ code depends only on the journal, and editing an agent never blocks its runs.
 """
 
 import functools
+import itertools
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from outlast.agents import attachments, budget, compaction
+from outlast.agents import attachments, budget, compaction, steering
 from outlast.agents.built_in import memory
 from outlast.agents.call_planning import plan_call
 from outlast.agents.citations import cited_in
+from outlast.agents.links import with_links
 from outlast.agents.middleware.interface import ModelCall
 from outlast.agents.middleware.models import ModelChain
 from outlast.agents.notices import client_call_id
 from outlast.agents.output_schema import OutputSchema
-from outlast.agents.records import OutputValidation, TurnRecord
+from outlast.agents.records import OutputValidation, Steering, TurnRecord
 from outlast.agents.run_context import AgentRunContext
+from outlast.agents.tools import AnyTool
+from outlast.agents.toolsets import project
 from outlast.agents.transcript import as_json, for_model
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
@@ -29,7 +33,8 @@ from outlast.core.ids import derived_id
 from outlast.core.messages import Message, ToolCall
 from outlast.core.runs import Run
 from outlast.core.secrets import masked
-from outlast.durable.scope import require_step
+from outlast.db.database import Tx
+from outlast.durable.scope import StepScope, require_step
 from outlast.models.interface import ModelReply, Stream
 from outlast.sessions import message_history
 
@@ -47,14 +52,16 @@ class Slot:
 
 
 async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
-    """Call the model. Returns a stored `TurnRecord`, or None if compaction is needed first."""
+    """Return a stored `TurnRecord`. If more must be done first: `Steering`, or None to compact."""
     step, dependencies = require_step(), run_context.dependencies
     if step.repeated and run_context.options.is_shown:
         step.emit(TurnRestarted(message_id=slot.message_id))
     lineage = await claim_turn(run_context, slot.number)
     if rewritten := run_context.options.rewritten:
         await dependencies.database.write(message_history.rewrite_for_model, *rewritten)
-    branch = await dependencies.database.read(message_history.since_summary, slot.tip)
+    branch, news = await dependencies.database.read(_read, run_context, slot, lineage)
+    if news:
+        return Steering(steering=news).model_dump(exclude_defaults=True)
     shape, tools = _shape(run_context), await run_context.toolbox()
     forced = {n: tools[n] for n in run_context.given.must_call if slot.number == 1 and n in tools}
     history = await attachments.loaded(for_model(branch), run_context.setup.home)
@@ -67,30 +74,57 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
         must_call=bool(forced),
         answer_schema=shape.schema if shape and not forced else None,
     )
-    if (reply := await _reply(run_context, chain, prompt, slot)) is None:
+    stream = _EventStream(slot.message_id, with_text=prompt.answer_schema is None)
+    if (reply := await _reply(run_context, chain, prompt, slot, stream)) is None:
         return None
     if chain.layers and chain.offered is not None:  # Middleware may have taken tools away.
         tools = {name: tool for name, tool in tools.items() if name in chain.offered}
+    record = await _recorded(run_context, slot, reply, tools, branch, lineage)
+    if record.message.sent and stream.has_text:
+        stream("text", record.message.content.removeprefix(reply.message.content))
+    return record.stored()
+
+
+def _read(
+    tx: Tx, run_context: AgentRunContext, slot: Slot, lineage: Sequence[Run]
+) -> tuple[list[Message], list[Message]]:
+    """Return the branch and any steering. A handler must see each message, so it gets none."""
+    [run, *above], is_default = lineage, run_context.agent.on_message is None
+    is_steered = is_default and run.kind == "agent" and run.session_id and not above
+    news = steering.waiting(tx, run) if is_steered else []
+    return [] if news else message_history.since_summary(tx, slot.tip), news
+
+
+async def _recorded(
+    run_context: AgentRunContext,
+    slot: Slot,
+    reply: ModelReply,
+    tools: Mapping[str, AnyTool],
+    branch: Sequence[Message],
+    lineage: Sequence[Run],
+) -> TurnRecord:
     calls = list(_with_own_ids(reply.message.tool_calls, branch, slot.message_id))
     gates = await run_context.gates(lineage) if calls else {}
     rulings = [await plan_call(call, tools, gates, run_context, lineage[-1]) for call in calls]
     for index, plan in enumerate(rulings):
         if plan.way == "client":
-            id = client_call_id(step.origin.run_id, slot.number, index)
+            id = client_call_id(lineage[0].id, slot.number, index)
             calls[index] = calls[index].model_copy(update={"id": id, "for_client": True})
-    message, verdict = _shaped(reply.message.model_copy(update={"tool_calls": calls}), shape)
+    message = reply.message.model_copy(update={"tool_calls": calls})
+    message, verdict = _shaped(message, _shape(run_context))
     message = await _with_citations(run_context, message, branch, lineage[-1].id)
+    if not calls and message.text.strip() and run_context.options.is_shown:
+        home, run_id = run_context.setup.home, lineage[0].id
+        message = await with_links(message, branch, home, run_id, is_text=not verdict)
     is_answer = not calls and verdict is None and bool(message.text.strip())
-    record = TurnRecord(
+    is_short = message.completion in ("length", "filtered") and not message.refusal
+    return TurnRecord(
         message=message,
         cost=reply.cost,
         rulings=rulings,
         verdict=verdict,
-        is_cut_off=is_answer
-        and message.completion in ("length", "filtered")
-        and not message.refusal,
+        is_cut_off=is_answer and is_short,
     )
-    return record.stored()
 
 
 async def _with_citations(
@@ -116,6 +150,8 @@ async def claim_turn(run_context: AgentRunContext, number: int) -> list[Run]:
 async def _system(run_context: AgentRunContext, shape: OutputSchema | None) -> str:
     own = run_context.options.system
     texts = [await run_context.instruction(), run_context.given.system] if own is None else [own]
+    if (home := run_context.setup.home).hosting and home.has_project:
+        texts.append(await project.briefing(home.hosting, run_context.mode))
     has_caller = require_step().origin.caller is not None
     if run_context.agent.remembers(run_context.role, has_caller):
         texts.append(await memory.recalled())
@@ -132,22 +168,24 @@ def _new_in(messages: Sequence[Message], run_context: AgentRunContext) -> int:
     """Count the last messages, as far back as they are the run's input or a handler's request."""
     has_request = bool(messages) and messages[-1].role == "user" and not messages[-1].id
     stored = messages[: len(messages) - has_request]
-    sent = len(run_context.given.messages) if stored and stored[-1].is_input else 0
-    return min(sent, len(stored)) + has_request
+    steered = sum(1 for _ in itertools.takewhile(lambda m: m.steered_by, reversed(stored)))
+    before = stored[: len(stored) - steered]
+    sent = len(run_context.given.messages) if before and before[-1].is_input else 0
+    return min(sent, len(before)) + steered + has_request
 
 
 def _shape(run_context: AgentRunContext) -> OutputSchema | None:
     given = run_context.given
     if not run_context.options.is_shown:
         return None
-    if (model := run_context.agent.output) and given.subagent is None and given.task is None:
+    if (model := run_context.role.output) and given.task is None:
         return OutputSchema(model.model_json_schema(), model)
     schema = run_context.given.answer_schema
     return None if schema is None else OutputSchema(schema)
 
 
 async def _reply(
-    run_context: AgentRunContext, chain: ModelChain, prompt: ModelCall, slot: Slot
+    run_context: AgentRunContext, chain: ModelChain, prompt: ModelCall, slot: Slot, stream: Stream
 ) -> ModelReply | None:
     def can_compact() -> bool:
         stored = [m for m in prompt.messages if m.id or m.role != "user"]
@@ -159,7 +197,6 @@ async def _reply(
         if not run_context.options.is_shown:
             return await chain.reply(prompt)
         restart = functools.partial(require_step().emit, TurnRestarted(message_id=slot.message_id))
-        stream = _stream(slot.message_id, prompt.answer_schema is None)
         return await chain.reply(replace(prompt, stream=stream, restart=restart))
     except OutlastError as error:
         if error.code == "model_context_exceeded" and can_compact():
@@ -167,16 +204,20 @@ async def _reply(
         raise
 
 
-def _stream(message_id: str, with_text: bool) -> Stream:
-    """Make the callback that streams a reply. Text that still needs validation is held back."""
-    step = require_step()
+@dataclass
+class _EventStream:
+    """Streams a reply as events. Text that still needs validation is held back."""
 
-    def stream(kind: Literal["text", "reasoning"], delta: str) -> None:
-        if with_text or kind == "reasoning":
-            event = Text if kind == "text" else Reasoning
-            step.emit(event(message_id=message_id, attempt=step.step.attempt, delta=delta))
+    message_id: str
+    with_text: bool
+    has_text: bool = False
+    _step: StepScope = field(default_factory=require_step)
 
-    return stream
+    def __call__(self, kind: Literal["text", "reasoning"], delta: str) -> None:
+        if self.with_text or kind == "reasoning":
+            self.has_text |= kind == "text"
+            event, attempt = Text if kind == "text" else Reasoning, self._step.step.attempt
+            self._step.emit(event(message_id=self.message_id, attempt=attempt, delta=delta))
 
 
 def _shaped(

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from outlast.agents import loop
+from outlast.agents import loop, steering
 from outlast.agents.agent import Agent
-from outlast.agents.built_in.files import SPILL_OVER
+from outlast.agents.built_in.results import SPILL_OVER
 from outlast.agents.context import Context
 from outlast.agents.conversation import Conversation
 from outlast.agents.handler import subtasks
@@ -23,6 +23,7 @@ from outlast.core import key_prefixes
 from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.errors import OutlastError, explain
 from outlast.core.journal import Origin
+from outlast.core.key_prefixes import SANDBOX_HOME
 from outlast.core.messages import Message
 from outlast.core.runs import Concurrency, RunKind
 from outlast.db.database import Tx
@@ -31,7 +32,9 @@ from outlast.durable.instance import require_workflow
 from outlast.durable.policy import UNLIMITED, RunPolicy
 from outlast.engine.store import runs
 from outlast.services import versions
+from outlast.services.objects import store as objects
 from outlast.services.versions import VersionKey
+from outlast.sessions.files import SessionFiles
 from outlast.sessions.session import SessionData
 
 STAND_INS = ("manual", "scripted")
@@ -87,6 +90,8 @@ class AgentProgram:
             )
             conversation = Conversation(instance, setup.after)
             run_context = AgentRunContext(self.agent, self.dependencies, given, setup)
+            if setup.taken:
+                return setup.taken.output
             if given.deferred:
                 return await run_deferred(instance, run_context, given.deferred)
             if given.only_compact:
@@ -154,15 +159,29 @@ class AgentProgram:
         return Setup(
             loop_version=loop.VERSION,
             after=after,
-            home=given.home or _home(tx, origin, self.agent),
+            home=self._home(tx, given, origin),
+            taken=steering.taken(tx, origin.run_id) if given.steer else None,
             prompt_key=key,
             prompt_version=published.version if published else None,
             spill_over=SPILL_OVER if self.agent.files and role.files else None,
             resources=self._resources(tx, given),
         ).model_dump(exclude_defaults=True)
 
+    def _home(self, tx: Tx, given: AgentInput, origin: Origin) -> RunAreas:
+        home = given.home or _areas(tx, origin, self.agent)
+        agents, found = self.agent.reached(self.dependencies.agents), dict[str, object]()
+        if not home.state:
+            found["state"] = key_prefixes.of_run(origin.run_id)
+        if home.hosting and any(agent.has_tool(lambda tool: tool.access) for agent in agents):
+            found["has_project"] = True
+        if any(agent.has_tool(lambda tool: tool.has_sandbox) for agent in agents):
+            bucket = SessionFiles(home.owner or self.name, home.files).bucket
+            # A folder of that name among the files keeps its meaning.
+            found["has_sandbox"] = not objects.has_folder(tx, bucket, home.files + SANDBOX_HOME)
+        return home.model_copy(update=found)
 
-def _home(tx: Tx, origin: Origin, agent: Agent) -> RunAreas:
+
+def _areas(tx: Tx, origin: Origin, agent: Agent) -> RunAreas:
     own = key_prefixes.of(origin.run_id, origin.session_id)
     above = [] if origin.session_id else runs.lineage(tx, origin.run_id)[1:]
     if not above or above[0].kind != "workflow":

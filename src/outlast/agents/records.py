@@ -9,7 +9,7 @@ from outlast.core.journal import Effect
 from outlast.core.key_prefixes import WORKFLOWS
 from outlast.core.messages import Cost, Message, ToolCall, ToolSpec
 from outlast.core.outcomes import Fallback
-from outlast.core.runs import ApprovalPolicy
+from outlast.core.runs import ApprovalPolicy, Preview
 
 HEAD = "head"
 MAX_CLIENT_TOOLS = 500
@@ -26,6 +26,8 @@ class Hosting(Record):
     model: str | None = None
     checkpoint: str
     """The id under which the folder is saved before the first change."""
+    is_attended: bool = True
+    """False in a blueprint, where there is no editor to ask."""
 
 
 class RunAreas(Record):
@@ -34,11 +36,18 @@ class RunAreas(Record):
     files: str
     state: str
     hosting: Hosting | None = None
+    has_sandbox: bool = False
+    has_project: bool = False
+    """Whether the agent has the project's tools. They then take the place of the file tools."""
+    owner: str | None = None
+    """For an agent that works as another's subagent: that agent, whose files it uses."""
+    owner_results: str | None = None
 
     @property
     def results(self) -> str:
         """Where tools' results are kept. It is never a folder that other runs share."""
-        return self.state if self.files.startswith(WORKFLOWS) else self.files
+        own = self.state if self.files.startswith(WORKFLOWS) else self.files
+        return self.owner_results or own
 
 
 class ChatOptions(Record):
@@ -96,6 +105,7 @@ class ToolCallPlan(Record):
     terms: GateTerms = Field(default_factory=GateTerms)
     has_gate: bool = False
     """Whether the tool has a gate, even if that has let this call pass."""
+    preview: Preview | None = None
 
 
 class DeferredCall(Record):
@@ -116,7 +126,11 @@ class AgentInput(ChatOptions):
 
     `HEAD` means the session's latest message at the time when the run begins.
     """
+    steer: bool = False
+    """Whether the run ahead of this one in the session may take its message."""
     subagent: str | None = None
+    depth: int = 0
+    """How many subagents deep the run is."""
     home: RunAreas | None = None
     """Where the run keeps its files and state. A subagent uses its parent's prefixes."""
     task: Task | None = None
@@ -125,6 +139,13 @@ class AgentInput(ChatOptions):
     """If true, the run has no message, and only shortens the history."""
     _exact: Json = None
     """The `Encoded.exact` part of a subtask's input."""
+
+
+class Taken(Record):
+    """An earlier run has taken this run's message, and its answer stands for both."""
+
+    run_id: str
+    output: Json = None
 
 
 class Setup(Record):
@@ -139,6 +160,7 @@ class Setup(Record):
     spill_over: int | None
     """A tool result with more characters than this is written to a file."""
     resources: Resources = Field(default_factory=Resources)
+    taken: Taken | None = None
 
 
 class OutputValidation(Record):
@@ -146,6 +168,12 @@ class OutputValidation(Record):
 
     output: Json = None
     fault: str | None = None
+
+
+class Steering(Record):
+    """The result of a model call's step that has found new messages, and so has called no model."""
+
+    steering: list[Message]
 
 
 class TurnRecord(Record):
@@ -163,7 +191,9 @@ class TurnRecord(Record):
         return Encoded(self.model_dump(exclude_defaults=True), exact if any(exact) else None)
 
     @classmethod
-    def restored(cls, stored: Encoded) -> "TurnRecord | None":
+    def restored(cls, stored: Encoded) -> "TurnRecord | Steering | None":
+        if stored.json and "steering" in stored.json:
+            return Steering.model_validate(stored.json)
         for plan, exact in (
             zip(stored.json["rulings"], stored.exact, strict=True) if stored.exact else ()
         ):

@@ -1,11 +1,13 @@
 """What an agent and its subagents declare: tools, approvals and an instruction."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from outlast.agents.adapters.children import WorkflowTool
+from outlast.agents.adapters.children import AgentTool, SubagentTool, WorkflowTool
 from outlast.agents.adapters.langchain import LangChainTool, is_langchain_tool
 from outlast.agents.adapters.mcp import McpServer
 from outlast.agents.built_in import files as file_tools
@@ -14,7 +16,8 @@ from outlast.agents.built_in.planning import write_todos
 from outlast.agents.gates import Gate, Gates
 from outlast.agents.instructions import Instructions
 from outlast.agents.middleware.interface import Middleware
-from outlast.agents.tools import AnyTool
+from outlast.agents.skills import Skills, skill_tools, skills_in
+from outlast.agents.tools import AnyTool, Toolset
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
@@ -29,6 +32,7 @@ class Role:
 
     name: str
     files: bool
+    output: type[BaseModel] | None
 
     def __init__(
         self,
@@ -46,7 +50,8 @@ class Role:
         self.needs_instruction = bool(instructions.key or instructions.variables)
         self.prompt_variables = dict(instructions.variables)
         self.tools: dict[str, AnyTool] = {}
-        self.servers: list[McpServer] = []
+        self.servers: list[McpServer | Toolset] = []
+        self.helpers: list[Subagent] = []
         for given in listed(tools, f"The tools of the {label}"):
             self._add(given)
         gates = interrupt_on or {}
@@ -66,8 +71,29 @@ class Role:
                 f"Its tools are: {', '.join(known) or 'none'}."
             )
 
+    def _equip(self, skills: Skills, subagents: Iterable[object], output: object) -> None:
+        """Call this from `__init__`. A skill's path begins at the file that has called that."""
+        if not (output is None or (isinstance(output, type) and issubclass(output, BaseModel))):
+            raise UsageError(f"The output of the {self.label} must be a Pydantic model's class.")
+        self.output = output
+        beside = Path(sys._getframe(2).f_globals.get("__file__", "main.py")).parent
+        self._add(skill_tools(skills_in(skills, beside)))
+        for each in listed(subagents, f"The subagents of the {self.label}"):
+            if isinstance(each, Subagent):
+                self._add(SubagentTool(each.name, each.description))
+                self.helpers.append(each)
+            elif isinstance(each, str | MainRole):
+                self._add(AgentTool(each if isinstance(each, str) else each.name))
+            else:
+                raise UsageError("subagents= takes a list of Subagent(...), agents or their names.")
+
+    def _below(self) -> Iterator["Subagent"]:
+        for helper in self.helpers:
+            yield helper
+            yield from helper._below()
+
     def _add(self, given: object) -> None:
-        if isinstance(given, McpServer):
+        if isinstance(given, McpServer | Toolset):
             self.servers.append(given)
             return
         if isinstance(given, list):  # A toolset.
@@ -98,6 +124,9 @@ class Subagent(Role):
         instructions: The text of the first version of its prompt, or `Instructions` that select a
             published prompt.
         files: Whether the subagent has the file tools, provided that its agent has them.
+        output: A Pydantic model that its answer must match. The agent gets that as JSON.
+        subagents: Its own subagents, as for an agent. They nest five deep at most.
+        skills: Its own skills, as for an agent.
 
     Example:
         ```python
@@ -120,6 +149,9 @@ class Subagent(Role):
         interrupt_on: Gates | None = None,
         instructions: Instructions | str | None = None,
         files: bool = True,
+        output: type[BaseModel] | None = None,
+        subagents: Sequence["Subagent | MainRole | str"] = (),
+        skills: Skills = (),
     ) -> None:
         self.files = files
         label = f"subagent '{checked_name('a subagent', name)}'"
@@ -129,6 +161,7 @@ class Subagent(Role):
         self.brief = instructions.strip() if isinstance(instructions, str) else None
         chosen = instructions if isinstance(instructions, Instructions) else Instructions()
         super().__init__(label, name, description, tools, interrupt_on, chosen)
+        self._equip(skills, subagents, output)
 
 
 class MainRole(Role):
@@ -136,11 +169,12 @@ class MainRole(Role):
 
     model: ModelChoice
     limits: Limits
-    output: type[BaseModel] | None
+    on_message: Callable[..., object] | None
     planning: bool
     memory: bool
     middleware: list[Middleware]
     subagents: dict[str, Subagent]
+    """At every depth."""
 
     @property
     def model_name(self) -> str:
@@ -158,12 +192,27 @@ class MainRole(Role):
         return {sub.prompt_key: sub.brief for sub in self.subagents.values() if sub.brief}
 
     def delegated_tools(self, role: Role) -> list[str]:
-        """Name the subagents' tools, which only the agent may add to its `interrupt_on`."""
-        return [name for sub in self.subagents.values() for name in sub.tools if role is self]
+        """Name the tools of a role's subagents, which it may add to its `interrupt_on`."""
+        return [name for sub in role._below() for name in sub.tools]
 
-    def built_in(self, role: Role, *, has_caller: bool = True) -> dict[str, AnyTool]:
+    def reached(self, agents: Mapping[str, "MainRole"]) -> list["MainRole"]:
+        """Return this agent, and then each agent to which it can pass a task, however far."""
+        found = [self]
+        for agent in found:
+            named = (t.name for r in agent.roles for t in r.tools.values() if type(t) is AgentTool)
+            found += (agents[n] for n in named if n in agents and agents[n] not in found)
+        return found
+
+    def has_tool(self, test: Callable[[AnyTool], object]) -> bool:
+        return any(test(tool) for role in self.roles for tool in role.tools.values())
+
+    def built_in(
+        self, role: Role, *, has_caller: bool = True, has_project: bool = False
+    ) -> dict[str, AnyTool]:
         """Return the file, to-do and memory tools that the agent or a subagent has, by name."""
-        tools: list[AnyTool] = [*file_tools.TOOLS] if self.files and role.files else []
+        usual = [*file_tools.TOOLS, *[file_tools.send_file] * (role is self)]
+        for_files = file_tools.BESIDE_A_PROJECT if has_project else usual
+        tools: list[AnyTool] = [*for_files] if self.files and role.files else []
         tools += [write_todos] if self.planning and role is self else []
         tools += memory_tools.TOOLS if self.remembers(role, has_caller) else []
         return {tool.name: tool for tool in tools}

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from outlast.agents.adapters.children import MAX_DEPTH, AgentTool, SubagentTool
 from outlast.agents.adapters.mcp_pool import McpPool
 from outlast.agents.gates import Gate, Gates
 from outlast.agents.middleware.interface import Middleware
 from outlast.agents.middleware.models import ModelChain
 from outlast.agents.records import AgentInput, ExecutionMode, Setup
 from outlast.agents.roles import MainRole, Role
-from outlast.agents.tools import AnyTool
+from outlast.agents.tools import AnyTool, Toolset
 from outlast.core.budgets import Limits
 from outlast.core.callers import Caller
 from outlast.core.clock import Clock
@@ -48,6 +49,8 @@ class AgentDependencies:
     middleware: Sequence[Middleware]
     """The workspace's, which is outside that of each agent."""
     links: UrlSigner
+    projects: Mapping[str, str]
+    """The project folder of each blueprint that has one."""
 
     def chain(self, agent: MainRole, model: BoundModel, caller: Caller | None) -> ModelChain:
         def salt() -> str:
@@ -135,9 +138,10 @@ class AgentRunContext:
     @property
     def mode(self) -> PermissionMode:
         """The host's permission mode. Without a host, only `interrupt_on` causes approvals."""
-        if (hosting := self.setup.home.hosting) is None:
+        if (hosting := self.setup.home.hosting) is None or not hosting.is_attended:
             return "bypassPermissions"
-        return step_platform().resource(PermissionModes).get(self.agent.name, hosting.session)
+        agent = self.setup.home.owner or self.agent.name
+        return step_platform().resource(PermissionModes).get(agent, hosting.session)
 
     async def gates(self, lineage: Sequence[Run]) -> Gates:
         """Merge the `interrupt_on` of this run and its ancestors. The nearest setting wins."""
@@ -151,25 +155,45 @@ class AgentRunContext:
     async def toolbox(self) -> dict[str, AnyTool]:
         if (wanted := self.options.tools) is None:
             return await self._every_tool()
-        every = await self._every_tool() if None in wanted.values() else {}
+        hidden = self.agent.built_in(self.role, has_caller=False)
+        every = hidden | await self._every_tool() if None in wanted.values() else {}
         if unknown := [name for name, tool in wanted.items() if not tool and name not in every]:
             raise UsageError(f"The {self.role.label} has no tool {unknown[0]!r}.")
         return {name: await (tool or every[name]).described() for name, tool in wanted.items()}
 
     async def _every_tool(self) -> dict[str, AnyTool]:
         """Collect all tools. If names clash, the author's tool wins, then the client's."""
-        role, built_in = self.role, self.agent.built_in(self.role)
-        own = {name: await tool.described() for name, tool in role.tools.items()}
+        role, home = self.role, self.setup.home
+        own = {name: await self._described(tool) for name, tool in role.tools.items()}
         for server in role.servers:
-            for tool in await self.dependencies.mcp.tools(self.agent.name, server):
+            pool, agent = self.dependencies.mcp, self.agent.name
+            found = server.tools() if isinstance(server, Toolset) else pool.tools(agent, server)
+            for tool in await found:
                 if own.setdefault(tool.name, tool) is not tool:
                     problem = f"The {role.label} has two tools named '{tool.name}'."
-                    raise UsageError(f"{problem} Give mcp_tools a prefix=.")
-        role.require_gated([*own, *built_in, *self.agent.delegated_tools(role)])
-        own = {name: t for name, t in own.items() if self.setup.home.hosting or not t.access}
+                    raise UsageError(f"{problem} Give their toolset a prefix=.")
+        role.require_gated([*own, *self.agent.built_in(role), *self._delegated_tools()])
+        own = {name: tool for name, tool in own.items() if self._may_have(tool)}
         theirs = {spec.name: ClientTool(spec) for spec in self.given.tools if spec.name not in own}
         has_caller = require_step().origin.caller is not None
-        return {**self.agent.built_in(role, has_caller=has_caller), **own, **theirs}
+        built_in = self.agent.built_in(role, has_caller=has_caller, has_project=home.has_project)
+        if self.given.depth:  # Only the agent at the top speaks to the user.
+            built_in.pop("send_file", None)
+        return {**built_in, **own, **theirs}
+
+    async def _described(self, tool: AnyTool) -> AnyTool:
+        if isinstance(tool, AgentTool) and (other := self.dependencies.agents.get(tool.name)):
+            return AgentTool(other.name, other.description, other.on_message is not None)
+        return await tool.described()
+
+    def _may_have(self, tool: AnyTool) -> bool:
+        is_too_deep = isinstance(tool, SubagentTool) and self.given.depth >= MAX_DEPTH
+        return not is_too_deep and bool(self.setup.home.hosting or not tool.access)
+
+    def _delegated_tools(self) -> list[str]:
+        others = self.agent.reached(self.dependencies.agents)[1:]
+        theirs = [n for agent in others for role in agent.roles for n in role.tools]
+        return [*self.agent.delegated_tools(self.role), *theirs]
 
     def declared(self, name: str) -> AnyTool | None:
         """Find a tool that the agent's code declares.

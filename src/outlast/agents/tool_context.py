@@ -9,12 +9,15 @@ from outlast.core.codec import Codec, Json
 from outlast.core.documents import Citation
 from outlast.core.errors import UsageError
 from outlast.core.events import StateChanged
+from outlast.core.files import Attachment
 from outlast.core.ids import checked_label
+from outlast.core.runs import Preview
 from outlast.durable.scope import require_step
 from outlast.services.scope import step_platform
 
 if TYPE_CHECKING:
     from outlast.agents.middleware.models import ModelChain
+    from outlast.sessions.folder import Folder
     from outlast.sessions.states import SharedState
 
 current: ContextVar[RunAreas] = ContextVar("outlast_home")
@@ -22,6 +25,12 @@ current_model: ContextVar[Callable[[], "ModelChain"]] = ContextVar("outlast_mode
 """Inside a tool, the model of the agent that called it."""
 offered: ContextVar[list[Citation]] = ContextVar("outlast_offered")
 """Inside a tool, the passages that it gives the model to cite."""
+sent: ContextVar[list[Attachment]] = ContextVar("outlast_sent")
+"""Inside a tool, the files that it hands to the user."""
+depth: ContextVar[int] = ContextVar("outlast_depth", default=0)
+"""Inside a tool, how many subagents deep its run is."""
+approved: ContextVar[Preview | None] = ContextVar("outlast_approved", default=None)
+"""Inside a tool, what the call's approver was shown."""
 
 _VALUE = Codec[Json](Json, "A value of the session's state")
 
@@ -32,12 +41,21 @@ def require_areas(what: str) -> RunAreas:
     return home
 
 
+def current_folder(home: RunAreas | None = None) -> "Folder":
+    from outlast.sessions.folder import Folder  # Imported late: it loads SQLAlchemy.
+
+    home = home or require_areas("A file tool")
+    agent = home.owner or require_step().origin.name
+    return Folder(step_platform(), agent, home.files, home.results, home.has_sandbox)
+
+
 def files_prefix() -> str:
     """Return the key prefix of this conversation's files in the agent's bucket `fs`.
 
     This works only inside a tool that an agent has called.
     """
-    return f"{require_areas('files_prefix').files}/"
+    home = require_areas("files_prefix")
+    return f"{home.state if home.owner else home.files}/"
 
 
 class SessionState:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from outlast.agents import attachments, deferred_calls, tool_context
-from outlast.agents.built_in import files
+from outlast.agents.built_in import results
 from outlast.agents.middleware.interface import Refused
 from outlast.agents.middleware.tools import AWAITED, ToolChain
 from outlast.agents.records import DeferredCall, ToolCallPlan
@@ -73,7 +73,7 @@ class ToolExecutor:
         except Exception as error:
             failure = f"The tool failed with {type(error).__name__}: {error}"
             return self._result_message(preface + failure, "failed")
-        content = preface + await self._fitting(text or "(no output)")
+        content = preface + await self._fitting(text or "(no output)", value)
         told = self._result_message(content, "done with edits" if preface else None)
         return told.model_copy(update=returned)
 
@@ -106,6 +106,7 @@ class ToolExecutor:
                 # The tool runs with the edited arguments, which an earlier approver has not seen.
                 editable=not terms.policy or terms.policy.approvals == 1,
                 policy=terms.policy,
+                preview=self.plan.preview,
                 timeout=terms.timeout,
                 fallback=terms.fallback,
                 check=check,
@@ -151,6 +152,8 @@ class ToolExecutor:
             raise (RetryableError(error.message) if error.transient else error) from None
         if tool is None or tool.way != self.plan.way:
             raise FatalError(f"The tool '{name}' has been removed, so it did not run.")
+        tool_context.depth.set(self.run_context.given.depth)
+        tool_context.approved.set(self.plan.preview)
         tool_context.current_model.set(lambda: self.run_context.model_chain)
         return await perform_tool(tool, arguments, self.run_context.setup.home, self._chain)
 
@@ -162,7 +165,7 @@ class ToolExecutor:
         has_gate = self.plan.has_gate or self.plan.gate is not None
         return ToolChain(self.run_context.middleware, has_gate, self.call.id)
 
-    async def _fitting(self, text: str) -> str:
+    async def _fitting(self, text: str, value: Json) -> str:
         limit = self.run_context.setup.spill_over
         if limit is None or len(text) <= limit:
             return text
@@ -170,7 +173,7 @@ class ToolExecutor:
 
         async def spill() -> str:
             tool_context.current.set(self.run_context.setup.home)
-            return await files.spill(name, text)
+            return await results.spill(name, value)
 
         try:
             return str(
@@ -180,7 +183,7 @@ class ToolExecutor:
             )
         except Exception as error:
             problem = f"The result is too large, and no file could be made ({error})."
-            return f"[{problem} It begins:]\n{text[:limit]}"
+            return f"[{problem}]\n{results.ends_of(text, limit)}"
 
 
 async def run_deferred(

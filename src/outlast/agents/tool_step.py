@@ -8,6 +8,7 @@ from outlast.agents.records import RunAreas, ToolCallPlan
 from outlast.agents.tools import AnyTool
 from outlast.core.codec import Encoded, Json
 from outlast.core.documents import Citation
+from outlast.core.files import Attachment
 from outlast.durable.commands import RunStep
 
 
@@ -37,4 +38,5 @@ async def perform_tool(tool: AnyTool, arguments: Encoded, home: RunAreas, chain:
     """Call the tool inside its step, and store the files that it returns."""
     tool_context.current.set(home)  # Each attempt has a context of its own.
     tool_context.offered.set(offered := list[Citation]())
-    return await attachments.store_files(await chain.perform(tool, arguments), home, offered)
+    tool_context.sent.set(sent := list[Attachment]())
+    return await attachments.store_files(await chain.perform(tool, arguments), home, offered, sent)

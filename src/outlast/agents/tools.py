@@ -33,6 +33,7 @@ from outlast.core.ids import checked_name
 from outlast.core.journal import Effect
 from outlast.core.limits import Limit
 from outlast.core.messages import ToolSpec
+from outlast.core.runs import Preview
 from outlast.core.schemas import checked_schema, fitted
 from outlast.core.secrets import masked
 from outlast.core.signatures import Signature
@@ -60,6 +61,7 @@ class AnyTool:
     """What the tool does to a host's project. If set, only runs that a host starts get the tool."""
     is_sensitive: Callable[[Hosting, Json], bool] | None = None
     """Whether these arguments need the host's approval even if the permission mode does not."""
+    has_sandbox = False
     is_late = False
     """Whether the tool's schema and effect are known only after a call to `described`."""
 
@@ -75,6 +77,14 @@ class AnyTool:
 
     def require(self, environment: "Environment", toml: "WorkspaceFile") -> None:
         """Raise `OutlastError` if the tool can never work here. Called when the agent loads."""
+
+    @property
+    def works_in_plan_mode(self) -> bool:
+        return self.effect == "read" or self.way == "question"
+
+    async def preview(self, arguments: Encoded) -> Preview | None:
+        """Return what an approver sees beside the arguments. If it raises, no call is made."""
+        return None
 
     @property
     def checker(self) -> "AnyTool | None":
@@ -114,6 +124,13 @@ class AnyTool:
 
         This runs inside a step, unless `way` is `body`. Then it runs as workflow code.
         """
+        raise NotImplementedError
+
+
+class Toolset:
+    """Tools that are known only once a connection has been read."""
+
+    async def tools(self) -> list[AnyTool]:
         raise NotImplementedError
 
 

@@ -13,14 +13,14 @@ _Rule = tuple[str, Callable[[Credential], object]]
 
 _FOR_CLIENTS: list[_Rule] = [
     (r"(GET|POST) /(openai|anthropic|agui)/v1/.+", lambda c: c.agents != ()),
-    (r"POST /api/agents/[^/]+/runs", lambda c: c.agents != ()),
+    (r"POST /api/agents/[^/]+/runs|GET /api/agents/[^/]+/files(/.+)?", lambda c: c.agents != ()),
     (r"(GET|POST|DELETE) /api/sessions(/[^/]+/.+)?", lambda c: c.agents != ()),
     (r"GET /api/memories|DELETE /api/memories/[^/]+", lambda c: c.caller),
     (r"POST /api/workflows/[^/]+/start", lambda c: c.workflows),
     (r"POST /api/workflows/[^/]+/start-many", lambda c: c.workflows and c.trust == TRUSTED),
     (r"POST /api/hooks/.+/resume", lambda c: c.may_signal),
     (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/cancel", lambda c: True),
-    (r"GET /api/waits(/[^/]+)?|POST /api/waits/[^/]+/answer", lambda c: True),
+    (r"GET /api/waits(/[^/]+(/screenshot)?)?|POST /api/waits/[^/]+/answer", lambda c: True),
     (r"(GET|POST) /waits/[^/]+", lambda c: c.caller),
     (r"(GET|POST|DELETE) /mcp", lambda c: True),
 ]

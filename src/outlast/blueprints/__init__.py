@@ -1,7 +1,7 @@
 """Blueprints: stages of steps, routed by outcomes, in which code and agents take turns."""
 
+from outlast.agents.skills import Skill
 from outlast.blueprints.access import Access, SavedWait, ToolAccess, agent_access
-from outlast.blueprints.skills import Skill
 from outlast.blueprints.topology import AgentStep, Blueprint, CodeStep, End, Stage
 from outlast.core.artifacts import (
     AppendRecord,

@@ -11,7 +11,7 @@ from outlast.agents.conversation import Conversation
 from outlast.agents.loop import VERSION, default_loop
 from outlast.agents.middleware.interface import Middleware
 from outlast.agents.middleware.tools import ToolChain
-from outlast.agents.records import AgentInput, ExecutionMode, RunAreas, Setup
+from outlast.agents.records import AgentInput, ExecutionMode, Hosting, RunAreas, Setup
 from outlast.agents.run_context import AgentDependencies, AgentRunContext
 from outlast.agents.tool_step import perform_tool, tool_step
 from outlast.agents.tools import AnyTool
@@ -21,7 +21,10 @@ from outlast.blueprints.topology import AgentStep
 from outlast.blueprints.visits import Visit
 from outlast.core import key_prefixes
 from outlast.core.codec import Encoded, Json
+from outlast.core.errors import FatalError
+from outlast.core.ids import derived_id
 from outlast.core.messages import Message, ToolSpec
+from outlast.core.threads import invoke
 from outlast.durable.instance import WorkflowInstance
 
 
@@ -34,6 +37,7 @@ class StageTool(AnyTool):
     visit: Visit
     lock: asyncio.Lock
     middleware: Sequence[Middleware]
+    home: RunAreas
     way: ExecutionMode = "body"
 
     def __post_init__(self) -> None:
@@ -69,7 +73,8 @@ class StageTool(AnyTool):
         is_cancelled = False
         chain = ToolChain(self.middleware)
         try:
-            result = await perform_tool(tool, arguments, _home(self.instance), chain)
+            await self._require_harmless(arguments)
+            result = await perform_tool(tool, arguments, self.home, chain)
         except asyncio.CancelledError:
             is_cancelled = True
             raise
@@ -78,17 +83,27 @@ class StageTool(AnyTool):
         changed = {} if given.state._stored == state else {"state": given.state._stored}
         return {"result": result, **changed}
 
+    async def _require_harmless(self, arguments: Encoded) -> None:
+        hosting, is_sensitive = self.home.hosting, self.tool.is_sensitive
+        if hosting and is_sensitive and await invoke(is_sensitive, hosting, arguments.json):
+            raise FatalError("That would need a person's approval, so a blueprint cannot do it.")
 
-def _home(instance: WorkflowInstance) -> RunAreas:
-    area = key_prefixes.of_run(instance.origin.run_id)
-    return RunAreas(files=area, state=area)
+
+def _home(instance: WorkflowInstance, step: AgentStep, dependencies: AgentDependencies) -> RunAreas:
+    origin, area = instance.origin, key_prefixes.of_run(instance.origin.run_id)
+    folder = dependencies.projects.get(origin.name)
+    if folder is None or not any(tool.access for tool in step.tools):
+        return RunAreas(files=area, state=area)
+    saved = derived_id("ckpt", origin.run_id)
+    hosting = Hosting(folder=folder, session=origin.run_id, checkpoint=saved, is_attended=False)
+    return RunAreas(files=area, state=area, hosting=hosting, has_project=True)
 
 
 def tools_for(
-    instance: WorkflowInstance, step: AgentStep, visit: Visit, middleware: Sequence[Middleware]
+    instance: WorkflowInstance, step: AgentStep, visit: Visit, dependencies: AgentDependencies
 ) -> list[StageTool]:
-    lock = asyncio.Lock()
-    return [StageTool(tool, instance, visit, lock, middleware) for tool in step.all_tools]
+    shared = asyncio.Lock(), dependencies.middleware, _home(instance, step, dependencies)
+    return [StageTool(tool, instance, visit, *shared) for tool in step.all_tools]
 
 
 async def run_agent_step(
@@ -99,7 +114,7 @@ async def run_agent_step(
     conversation: Conversation,
 ) -> Json:
     """Run the step and return its validated output. Each visit starts a new conversation."""
-    tools = tools_for(instance, step, visit, dependencies.middleware)
+    tools = tools_for(instance, step, visit, dependencies)
     agent = Agent(
         name=step.name,
         model=step.model,
@@ -115,7 +130,7 @@ async def run_agent_step(
     setup = Setup(
         loop_version=VERSION,
         after=None,
-        home=_home(instance),
+        home=_home(instance, step, dependencies),
         prompt_key="",
         prompt_version=None,
         spill_over=None,

@@ -4,13 +4,12 @@ Each request of the client arrives as the value of a hook, and the reply leaves 
 claim and the receipts are variables of the workflow code, and a replay restores them.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from outlast.agents.middleware.interface import Middleware
 from outlast.agents.output_schema import OutputSchema
+from outlast.agents.run_context import AgentDependencies
 from outlast.blueprints.agent_step import tools_for
 from outlast.blueprints.topology import AgentStep
 from outlast.blueprints.visits import Visit
@@ -52,7 +51,7 @@ class ClientStepRun:
     instance: WorkflowInstance
     step: AgentStep
     visit: Visit
-    middleware: Sequence[Middleware]
+    dependencies: AgentDependencies
     _claim: str | None = None
     _last_request_at: datetime | None = None
     """When the client with the claim last sent a request. Other clients do not renew the claim."""
@@ -61,7 +60,7 @@ class ClientStepRun:
 
     async def run(self) -> Json:
         """Serve requests until the client submits a valid output, and return that output."""
-        tools = tools_for(self.instance, self.step, self.visit, self.middleware)
+        tools = tools_for(self.instance, self.step, self.visit, self.dependencies)
         self._tools = {tool.name: tool for tool in tools}
         self.instance.emit(StateChanged(key=TASK, value=self.visit.number))
         while self._output is None:

@@ -88,11 +88,9 @@ class _Interpreter:
             return await CodeStepRun(self._instance, step, visit).run()
         if self._execution == "client":
             return str(
-                (
-                    await ClientStepRun(
-                        self._instance, step, visit, self._dependencies.middleware
-                    ).run()
-                )["outcome"]
+                (await ClientStepRun(self._instance, step, visit, self._dependencies).run())[
+                    "outcome"
+                ]
             )
         return str(
             (

@@ -8,9 +8,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel
 
+from outlast.agents.skills import Skill, skill_tools
 from outlast.agents.tools import AnyTool, Tool
 from outlast.blueprints.access import Access, SavedWait
-from outlast.blueprints.skills import Skill, skill_tools
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_name
@@ -94,6 +94,8 @@ class AgentStep:
             raise UsageError(
                 f"{label} needs as its output a Pydantic model with an `outcome` that has no alias."
             )
+        toolsets = (each if isinstance(each, list) else [each] for each in self.tools)
+        object.__setattr__(self, "tools", [tool for toolset in toolsets for tool in toolset])
         for tool in self.tools:
             if not isinstance(tool, AnyTool) or tool.way != "step":
                 raise UsageError(f"{label} lists {tool!r:.80} as a tool. Put @tool above it.")

@@ -5,29 +5,28 @@ import contextlib
 import contextvars
 import os
 import shutil
-from collections import deque
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from outlast.browser.egress_proxy import EgressProxy
+from outlast.browser.saved_state import SavedState
+from outlast.browser.window import Window
 from outlast.core.errors import OutlastError
 from outlast.core.extras import require_extra
-from outlast.core.ids import new_id
 from outlast.core.url_policy import Rules
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform, Resource
 
 if TYPE_CHECKING:
-    from playwright.async_api import Browser, BrowserContext, Dialog, Page, Playwright, Response
-
-MAX_PAGES = 5
-"""The most pages in one context, including those that other pages open."""
+    from playwright.async_api import Browser, Playwright
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --webrtc-ip-handling-policy=disable_non_proxied_udp
     --force-webrtc-ip-handling-policy=disable_non_proxied_udp --autofill-server-url=none"""
+_NO_LOOKUPS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {}"
+"""Pages go through the proxy, which looks names up. So this stops only Chromium's own calls."""
 
 
 def find_chromium(environment: Environment) -> str | None:
@@ -45,47 +44,6 @@ def find_chromium(environment: Environment) -> str | None:
     )
 
 
-@dataclass(eq=False)
-class Window:
-    """One browser context: its cookies, its pages and its egress proxy."""
-
-    context: "BrowserContext"
-    gate: EgressProxy
-    id: str = field(default_factory=lambda: new_id("window"))
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    users: int = 0
-    is_broken: bool = False
-    observed: "Page | None" = None
-    """The page whose refs the model has."""
-    notices: deque[str] = field(default_factory=lambda: deque(maxlen=10))
-    """Dialogs and error statuses, which no snapshot shows. Each tool call clears this first."""
-    closer: asyncio.TimerHandle | None = None
-
-    @property
-    def page(self) -> "Page":
-        """The newest page, which is the page that a person would be looking at."""
-        return self.context.pages[-1]
-
-    async def watch(self, page: "Page") -> None:
-        page.on("crash", lambda _: setattr(self, "is_broken", True))
-        if len(self.context.pages) > MAX_PAGES:
-            await self.context.pages[0].close()
-
-    async def dismiss(self, dialog: "Dialog") -> None:
-        self.notices.append(f"A dialog was dismissed: {dialog.message[:500]}")
-        with contextlib.suppress(Exception):
-            await (dialog.accept() if dialog.type == "beforeunload" else dialog.dismiss())
-
-    def note(self, response: "Response") -> None:
-        if response.status >= 400 and response.request.is_navigation_request():
-            self.notices.append(f"Status {response.status} for {response.url[:200]}")
-
-    async def close(self) -> None:
-        with contextlib.suppress(Exception):  # The browser may be gone.
-            await asyncio.wait_for(self.context.close(), 10)
-        await self.gate.close()
-
-
 class Chromium(Resource):
     """Starts the browser when needed, and keeps a limited number of windows open in it."""
 
@@ -95,19 +53,21 @@ class Chromium(Resource):
         self._browser: Browser | None = None
         self._windows: dict[object, Window] = {}
         """The open windows, the least recently used first."""
-        self._opening = asyncio.Lock()
+        self._opening, self._turns = asyncio.Lock(), WeakValueDictionary[object, asyncio.Lock]()
         self._closing: set[asyncio.Task[None]] = set()
 
+    def turn(self, key: object) -> asyncio.Lock:
+        """Hold this around `window`, and around reading and writing the saved state."""
+        return self._turns.setdefault(key, asyncio.Lock())
+
     @contextlib.asynccontextmanager
-    async def window(self, key: object, rules: Rules) -> AsyncIterator[Window]:
-        """Yield the window for a key, to one caller at a time. A lost window is replaced."""
+    async def window(self, key: object, rules: Rules, saved: SavedState) -> AsyncIterator[Window]:
+        """Yield the window that saved this state, or else a new one that has its cookies."""
         # Use a separate task: the browser outlives the step, and its start must not be cancelled
         # halfway.
-        taking = asyncio.create_task(self._take(key, rules), context=contextvars.Context())
+        taking = asyncio.create_task(self._take(key, rules, saved), context=contextvars.Context())
         try:
-            window = await asyncio.shield(taking)
-            async with window.turn:
-                yield window
+            yield await asyncio.shield(taking)
         finally:
             taking.add_done_callback(lambda _: self._release(key, taking))
 
@@ -121,16 +81,17 @@ class Chromium(Resource):
             if self._playwright:
                 await self._playwright.stop()
 
-    async def _take(self, key: object, rules: Rules) -> Window:
+    async def _take(self, key: object, rules: Rules, saved: SavedState) -> Window:
         async with self._opening:
             browser = await self._running()
             old = self._windows.get(key)
             is_whole = old and old.context.browser is browser and old.context.pages
-            if old and (not is_whole or old.is_broken or old.gate.rules != rules):
+            is_current = old and (old.id, old.gate.rules) == (saved.window_id, rules)
+            if old and (old.is_broken or not (is_whole and is_current)):
                 self._discard(key)
             if key not in self._windows:
                 self._make_room()
-            window = self._windows.pop(key, None) or await self._open(browser, rules)
+            window = self._windows.pop(key, None) or await self._open(browser, rules, saved)
             self._windows[key] = window
             window.users += 1
             if window.closer:
@@ -158,16 +119,13 @@ class Chromium(Resource):
         self._closing.add(task := asyncio.create_task(window.close()))
         task.add_done_callback(self._closing.discard)
 
-    async def _open(self, browser: "Browser", rules: Rules) -> Window:
+    async def _open(self, browser: "Browser", rules: Rules, saved: SavedState) -> Window:
         url = await (gate := EgressProxy(rules)).open(self._environment.browser_proxy_host)
         try:
             context = await browser.new_context(
-                proxy={"server": url, "bypass": "<-loopback>"}, accept_downloads=False
+                proxy={"server": url, "bypass": "<-loopback>"}, storage_state=saved.storage
             )
-            window = Window(context, gate)
-            context.on("page", window.watch)
-            context.on("dialog", window.dismiss)
-            context.on("response", window.note)
+            (window := Window(context, gate)).listen()
             await context.new_page()
         except BaseException:
             await gate.close()
@@ -188,7 +146,10 @@ class Chromium(Resource):
                 if remote
                 else chromium.launch(
                     executable_path=program,
-                    args=_FLAGS.split(),
+                    args=[
+                        *_FLAGS.split(),
+                        _NO_LOOKUPS.format(self._environment.browser_proxy_host),
+                    ],
                     env={name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
                     # Chromium's sandbox does not work for the root user.
                     chromium_sandbox=getattr(os, "geteuid", lambda: 1)() != 0,

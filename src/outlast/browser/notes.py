@@ -1,4 +1,4 @@
-"""Deleting the stored objects that record the last browser context of a conversation."""
+"""Deleting the saved state of a conversation's browser."""
 
 from outlast.core import key_prefixes
 from outlast.db.database import Tx

@@ -51,6 +51,8 @@ class ChatRequest:
     """
     idempotency_key: str | None = None
     priority: Priority | None = None
+    steer: bool = False
+    """Whether the message should reach the session's current run, if there is one."""
     is_retry: bool = False
     """Whether the client says that it has sent this request before."""
     has_ids: bool = False
@@ -62,6 +64,8 @@ class ChatRequest:
     """Whether the sender learns of a question only when a reply shows it."""
 
     def __post_init__(self) -> None:
+        if self.steer and self.session is None:
+            raise OutlastError("request_invalid", "To steer an agent, name its session.")
         if (self.asks.system or self.asks.answer_schema) and not self.credential.trust.system_text:
             raise OutlastError(
                 "forbidden",
@@ -240,7 +244,8 @@ class _Admission:
             wait := answers.answer(tx, run, sent[-1], self._request.credential, self._token, now)
         ):
             return _following(tx, wait)
-        if not sent[-1].is_structured:  # A structured message comes from a program, and queues.
+        # A structured message comes from a program, and queues. So does one that steers.
+        if not sent[-1].is_structured and not (self._request.steer and run.status != "blocked"):
             reconcile.refuse_if_stuck(tx, run)
         return None
 
@@ -254,7 +259,7 @@ class _Admission:
         raise OutlastError(code, "There is no new message of the user's to answer.")
 
     def _start(self, tx: Tx, after: Place, messages: list[Message], now: datetime) -> AcceptedRun:
-        asks = dict(self._request.asks)
+        asks = dict(self._request.asks, steer=self._request.steer)
         new = NewRun(
             id=self._run_id,
             kind="agent",

@@ -16,6 +16,9 @@ def send(
     session: str | None = None,
     kind: Annotated[str | None, typer.Option(help="What the payload is.")] = None,
     payload: Annotated[str, typer.Option(help="Structured input, as JSON.")] = "null",
+    steer: Annotated[
+        bool, typer.Option("--steer", help="Reach the session's current run, and do not queue.")
+    ] = False,
     tenant: Tenant = None,
     user: User = None,
     as_json: AsJson = False,
@@ -23,7 +26,8 @@ def send(
     """Send an agent one message, and follow its run until it ends or has to wait."""
     message = {"text": text, "kind": kind, "payload": parse_json(payload, "--payload")}
     client, path = api_client(), f"/api/agents/{path_segment(agent)}/runs"
-    started = client_on_behalf(user, tenant).post(path, {"session": session, "message": message})
+    body = {"session": session, "message": message, "steer": steer}
+    started = client_on_behalf(user, tenant).post(path, body)
     runs.show_outcome(client, runs.follow(client, started["run_id"]), as_json)
 
 

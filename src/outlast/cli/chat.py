@@ -1,5 +1,6 @@
 """`outlast chat`: talk to an agent in the terminal."""
 
+import asyncio
 import base64
 import contextlib
 import importlib
@@ -16,8 +17,9 @@ from outlast.cli.client import api_client, client_on_behalf
 from outlast.cli.output import AsJson, Tenant, User, compact, complain, print_json, say
 from outlast.client import Client
 from outlast.core.codec import Json, loads
-from outlast.core.errors import OutlastError, error_in
+from outlast.core.errors import OutlastError, UsageError, error_in
 from outlast.core.files import File
+from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.ids import checked_label, new_id
 
 _YES_OR_NO = ("approval", "confirmation")
@@ -29,18 +31,34 @@ def chat(
     session: Annotated[str | None, typer.Option(help="Go on with this conversation.")] = None,
     file: Annotated[
         list[Path] | None,
+        typer.Option(help="Attach a file to the first message. May be repeated."),
+    ] = None,
+    project: Annotated[
+        Path | None,
         typer.Option(
-            help="Send a PDF, an image or a text file with the first message. May be repeated."
+            exists=True,
+            file_okay=False,
+            help="Let the agent work on this folder. Run it in the workspace: no server is asked.",
         ),
     ] = None,
+    mode: Annotated[
+        PermissionMode, typer.Option(help="With --project: what needs no approval.")
+    ] = "default",
     tenant: Tenant = None,
     user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Talk to an agent. Without MESSAGE, each line that you type is sent."""
+    files = [File.read(path) for path in file or ()]
+    if (user or tenant) if project else mode != "default":
+        raise UsageError("--mode needs --project, which goes with neither --user nor --tenant.")
+    if project:
+        from outlast.cli.project_chat import ProjectChat
+
+        asyncio.run(ProjectChat(agent, project, mode, session, as_json).run(message, files))
+        return
     client, name = api_client(), checked_label("A session's name", session or new_id("chat"))
     person = client_on_behalf(user, tenant)
-    files = [File.read(path) for path in file or ()]
     at_keyboard = message is None and sys.stdin.isatty() and not as_json
     if at_keyboard:
         with contextlib.suppress(ImportError):
@@ -118,6 +136,8 @@ def _decide_here(client: Client, run_id: str) -> None:
     while pending := [w for w in waits.pending(client, run_id) if w["kind"] in _YES_OR_NO]:
         for wait in pending:
             say(f"{wait['title']} {compact(wait['payload'])}")
+            for name, fact in (wait["preview"] or {}).get("facts", {}).items():
+                say(f"  {name}: {fact}")
             choice = input("[y]es, [n]o or [l]ater? ")
             if choice.strip().lower() not in ("y", "yes", "n", "no"):
                 waits.describe([wait])

@@ -53,7 +53,7 @@ async def _watch(runtime: "Runtime", stopped: asyncio.Event) -> None:
     def matters(_: object, path: str) -> bool:
         *folders, name = Path(path).relative_to(runtime.directory).parts or [""]
         is_source = name.endswith((".py", ".toml")) or (
-            name.endswith(".md") and "prompts" in folders
+            name == "SKILL.md" or (name.endswith(".md") and "prompts" in folders)
         )
         hidden = any(part.startswith(".") or part == "site-packages" for part in (*folders, name))
         return (is_source and not hidden) or (name == ".env" and not folders)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -223,3 +224,22 @@ def _row(message: Json) -> tuple[str, ...]:
     text = compact("\n".join(filter(None, parts)), 300 if message["role"] == "tool" else None)
     outcome = Message(**message).call_outcome if message["role"] == "tool" else ""
     return message["id"], message["source"] or message["role"], text, outcome
+
+
+@app.command("files")
+def files(
+    agent: str,
+    session: str,
+    path: Annotated[str | None, typer.Argument(help="Write this file's bytes to stdout.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a session's files, or fetch one."""
+    client, route = api_client(), f"/api/agents/{path_segment(agent)}/files"
+    if path is None:
+        columns = {"PATH": "key", "BYTES": "size", "CHANGED": "updated_at"}
+        listing(client.get(route, session=session), as_json, columns, "No files.")
+        return
+    with client.open(
+        "GET", f"{route}/{quote(path.lstrip('/'))}", params={"session": session}
+    ) as got:
+        sys.stdout.buffer.writelines(got.iter_bytes())

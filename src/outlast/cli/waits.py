@@ -167,6 +167,8 @@ def describe(waits: Sequence[Json]) -> None:
                 say(_asked(question))
         elif wait["kind"] in _NEXT:
             say(f"{wait['title']} {compact(wait['payload'], 2_000)}".rstrip())
+        for name, fact in (wait["preview"] or {}).get("facts", {}).items():
+            say(f"  {name}: {fact}")
         if role := (wait["policy"] or {}).get("role"):
             say(f"  It needs somebody with the role {role}.")
         if wait["fallback"]:

@@ -1,6 +1,6 @@
 """Call other systems through the broker. It adds the credential, so your code never sees it."""
 
-from outlast.connect.client import call_connector, connect, connect_headers, with_connect
+from outlast.connect.client import call_connector, connect, connect_headers, fetch, with_connect
 from outlast.connect.errors import (
     ConnectionArgumentsError,
     ConnectionAuthorizationFailedError,
@@ -10,7 +10,8 @@ from outlast.connect.errors import (
     ConnectionTimeoutError,
     ConnectorError,
 )
-from outlast.connect.grants import Grant
+from outlast.connect.grants import Grant, Reply
+from outlast.connect.paging import pages
 
 __all__ = [
     "ConnectionArgumentsError",
@@ -21,8 +22,11 @@ __all__ = [
     "ConnectionTimeoutError",
     "ConnectorError",
     "Grant",
+    "Reply",
     "call_connector",
     "connect",
     "connect_headers",
+    "fetch",
+    "pages",
     "with_connect",
 ]

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
-from urllib.parse import unquote
 
 import httpx2
 
@@ -11,16 +10,18 @@ from outlast.connect import mcp
 from outlast.connect import store as connections
 from outlast.connect.auth_transport import AuthTransport
 from outlast.connect.credentials import CredentialStore
-from outlast.connect.errors import ConnectionRateLimitError, failure
-from outlast.connect.grants import PROXY, Grant
+from outlast.connect.errors import ConnectionRateLimitError
+from outlast.connect.grants import PROXY, Grant, Reply
 from outlast.connect.http import ProviderHttp
 from outlast.connect.oauth import OAuth
 from outlast.connect.requests import (
     checked,
     operation_named,
+    page_request,
+    reply_of,
     request_for,
     require_success,
-    value_of,
+    within_base,
 )
 from outlast.connect.store import InstalledConnection
 from outlast.core.codec import Json
@@ -60,23 +61,30 @@ class Broker(Resource):
                 return installed, known[1]
             self._connectors[id] = await self.store.read(connections.connector, id)
 
-    async def call(self, id: str, operation: str, arguments: Json, key: str | None) -> Json:
+    async def call(
+        self, id: str, operation: str, arguments: Json, key: str | None, url: str | None = None
+    ) -> Reply:
+        """`url` asks for a further page of a read, in place of the operation's own address."""
         installed, connector = await self.open(id)
         # An MCP server's tools are unknown until the connection has been authorized.
-        if installed.settings.kind == "mcp":
+        if installed.settings.kind == "mcp" and url is None:
             transport = AuthTransport(self.oauth(installed))
             connector = connector if connector.operations else await mcp.discover(transport)
             found = operation_named(connector, id, operation)
             arguments = checked(connector, found, arguments)
             async with _writing(not found.is_read):
-                return await mcp.call(transport, found.name, arguments)
+                return Reply(await mcp.call(transport, found.name, arguments))
         found = operation_named(connector, id, operation)
-        arguments = checked(connector, found, arguments)
-        request = request_for(installed.settings.base_url, found, arguments, key)
+        base_url = installed.settings.base_url
+        request = (
+            request_for(base_url, found, checked(connector, found, arguments), key)
+            if url is None
+            else page_request(base_url, found, arguments, url)
+        )
         is_safe = found.is_read or (found.idempotency_header or "") in request.headers
         response = await self.send(installed, request, is_safe=is_safe)
         require_success(id, response.status_code, response.text, response.headers)
-        return value_of(response)
+        return reply_of(request.url, response)
 
     async def send(
         self, installed: InstalledConnection, request: httpx2.Request, *, is_safe: bool = False
@@ -118,13 +126,11 @@ class Broker(Resource):
         self, installed: InstalledConnection, asked: httpx2.Request
     ) -> httpx2.Response:
         """Forward to the provider a request that was sent to the broker's URL for a connection."""
+        base_url = installed.settings.base_url
         _, mark, rest = asked.url.raw_path.decode().partition(f"{PROXY}/{installed.id}")
-        climbs = ".." in unquote(rest.partition("?")[0]).replace("\\", "/").split("/")
-        if not mark or rest[:1] not in ("", "/", "?") or climbs:
-            problem = f"Give a path within the base URL of '{installed.id}', such as /items."
-            raise failure("connection_arguments_invalid", problem)
+        url = within_base(base_url, base_url + rest if mark else str(asked.url))
         headers = [(k, v) for k, v in asked.headers.raw if k.decode().lower() not in _NOT_PASSED]
-        url, content = installed.settings.base_url + rest, await asked.aread()
+        content = await asked.aread()
         return await self.send(
             installed, httpx2.Request(asked.method, url, headers=headers, content=content)
         )

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
 from outlast.connect.errors import failure
-from outlast.connect.grants import BYTES, BrokerClient, Grant
+from outlast.connect.grants import BYTES, BrokerClient, Grant, Reply
 from outlast.core.codec import Codec, Json
 from outlast.core.connections import python_name
 from outlast.core.errors import OutlastError
@@ -37,7 +37,7 @@ class Connection:
             operation: The operation's own name or its Python name: `sendMail` or `send_mail`.
             arguments: The operation's parameters and the fields of its request body, by name.
         """
-        return await _call(self._source, self._id, operation, arguments or {})
+        return (await _call(self._source, self._id, operation, arguments or {})).body
 
     def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
         if name.startswith("_"):
@@ -65,7 +65,23 @@ async def call_connector(
     Example:
         await call_connector("mail", "send_mail", {"to": "ada@example.com", "subject": "Hello"})
     """
-    return await _call(AMBIENT, connection, operation, arguments or {})
+    return (await fetch(connection, operation, arguments)).body
+
+
+async def fetch(
+    connection: str,
+    operation: str,
+    arguments: Mapping[str, object] | None = None,
+    *,
+    url: str | None = None,
+) -> Reply:
+    """Call an operation as `call_connector` does, and return its headers with its body.
+
+    Args:
+        url: A further page of a read, such as a reply's `next_url`. It must be under the
+            connection's base URL.
+    """
+    return await _call(AMBIENT, connection, operation, arguments or {}, url)
 
 
 async def _broker(source: PlatformSource) -> BrokerClient:
@@ -80,7 +96,9 @@ async def _broker(source: PlatformSource) -> BrokerClient:
     return platform.resource(Broker) if platform.engine else RemoteBroker(platform.environment)
 
 
-async def _call(source: PlatformSource, id: str, operation: str, arguments: object) -> Any:
+async def _call(
+    source: PlatformSource, id: str, operation: str, arguments: object, url: str | None = None
+) -> Reply:
     key = None
     if step := current_step():  # Before any await, so that calls are counted in their order.
         key = str(uuid.UUID(step.key_for("connection", id, python_name(operation))[:32], version=4))
@@ -89,7 +107,7 @@ async def _call(source: PlatformSource, id: str, operation: str, arguments: obje
         encoded = _ARGUMENTS.encode(_bytes_marked(arguments))
     except OutlastError as error:
         raise failure("connection_arguments_invalid", error.message) from None
-    return await broker.call(id, operation, encoded, key)
+    return await broker.call(id, operation, encoded, key, url)
 
 
 def _bytes_marked(value: object, depth: int = 0) -> object:

@@ -1,7 +1,8 @@
 """Types that the in-process broker and the remote broker share."""
 
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import Field
 
@@ -27,10 +28,24 @@ class Grant(Record):
     expires_at: datetime
 
 
+@dataclass(frozen=True)
+class Reply:
+    """A provider's answer to an operation."""
+
+    body: Any
+    """Its JSON, or else its text or bytes. None if it is empty."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """`link`, `location`, the file's name, and those that count or number pages, in lower case."""
+    next_url: str | None = None
+    """The next page, if the `Link` header names one."""
+
+
 class BrokerClient(Protocol):
     """The interface of a broker, whether it is in this process or reached over HTTP."""
 
-    async def call(self, id: str, operation: str, arguments: Json, key: str | None) -> Json: ...
+    async def call(
+        self, id: str, operation: str, arguments: Json, key: str | None, url: str | None = None
+    ) -> Reply: ...
 
     async def grant(self, id: str) -> Grant: ...
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from outlast.client import AsyncClient
 from outlast.connect.errors import failure_in
-from outlast.connect.grants import BrokerClient, Grant
+from outlast.connect.grants import BrokerClient, Grant, Reply
 from outlast.core.codec import Json
 from outlast.services.environment import Environment
 
@@ -24,10 +24,13 @@ class RemoteBroker(BrokerClient):
     def __init__(self, environment: Environment) -> None:
         self._remote = AsyncClient(environment.url, environment.key, read_error=failure_in)
 
-    async def call(self, id: str, operation: str, arguments: Json, key: str | None) -> Json:
-        asked = {"operation": operation, "arguments": arguments, "idempotency_key": key}
+    async def call(
+        self, id: str, operation: str, arguments: Json, key: str | None, url: str | None = None
+    ) -> Reply:
+        asked = {"operation": operation, "arguments": arguments, "idempotency_key": key, "url": url}
         answer = await self._remote.call("POST", _path(id, "call"), body=asked, timeout=PATIENCE)
-        return base64.b64decode(answer["result"]) if answer["is_base64"] else answer["result"]
+        body = base64.b64decode(answer["result"]) if answer["is_base64"] else answer["result"]
+        return Reply(body, answer["headers"], answer["next_url"])
 
     async def grant(self, id: str) -> Grant:
         return Grant(**await self._remote.call("POST", _path(id, "grant"), body={}))

@@ -1,16 +1,17 @@
 """Building the HTTP request for an operation, and reading the result from the response."""
 
 import base64
+import contextlib
 import difflib
 import json
 import re
 from collections.abc import Iterator
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode, urljoin
 
 import httpx2
 
 from outlast.connect.errors import failure
-from outlast.connect.grants import BYTES
+from outlast.connect.grants import BYTES, Reply
 from outlast.connect.schemas import standing_alone
 from outlast.core.codec import Json, dumps
 from outlast.core.connections import Connector, Operation, Parameter, by_python_name, python_name
@@ -18,6 +19,10 @@ from outlast.core.durations import retry_after
 from outlast.core.errors import OutlastError
 from outlast.core.schemas import fitted
 from outlast.core.secrets import masked
+
+_TELLING = re.compile(
+    r"link|location|content-(range|disposition)|(.+-)?(count|total|pages?|cursor|pagination)(-.+)?"
+)
 
 
 def operation_named(connector: Connector, id: str, name: str) -> Operation:
@@ -77,6 +82,36 @@ def request_for(
     except (ValueError, httpx2.InvalidURL) as error:
         problem = f"The input of {operation.name} cannot be sent: {error}."
         raise failure("connection_arguments_invalid", problem) from None
+
+
+def within_base(base_url: str, given: str) -> httpx2.URL:
+    """Return an address that may be sent the credential, or raise. It may be relative."""
+    with contextlib.suppress(httpx2.InvalidURL):
+        url, base = httpx2.URL(f"{base_url}/").join(given), httpx2.URL(base_url)
+        climbs = ".." in unquote(given.partition("?")[0]).replace("\\", "/").split("/")
+        is_home = (url.scheme, url.netloc, url.userinfo) == (
+            base.scheme,
+            base.netloc,
+            base.userinfo,
+        )
+        if is_home and not climbs and f"{url.path}/".startswith(f"{base.path.rstrip('/')}/"):
+            return url
+    problem = "Give an address within the connection's base URL, such as /items."
+    raise failure("connection_arguments_invalid", problem)
+
+
+def page_request(
+    base_url: str, operation: Operation, arguments: dict[str, Json], url: str
+) -> httpx2.Request:
+    """The address has all of the arguments, but for those that are headers."""
+    if operation.method != "GET":
+        raise failure("connection_arguments_invalid", f"{operation.name} has no pages by URL.")
+    own = [n for n, parameter in operation.parameters.items() if parameter.place == "header"]
+    given = {n: arguments.get(n, arguments.get(python_name(n))) for n in own}
+    first = request_for(
+        base_url, operation, {n: v for n, v in given.items() if v is not None}, None
+    )
+    return httpx2.Request("GET", within_base(base_url, url), headers=first.headers)
 
 
 def _in_query(parameter: Parameter, value: Json) -> Iterator[tuple[str, str]]:
@@ -187,7 +222,14 @@ def require_success(id: str, status: int, said: str, headers: httpx2.Headers) ->
     raise failure("connection_request_refused", problem, status=status)
 
 
-def value_of(response: httpx2.Response) -> Json:
+def reply_of(asked: httpx2.URL, response: httpx2.Response) -> Reply:
+    headers = {name: value for name, value in response.headers.items() if _TELLING.fullmatch(name)}
+    following = (k["url"] for k in response.links.values() if "next" in k.get("rel", "").split())
+    next_url = next(following, None)
+    return Reply(_value_of(response), headers, next_url and urljoin(str(asked), next_url))
+
+
+def _value_of(response: httpx2.Response) -> Json:
     kind = response.headers.get("content-type", "")
     if not response.content:
         return None

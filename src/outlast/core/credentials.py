@@ -190,7 +190,7 @@ class Credential:
             return wait
         hidden = {"kind": "confirmation", "title": "A member of staff has been asked"}
         return wait.model_copy(
-            update=hidden | dict.fromkeys(("topic", "payload", "answer", "reason"))
+            update=hidden | dict.fromkeys(("topic", "payload", "preview", "answer", "reason"))
         )
 
     def reading(self, message: Message) -> Message:
@@ -232,6 +232,8 @@ class Credential:
                 return event if self.sees(wait) else None
             case events.MessageAdded() | events.ToolReturned():
                 return event.model_copy(update={"message": self.reading(event.message)})
+            case events.CommandOutput() if not self.trust.raw_results:
+                return None
             case events.StepEnded():
                 return event.model_copy(update={"error": None})
         return None if isinstance(event, events.Notice) else event

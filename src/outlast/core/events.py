@@ -127,6 +127,14 @@ class Progressed(Stamped):
     note: str | None = None
 
 
+class CommandOutput(Stamped):
+    """Lines that a tool's command has written, while it is still running."""
+
+    type: Literal["command_output"] = "command_output"
+    step_id: str
+    delta: str
+
+
 class Checkpointed(Stamped):
     """The project's files were saved, before the run's first change to them."""
 
@@ -177,6 +185,7 @@ Event = (
     | ChildEnded
     | StateChanged
     | Progressed
+    | CommandOutput
     | Checkpointed
     | Usage
     | Notice

@@ -13,19 +13,19 @@ from pydantic import ConfigDict, Field
 
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
+from outlast.core.key_prefixes import ATTACHMENTS
 
 MAX_FILE_BYTES = 10 * 2**20
 MAX_FILES = 20
 """In one message, or in one tool's result."""
-FOLDER = "attachments"
 PDF = "application/pdf"
-
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+BINARY = "application/octet-stream"
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff\"<>]")
 
 
 class File(Record):
-    """A PDF, an image or a text file, for `runtime.send(files=)` or as a tool's result.
+    """A file of any type, for `runtime.send(files=)` or as a tool's result.
 
     The file's type and a text's encoding are detected from its bytes. The size limit is 10 MiB.
 
@@ -82,34 +82,25 @@ class Attachment(Record):
     encoding: str | None = None
     """The text encoding. None if the file is not text."""
     area: str | None = None
-    """The storage key prefix of an earlier run, if the bytes are stored there.
+    """The storage key prefix, if it is not that of the message's own conversation.
 
-    This happens when a client sends that run's reply back as part of its history.
+    It is an earlier run's if a client sends that run's reply back as part of its history.
     """
+    owner: str | None = Field(default=None, exclude_if=lambda owner: not owner)
+    """The agent that has the bytes, if that is another."""
     data: bytes | None = Field(default=None, exclude=True, repr=False)
     """The bytes, while they are being stored or sent to a model. None in a stored message."""
 
     @classmethod
     def of(cls, file: File) -> Self:
-        import chardet
-
         _require_size(file.name, file.data)
-        name = _NOT_IN_A_NAME.sub("_", re.split(r"[/\\]", file.name)[-1]).strip()[-150:]
-        found = chardet.detect(
-            file.data,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,
-            max_bytes=MAX_FILE_BYTES,
-            exclude_encodings=["utf-7"],
-        )
-        media_type = found["mime_type"] or "application/octet-stream"
-        if found["encoding"] and (named := mimetypes.guess_type(name)[0] or "").startswith("text/"):
-            media_type = named
+        media_type, encoding = detected(name := plain_name(file.name), file.data)
         return cls(
-            name=name if name.strip(".") else "file",
+            name=name,
             media_type=media_type,
             size=len(file.data),
             sha256=hashlib.sha256(file.data).hexdigest(),
-            encoding=found["encoding"],
+            encoding=encoding,
             data=file.data,
         )
 
@@ -117,12 +108,12 @@ class Attachment(Record):
     def kind(self) -> Literal["text", "pdf", "image", "other"]:
         if self.media_type == PDF:
             return "pdf"
-        return "text" if self.encoding else "image" if self.media_type in _IMAGES else "other"
+        return "text" if self.encoding else "image" if self.media_type in IMAGES else "other"
 
     @property
     def path(self) -> str:
         """The path among the conversation's files. The same file always has the same path."""
-        return f"/{FOLDER}/{self.sha256[:12]}/{self.name}"
+        return f"{ATTACHMENTS}/{self.sha256[:12]}/{self.name}"
 
 
 def attachments_of(files: Sequence[File]) -> list[Attachment]:
@@ -132,17 +123,31 @@ def attachments_of(files: Sequence[File]) -> list[Attachment]:
 
 
 def sent_files(files: Sequence[File]) -> list[Attachment]:
-    """Convert the files of an incoming message, and refuse at once any that no model can read."""
-    attachments = attachments_of(files)
-    for file in attachments:
-        if file.kind == "other" or not file.size:
-            what = f"it is {file.media_type}" if file.size else "it is empty"
-            problem = (
-                f"The file {file.name!r} cannot be sent: {what}. Send a PDF, a text file, or an "
-                "image in PNG, JPEG, GIF or WebP."
-            )
-            raise OutlastError("request_invalid", problem)
-    return attachments
+    """Convert the files of an incoming message."""
+    if empty := next((file for file in files if not file.data), None):
+        raise OutlastError("request_invalid", f"The file {empty.name!r:.200} is empty.")
+    return attachments_of(files)
+
+
+def plain_name(given: str) -> str:
+    """Return the last part of a path, in a form that is safe among a conversation's files."""
+    name = _NOT_IN_A_NAME.sub("_", re.split(r"[/\\]", given)[-1]).strip()[-150:]
+    return name if name.strip(".") else "file"
+
+
+def detected(name: str, data: bytes) -> tuple[str, str | None]:
+    """Return a file's media type, and its encoding if it is text."""
+    import chardet
+
+    found = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=MAX_FILE_BYTES,
+        exclude_encodings=["utf-7"],
+    )
+    named = mimetypes.guess_type(name)[0] or ""
+    is_named = found["encoding"] and named.startswith("text/")
+    return named if is_named else found["mime_type"] or BINARY, found["encoding"]
 
 
 def _require_size(name: str, data: bytes) -> None:

@@ -9,10 +9,18 @@ FILES = "fs"
 """The bucket in which each agent keeps the files of all its conversations."""
 
 BROWSER = "browser"
-"""The bucket that records the latest browser context of each conversation."""
+"""The bucket that has the saved state of each conversation's browser."""
 
 WORKFLOWS = "workflows"
 """The area where an agent with `files="shared"` keeps files across runs that workflows start."""
+
+SANDBOX_HOME = "/workspace"
+"""Where a sandbox has the conversation's files."""
+
+ATTACHMENTS, DOWNLOADS, SCREENSHOTS = "/attachments", "/downloads", "/screenshots"
+RESULTS, RUN_RESULTS, SKILLS = "/results", "/run-results", "/skills"
+KEPT_BY_US = (ATTACHMENTS, DOWNLOADS, SCREENSHOTS, RESULTS, RUN_RESULTS, SKILLS)
+"""The folders among a conversation's files that Outlast fills."""
 
 
 def of_session(session_id: str) -> str:

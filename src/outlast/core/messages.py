@@ -58,6 +58,10 @@ class Message(Record):
     """Web or `data:` URLs, which only the provider opens."""
     files: list[Attachment] = Field(default_factory=list)
     """The files that are attached to the message."""
+    sent: list[Attachment] = Field(default_factory=list, exclude_if=lambda sent: not sent)
+    """The files that a tool has handed to the user, or to which a reply links."""
+    steered_by: str | None = Field(default=None, exclude_if=lambda run_id: not run_id)
+    """For a message that reached a run under way: the id of the run that it was queued as."""
     citations: list[Citation] = Field(default_factory=list, exclude_if=lambda cited: not cited)
     """For a reply, the passages that it cites. For a tool's result, those that it offers."""
     kind: str | None = None

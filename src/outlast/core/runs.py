@@ -204,6 +204,21 @@ class ApprovalPolicy(Record):
     """How many different people must approve. One rejection is enough."""
 
 
+class Preview(Record):
+    """What an approver is shown of a call beside its arguments, such as the page that it is on."""
+
+    facts: dict[str, str] = {}
+    screenshot: str | None = None
+    """The key of a PNG in the bucket `fs` of `agent`."""
+    agent: str | None = None
+    digest: str = ""
+    """Of what was shown. The tool does nothing if that has changed."""
+
+    @property
+    def lines(self) -> list[str]:
+        return [f"{name}: {fact}" for name, fact in self.facts.items()]
+
+
 class Wait(Record):
     """A durable pause of a run: an approval, question, confirmation, hook, timer or child.
 
@@ -225,6 +240,7 @@ class Wait(Record):
     """The tenant of its run. A hook's token is that tenant's own."""
     payload: Json = None
     """The data to show, such as the value to approve or the questions to answer."""
+    preview: Preview | None = None
     json_schema: Json = Field(default=None, alias="schema")
     """The JSON Schema of a hook's value, or of an approval's payload."""
     editable: Editable | None = None

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
+from urllib.parse import urlsplit
 
 Address = IPv4Address | IPv6Address
 
@@ -69,6 +70,14 @@ class Rules:
         if any(entry.host in names and entry.port in ports for entry in self.entries):
             return None
         return f"{host}:{port} is a private address, and is not listed as one"
+
+
+def origin_of(url: str) -> str:
+    """Return a URL's scheme, host and port, in one spelling."""
+    parts = urlsplit(url)
+    usual = {"http": 80, "https": 443}.get(parts.scheme)
+    port = f":{parts.port}" if parts.port not in (None, usual) else ""
+    return f"{parts.scheme}://{_spelled(parts.hostname or '')}{port}"
 
 
 def literal(host: str) -> Address | None:

@@ -11,7 +11,7 @@ from outlast.core.codec import Encoded, Json
 from outlast.core.journal import Call, CallKind, Effect, Failed
 from outlast.core.limits import Limit
 from outlast.core.outcomes import Fallback
-from outlast.core.runs import ApprovalPolicy, Audience, Editable
+from outlast.core.runs import ApprovalPolicy, Audience, Editable, Preview
 
 T = TypeVar("T")
 
@@ -112,6 +112,7 @@ class OpenWait(Command):
     editable: Editable | None = None
     audience: Audience | None = None
     policy: ApprovalPolicy | None = None
+    preview: Preview | None = None
     timeout: float | None = None
     """Seconds from when the wait opens."""
     due: datetime | None = None

@@ -1,9 +1,10 @@
 """The sessions that an editor controls in this process."""
 
+import asyncio
 import contextlib
 import dataclasses
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -16,7 +17,8 @@ from outlast.core.codec import Json
 from outlast.core.credentials import CODE
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event
-from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.files import File, sent_files
+from outlast.core.host_protocol.commands import PermissionMode, Send
 from outlast.core.ids import derived_id, digest, new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait
@@ -180,12 +182,13 @@ class HostedSession:
     async def unfinished(self) -> list[Run]:
         return await self._store.read(runs.unfinished_with_key, self._concurrency_key)
 
-    async def send(
-        self, text: str, images: Sequence[str] = (), *, key: str | None = None, alone: bool = False
-    ) -> Run:
+    async def send(self, said: Send, *, key: str | None = None, alone: bool = False) -> Run:
         """Queue a message. With `alone`, raise if the session has an unfinished run."""
-        message = Message(role="user", content=text, images=list(images))
-        return await self._start(AgentInput(messages=[message]), key, 1 if alone else MAX_QUEUED)
+        given = [File.from_base64(file.name, file.data) for file in said.files]
+        files = await asyncio.to_thread(sent_files, given) if given else []
+        message = Message(role="user", content=said.text, images=said.images, files=files)
+        input = AgentInput(messages=[message], steer=said.steer)
+        return await self._start(input, key, 1 if alone else MAX_QUEUED)
 
     async def compact(self) -> Run:
         return await self._start(AgentInput(messages=[], only_compact=True), None, MAX_QUEUED)
@@ -252,7 +255,15 @@ class HostedSession:
             pinned_to=self._concurrency_key,
             priority="chat",
         )
-        run = await self._store.write(self._admit, new, room, owner.now())
+        files = [file for message in given.messages for file in message.files]
+        stored = SessionData.named(self._agent, self.id).files
+        async with stored.uploading(owner.runtime.platform, files) as upload:
+
+            def admit(tx: Tx) -> Run:
+                upload.keep(tx, files)
+                return self._admit(tx, new, room, owner.now())
+
+            run = await self._store.write(admit)
         self.open(None)
         return run
 

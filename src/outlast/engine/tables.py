@@ -159,6 +159,7 @@ waits = Table(
     Column("exact", JsonText),
     Column("fallback", Label),
     Column("tenant", Label),
+    Column("preview", JsonText),
     Column("policy", JsonText),
     # A copy of the policy's role, by which people find what they may decide.
     Column("role", Label),

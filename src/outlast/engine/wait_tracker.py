@@ -90,6 +90,7 @@ def wait_for(command: OpenWait, id: str, run_id: str, tenant: str | None, now: d
         expires_at=expires_at,
         fallback=command.fallback,
         policy=command.policy,
+        preview=command.preview,
     )
 
 

@@ -159,6 +159,7 @@ class _RemoteSession:
         if message.images:
             raise UsageError("An attached session takes no images.")
         body = {"session": self.id, "message": message.text}
+        body |= message.model_dump(include={"files", "steer"})
         await self._call("POST", f"/api/agents/{self._agent}/runs", body=body)
 
     async def events(self, run_id: str) -> AsyncIterator[Event]:

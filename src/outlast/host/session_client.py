@@ -1,8 +1,10 @@
 """What a host can do with a session, whether it runs in a child process or on a server."""
 
 import asyncio
+import base64
 import inspect
 import logging
+import os
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
@@ -10,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from outlast.core.codec import dumps, loads
 from outlast.core.errors import OutlastError
+from outlast.core.files import File
 from outlast.core.host_protocol import commands
 from outlast.core.host_protocol import events as host_events
 from outlast.core.host_protocol.commands import ApprovalDecision
@@ -95,12 +98,26 @@ class SessionClient(ABC):
             if not self._is_closing:
                 raise
 
-    async def send(self, text: str, *, images: Sequence[str] = ()) -> None:
-        """Queue a message, with `images` as URLs.
+    async def send(
+        self,
+        text: str,
+        *,
+        images: Sequence[str] = (),
+        files: Sequence[File | str | os.PathLike[str]] = (),
+        steer: bool = False,
+    ) -> None:
+        """Queue a message. Each message gets one result from `next_result`.
 
-        Each message gets one result from `next_result`.
+        Args:
+            images: Their URLs.
+            files: Files to attach, each a `File` or a path.
+            steer: If the agent is at work, give it the message before its next model call.
         """
-        await self._command(commands.Send(text=text, images=list(images)))
+        read = (file if isinstance(file, File) else File.read(file) for file in files)
+        sent = [
+            commands.SentFile(name=f.name, data=base64.b64encode(f.data).decode()) for f in read
+        ]
+        await self._command(commands.Send(text=text, images=[*images], files=sent, steer=steer))
 
     async def next_result(self) -> host_events.Result:
         """Wait for the next result, which says how the run for a message ended."""

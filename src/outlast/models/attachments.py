@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from outlast.core.errors import OutlastError
 from outlast.core.files import Attachment
-from outlast.core.messages import Message
+from outlast.core.messages import Message, ToolSpec
 from outlast.core.secrets import masked
 
 MAX_INLINE = 100_000
@@ -15,6 +15,10 @@ FROM_TOOLS = "[The files that the tools above returned]"
 
 PdfText = Callable[[str, bytes], str]
 """Takes a PDF's name and bytes, and returns its text. Raises OutlastError."""
+
+
+def can_read_files(tools: Sequence[ToolSpec]) -> bool:
+    return any(tool.name in ("read_file", "read_result") for tool in tools)
 
 
 async def inlined(
@@ -92,11 +96,10 @@ async def _with_files(
 
 def _decoded(file: Attachment, data: bytes, can_read_on: bool) -> str:
     text = masked(data.decode(file.encoding or "utf-8", errors="replace"))
-    is_readable = can_read_on and (file.encoding or "").lower() in ("ascii", "utf-8", "utf-8-sig")
-    if len(text) <= MAX_INLINE or not is_readable:
+    if len(text) <= MAX_INLINE or not can_read_on:
         return str(text)
     return (
-        f"{text[:MAX_INLINE]}\n[The file has {len(text):,} characters. Use read_file or grep for "
+        f"{text[:MAX_INLINE]}\n[The file has {len(text):,} characters. Read or search it for "
         "the rest.]"
     )
 

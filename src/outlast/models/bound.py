@@ -11,7 +11,7 @@ from outlast.core.events import Notice, Usage
 from outlast.core.messages import Cost, Tokens
 from outlast.durable.commands import LINGER
 from outlast.durable.scope import current_step
-from outlast.models.attachments import PdfText, inlined, without_earlier_images
+from outlast.models.attachments import PdfText, can_read_files, inlined, without_earlier_images
 from outlast.models.budgets import Budgets, Size
 from outlast.models.errors import ModelError
 from outlast.models.interface import ModelReply, ModelRequest, Stream, discard
@@ -114,7 +114,7 @@ class BoundModel:
 
     async def _with_files(self, route: Route, request: ModelRequest, stream: Stream) -> ModelReply:
         """Call the model. Resend a refused PDF as text, and a refused earlier image as a note."""
-        model, can_read_on = await route.model(), any(t.name == "read_file" for t in request.tools)
+        model, can_read_on = await route.model(), can_read_files(request.tools)
         pdf_text = None if await route.takes_pdf() else self.pdf_text
         messages = await inlined(request.messages, pdf_text, can_read_on=can_read_on)
         while True:

@@ -16,7 +16,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.secrets import masked
 from outlast.services import processes
 from outlast.services.disk import replace_file
-from outlast.services.processes import CommandResult
+from outlast.services.processes import CommandResult, Listener
 
 MAX_TEXT_BYTES = 2**20
 MAX_FILES = 10_000
@@ -50,11 +50,15 @@ class ProjectFolder:
 
     async def read(self, path: str) -> str:
         """Return the content of a UTF-8 text file of at most 1 MiB."""
+        with self._file(path):
+            return (await self._bytes(path)).decode()
+
+    async def _bytes(self, path: str) -> bytes:
         with self._file(path) as file:
             if not file.is_file():
                 raise _invalid(path, "there is no such file")
             _require_size(path, file.stat().st_size)
-            return (await asyncio.to_thread(file.read_bytes)).decode()
+            return await asyncio.to_thread(file.read_bytes)
 
     async def write(self, path: str, text: str) -> None:
         """Create or replace a file atomically, and create any missing parent folders."""
@@ -72,13 +76,21 @@ class ProjectFolder:
                 return True
         return False
 
-    async def run(self, command: Sequence[str], *, timeout: Duration = 60) -> CommandResult:
-        """Run a program in the root folder. An exit code other than 0 is returned, not raised."""
+    async def run(
+        self, command: Sequence[str], *, timeout: Duration = 60, on_output: Listener | None = None
+    ) -> CommandResult:
+        """Run a program in the root folder. An exit code other than 0 is returned, not raised.
+
+        Args:
+            on_output: Is given the program's lines as it writes them.
+        """
         command = processes.checked_command(command)
         limit = processes.checked_timeout(timeout, MAX_SECONDS)
         env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
         with self._file(".", may_be_root=True, label=command[0]):
-            done = await processes.run(command, cwd=self.root, env=env, timeout=limit)
+            done = await processes.run(
+                command, cwd=self.root, env=env, timeout=limit, on_output=on_output
+            )
         return CommandResult(**masked(dict(done)))
 
     @contextlib.contextmanager

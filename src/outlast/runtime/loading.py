@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from outlast.agents.adapters.children import WorkflowTool
+from outlast.agents.adapters.children import AgentTool, WorkflowTool
 from outlast.agents.agent import Agent
 from outlast.agents.middleware.interface import checked_middleware
 from outlast.agents.tools import AnyTool, Tool
@@ -111,6 +111,11 @@ class _Loader:
             if name not in workspace.workflows or name in SYSTEM_WORKFLOWS
         ]
         self._problems += (f"{FILE}: [auth] lists {n!r}, which is no {k} here." for k, n in unknown)
+        for agent in workspace.agents.values():
+            for tool in (tool for role in agent.roles for tool in role.tools.values()):
+                if isinstance(tool, AgentTool) and tool.name not in workspace.agents:
+                    problem = f"The {agent.label} has the subagent {tool.name!r}"
+                    self._problems.append(f"{problem}, which is no agent here.")
         for entry in workspace.toml.notify:
             absent = {*entry.agent} - {*workspace.agents} | {*entry.workflow} - {
                 *workspace.workflows

@@ -36,6 +36,11 @@ def programs_of(
         workspace.limits,
         workspace.middleware,
         links,
+        {
+            name: str((workspace.root / entry.project).resolve())
+            for name, entry in workspace.toml.blueprints.items()
+            if entry.project is not None
+        },
     )
     programs: list[Program] = [
         *(BlueprintProgram(f, dependencies) if isinstance(f, Blueprint) else f for f in flows),

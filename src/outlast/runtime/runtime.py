@@ -308,6 +308,7 @@ class Runtime:
         kind: str | None = None,
         payload: object = None,
         files: Sequence[File | str | os.PathLike[str]] = (),
+        steer: bool = False,
         idempotency_key: str | None = None,
         caller: Caller | None = None,
         priority: Priority | None = None,
@@ -319,7 +320,9 @@ class Runtime:
             session: The id of the conversation. Messages of one session are handled in order.
             kind: The kind of a structured message, for the agent's message handler.
             payload: The data of a structured message, for the agent's message handler.
-            files: PDFs, images and text files, each a `File` or a path on this machine.
+            files: Files of any type, each a `File` or a path on this machine.
+            steer: If the agent is at work in this session, give it the message before its next
+                model call. The run that is returned then ends with the same answer.
             idempotency_key: Sending the same message with the same key returns the same run.
             caller: The person who sends it. `session` and `idempotency_key` are then their own.
             priority: For a message that nobody waits for. By default it goes before batch work.
@@ -336,6 +339,7 @@ class Runtime:
             agent=agent,
             messages=[message],
             credential=sender,
+            steer=steer,
             session=None if session is None else sender.session_id(session),
             idempotency_key=idempotency_key,
             priority=checked_priority(priority),

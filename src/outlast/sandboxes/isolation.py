@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from outlast.core.errors import OutlastError
+from outlast.core.key_prefixes import KEPT_BY_US, SANDBOX_HOME
 from outlast.services.workspace_file import PoolBinding
 
-HOME = "/workspace"
+PATH = "/usr/local/bin:/usr/bin:/bin"
+PACKAGES = "/opt/packages"
 SCRATCH_BYTES = 256 * 2**20
 
 _SYSTEM = (
@@ -52,7 +54,11 @@ def prepare(folder: Path, pool: PoolBinding) -> None:
 
 
 def confined(
-    command: Sequence[str], env: Mapping[str, str], folder: Path, pool: PoolBinding
+    command: Sequence[str],
+    env: Mapping[str, str],
+    folder: Path,
+    pool: PoolBinding,
+    packages: Path | None,
 ) -> list[str]:
     """Return the command line that runs `command` in the sandbox.
 
@@ -63,6 +69,8 @@ def confined(
         name.isidentifier() and "\0" not in v for name, v in env.items()
     ):
         raise OutlastError("request_invalid", "Give variables in env=, each with a plain name.")
+    if packages:
+        env = {"PYTHONPATH": str(packages) if pool.kind == "unisolated" else PACKAGES, **env}
     inner = ["env", "-i", "--", *(f"{name}={value}" for name, value in env.items()), *command]
     if pool.kind == "unisolated":
         return inner
@@ -77,10 +85,11 @@ def confined(
         inner = ["sh", "-c", _SHARE_STREAMS, "sh", *inner]
     else:
         walls += ["--unshare-all"]
-    return [find_bubblewrap(), *walls, "--hostname", "sandbox", *_mounts(folder), "--", *inner]
+    walls += ["--hostname", "sandbox", *_mounts(folder, packages)]
+    return [find_bubblewrap(), *walls, "--", *inner]
 
 
-def _mounts(folder: Path) -> Iterator[str]:
+def _mounts(folder: Path, packages: Path | None) -> Iterator[str]:
     yield from ("--dir", "/etc")
     for path in _SYSTEM:
         yield from ("--ro-bind-try", path, path)
@@ -88,7 +97,11 @@ def _mounts(folder: Path) -> Iterator[str]:
     yield from ("--proc", "/proc", "--dev", "/dev")
     for scratch in ("/tmp", "/dev/shm"):
         yield from ("--perms", "1777", "--size", str(SCRATCH_BYTES), "--tmpfs", scratch)
-    yield from ("--bind", str(folder), HOME, "--chdir", HOME)
+    if packages:
+        yield from ("--perms", "755", "--dir", "/opt", "--ro-bind", str(packages), PACKAGES)
+    yield from ("--bind", str(folder), SANDBOX_HOME, "--chdir", SANDBOX_HOME)
+    for path in KEPT_BY_US:  # The paths that a model is told then work here as they are.
+        yield from ("--symlink", SANDBOX_HOME + path, path)
     yield from ("--remount-ro", "/dev", "--remount-ro", "/")
 
 

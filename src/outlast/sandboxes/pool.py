@@ -213,7 +213,7 @@ class Pool(Service):
         named, before = await self._store.read(sandboxes.folders), time.time() - STALE_AFTER
         here = folder_of(self._platform, "").glob("sandbox_*")
         with contextlib.suppress(FileNotFoundError):
-            stale = [f.name for f in here if f.name not in named and f.stat().st_ctime < before]
+            stale = [f.stem for f in here if f.stem not in named and f.stat().st_ctime < before]
             await discard(self._platform, stale)
 
     def _sandbox_key(self, agent: str, session: str) -> SandboxKey:

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
+from pydantic import StrictBool
 
 from outlast.chat.admission import ChatRequest
 from outlast.core.files import File, sent_files
@@ -24,6 +25,8 @@ class NewMessage(Strict):
     session: str | None = None
     message: str | MessageInput = ""
     files: list[NewFile] = []
+    steer: StrictBool = False
+    """Give the message to the session's current run, before its next model call."""
 
 
 def router(runtime: Runtime) -> APIRouter:
@@ -48,6 +51,7 @@ def router(runtime: Runtime) -> APIRouter:
             agent=agent,
             messages=[said.message.model_copy(update={"files": files})],
             credential=credential,
+            steer=new.steer,
             session=None if new.session is None else credential.session_id(new.session),
             idempotency_key=idempotency_key,
         )

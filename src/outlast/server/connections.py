@@ -23,6 +23,8 @@ _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosni
 class OperationCall(Strict):
     operation: str
     arguments: dict[str, Any] = {}
+    url: str | None = None
+    """A further page of a read, under the connection's base URL."""
     idempotency_key: str | None = Field(None, pattern=r"^[!-~]{1,255}$")
 
 
@@ -38,12 +40,13 @@ def router(runtime: Runtime) -> APIRouter:
     async def call(id: str, request: Request) -> Response:
         """Call an operation. `result` is the provider's JSON or text, or base64 if `is_base64`."""
         asked = await parsed_body(request, OperationCall)
-        result = await (await broker()).call(
-            id, asked.operation, asked.arguments, asked.idempotency_key
+        reply = await (await broker()).call(
+            id, asked.operation, asked.arguments, asked.idempotency_key, asked.url
         )
-        is_base64 = isinstance(result, bytes)
-        shown = base64.b64encode(result).decode() if is_base64 else result
-        return JsonResponse({"result": shown, "is_base64": is_base64})
+        is_base64 = isinstance(reply.body, bytes)
+        shown = base64.b64encode(reply.body).decode() if is_base64 else reply.body
+        about = {"headers": reply.headers, "next_url": reply.next_url}
+        return JsonResponse({"result": shown, "is_base64": is_base64, **about})
 
     @routes.post("/api/connections/{id}/grant", response_model=Grant)
     async def grant(id: str) -> Response:

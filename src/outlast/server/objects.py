@@ -18,7 +18,7 @@ from outlast.protocols.http import JsonResponse
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Whose, owner_of, served
 from outlast.services.objects.store import StoredObject
-from outlast.services.storage import SIGNED_PATH, Bucket
+from outlast.services.storage import SIGNED_PATH, Bucket, Download
 
 METADATA = "x-outlast-meta-"
 
@@ -124,8 +124,12 @@ def _add_operator(routes: APIRouter, runtime: Runtime) -> None:
 
 
 async def _download(bucket: Bucket, key: str) -> Response:
-    download = (await bucket.download_stream(key)).unwrap()
-    stored, filename = download.object, quote(key.rpartition("/")[2], safe="")
+    return downloaded((await bucket.download_stream(key)).unwrap())
+
+
+def downloaded(download: Download) -> Response:
+    stored = download.object
+    filename = quote(stored.key.rpartition("/")[2], safe="")
     # Anyone may have uploaded the object, so a browser must never render it as one of our pages.
     headers = {
         "content-type": stored.content_type,

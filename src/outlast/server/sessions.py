@@ -14,6 +14,8 @@ from outlast.db.paging import PAGE
 from outlast.protocols.http import JsonResponse, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, Strict, takes
+from outlast.server.objects import downloaded
+from outlast.services.objects.store import StoredObject
 from outlast.sessions.exchanges import Exchange
 from outlast.sessions.operations import Imported, SessionDetail
 from outlast.sessions.store import Session
@@ -94,7 +96,7 @@ def router(runtime: Runtime) -> APIRouter:
             _for(credential, await runtime.sessions.delete(agent, _stored(credential, agent, id)))
         )
 
-    # A session's name may end in anything, so the next two routes take it in the query.
+    # A session's name may end in anything, so the next routes take it in the query.
     @routes.get("/agents/{name}/facts", response_model=Page[Fact])
     async def list_facts(
         name: str,
@@ -103,6 +105,17 @@ def router(runtime: Runtime) -> APIRouter:
         limit: int = PAGE,
     ) -> Response:
         return JsonResponse(await runtime.sessions.facts(name, session, cursor=cursor, limit=limit))
+
+    @routes.get("/agents/{name}/files", response_model=Page[StoredObject])
+    async def list_files(credential: Calling, name: str, session: str) -> Response:
+        """A session's files. Each `key` is a path."""
+        asked = _stored(credential, name, session), credential.trust.raw_results
+        return JsonResponse(Page(data=[*await runtime.sessions._files(name, *asked)]))
+
+    @routes.get("/agents/{name}/files/{path:path}")
+    async def get_file(credential: Calling, name: str, path: str, session: str) -> Response:
+        asked = _stored(credential, name, session), path, credential.trust.raw_results
+        return downloaded(await runtime.sessions._open_file(name, *asked))
 
     @routes.get("/agents/{name}/export", responses={200: {"content": {"application/jsonl": {}}}})
     async def export_session(name: str, session: str) -> Response:

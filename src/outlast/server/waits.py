@@ -17,6 +17,7 @@ from outlast.notify.operations import Delivery
 from outlast.protocols.http import JsonResponse, json_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Calling, takes
+from outlast.sessions.files import files_of
 
 
 class WaitFilters(BaseModel):
@@ -60,6 +61,16 @@ def router(runtime: Runtime) -> APIRouter:
     @routes.get("/waits/{wait_id}", response_model=Wait)
     async def get_wait(wait_id: str, credential: Calling) -> Response:
         return JsonResponse(await own_wait(credential, wait_id))
+
+    @routes.get("/waits/{wait_id}/screenshot", responses={200: {"content": {"image/png": {}}}})
+    async def get_screenshot(wait_id: str, credential: Calling) -> Response:
+        """The picture of the page on which a browser's action waits for approval."""
+        preview = (await own_wait(credential, wait_id)).preview
+        if not (preview and preview.agent and preview.screenshot):
+            raise OutlastError("storage_not_found", "That wait has no screenshot.")
+        picture = await files_of(runtime.platform, preview.agent).download(preview.screenshot)
+        headers = {"x-content-type-options": "nosniff"}
+        return Response(picture.unwrap(), media_type="image/png", headers=headers)
 
     @routes.post("/waits/{wait_id}/answer", response_model=Wait, openapi_extra=takes())
     async def answer_wait(wait_id: str, request: Request, credential: Calling) -> Response:

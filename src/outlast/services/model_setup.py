@@ -34,9 +34,13 @@ def models_of(
     return ModelRegistry(lambda: model_config(*current()), clock, _pdf_text, database)
 
 
-@functools.lru_cache(maxsize=8)  # Each turn of a conversation sends its files again.
 def _pdf_text(name: str, data: bytes) -> str:
-    file = DocumentFile(name if name.lower().endswith(".pdf") else f"{name}.pdf", data)
+    return document_text(name if name.lower().endswith(".pdf") else f"{name}.pdf", data)
+
+
+@functools.lru_cache(maxsize=8)  # Each turn of a conversation sends its files again.
+def document_text(name: str, data: bytes) -> str:
+    file = DocumentFile(name, data)
     with isolation.saved(file) as saved:
         read = isolation.parse(saved).result()
     parsed = formats.finished(file, read, "To send a scan, run OCR on it first.")

@@ -5,17 +5,23 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from outlast.core.codec import Record
 from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError
+from outlast.core.secrets import masked
 
 MAX_OUTPUT_BYTES = 2**20
 """The limit for stdout, and separately for stderr."""
 MAX_COMMAND_BYTES = 100_000
+
+Listener = Callable[[str], None]
+
+_HALF = MAX_OUTPUT_BYTES // 2
+_GAP = b"\n[The middle of the output is left out.]\n"
 
 
 class CommandResult(Record):
@@ -27,7 +33,7 @@ class CommandResult(Record):
     stderr: str
     timed_out: bool
     truncated: bool
-    """Whether stdout or stderr was cut off at 1 MiB."""
+    """Whether the middle of stdout or stderr was left out, to keep each within 1 MiB."""
 
     @property
     def output(self) -> str:
@@ -50,16 +56,40 @@ def checked_timeout(timeout: Duration, most: float) -> float:
     raise OutlastError("request_invalid", f"timeout must be above 0, and {most:g} seconds at most.")
 
 
-class _OutputCollector(asyncio.SubprocessProtocol):
+class _Stream:
+    """The start and the end of what a program writes to one pipe."""
+
     def __init__(self) -> None:
-        self.streams = {1: bytearray(), 2: bytearray()}
-        self.is_truncated = False
+        self._head, self._tail, self.size = bytearray(), bytearray(), 0
+        self._line = b""
+
+    def add(self, data: bytes) -> None:
+        room, self.size = _HALF - len(self._head), self.size + len(data)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[:-_HALF]
+
+    def whole_lines(self, data: bytes) -> str:
+        """Hold back an unfinished line, so that no secret is cut in two before it is masked."""
+        lines, end, self._line = (self._line + data).rpartition(b"\n")
+        return (lines + end).decode(errors="replace")
+
+    @property
+    def text(self) -> str:
+        gap = _GAP * (self.size > MAX_OUTPUT_BYTES)
+        return (self._head + gap + self._tail[len(gap) :]).decode(errors="replace")
+
+
+class _OutputCollector(asyncio.SubprocessProtocol):
+    def __init__(self, on_output: Listener | None) -> None:
+        self.streams, self._on_output = {1: _Stream(), 2: _Stream()}, on_output
         self.exited, self.drained = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        room = MAX_OUTPUT_BYTES - len(self.streams[fd])
-        self.streams[fd] += data[:room]
-        self.is_truncated |= len(data) > room
+        (stream := self.streams[fd]).add(data)
+        is_followed = stream.size <= MAX_OUTPUT_BYTES
+        if self._on_output and is_followed and (lines := stream.whole_lines(data)):
+            self._on_output(masked(lines))
 
     def process_exited(self) -> None:
         self.exited.set()
@@ -76,10 +106,15 @@ async def run(
     timeout: float,
     stdin: IO[bytes] | None = None,
     stdout: IO[bytes] | None = None,
+    on_output: Listener | None = None,
+    until: Callable[[], Awaitable[None]] | None = None,
 ) -> CommandResult:
-    """Run a program, then kill its whole process group. Raises OSError if it cannot start."""
+    """Run a program, then kill its whole process group. Raises OSError if it cannot start.
+
+    It is also killed when `until()` returns.
+    """
     process, output = await asyncio.get_running_loop().subprocess_exec(
-        _OutputCollector,
+        lambda: _OutputCollector(on_output),
         *command,
         cwd=cwd,
         env=env,
@@ -87,26 +122,23 @@ async def run(
         stdout=stdout or subprocess.PIPE,
         start_new_session=True,
     )
+    ends = [asyncio.ensure_future(end()) for end in (output.exited.wait, until) if end]
     try:
-        timed_out = not await _within(timeout, output.exited)
+        ended, _ = await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     finally:
+        for end in ends:
+            end.cancel()
         with contextlib.closing(process):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.get_pid(), signal.SIGKILL)
             await output.exited.wait()
-            await _within(1, output.drained)  # A daemon may keep the pipes open for ever.
+            with contextlib.suppress(TimeoutError):  # A daemon may keep the pipes open for ever.
+                await asyncio.wait_for(output.drained.wait(), 1)
     return CommandResult(
         command=list(command),
         exit_code=process.get_returncode() or 0,
-        stdout=output.streams[1].decode(errors="replace"),
-        stderr=output.streams[2].decode(errors="replace"),
-        timed_out=timed_out,
-        truncated=output.is_truncated,
+        stdout=output.streams[1].text,
+        stderr=output.streams[2].text,
+        timed_out=not ended,
+        truncated=any(stream.size > MAX_OUTPUT_BYTES for stream in output.streams.values()),
     )
-
-
-async def _within(limit: float, event: asyncio.Event) -> bool:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(limit):
-            await event.wait()
-    return event.is_set()

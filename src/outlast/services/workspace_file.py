@@ -19,6 +19,7 @@ from outlast.core.budgets import Allowance, Period
 from outlast.core.callers import Per
 from outlast.core.codec import Record
 from outlast.core.contract import Capability
+from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError, explain
 from outlast.core.notifications import Subscription
 from outlast.models.config import ModelBinding
@@ -40,6 +41,15 @@ class PoolBinding(_Table):
     """The memory limit of each process."""
     processes: int = Field(default=64, ge=4)
     file_size: ByteSize = Field(default=ByteSize(2**30), gt=0)
+    quota: ByteSize = Field(default=ByteSize(2 * 2**30), gt=0)
+    """Of the whole folder."""
+    timeout: Annotated[float, BeforeValidator(lambda given: seconds(str(given)))] = Field(
+        default=600, gt=0, le=86_400
+    )
+    """The longest that a model may let a command run."""
+    packages: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][^\n\0]*$")]] = Field(
+        default=[], max_length=200
+    )
 
 
 class BlueprintEntry(_Table):

@@ -48,7 +48,7 @@ class SessionRuns:
     def exchanges(self, branch: Sequence[StoredMessage], *, with_left_out: bool) -> list[Exchange]:
         grouped = itertools.groupby(branch, lambda item: item.run_id)
         found = [self._exchange(id, [*items]) for id, items in grouped]
-        listed = {exchange.run_id for exchange in found}
+        listed = {item.run_id for item in branch} | {item.message.steered_by for item in branch}
         for run in self._incomplete.values() if with_left_out else ():
             if run.id not in listed and run.session_id == self._session:
                 sent = [Message(**last) for last in run.input["messages"][-1:]]

@@ -60,7 +60,7 @@ class SessionFiles:
     async def copy_to(
         self, platform: Platform, target: "SessionFiles", files: Iterable[StoredObject]
     ) -> None:
-        bucket = Bucket(Scope(PlatformSource({}, platform), self.agent), FILES, shared=False)
+        bucket = files_of(platform, self.agent)
         for file in files:
             content = (await bucket.download_stream(file.key)).unwrap()
             key = target.area + file.key.removeprefix(self.area)
@@ -91,7 +91,9 @@ class SessionFiles:
     async def loaded(self, platform: Platform, file: Attachment) -> Attachment:
         """Return the attachment with its bytes, unless they were deleted or overwritten."""
         key = (file.area or self.area) + file.path
-        found = await platform.store.read(objects.find, self.bucket, key)
+        found = await platform.store.read(
+            objects.find, BucketKey(file.owner or self.agent, FILES), key
+        )
         if not found or found[0].sha256 != file.sha256:
             return file
         chunks = await platform.blobs.open(found[1])
@@ -106,6 +108,10 @@ class SessionFiles:
             sha256=file.sha256,
             updated_at=now,
         )
+
+
+def files_of(platform: Platform, agent: str) -> Bucket:
+    return Bucket(Scope(PlatformSource({}, platform), agent), FILES, shared=False)
 
 
 def _is_stored(tx: Tx, bucket_key: BucketKey, wanted: StoredObject) -> bool:

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from outlast.core.errors import OutlastError
 from outlast.core.events import StateChanged
-from outlast.core.files import FOLDER
 from outlast.core.ids import new_id
+from outlast.core.key_prefixes import ATTACHMENTS
 from outlast.core.messages import Message
 from outlast.db.database import Tx
 from outlast.engine.store import concurrency, journal, runs
@@ -44,8 +44,8 @@ def files_at(tx: Tx, session: Session, at: str | None, skip_changed: bool) -> li
         return files
     newer = session.data.files.created_after(tx, moment)
     # A queued message has its attachments stored already, so go by the branch and not by time.
-    newer |= {file.key for file in files if file.key.startswith(f"{area}/{FOLDER}/")}
-    newer -= {area + f.path for message in message_history.branch(tx, at) for f in message.files}
+    newer |= {file.key for file in files if file.key.startswith(f"{area}{ATTACHMENTS}/")}
+    newer -= {area + f.path for m in message_history.branch(tx, at) for f in m.files + m.sent}
     files = [file for file in files if file.key not in newer]
     changed = [file.key.removeprefix(area) for file in files if file.updated_at > moment]
     if changed and not skip_changed:

@@ -157,6 +157,11 @@ def of_run(tx: Tx, run: Run) -> list[Message]:
     return [stored.message for stored in _stored(tx, own)]
 
 
+def run_of(tx: Tx, message_id: str) -> str | None:
+    found: str | None = tx.scalar(sa.select(messages.c.run_id).where(messages.c.id == message_id))
+    return found
+
+
 def citations(tx: Tx, root_id: str) -> list[Citation]:
     """The passages that tools have offered in a run and its descendants."""
     has_some = sa.type_coerce(messages.c.message, sa.Text).contains('"citations":')

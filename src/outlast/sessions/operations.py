@@ -1,6 +1,6 @@
 """`runtime.sessions`: listing, reading, forking and deleting conversations."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from outlast.core.codec import Json, Record
 from outlast.core.facts import Fact
@@ -9,10 +9,13 @@ from outlast.core.messages import Message
 from outlast.core.pages import Page
 from outlast.db.database import Tx
 from outlast.db.paging import PAGE, check_limit
+from outlast.services.objects.store import StoredObject
 from outlast.services.platform import Platform
-from outlast.sessions import exports, forks
+from outlast.services.storage import Download
+from outlast.sessions import exports, file_access, forks
 from outlast.sessions import store as sessions
 from outlast.sessions.exchanges import Exchange, SessionRuns
+from outlast.sessions.files import files_of
 from outlast.sessions.session_hooks import SessionHooks
 from outlast.sessions.store import Session, SessionFilters
 
@@ -111,6 +114,21 @@ class Sessions:
         session = await self._store.read(sessions.get, agent, id)
         found = await self._store.read(session.data.facts.after, cursor, limit + 1)
         return Page(data=found[:limit], next_cursor=str(cursor + limit) if found[limit:] else None)
+
+    async def files(self, agent: str, id: str) -> Sequence[StoredObject]:
+        """List a session's files. Each `key` is a path, such as `/chart.png`."""
+        return await self._files(agent, id, True)
+
+    async def read_file(self, agent: str, id: str, path: str) -> bytes:
+        """Return one of a session's files. Raises `storage_not_found`."""
+        return b"".join([chunk async for chunk in await self._open_file(agent, id, path, True)])
+
+    async def _files(self, agent: str, id: str, with_results: bool) -> Sequence[StoredObject]:
+        return await self._store.read(file_access.visible, agent, id, with_results)
+
+    async def _open_file(self, agent: str, id: str, path: str, with_results: bool) -> Download:
+        key = await self._store.read(file_access.key_of, agent, id, path, with_results)
+        return (await files_of(self._platform, agent).download_stream(key)).unwrap()
 
     async def fork(
         self,

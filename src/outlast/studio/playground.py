@@ -9,6 +9,7 @@ from fastapi.responses import RedirectResponse
 from outlast.agents.built_in.planning import KEY as TODOS
 from outlast.core import key_prefixes
 from outlast.core.errors import OutlastError
+from outlast.core.events import CommandOutput, StepEnded
 from outlast.core.ids import checked_label, new_id
 from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Run
 from outlast.sessions.operations import SessionDetail
@@ -74,6 +75,8 @@ class Progress:
     run: Run
     why: StatusText
     waits: list[Card]
+    output: str
+    """The last lines of the commands that are running."""
 
 
 async def _progress(visit: RequestContext, run_id: str) -> Progress:
@@ -82,7 +85,12 @@ async def _progress(visit: RequestContext, run_id: str) -> Progress:
     events = [event async for event in runs.events(run_id, follow=False)] if is_running else []
     rows = waterfall.with_running(await runs.steps(run_id), events)
     waits = [Card(wait) for wait in diagnosis.waits if wait.kind in FOR_PEOPLE]
-    return Progress(diagnosis.run, status_text(visit, diagnosis, rows), waits)
+    ended = {event.step_id for event in events if isinstance(event, StepEnded)}
+    said = "".join(
+        e.delta for e in events if isinstance(e, CommandOutput) and e.step_id not in ended
+    )
+    output = "\n".join(said[-4_000:].splitlines()[-15:])
+    return Progress(diagnosis.run, status_text(visit, diagnosis, rows), waits, output)
 
 
 async def _conversation(visit: RequestContext, agent: str, session: str) -> SessionDetail | None:
@@ -107,8 +115,9 @@ async def send(visit: Visiting, agent: str, session: str) -> Response:
     if not (text := fields.get("text", "")).strip() and not files:
         raise OutlastError("request_invalid", "Type a message first.")
     key = f"studio {fields['$once']}" if fields.get("$once") else None
+    agent, steer = visit.require_agent(agent), "$steer" in fields
     await visit.runtime.send(
-        visit.require_agent(agent), text, session=session, files=files, idempotency_key=key
+        agent, text, session=session, files=files, steer=steer, idempotency_key=key
     )
     return visit.done()
 

@@ -49,6 +49,6 @@ async def remove(visit: Visiting, bucket: str, key: str, agent: str = "") -> Res
 
 @routes.get("/storage/screenshot")
 async def screenshot(visit: Visiting, agent: str, key: str) -> Response:
-    """Serve an object as a PNG, so that a browser never treats its content as anything else."""
+    """Serve an object as an image, so that a browser never treats its content as anything else."""
     picture = (await visit.owner(agent).storage.bucket(FILES).download(key)).unwrap()
     return Response(picture, media_type="image/png", headers={"x-content-type-options": "nosniff"})

@@ -1,12 +1,14 @@
-"""Works things out by running code. It needs bubblewrap."""
+"""Takes a table, and hands back charts and workbooks. It needs bubblewrap.
+
+Try `outlast chat analyst "Chart the sales by region" --file sales.csv`.
+"""
 
 from outlast import Agent
 from outlast.agents import sandbox_tools
 
-SETUP = [["sh", "-c", "seq 1 100 > numbers.txt"]]
-
 agent = Agent(
     name="analyst",
-    description="Runs Python on the files in its sandbox.",
-    tools=sandbox_tools(pool="small", setup=SETUP),
+    description="Analyses the files that you attach.",
+    tools=sandbox_tools(pool="analysis"),
+    skills=["skills"],
 )

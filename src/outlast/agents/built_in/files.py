@@ -1,53 +1,46 @@
-"""A filesystem for the model: the objects under its conversation's prefix."""
+"""The file tools: what a model can do with its conversation's files."""
 
 import asyncio
 import fnmatch
-import posixpath
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
-from weakref import WeakValueDictionary
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated
 
 from pydantic import Field
 
-from outlast.agents.tool_context import require_areas
+from outlast.agents import tool_context
+from outlast.agents.built_in.contents import content_of, text_in
+from outlast.agents.tool_context import current_folder
 from outlast.agents.tools import tool
-from outlast.ambient_client.client import ambient
-from outlast.core.key_prefixes import FILES
+from outlast.core.files import File
 
-if TYPE_CHECKING:
-    from outlast.services.storage import Bucket
-
-MAX_FILE_BYTES = 32 * 2**20
 MAX_SHOWN = 20_000
 """The most characters that one of these tools returns."""
 ROW = 2_000
 """A line with more characters is split into rows, so that paging can reach all of it."""
-SPILL_OVER = 40_000
-PREVIEW = 2_000
-OWN_RESULTS = "/run-results"
-"""Where a run finds its large results, if its other files are in a shared folder."""
 
-_editing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+Count = Annotated[int, Field(ge=1)]
 
 
 @tool(effect="read")
 async def ls(path: str = "/") -> str:
     """List a folder of your files, which last for this conversation."""
-    folder = _absolute(path).rstrip("/") + "/"
-    entries: dict[str, None] = {}
-    async for name, size in _files(path):
-        first, slash, _ = name.removeprefix(folder).partition("/")
-        entries[f"{folder}{first}/" if slash else f"{name} ({size:,} bytes)"] = None
+    path = (folder := current_folder()).path_of(path)
+    parent, entries = path.rstrip("/") + "/", dict[str, None]()
+    for name, stored in (await folder.files(path)).items():
+        first, slash, _ = name.removeprefix(parent).partition("/")
+        is_folder = slash and name != path
+        entries[f"{parent}{first}/" if is_folder else f"{name} ({stored.size:,} bytes)"] = None
     return _capped(entries) or "There are no files here."
 
 
 @tool(effect="read")
-async def read_file(
-    path: str, start: Annotated[int, Field(ge=1)] = 1, lines: Annotated[int, Field(ge=1)] = 500
-) -> str:
-    """Read a page of a file. The line numbers are not part of it."""
-    text = await _text(path)
-    rows = [row for line in _lines(text) for row in _rows(line)]
+async def read_file(path: str, start: Count = 1, lines: Count = 500) -> str | File:
+    """Read a page of a text or document, or see an image. Line numbers are added."""
+    path = (folder := current_folder()).path_of(path)
+    if isinstance(content := await content_of(path, await folder.read(path)), File):
+        return content
+    rows = [row for line in _lines(content) for row in _rows(line)]
     numbered = enumerate(rows[start - 1 : start - 1 + lines], start)
     page = _fitting(f"{number}\t{row}" for number, row in numbered)
     if (following := start + len(page)) <= len(rows):
@@ -58,106 +51,88 @@ async def read_file(
 @tool(effect="idempotent")
 async def write_file(path: str, content: str) -> str:
     """Create or replace a file."""
-    async with _editing.setdefault(_key(path), asyncio.Lock()):
-        await _save(path, content)
-    return f"Wrote {_absolute(path)}."
+    path = (folder := current_folder()).path_of(path)
+    async with folder.lock(path):
+        await folder.write(path, [content.encode()])
+    return f"Wrote {path}."
 
 
 @tool
 async def edit_file(path: str, old: str, new: str, replace_all: bool = False) -> str:
     """Replace exact text in a file. It must occur once, unless replace_all."""
-    async with _editing.setdefault(_key(path), asyncio.Lock()):
-        text = await _text(path)
+    from outlast.sessions.folder import require_size
+
+    path = (folder := current_folder()).path_of(path)
+    async with folder.lock(path):
+        try:
+            text = (await folder.read(path)).decode()
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not UTF-8 text.") from None
         count = text.count(old) if old else 0
         if count == 0 or (count > 1 and not replace_all):
             raise ValueError(f"Nothing was changed, because the text occurs {count} times.")
-        _require_size(path, len(text) + count * (len(new) - len(old)))
-        await _save(path, text.replace(old, new))
-    return f"Edited {_absolute(path)} in {count} {'place' if count == 1 else 'places'}."
+        require_size(path, len(text) + count * (len(new) - len(old)))
+        stored = await folder.find(path)
+        await folder.write(
+            path, [text.replace(old, new).encode()], stored.metadata if stored else None
+        )
+    return f"Edited {path} in {count} {'place' if count == 1 else 'places'}."
 
 
 @tool(effect="read")
 async def glob(pattern: str) -> str:
     """Find files by a pattern such as **/*.md."""
-    parts = _absolute(pattern).split("/")
-    found = [name async for name, _ in _files("/") if _matches(name.split("/"), parts)]
+    parts = (folder := current_folder()).path_of(pattern).split("/")
+    found = [name for name in await folder.files() if _matches(name.split("/"), parts)]
     return _capped(found) or "No file matches."
 
 
 @tool(effect="read")
-async def grep(text: str, path: str = "/") -> str:
+async def grep(text: Annotated[str, Field(min_length=1)], path: str = "/") -> str:
     """Find lines with this literal text, in any case, in a file or folder."""
-    hits: list[str] = []
-    async for name, _ in _files(path):
+    folder, hits, skipped = current_folder(), list[str](), list[str]()
+    for name in await folder.files(folder.path_of(path)):
         try:
-            hits += await asyncio.to_thread(_hits, name, await _text(name), text.lower())
-        except ValueError as error:
-            hits.append(f"[{error}]")
+            content = await asyncio.to_thread(text_in, name, await folder.read(name))
+        except ValueError:
+            skipped.append(f"{name} (over 32 MiB)")
+            continue
+        skipped += [f"{name} (not text)"] * (content is None)
+        hits += await asyncio.to_thread(_fitting, _hits(name, content or "", text), 2 * MAX_SHOWN)
         if len(_fitting(hits)) < len(hits):
             break
-    return _capped(hits) or "No line matches."
+    return (_capped(hits) or "No line matches.") + not_searched(skipped)
+
+
+@tool(effect="idempotent")
+async def send_file(path: str) -> str:
+    """Give the user a file. A link is added to your answer."""
+    path = (folder := current_folder()).path_of(path)
+    tool_context.sent.get().append(await folder.snapshot(path))
+    return f"Sent {path}."
+
+
+@tool(effect="read")
+async def read_result(path: str, start: Count = 1, lines: Count = 500) -> str | File:
+    """Read a page of a long result or of an attachment. These are not in the project."""
+    return await read_file(path, start, lines)
+
+
+@tool(effect="read")
+async def search_result(text: Annotated[str, Field(min_length=1)], path: str = "/") -> str:
+    """Find lines with this literal text, in any case, in a long result or an attachment."""
+    return await grep(text, path)
 
 
 TOOLS = (ls, read_file, write_file, edit_file, glob, grep)
+BESIDE_A_PROJECT = (read_result, search_result)
+for _each in BESIDE_A_PROJECT:
+    _each.access = "read"
 
 
-async def spill(name: str, result: str) -> str:
-    """Write a large result to a file, and return the text that the model gets instead."""
-    home = require_areas("A result")
-    path = f"{'/results' if home.results == home.files else OWN_RESULTS}/{name}.txt"
-    await _save(path, result.encode(errors="replace").decode())
-    return (
-        f"[The result has {len(result):,} characters, so it is in {path}. Use read_file or grep. "
-        f"It begins:]\n{result[:PREVIEW]}"
-    )
-
-
-def _bucket() -> "Bucket":
-    return ambient.storage.bucket(FILES)
-
-
-def _absolute(path: str) -> str:
-    """Normalise a path to start at the root. `..` cannot lead above the root."""
-    return posixpath.normpath(f"/{path.strip().lstrip('/')}")
-
-
-def _key(path: str) -> str:
-    home, path = require_areas("A file tool"), _absolute(path)
-    return (home.results if f"{path}/".startswith(f"{OWN_RESULTS}/") else home.files) + path
-
-
-async def _files(path: str) -> AsyncIterator[tuple[str, int]]:
-    """The path and size of a file, or of each file below a folder."""
-    home, path = require_areas("A file tool"), _absolute(path)
-    for area in dict.fromkeys([home.files, home.results]):
-        cursor: str | None = ""
-        while cursor is not None:
-            page = (await _bucket().list(area + path, cursor=cursor, limit=1_000)).unwrap()
-            for item in page.data:
-                name = item.key.removeprefix(area)
-                if f"{name}/".startswith(path.rstrip("/") + "/") and _key(name) == item.key:
-                    yield name, item.size
-            cursor = page.next_cursor
-
-
-async def _text(path: str) -> str:
-    found = (await _bucket().list(_key(path), limit=1)).unwrap().data
-    if not found or found[0].key != _key(path):
-        raise FileNotFoundError(f"There is no file {_absolute(path)}.")
-    _require_size(path, found[0].size)
-    try:
-        return (await _bucket().download(_key(path))).unwrap().decode()
-    except UnicodeDecodeError:
-        raise ValueError(f"{_absolute(path)} is not UTF-8 text.") from None
-
-
-async def _save(path: str, text: str) -> None:
-    (await _bucket().upload(_key(path), text)).unwrap()
-
-
-def _require_size(path: str, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise ValueError(f"{_absolute(path)} is too large: the limit is 32 MiB.")
+def not_searched(names: Sequence[str]) -> str:
+    more = f", and {len(names) - 10:,} more" if names[10:] else ""
+    return f"\n[Not searched: {', '.join(names[:10])}{more}.]" if names else ""
 
 
 def _lines(text: str) -> list[str]:
@@ -168,13 +143,16 @@ def _rows(line: str) -> list[str]:
     return [line[start : start + ROW] for start in range(0, len(line) or 1, ROW)]
 
 
-def _hits(name: str, text: str, needle: str) -> list[str]:
-    hits, number = [], 1
+def _hits(name: str, text: str, needle: str) -> Iterator[str]:
+    """A long line gives a hit for each match that the excerpt before it does not show."""
+    number, pattern = 1, re.compile(re.escape(needle), re.IGNORECASE)
     for line in _lines(text):
-        if (at := line.lower().find(needle)) >= 0:
-            hits.append(f"{name}:{number + at // ROW}: {line[max(at - 100, 0) : at + 200]}")
+        shown = 0
+        for found in pattern.finditer(line):
+            if found.end() > shown:
+                at, shown = found.start(), found.start() + 200
+                yield f"{name}:{number + at // ROW}: {line[max(at - 100, 0) : shown]}"
         number += len(_rows(line))
-    return hits
 
 
 def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -190,8 +168,8 @@ def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
     return len(path) in reached
 
 
-def _fitting(lines: Iterable[str]) -> list[str]:
-    kept, room = [], MAX_SHOWN
+def _fitting(lines: Iterable[str], room: int = MAX_SHOWN) -> list[str]:
+    kept = []
     for line in lines:
         if (room := room - len(line) - 1) < 0:
             break

@@ -60,7 +60,7 @@ async def invoke(binding: str, operation: str, given: Mapping[str, object], effe
     arguments = _ARGUMENTS.encode(given)
 
     async def call() -> Json:
-        result = await call_in_step(binding, operation, arguments, effect)
+        result = (await call_in_step(binding, operation, arguments, effect)).body
         return base64.b64encode(result).decode() if isinstance(result, bytes) else result
 
     return await as_step(f"{binding}.{operation}"[:200], arguments, call, Json, effect, 3)

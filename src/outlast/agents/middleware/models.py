@@ -17,7 +17,7 @@ from outlast.core.callers import Caller
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.messages import Cost, Message
 from outlast.core.secrets import masked
-from outlast.models.attachments import inlined
+from outlast.models.attachments import can_read_files, inlined
 from outlast.models.bound import BoundModel
 from outlast.models.interface import ModelChoice, ModelReply, discard
 
@@ -36,7 +36,7 @@ class ModelChain:
         """A refusal becomes the reply of a turn that may answer in words, and else an error."""
         if not (layers := defining("wrap_model", self.layers)):
             return await self._send(call)
-        can_read_on = any(tool.name == "read_file" for tool in call.tools)
+        can_read_on = can_read_files(call.tools)
         as_text = functools.partial(inlined, pdf_text=self.model.pdf_text, can_read_on=can_read_on)
         proceed: ToModel = self._send
         for layer in reversed(layers):

@@ -1,17 +1,33 @@
-"""`connector_tool`: one operation of a connection, as a tool."""
+"""A connection's operations as tools."""
 
+import asyncio
+import fnmatch
+import io
+import mimetypes
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from email.message import Message
+from urllib.parse import urlsplit
 
-from outlast.agents.tools import AnyTool
+from outlast.agents.tool_context import current_folder
+from outlast.agents.tools import AnyTool, Toolset
 from outlast.connect.broker import Broker
-from outlast.connect.client import call_connector
+from outlast.connect.client import fetch
+from outlast.connect.grants import Reply
 from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.connections import Connector, Operation, python_name
-from outlast.core.errors import OutcomeUnknown, OutlastError, RetryableError
-from outlast.core.ids import checked_name
+from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError, UsageError
+from outlast.core.files import IMAGES, MAX_FILE_BYTES, File, detected
+from outlast.core.ids import checked_name, digest
 from outlast.core.journal import Effect
 from outlast.core.messages import ToolSpec
+from outlast.db import markers
 from outlast.services.scope import step_platform
+
+MAX_TOOLS = 128
+NEXT = "next_page_url"
 
 _RESULT = Codec[Json](Json, "The operation's result")
 
@@ -32,6 +48,46 @@ def connector_tool(
     """
     name = checked_name("a tool", name or python_name(operation)[:64])
     return _Declared(name, connector, operation, description)
+
+
+def connector_tools(
+    connector: str, operations: Sequence[str] | None = None, *, prefix: str = ""
+) -> Toolset:
+    """Turn many operations of a connection into tools, each under its Python name.
+
+    Args:
+        connector: The connection's id.
+        operations: Their names, or patterns such as `"list_*"`. By default, all that only read.
+        prefix: Text to put before each tool's name, to keep two connections' tools apart.
+    """
+    if not isinstance(operations, list | tuple | None):
+        raise UsageError('operations= takes a list, such as ["list_*", "send_mail"].')
+    return _Many(connector, operations, prefix)
+
+
+@dataclass
+class _Many(Toolset):
+    connection: str
+    patterns: Sequence[str] | None
+    prefix: str
+
+    async def tools(self) -> list[AnyTool]:
+        _, connector = await step_platform().resource(Broker).open(self.connection)
+        every = connector.operations
+        chosen = [name for name in every if self.patterns is None and every[name].is_read]
+        for pattern in self.patterns or ():
+            fits = re.compile(fnmatch.translate(pattern)).match
+            if not (found := [name for name in every if fits(name) or fits(python_name(name))]):
+                raise UsageError(f"The connection '{self.connection}' has no {pattern!r}.")
+            chosen += (name for name in found if name not in chosen)
+        if len(chosen) > MAX_TOOLS:
+            problem = f"'{self.connection}' would give {len(chosen):,} tools, and may {MAX_TOOLS}."
+            raise UsageError(f"{problem} Name fewer in operations=.")
+        named = {name: (self.prefix + python_name(name))[:64] for name in chosen}
+        return [
+            _Described(_Declared(tool, self.connection, name, None), connector, every[name])
+            for name, tool in named.items()
+        ]
 
 
 @dataclass(eq=False)
@@ -74,6 +130,8 @@ class _Described(AnyTool):
 
         operation, key = self._operation, self._operation.idempotency_header
         members = {k: v for k, v in operation.arguments.get("properties", {}).items() if k != key}
+        if operation.method == "GET":
+            members.setdefault(NEXT, {"type": "string"})
         schema = operation.arguments | {"properties": members}
         return ToolSpec(
             name=self.name,
@@ -82,18 +140,53 @@ class _Described(AnyTool):
         )
 
     async def perform(self, arguments: Encoded) -> Json:
-        connection, operation = self._declared.connection, self._operation.name
-        result = await call_in_step(connection, operation, arguments.json, self.effect)
-        return f"[{len(result):,} bytes]" if isinstance(result, bytes) else _RESULT.encode(result)
+        given, operation = dict(arguments.json), self._operation
+        url = None if NEXT in operation.parameters else given.pop(NEXT, None) or None
+        if url and not await self._is_own_page(url):
+            raise FatalError(f"{NEXT} must be an address that {self.name} has given.")
+        connection = self._declared.connection
+        reply = await call_in_step(connection, operation.name, given, self.effect, url)
+        body = await self._as_file(reply) if isinstance(reply.body, bytes) else reply.body
+        about = {name: v for name, v in reply.headers.items() if name != "content-disposition"}
+        if reply.next_url and not await self._is_own_page(reply.next_url):
+            platform = step_platform()
+            until = platform.clock.now() + timedelta(days=30)
+            await platform.store.write(markers.put, self._marker(reply.next_url), True, until)
+        following = {NEXT: reply.next_url} if reply.next_url else {}
+        return _RESULT.encode({"body": body, "headers": about, **following} if about else body)
+
+    async def _is_own_page(self, url: str) -> bool:
+        """Any other address would let the model call an operation that it has not been given."""
+        platform = step_platform()
+        installed, _ = await platform.resource(Broker).open(self._declared.connection)
+        path = urlsplit(installed.settings.base_url + self._operation.path).path
+        pattern = "[^/]+".join(map(re.escape, re.split(r"\{.*?\}", path.rstrip("/"))))
+        is_same = re.fullmatch(pattern, urlsplit(url).path.rstrip("/"))
+        return bool(is_same or await platform.store.read(markers.get, self._marker(url)))
+
+    def _marker(self, url: str) -> str:
+        return f"page {digest(self._declared.connection, self._operation.name, url)}"
+
+    async def _as_file(self, reply: Reply) -> dict[str, object]:
+        (parsed := Message())["content-disposition"] = reply.headers.get("content-disposition", "")
+        media_type, _ = await asyncio.to_thread(detected, "", reply.body)
+        name = parsed.get_filename() or self.name + (mimetypes.guess_extension(media_type) or "")
+        path = await current_folder().add_download(name, io.BytesIO(reply.body))
+        told: dict[str, object] = {"file": path, "bytes": len(reply.body)}
+        if media_type in IMAGES and len(reply.body) <= MAX_FILE_BYTES:
+            told["image"] = File(name=name, data=reply.body)
+        return told
 
 
-async def call_in_step(connection: str, operation: str, arguments: Json, effect: Effect) -> Json:
+async def call_in_step(
+    connection: str, operation: str, arguments: Json, effect: Effect, url: str | None = None
+) -> Reply:
     """Call an operation.
 
     If it fails, the type of the error says whether the step may be retried.
     """
     try:
-        return await call_connector(connection, operation, arguments)
+        return await fetch(connection, operation, arguments, url=url)
     except OutlastError as error:
         if error.code == "connection_rate_limited":
             raise RetryableError(error.message, retry_after=error.retry_after) from None

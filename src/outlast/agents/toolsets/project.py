@@ -1,4 +1,4 @@
-"""Tools on the folder in which a host has started the agent."""
+"""Tools on a project: the folder in which a host has started the agent, or a blueprint's."""
 
 import asyncio
 import contextlib
@@ -12,21 +12,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from outlast.agents.built_in import files, results
+from outlast.agents.built_in.contents import content_of, text_in
 from outlast.agents.records import Hosting
 from outlast.agents.tool_context import require_areas
 from outlast.agents.tools import Tool, tool
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import Checkpointed
+from outlast.core.files import File
+from outlast.core.secrets import masked
 from outlast.durable.scope import require_step
 from outlast.services.scope import step_platform
 
 if TYPE_CHECKING:
-    from outlast.projects.folder import ProjectFolder
+    from outlast.projects.folder import ProjectFile, ProjectFolder
 
 MAX_MATCHES = 200
 MAX_LINES = 2_000
+INSTRUCTIONS = "AGENTS.md"
+MAX_INSTRUCTIONS = 40_000
 
+_STREAMS = ("stdout", "stderr")
 _KEYS = re.compile(r"\.env(\.(?!example$|sample$|template$).*)?", re.IGNORECASE)
 _CREDENTIALS = re.compile(
     r"\.(envrc|npmrc|pypirc|netrc|pgpass)|id_(rsa|ecdsa|ed25519)|.+\.(env|pem|key|p12|pfx)",
@@ -40,41 +47,48 @@ _editing = weakref.WeakValueDictionary[Path, asyncio.Lock]()
 def project_tools() -> list[Tool[..., Any]]:
     """Return tools that read, search and edit files and run commands in a host's project folder.
 
-    Only runs that a host has started get these tools.
+    Only runs that a host has started get these tools, and blueprints that have a `project`. They
+    take the place of the file tools.
     """
-    return [*_READING, *_EDITING, run_command]
+    return [*_READING, *_EDITING, run_command, *files.BESIDE_A_PROJECT]
 
 
 @tool(effect="read")
 async def list_project_files(glob: str = "*") -> str:
     """List the project's files that match, such as 'src/*.py'. A * also matches a /."""
-    return _capped(await _matching(glob), MAX_LINES, "files")
+    return _capped([file.path for file in await _matching(glob)], MAX_LINES, "files")
 
 
 @tool(effect="read")
-async def read_project_file(path: str, from_line: Annotated[int, Field(ge=1)] = 1) -> str:
-    """Read a text file of the project, up to 2,000 lines at a time."""
-    text = await _folder(path).read(path)
+async def read_project_file(path: str, from_line: Annotated[int, Field(ge=1)] = 1) -> str | File:
+    """Read a file of the project, up to 2,000 lines at a time, or see an image."""
+    if isinstance(text := await content_of(path, await _folder(path)._bytes(path)), File):
+        return text
     return _capped(text.split("\n")[from_line - 1 :], MAX_LINES, "lines")
 
 
 @tool(effect="read")
 async def search_project(text: Annotated[str, Field(min_length=1)], glob: str = "*") -> str:
     """Find the lines that contain a text, in any letter case. It is no regular expression."""
-    folder, found = _folder(), list[str]()
+    from outlast.projects.folder import MAX_TEXT_BYTES
+
+    folder, found, skipped = _folder(), list[str](), list[str]()
     ignored = await asyncio.to_thread(folder.ignored)
-    for path in await _matching(glob):
-        if _is_secret(folder.root, path, ignored):  # It may be a link to an ignored file.
+    for file in await _matching(glob):
+        if _is_secret(folder.root, path := file.path, ignored):  # It may be a link to one.
             continue
-        with contextlib.suppress(OutlastError):  # Skip a file that is too large, or is not text.
+        skipped += [f"{path} (over 1 MiB)"] * (file.size > MAX_TEXT_BYTES)
+        with contextlib.suppress(OutlastError):  # It is too large, closed, or not text.
             lines = enumerate((await _folder(path).read(path)).split("\n"), 1)
             hits = (
                 f"{path}:{n}: {line[:300]}" for n, line in lines if text.lower() in line.lower()
             )
             found += itertools.islice(hits, MAX_MATCHES + 1)
         if len(found) > MAX_MATCHES:
-            return "\n".join([*found[:MAX_MATCHES], "[There are more. Narrow the search.]"])
-    return "\n".join(found) or f"Nothing in {folder.root.name} matches."
+            found = [*found[:MAX_MATCHES], "[There are more. Narrow the search.]"]
+            break
+    told = "\n".join(found) or f"Nothing in {folder.root.name} matches."
+    return told + files.not_searched(skipped)
 
 
 @tool(effect="idempotent")
@@ -113,13 +127,33 @@ async def run_command(
 ) -> dict[str, Any]:
     """Run a program in the project's folder, such as ["pytest", "-q"]. There is no shell."""
     await _checkpoint("run_command")
-    return dict(await _folder().run(command, timeout=timeout))
+    done = dict(await _folder().run(command, timeout=timeout, on_output=results.output_events()))
+    return done | {name: await results.command_output(name, done[name]) for name in _STREAMS}
+
+
+async def briefing(hosting: Hosting, mode: str) -> str:
+    """Return what a model is told of its project, with the project's own instructions."""
+    told = f"You work on the project in {hosting.folder}. Give paths relative to that folder."
+    told += f" The permission mode is {mode}." * hosting.is_attended
+    told += " You may only read, so say your plan." * (mode == "plan")
+    if text := await asyncio.to_thread(_instructions, Path(hosting.folder).resolve()):
+        told += f" A folder may have its own {INSTRUCTIONS}. The project's says:\n\n{text}"
+    return told
+
+
+def _instructions(root: Path) -> str | None:
+    """It may be a link, but only to other Markdown of the project, and so not to a secret."""
+    with contextlib.suppress(OSError, RuntimeError):
+        file = (root / INSTRUCTIONS).resolve()
+        if file.is_relative_to(root) and file.suffix.lower() == ".md" and file.is_file():
+            with file.open("rb") as opened:
+                text = text_in(INSTRUCTIONS, opened.read(2**20)) or ""
+            return results.ends_of(masked(text), MAX_INSTRUCTIONS)
+    return None
 
 
 def _reads_a_secret(hosting: Hosting, arguments: Json) -> bool:
-    from outlast.projects.folder import ProjectFolder
-
-    folder = ProjectFolder(Path(hosting.folder))
+    folder = _folder_of(hosting)
     return _is_secret(folder.root, arguments["path"], folder.ignored())
 
 
@@ -152,8 +186,16 @@ run_command.access = "command"
 
 def _hosting() -> Hosting:
     if (hosting := require_areas("A project tool").hosting) is None:
-        raise UsageError("A project tool works only in a run that a host has started.")
+        raise UsageError(
+            "There is no project. A blueprint gets one from `project` in outlast.toml."
+        )
     return hosting
+
+
+def _folder_of(hosting: Hosting) -> "ProjectFolder":
+    from outlast.projects.folder import ProjectFolder
+
+    return ProjectFolder(Path(hosting.folder))
 
 
 def _folder(path: str = ".") -> "ProjectFolder":
@@ -161,9 +203,9 @@ def _folder(path: str = ".") -> "ProjectFolder":
 
     Editing a git hook would run a command that nobody approved, and `.env` holds secret keys.
     """
-    from outlast.projects.folder import ProjectFolder, is_private
+    from outlast.projects.folder import is_private
 
-    folder = ProjectFolder(Path(_hosting().folder))
+    folder = _folder_of(_hosting())
     file = (folder.root / path).resolve()
     inside = file.relative_to(folder.root).as_posix() if file.is_relative_to(folder.root) else ""
     if is_private(inside) or _KEYS.fullmatch(file.name):
@@ -171,11 +213,11 @@ def _folder(path: str = ".") -> "ProjectFolder":
     return folder
 
 
-async def _matching(glob: str) -> list[str]:
+async def _matching(glob: str) -> list["ProjectFile"]:
     from outlast.projects.folder import MAX_HOSTED_FILES
 
-    paths = (file.path for file in await asyncio.to_thread(_folder().files, MAX_HOSTED_FILES))
-    return [path for path in paths if fnmatch.fnmatch(path, glob.replace("**/", "*"))]
+    every = await asyncio.to_thread(_folder().files, MAX_HOSTED_FILES)
+    return [file for file in every if fnmatch.fnmatch(file.path, glob.replace("**/", "*"))]
 
 
 @contextlib.asynccontextmanager

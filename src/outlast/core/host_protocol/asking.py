@@ -16,7 +16,8 @@ _TRUTH = {True: "yes", False: "no"}
 
 def grant_for(wait: Wait) -> str:
     """Return a digest that identifies an approval by its tool, title and arguments."""
-    return digest(wait.topic, wait.title, json.dumps(wait.payload, sort_keys=True))
+    page = [wait.preview.digest] if wait.preview else []
+    return digest(wait.topic, wait.title, json.dumps(wait.payload, sort_keys=True), *page)
 
 
 def approval_request(wait: Wait) -> ApprovalRequest:
@@ -26,7 +27,7 @@ def approval_request(wait: Wait) -> ApprovalRequest:
         tool_use_id=wait.token and call_id(wait.token),
         args=wait.payload,
         risk="high" if wait.topic == "run_command" else "medium",
-        reason=wait.title[:4_096],
+        reason="\n".join([wait.title, *(wait.preview.lines if wait.preview else ())])[:4_096],
         binding=f"sha256:{digest(wait.id, grant_for(wait))}",
     )
 

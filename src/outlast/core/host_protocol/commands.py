@@ -35,10 +35,18 @@ class ApprovalDecision(Record):
         return cls.model_validate(verdict)
 
 
+class SentFile(Record):
+    name: str
+    data: str
+    """The file's content, in base64."""
+
+
 class Send(Record):
     type: Literal["user"] = "user"
     text: str = ""
     images: list[str] = []
+    files: list[SentFile] = []
+    steer: StrictBool = False
     llm: Json = None
 
 

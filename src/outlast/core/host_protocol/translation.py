@@ -48,6 +48,8 @@ class Translation:
                 yield host_events.ToolResult(
                     id=id, tool=_name(event.name), is_error=told.is_error, **outcome
                 )
+            case ours.CommandOutput():
+                yield note("raw", subtype=event.type, text=event.delta)
             case ours.Checkpointed():
                 yield host_events.CheckpointTaken(id=event.id, tool=event.tool)
             case ours.StateChanged(key="todos", value=list(todos)):

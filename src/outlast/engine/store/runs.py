@@ -45,6 +45,12 @@ _LAST_WITH_KEY = (
 _WHOSE = ("key_id", "caller", "tenant")
 _TIMES = ("created_at", "started_at")
 _IN_LINEAGE = ("id", "kind", "name", "status", "parent_id", "session_id", *_TIMES, *_WHOSE)
+_BEHIND = (
+    runs.select()
+    .where(runs.c.concurrency_key == sa.bindparam("concurrency_key"), runs.c.ended_at.is_(None))
+    .where(runs.c.behind, runs.c.cancelled_at.is_(None))
+    .order_by(runs.c.number)
+)
 _UPDATE = runs.update().where(runs.c.id == RUN)
 
 
@@ -68,6 +74,12 @@ def unfinished_with_key(tx: Tx, concurrency_key: str) -> list[Run]:
     """Return the unfinished runs with a concurrency key, in the order in which they execute."""
     rows = runs.select().where(runs.c.concurrency_key == concurrency_key, runs.c.ended_at.is_(None))
     return [Run.model_validate(row) for row in tx.execute(rows.order_by(runs.c.number)).mappings()]
+
+
+def behind_with_key(tx: Tx, concurrency_key: str) -> list[Run]:
+    """Return the runs that are queued for a concurrency key and have not been cancelled."""
+    found = tx.execute(_BEHIND, {"concurrency_key": concurrency_key})
+    return [Run.model_validate(row) for row in found.mappings()]
 
 
 def last_with_key(tx: Tx, concurrency_key: str) -> Run | None:

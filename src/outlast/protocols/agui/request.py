@@ -86,12 +86,15 @@ def _content(given: object) -> Content:
             return Content(images=[url])
         case ag.ImagePart(source=ag.DataSource(value=data, mime_type=kind)):
             return Content(images=[f"data:{kind};base64,{data}"])
-        case ag.DocumentPart(source=ag.DataSource(value=data), metadata=about):
+        case (
+            ag.DocumentPart(source=ag.DataSource(value=data), metadata=about)
+            | ag.AudioPart(source=ag.DataSource(value=data), metadata=about)
+            | ag.VideoPart(source=ag.DataSource(value=data), metadata=about)
+        ):
             name = about.get("filename") or about.get("name") if isinstance(about, dict) else None
             return Content(files=[File.from_base64(str(name or ""), data)])
     kind = getattr(given, "type", "one")
     problem = (
-        f"A part must be text, an image by data or URL, or a document by data, and this {kind} is "
-        "not."
+        f"A part must be text, an image by data or URL, or a file by data, and this {kind} is not."
     )
     raise OutlastError("request_invalid", problem)

@@ -5,14 +5,14 @@ import itertools
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from pydantic.alias_generators import to_camel
 
 from outlast.core.codec import Json, dumps
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 from outlast.core.host_protocol import rpc
-from outlast.core.host_protocol.commands import PermissionMode
+from outlast.core.host_protocol.commands import PermissionMode, Send, SentFile
 from outlast.core.host_protocol.rpc import RpcError
 from outlast.core.messages import Message
 from outlast.core.runs import Run
@@ -44,6 +44,7 @@ class Params(BaseModel):
     title: str | None = Field(None, max_length=256)
     permission_mode: PermissionMode | None = None
     input: str | list[dict[str, Json]] = ""
+    steer: StrictBool = False
     after_event_seq: int = Field(0, ge=0)
     limit: int = Field(100, ge=1, le=10_000)
     include_archived: bool = False
@@ -141,7 +142,8 @@ class AppServer:
         session = await self._session(params)
         if (await session.record()).is_archived:
             raise RpcError(rpc.CONFLICT, "The thread is archived. Resume it first.")
-        run = await session.send(*_said(params.input), key=params.idempotency_key, alone=True)
+        said = _said(params.input, params.steer)
+        run = await session.send(said, key=params.idempotency_key, alone=not params.steer)
         if not run.finished:
             self._follow(session, run)
         return {"turn": turn_of(run)}
@@ -190,19 +192,20 @@ class AppServer:
         return {name: value for name, value in thread.items() if value is not None}
 
 
-def _said(input: str | list[dict[str, Json]]) -> tuple[str, list[str]]:
-    texts, images = [], []
+def _said(input: str | list[dict[str, Json]], steer: bool) -> Send:
+    texts, images, files = [], [], []
     for part in [{"type": "text", "text": input}] if isinstance(input, str) else input:
         match part:
             case {"type": "text", "text": str(text)}:
                 texts.append(text)
             case {"type": "image", "url": str(url)}:
                 images.append(url)
+            case {"type": "file", "name": str(name), "data": str(data)}:
+                files.append(SentFile(name=name, data=data))
             case _:
-                raise OutlastError(
-                    "request_invalid", "A part of the input is a text, or an image with a url."
-                )
-    return "\n".join(texts), images
+                kinds = "a text, an image with a url, or a file with a name and data"
+                raise OutlastError("request_invalid", f"A part of the input is {kinds}.")
+    return Send(text="\n".join(texts), images=images, files=files, steer=steer)
 
 
 def _events(messages: list[Message]) -> Iterator[Json]:

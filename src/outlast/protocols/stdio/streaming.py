@@ -49,13 +49,14 @@ class Stream:
     async def serve(self) -> None:
         unfinished = await self._session.resume(self._options.mode)
         agent = self._sessions.program.agent
+        built_in = agent.built_in(agent, has_project=agent.has_tool(lambda tool: tool.access))
         self._system(
             "init",
             agent=agent.name,
             model=self._sessions.model,
             provider=self._sessions.provider,
             permission_mode=self._options.mode,
-            tools=[*{**agent.built_in(agent), **agent.tools}],
+            tools=[*{**built_in, **agent.tools}],
             slash_commands=["compact"],
             resumed_messages=len(await self._session.messages()),
             resumed_runs=len(unfinished),
@@ -87,7 +88,7 @@ class Stream:
         session = self._session
         match command:
             case commands.Send(llm=None):
-                self._runs.put_nowait(await session.send(command.text, command.images))
+                self._runs.put_nowait(await session.send(command))
             case commands.Send():
                 raise OutlastError(
                     "request_invalid", "A message cannot choose its model. Use --model."
