@@ -255,4 +255,4 @@ async def test_chromium_calls_nowhere_by_itself(workspace, model, use, chromium,
                 runtime, "act", action="click", ref=ref(page, "Order")
             )
     log = (tmp_path / "net.json").read_text()
-    assert set(re.findall(r'"url":"https?://([^/"]+)', log)) == {site.host}
+    assert set(re.findall(r'"url":"https?://([^/"]+)', log)) - {"none.invalid:1"} == {site.host}

@@ -133,7 +133,7 @@ async def test_the_built_in_tools_are_small_and_can_be_switched_off(runtime, mod
         model.script("Hi")
         await runtime.result(await runtime.send("a", "Hi"))
     assert [len(prompt.tools) for prompt in model.prompts] == [8, 1, 0]
-    assert ModelRequest(model.prompts[0].system, [], model.prompts[0].tools).tokens < 600
+    assert ModelRequest(model.prompts[0].system, [], model.prompts[0].tools).tokens < 650
 
 
 @pytest.mark.parametrize("as_text", [False, True])

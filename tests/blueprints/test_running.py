@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, computed_field
 
 from outlast import OutlastError, Question, tool
-from outlast.agents import connector_tool, files_prefix
+from outlast.agents import connector_tool, files_prefix, project_tools
 from outlast.blueprints import (
     Access,
     AgentStep,
@@ -27,6 +27,7 @@ from outlast.blueprints import (
 )
 from outlast.blueprints.access import State
 from outlast.projects.folder import ProjectFolder
+from outlast.services.workspace_file import BlueprintEntry
 from outlast.testing import TestRuntime, call
 from tests.kit import configure, deploy, eventually, launch, pending, refused, write
 
@@ -292,3 +293,26 @@ def test_a_state_that_would_read_back_as_another_is_refused():
 
     with refused("state_invalid", "read back"):
         State(Cents, None, lambda: None).create(Cents(n=1))
+
+
+@pytest.mark.process
+async def test_an_agent_step_works_on_the_blueprint_s_project(workspace, model):
+    class Out(BaseModel):
+        outcome: str
+
+    files = {"outlast.toml": "", "p/AGENTS.md": "Be brief.", "p/key.pem": "private"}
+    step = AgentStep("a", instructions="", output=Out, routes=DONE, tools=[project_tools()])
+    model.script(
+        call("write_project_file", path="src/new.py", content="print('x' * 30_000 + 'end')"),
+        call("run_command", command=[sys.executable, "src/new.py"]),
+        call("search_result", text="xend"),
+        call("read_project_file", path="key.pem"),
+        '{"outcome": "done"}',
+    )
+    async with TestRuntime(write(workspace, files), model=model) as runtime:
+        runtime.workspace.toml.blueprints["b"] = BlueprintEntry(project="p")
+        assert (await launch(runtime, plan(step), intent="Go")).status == "completed"
+    _, ran, found, key = (m.content for m in model.prompts[-1].messages if m.role == "tool")
+    assert (workspace / "p/src/new.py").exists()
+    assert (len(ran) < 9_000, found[-4:], "cannot do it" in key) == (True, "xend", True)
+    assert "Be brief." in model.prompts[0].system

@@ -121,6 +121,15 @@ def test_without_a_person_only_what_the_mode_allows_runs(place, mode, ran):
 
 
 @pytest.mark.process
+def test_plan_mode_allows_a_plan_and_subagents_which_then_only_read(place):
+    asked = ["write_todos", {"todos": [{"content": "Look"}]}], ["clerk", {"task": orders(PAY)}]
+    message = json.dumps({"type": "user", "text": orders(*asked)})
+    _, events = lines(place, "--permission-mode", "plan", input=message)
+    told = {e["tool"]: e["result"] for e in events if e["type"] == "tool_result"}
+    assert (told["write_todos"], "only read" in told["clerk"]) == ("0 of 1 are completed.", True)
+
+
+@pytest.mark.process
 def test_what_cannot_be_served_is_an_error(place):
     for options, words in {
         ("--resume", "nope"): "no session 'nope'",

@@ -30,10 +30,11 @@ ONLY_GIVEN = ("Context",)
 """Classes that a program is given, and never makes."""
 INTERNAL = {
     "Runtime": _WIRING,
-    "Agent": "briefs built_in files require_gated roles",
+    "Agent": "briefs built_in files has_tool reached require_gated roles",
     "Subagent": "files require_gated",
     "Bindings": "require_in",
-    "AnyTool": "access check described is_late limits perform require revise spec way",
+    "AnyTool": "access check described has_sandbox is_late limits perform preview require revise "
+    "spec way works_in_plan_mode",
     "AgentStep": "all_tools",
     "Blueprint": "kind prepare stamp validate",
     "Stage": "by_name",

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --webrtc-ip-handling-policy=disable_non_proxied_udp
-    --force-webrtc-ip-handling-policy=disable_non_proxied_udp --autofill-server-url=none"""
+    --force-webrtc-ip-handling-policy=disable_non_proxied_udp --gaia-url=http://none.invalid:1
+    --autofill-server-url=none://none/ --component-updater=url-source=none://none/"""
+"""A service that no flag switches off gets an address that is valid but leads nowhere."""
 _NO_LOOKUPS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {}"
 """Pages go through the proxy, which looks names up. So this stops only Chromium's own calls."""
 

@@ -259,7 +259,7 @@ class _Admission:
         raise OutlastError(code, "There is no new message of the user's to answer.")
 
     def _start(self, tx: Tx, after: Place, messages: list[Message], now: datetime) -> AcceptedRun:
-        asks = dict(self._request.asks, steer=self._request.steer)
+        asks: dict[str, Json] = dict(self._request.asks, steer=self._request.steer)
         new = NewRun(
             id=self._run_id,
             kind="agent",

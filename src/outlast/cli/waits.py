@@ -69,6 +69,7 @@ def show(wait_id: str, as_json: AsJson = False) -> None:
             name: compact(wait[name])
             for name in ("kind", "outcome", "title", "payload", "editable", "schema", "policy")
         },
+        about="; ".join(f"{k}: {v}" for k, v in (wait["preview"] or {}).get("facts", {}).items()),
         opened=local_time(wait["created_at"]),
         expires=local_time(wait["expires_at"]),
         fallback=wait["fallback"],

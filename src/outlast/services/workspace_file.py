@@ -47,7 +47,7 @@ class PoolBinding(_Table):
         default=600, gt=0, le=86_400
     )
     """The longest that a model may let a command run."""
-    packages: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][^\n\0]*$")]] = Field(
+    packages: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][ -~]*$")]] = Field(
         default=[], max_length=200
     )
 

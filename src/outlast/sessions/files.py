@@ -110,8 +110,16 @@ class SessionFiles:
         )
 
 
+class _OwnersScope(Scope):
+    """It also serves in the steps of another agent, to which the owner has lent its files."""
+
+    @property
+    def owner(self) -> str:
+        return self._agent or ""
+
+
 def files_of(platform: Platform, agent: str) -> Bucket:
-    return Bucket(Scope(PlatformSource({}, platform), agent), FILES, shared=False)
+    return Bucket(_OwnersScope(PlatformSource({}, platform), agent), FILES, shared=False)
 
 
 def _is_stored(tx: Tx, bucket_key: BucketKey, wanted: StoredObject) -> bool:

@@ -136,7 +136,7 @@ async def briefing(hosting: Hosting, mode: str) -> str:
     told = f"You work on the project in {hosting.folder}. Give paths relative to that folder."
     told += f" The permission mode is {mode}." * hosting.is_attended
     told += " You may only read, so say your plan." * (mode == "plan")
-    if text := await asyncio.to_thread(_instructions, Path(hosting.folder).resolve()):
+    if text := await asyncio.to_thread(_instructions, Path(hosting.folder)):
         told += f" A folder may have its own {INSTRUCTIONS}. The project's says:\n\n{text}"
     return told
 

@@ -11,11 +11,11 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json
 from outlast.core.limits import paused
-from outlast.core.runs import QueueClass
+from outlast.core.runs import UNFINISHED, QueueClass
 from outlast.db.database import Tx
 from outlast.db.schema import HEAD, STORED_VERSION
 from outlast.db.tables import markers
-from outlast.engine.store.runs import RANKS, unfinished
+from outlast.engine.store.runs import RANKS
 from outlast.engine.tables import leases, permits, runs
 
 MANY = 51
@@ -113,7 +113,8 @@ def due(tx: Tx, eligible: Eligibility, now: datetime) -> Due:
 
 def due_queues(tx: Tx, eligible: Eligibility, since: datetime | None, now: datetime) -> list[Queue]:
     """The queues of the runs that have become due since a time, or of all that are due."""
-    found = sa.select(*runs.c[*Queue._fields]).where(
+    name = runs.c.name + ""  # Otherwise SQLite reads the whole index of queues, for its order.
+    found = sa.select(runs.c.rank, runs.c.tenant, name).where(
         _FREE,
         _is_eligible(eligible.own_folder is not None),
         *([runs.c.wake_at >= since] if since else []),
@@ -150,8 +151,13 @@ _TAKE = leases.update().where(leases.c.run_id.in_(sa.bindparam("runs"))).values(
 _START = (
     runs.update().where(runs.c.id.in_(sa.bindparam("runs"))).values(_STARTED).returning(*_CLAIMED)
 )
+# No index serves the last two as they are written, so a planner must begin with the wake times.
+# Otherwise SQLite reads the lease of every run that is waiting or held back.
 _FREE = sa.and_(
-    runs.c.wake_at <= _NOW, leases.c.run_id == runs.c.id, leases.c.worker_id.is_(None), unfinished
+    runs.c.wake_at <= _NOW,
+    leases.c.run_id == runs.c.id,
+    sa.func.coalesce(leases.c.worker_id, "") == "",
+    (runs.c.status + "").in_(UNFINISHED),
 )
 
 
