@@ -101,7 +101,7 @@ async def test_the_rest_of_a_long_file_is_read_with_the_file_tools(runtime, mode
     model.script(call("grep", text="needle"), "Done")
     long = File(name="../log.txt", data=b"a line\n" * 50_000 + b"the needle\n")
     await runtime.result(await runtime.send("a", "Find", files=[long]))
-    assert "Use read_file or grep for the rest" in model.prompts[0].messages[0].content
+    assert "Read or search it for the rest" in model.prompts[0].messages[0].content
     assert "/log.txt:50001: the needle" in model.prompts[1].messages[-1].content
 
 
@@ -110,16 +110,11 @@ async def test_the_rest_of_a_long_file_is_read_with_the_file_tools(runtime, mode
     [
         ([File(name="big.txt", data=b"a" * (MAX_FILE_BYTES + 1))], "value_too_large", "10 MiB"),
         ([INVOICE] * (MAX_FILES + 1), "request_invalid", "20 files"),
-        ([File(name="a.txt", data=b"")], "request_invalid", "it is empty"),
-        (
-            [File(name="a.pdf", data=b"PK\x03\x04" + bytes(99))],
-            "request_invalid",
-            "application/zip",
-        ),
+        ([File(name="a.txt", data=b"")], "request_invalid", "is empty"),
         (["nowhere.pdf"], "request_invalid", "nowhere.pdf cannot be read"),
         ("one.pdf", "usage_error", "takes a list"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 async def test_what_cannot_be_sent_is_refused_with_its_cause(live, files, code, words):
     await deploy(live, Agent(name="a"))

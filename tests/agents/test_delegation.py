@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from outlast import Agent, Runtime, UsageError, tool
-from outlast.agents import Subagent, session_state
+from outlast.agents import Redact, Subagent, session_state
 from outlast.testing import TestRuntime, call
 from tests.kit import deploy, pending, refused, write
 
@@ -55,6 +55,13 @@ async def test_another_agent_works_on_the_same_files_and_leaves_nothing_behind(r
     await runtime.sessions.delete("a", "s")
     for name in ("a", "writer"):
         assert (await runtime.client.for_agent(name).storage.list_buckets()).unwrap() == []
+
+
+async def test_what_an_agent_redacts_does_not_reach_the_model_of_another(runtime, model):
+    await deploy(runtime, Agent(name="b"), Agent(name="a", subagents=["b"], middleware=[Redact()]))
+    model.script(call("b", task="Write to a@example.com"), "Written", "Done")
+    await runtime.result(await runtime.send("a", "Go"))
+    assert model.prompts[1].messages[0].content.startswith("Write to EMAIL_")
 
 
 async def test_a_subagent_that_is_no_agent_stops_the_workspace(workspace):

@@ -235,7 +235,7 @@ async def test_twice_the_tool_calls_take_about_twice_the_storage(workspace, mode
     ("options", "words"),
     [
         ({"interrupt_on": {"refnud": True}}, "no such tool"),
-        ({"interrupt_on": ["refund"]}, "True or False"),
+        ({"interrupt_on": ["refund"]}, "True, False or a Gate"),
         ({"tools": [print]}, "Put @tool above it"),
         ({"name": "two words"}, "cannot name an agent"),
     ],

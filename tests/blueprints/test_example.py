@@ -115,10 +115,8 @@ async def test_claims_and_the_rights_of_keys(tmp_path):
             assert await stranger("claim_task", **this) == "run_not_found"
 
             task = await use("claim_task", **this)
-            assert [each["output_schema"] for each in task["tools"]] == [
-                {"type": "integer"},
-                {"type": "string"},
-            ]
+            assert task["tools"][0]["output_schema"] == {"type": "integer"}
+            assert {"type": "string"} in task["tools"][1]["output_schema"]["anyOf"]
             assert await person("claim_task", **this) == "task_claimed"
             mine = this | {"claim": task["claim"]}
             wrong = {"call_id": "1", "tool": "save_draft", "arguments": {"txt": ""}}

@@ -90,6 +90,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         "permits turns allowances spending reservations"
     )
     is_postgres = "postgres" in database["OUTLAST_DATABASE_URL"]
+    store = connect()
     stemming = "DROP TEXT SEARCH DICTIONARY outlast_stems CASCADE"
     for statement in (
         *([stemming] if is_postgres else []),
@@ -152,7 +153,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
         "DROP INDEX outlast_runs_by_creation",
         "UPDATE outlast_schema SET version_num = '0001'",
     ):
-        await connect().write(lambda tx, sql=statement: tx.exec_driver_sql(sql))
+        await store.write(lambda tx, sql=statement: tx.exec_driver_sql(sql))
     assert "1, of which none" in outlast("check", cwd=workspace).stdout
     async with Runtime(workspace) as runtime:
         await runtime.waits.approve((await runtime.waits.list()).data[0].id)

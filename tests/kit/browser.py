@@ -64,6 +64,8 @@ async def double_click(target, *, is_counted=True):
 
 
 async def say(page, text):
+    await page.get_by_label("Message", exact=True).wait_for()
+    await page.wait_for_load_state()
     await page.get_by_label("Message", exact=True).fill(text)
     await page.keyboard.press("Enter")
 

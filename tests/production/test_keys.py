@@ -85,7 +85,7 @@ async def test_every_route_refuses_whoever_it_is_not_for(live, api, key, provide
         path = re.sub(r"\{(\w+)[^}]*}", lambda found: real.get(found[1], "1"), template)
 
         async def send(headers, method=method, path=path):
-            query = {"run_id": run_id, "signature": ""}
+            query = {"run_id": run_id, "signature": "", "session": "s"}
             return await api.request(
                 method, path, headers=headers | {"x-outlast-studio": "form"}, params=query, json={}
             )

@@ -171,6 +171,18 @@ async def test_files_and_their_modes_outlast_the_machine(runtime, use):
 
 
 @pytest.mark.process
+async def test_a_file_that_cannot_be_copied_in_is_kept_and_stops_no_command(runtime, use):
+    *_, blocked, later = await use(
+        runtime,
+        shell("mkdir d; echo old > d/f; echo file > a; chmod 555 d"),
+        [call("write_file", path=path, content="new") for path in ("d/f", "a/b")],
+        shell("chmod 755 d"),
+        shell("cat d/f a/b"),
+    )
+    assert (blocked.split("\n")[0][-14:], later[:6]) == ("sandbox: d/f]".rjust(14), "newnew")
+
+
+@pytest.mark.process
 async def test_a_command_that_goes_over_the_quota_is_stopped_and_costs_no_file(runtime, use):
     grow = "while :; do head -c 100000 /dev/zero >> kept; sleep 0.01; done"
     told = await use(runtime, shell("echo 1 > kept"), shell(grow), shell("cat kept"))

@@ -27,7 +27,7 @@ async def test_an_operator_s_day(postgres, serve, provider, tmp_path, strips):
     key = outlast("keys", "create", "ops", "--scope", "operator", cwd=shop, env=env).stdout.strip()
 
     async def sign_in(page):
-        await page.get_by_label("An operator's key").fill(key)
+        await page.get_by_label("An operator's or a viewer's key").fill(key)
         await press(button(page, "Sign in"))
 
     with proxying(tmp_path, url, [server.url for server in servers], strips=strips):

@@ -89,9 +89,11 @@ async def test_the_playground_sends_files(visit, live, provider):
     provider.script(says("Read"), says("Again"))
     page = await visit("/playground/agents/a")
     attach = page.get_by_label("Attach")
-    await attach.set_input_files({"name": "a.bin", "mimeType": "text/plain", "buffer": bytes(99)})
+    await attach.set_input_files(
+        {"name": "a.bin", "mimeType": "text/plain", "buffer": bytes(11 * 2**20)}
+    )
     await say(page, "Look")
-    await expect(page.locator(".composer .problem")).to_contain_text("cannot be sent")
+    await expect(page.locator(".composer .problem")).to_contain_text("10 MiB")
     await attach.set_input_files({"name": "<b>ö.txt", "mimeType": "text/plain", "buffer": b"Alpha"})
     await button(page, "Send").click()
     await expect(page.locator(".assistant")).to_have_text("Read")

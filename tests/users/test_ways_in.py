@@ -79,10 +79,12 @@ async def test_no_route_shows_a_person_s_data_to_anybody_else(runtime, model, ap
 
     async def send(method, template, headers, values):
         path = re.sub(r"\{(\w+)[^}]*}", lambda found: values.get(found[1], "1"), template)
-        query = {"run_id": values["run_id"]}
+        query = {"run_id": values["run_id"], "session": values["id"]}
         headers = headers | {"x-outlast-studio": "form"}
         response = await api.request(method, path, headers=headers, params=query, json={})
-        return response.status_code, re.sub(r"(run|wait|usr|note)_\w{16,}", "ID", response.text)
+        return response.status_code, re.sub(
+            r'(run|wait|usr|note)_\w{16,}|nonce=".*?"', "ID", response.text
+        )
 
     routes, reached = (
         [route for route in every_route(runtime) if not OPEN.fullmatch(route[1])],

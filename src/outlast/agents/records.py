@@ -42,6 +42,8 @@ class RunAreas(Record):
     owner: str | None = None
     """For an agent that works as another's subagent: that agent, whose files it uses."""
     owner_results: str | None = None
+    above: list[str] = []
+    """All the agents for which it works, the outermost first. Their middleware holds for it."""
 
     @property
     def results(self) -> str:

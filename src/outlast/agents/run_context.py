@@ -52,12 +52,23 @@ class AgentDependencies:
     projects: Mapping[str, str]
     """The project folder of each blueprint that has one."""
 
-    def chain(self, agent: MainRole, model: BoundModel, caller: Caller | None) -> ModelChain:
+    def layers(self, agent: MainRole, above: Sequence[str] = ()) -> list[Middleware]:
+        others = dict.fromkeys(
+            self.agents[n] for n in above if n in self.agents and n != agent.name
+        )
+        return [
+            *self.middleware,
+            *(layer for each in [*others, agent] for layer in each.middleware),
+        ]
+
+    def chain(
+        self, agent: MainRole, model: BoundModel, caller: Caller | None, above: Sequence[str] = ()
+    ) -> ModelChain:
         def salt() -> str:
             whose = caller.partition.shared.path if caller else ""
             return self.links.signature(["pseudonyms", whose], 0)
 
-        return ModelChain(model, [*self.middleware, *agent.middleware], self.models, caller, salt)
+        return ModelChain(model, self.layers(agent, above), self.models, caller, salt)
 
 
 class ClientTool(AnyTool):
@@ -123,11 +134,12 @@ class AgentRunContext:
 
     @property
     def middleware(self) -> list[Middleware]:
-        return [*self.dependencies.middleware, *self.agent.middleware]
+        return self.dependencies.layers(self.agent, self.setup.home.above)
 
     @property
     def model_chain(self) -> ModelChain:
-        return self.dependencies.chain(self.agent, self.model, require_step().origin.caller)
+        caller, above = require_step().origin.caller, self.setup.home.above
+        return self.dependencies.chain(self.agent, self.model, caller, above)
 
     def model_limits(self) -> list[Limit]:
         try:

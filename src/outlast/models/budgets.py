@@ -69,9 +69,10 @@ class Budgets:
         step = current_step()
         partition = step.origin.partition if step else metering.payer.get()
         run_id = step.origin.run_id if step and self.declared.concerns_runs else None
-        budgets = (
-            await self._database.read(self._find, run_id, partition) if run_id or partition else []
-        )
+        budgets = []
+        if run_id or partition:
+            async with self._turns.setdefault(id(step), asyncio.Lock()):  # Keep a step's order.
+                budgets = await self._database.read(self._find, run_id, partition)
         if not budgets:
             yield
             return

@@ -24,7 +24,9 @@ Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 ON_BEHALF = ("x-outlast-on-behalf-of", "x-outlast-tenant", "x-outlast-roles")
 
 _FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*|/mcp")
-_ALSO_FOR_THE_STUDIO = re.compile(r"/api/(runs/[^/]+/events|.+/export|storage/.+)")
+_ALSO_FOR_THE_STUDIO = re.compile(
+    r"/api/(runs/[^/]+/events|waits/[^/]+/screenshot|.+/export|storage/.+)"
+)
 _FOR_PEOPLE_TOO = re.compile(r"/waits/[^/]+")
 _TOKEN = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 

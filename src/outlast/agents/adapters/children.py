@@ -67,7 +67,8 @@ class AgentTool(SubagentTool):
 
     async def perform(self, arguments: Encoded) -> Json:
         home = require_areas("A subagent")
-        lent = {"owner": home.owner or require_step().origin.name, "owner_results": home.results}
+        above = [*home.above, require_step().origin.name]
+        lent = {"owner": above[0], "owner_results": home.results, "above": above}
         hosting = home.hosting and home.hosting.model_copy(update={"model": None})
         home = home.model_copy(update=lent | {"state": "", "hosting": hosting})
         return await self._start(self.name, arguments, home=home)

@@ -126,6 +126,7 @@ class _Box:
         end = f"Stopped after {timeout:g} s" if done.timed_out else f"Exit code {done.exit_code}"
         lines = [
             *[REBUILT] * sandbox.was_reset,
+            *_named("Could not be copied into the sandbox", changes.not_copied),
             output,
             *_named("Saved", changes.saved),
             *_named("Not saved, for their names, size or number", changes.not_saved),

@@ -26,7 +26,7 @@ MAX_FILES = 10_000
 _EXECUTABLE = {"mode": "755"}
 
 Stamp = list[int]
-"""A local file's size and the time of its last change."""
+"""A local file's size, its inode and the time of its last change."""
 
 
 class _Synced(NamedTuple):
@@ -36,6 +36,7 @@ class _Synced(NamedTuple):
 
 @dataclass
 class Changes:
+    not_copied: list[str]
     saved: list[str] = field(default_factory=list)
     not_saved: list[str] = field(default_factory=list)
 
@@ -45,9 +46,9 @@ async def synced(sandbox: Sandbox, folder: Folder) -> AsyncIterator[Changes]:
     """If the block raises, nothing is copied out, and no stored file is lost."""
     async with folder.lock(f"/{sandbox.id}"):
         sync = _Sync(sandbox, folder)
-        await sync.copy_in()
+        changes = Changes(not_copied=await sync.copy_in())
         try:
-            yield (changes := Changes())
+            yield changes
         except BaseException:
             sync.forget_missing()
             raise
@@ -61,29 +62,29 @@ class _Sync:
         known = json.loads(self._record.read_bytes()) if self._record.exists() else {}
         self._known = {path: _Synced(*each) for path, each in known.items()}
 
-    async def copy_in(self) -> None:
-        """Where both sides have changed a file, the stored file counts."""
-        stored, known = await self._folder.files(), self._known
-        if gone := known.keys() - stored.keys():
-            with _listing(gone) as names:
-                await self._run(["xargs", "-0", "rm", "-rf", "--"], stdin=names)
+    async def copy_in(self) -> list[str]:
+        """Return what could not be copied. If both sides have changed, the stored file counts."""
+        stored, known = await self._folder.files(), dict(self._known)
         parents = {path[:n] for path in stored for n, c in enumerate(path) if c == "/"}
-        new = {
-            path: file
-            for path, file in stored.items()
-            if path not in parents and (path not in known or known[path].sha256 != file.sha256)
+        if gone := known.keys() - (stored.keys() - parents):
+            with _listing(gone) as names:
+                await self._try(["xargs", "-0", "rm", "-rf", "--"], names)
+        new = [p for p in stored if p not in parents and known.get(p, ("",))[0] != stored[p].sha256]
+        if not (new or gone):
+            return []
+        before = await asyncio.to_thread(self._local)
+        with tempfile.TemporaryFile() as archive:
+            packed = {path: await self._pack(path, archive) for path in new}
+            archive.write(bytes(2 * tarfile.BLOCKSIZE))
+            archive.seek(0)
+            await self._try(["tar", "-xmf", "-", "--recursive-unlink"], archive)
+        local = await asyncio.to_thread(self._local)
+        failed = [path for path in new if local.get(path) in (None, before.get(path))]
+        known |= {
+            p: _Synced(f.sha256 * (p not in failed), local.get(p, [])) for p, f in packed.items()
         }
-        if new:
-            with tempfile.TemporaryFile() as archive:
-                for path in new:
-                    new[path] = await self._pack(path, archive)
-                archive.write(bytes(2 * tarfile.BLOCKSIZE))
-                archive.seek(0)
-                await self._run(["tar", "-xmf", "-", "--recursive-unlink"], stdin=archive)
-        if new or gone:
-            local = await asyncio.to_thread(self._local)
-            known = {path: each for path, each in known.items() if path not in gone}
-            self._keep(known | {p: _Synced(f.sha256, local.get(p, [])) for p, f in new.items()})
+        self._keep({p: each for p, each in known.items() if p not in gone and each.stamp})
+        return failed
 
     async def copy_out(self, changes: Changes) -> None:
         local, known = await asyncio.to_thread(self._local), dict(self._known)
@@ -123,7 +124,8 @@ class _Sync:
     ) -> AsyncIterator[tuple[str, StoredObject]]:
         pack = "tar -cf - --hard-dereference --ignore-failed-read --no-recursion --null -T -"
         with tempfile.TemporaryFile() as archive, _listing(paths) as names:
-            await self._run(pack.split(), stdin=names, stdout=archive)
+            streams = {"stdin": names, "stdout": archive}
+            await self._sandbox._require("Saving files", pack.split(), MAX_SECONDS, **streams)
             archive.seek(0)
             with tarfile.open(fileobj=archive, mode="r:") as members:
                 for member in members:
@@ -138,7 +140,11 @@ class _Sync:
     def _local(self) -> dict[str, Stamp]:
         root = self._sandbox._folder
         return {
-            f"/{path.relative_to(root).as_posix()}": [entry.st_size, entry.st_ctime_ns]
+            f"/{path.relative_to(root).as_posix()}": [
+                entry.st_size,
+                entry.st_ino,
+                entry.st_ctime_ns,
+            ]
             for path, entry in entries(root)
             if stat.S_ISREG(entry.st_mode) and path.parent.name != "__pycache__"
         }
@@ -148,8 +154,9 @@ class _Sync:
             replace_file(self._record, json.dumps(known).encode())
             self._known = known
 
-    async def _run(self, command: list[str], **streams: IO[bytes]) -> None:
-        await self._sandbox._require("Copying files", command, MAX_SECONDS, **streams)
+    async def _try(self, command: list[str], stdin: IO[bytes]) -> None:
+        """A failure must not end the call, because only a command could mend its cause."""
+        await self._sandbox._run(command, MAX_SECONDS, stdin=stdin)
 
 
 def _listing(paths: Iterable[str]) -> IO[bytes]:
