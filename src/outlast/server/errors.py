@@ -44,7 +44,7 @@ def is_navigation(request: Request) -> bool:
 def install(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         named = _named(request, error)
-        if is_navigation(request) and getattr(request.state, "caller", ANONYMOUS).staff:
+        if is_navigation(request) and getattr(request.state, "credential", ANONYMOUS).staff:
             with contextlib.suppress(OutlastError):  # The page needs the database.
                 return await studio.error_page(request, named)
         response = response_for(route(request.scope), named)
