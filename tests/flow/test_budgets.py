@@ -9,7 +9,7 @@ from outlast import Agent, Caller, Runtime, ambient, call_agent, step, workflow
 from outlast.core.messages import Cost, Message
 from outlast.flow import Limits
 from outlast.models.interface import ModelReply
-from tests.kit import copy_example, deploy, refused, write
+from tests.kit import copy_example, deploy, eventually, refused, write
 from tests.kit.provider import USAGE, Plain, delta, says
 
 pytestmark = pytest.mark.contract
@@ -69,6 +69,7 @@ async def test_a_cap_covers_parallel_work_and_a_retry_goes_on_from_there(opened,
         run = await ended(runtime, runtime.start("batch"))
         assert run.status == "failed"
         assert "'batch' has used up its $0.045" in run.error.message
+        await eventually(lambda: not runtime.engine.worker.executors)  # The other children.
         assert len(provider.requests) == 5
         await deploy(runtime, batch(way, cost=1), child, agent)
         await runtime.runs.retry(run.id)

@@ -8,10 +8,9 @@ import signal
 import sys
 from pathlib import Path
 
-from sqlalchemy.engine.default import DefaultDialect
-
 from outlast import Runtime, cli
 from outlast.db.notifier import PostgresNotifier
+from outlast.db.transaction import Tx
 from outlast.engine import heartbeat, run_writer
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -109,13 +108,13 @@ def _die_at_commit(side, fatal):
     # Commits that come by the clock would shift the numbering from one process to the next.
     run_writer.FLUSH = heartbeat.INTERVAL = 3_600
     PostgresNotifier.send = lambda self, subject: None
-    commit, commits = DefaultDialect.do_commit, itertools.count(1)
+    commit, commits = Tx.commit, itertools.count(1)
 
-    def hooked(dialect, connection):
+    def hooked(tx):
         is_fatal = next(commits) == fatal
         if not is_fatal or side == "after":
-            commit(dialect, connection)
+            commit(tx)
         if is_fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    DefaultDialect.do_commit = hooked
+    Tx.commit = hooked

@@ -137,7 +137,7 @@ async def test_a_chat_client_that_hangs_up_is_no_longer_followed(live, api, prov
     await deploy(live, gated, Agent(name="a", tools=[gated]))
     provider.script(calls("gated", {}))
     body = {"model": "a", "messages": [{"role": "user", "content": "Hi"}]}
-    listeners = live.engine.context.watcher._listeners
+    listeners = live.engine.context.watcher._followers
     asking = asyncio.ensure_future(
         api.post("/openai/v1/chat/completions", json=body, headers={"x-outlast-hold": "3600"})
     )

@@ -7,7 +7,8 @@ from outlast.core.budgets import Limits
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Run, RunKind
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.store import runs
 from outlast.models import usage
 
@@ -19,6 +20,13 @@ def claim_turn(
     line = runs.lineage(tx, run_id)
     lock(tx, [f"budget {line[-1].id}"])  # Parallel subagents share one budget of turns.
     usage.claim_turn(tx, run_id, number)
+    return require_within(tx, line, limits, now)
+
+
+def require_within(
+    tx: Tx, line: list[Run], limits: Mapping[tuple[RunKind, str], Limits], now: datetime
+) -> list[Run]:
+    """Raise if a run or one of its ancestors, which follow it in `line`, is over a limit."""
     for run in line:
         if declared := limits.get((run.kind, run.name)):
             _hold_to(tx, declared, run, now)

@@ -83,9 +83,12 @@ class Conversation:
         """Call the model once, then run its tool calls in parallel, each after any approval."""
         async with self._floor:
             number, id = next(self.model_calls), self._next_id()
+            # The default loop of a root run has no turn beside it to race for the same budget.
+            is_alone = run_context.agent.on_message is None and not self._instance.origin.parent_id
             spare = MAX_COMPACTIONS
             while True:
-                record = await self._call(run_context, Slot(number, self.tip, id, spare > 0))
+                slot = Slot(number, self.tip, id, spare > 0, is_counted=is_alone)
+                record = await self._call(run_context, slot)
                 if isinstance(record, TurnRecord):
                     break
                 if record is None:
@@ -147,6 +150,7 @@ class Conversation:
             perform=functools.partial(call_model, run_context, slot),
             restore=TurnRecord.restored,
             limits=run_context.model_limits,
+            stamp={"turns": slot.number} if slot.is_counted else {},
             effect="read",
             retries=MODEL_RETRIES,
             retry_any_error=False,

@@ -33,8 +33,9 @@ from outlast.core.ids import derived_id
 from outlast.core.messages import Message, ToolCall
 from outlast.core.runs import Run
 from outlast.core.secrets import masked
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.scope import StepScope, require_step
+from outlast.engine.store import runs
 from outlast.models.interface import ModelReply, Stream
 from outlast.sessions import message_history
 
@@ -49,6 +50,8 @@ class Slot:
     tip: str | None
     message_id: str
     may_compact: bool
+    is_counted: bool = False
+    """Whether the commit before the turn has counted it. Otherwise the turn counts itself."""
 
 
 async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
@@ -56,10 +59,12 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
     step, dependencies = require_step(), run_context.dependencies
     if step.repeated and run_context.options.is_shown:
         step.emit(TurnRestarted(message_id=slot.message_id))
-    lineage = await claim_turn(run_context, slot.number)
+    claimed = None if slot.is_counted else await claim_turn(run_context, slot.number)
     if rewritten := run_context.options.rewritten:
         await dependencies.database.write(message_history.rewrite_for_model, *rewritten)
-    branch, news = await dependencies.database.read(_read, run_context, slot, lineage)
+    lineage, branch, news = await dependencies.database.read_small(
+        _read, run_context, step.origin.run_id, slot, claimed
+    )
     if news:
         return Steering(steering=news).model_dump(exclude_defaults=True)
     shape, tools = _shape(run_context), await run_context.toolbox()
@@ -86,13 +91,19 @@ async def call_model(run_context: AgentRunContext, slot: Slot) -> Json:
 
 
 def _read(
-    tx: Tx, run_context: AgentRunContext, slot: Slot, lineage: Sequence[Run]
-) -> tuple[list[Message], list[Message]]:
-    """Return the branch and any steering. A handler must see each message, so it gets none."""
+    tx: Tx, run_context: AgentRunContext, run_id: str, slot: Slot, lineage: list[Run] | None
+) -> tuple[list[Run], list[Message], list[Message]]:
+    """Return the lineage, the branch and any steering. A handler must see each message itself."""
+    limits, now = run_context.dependencies.limits, run_context.dependencies.clock.now()
+    lineage = lineage or budget.require_within(tx, runs.lineage(tx, run_id), limits, now)
     [run, *above], is_default = lineage, run_context.agent.on_message is None
     is_steered = is_default and run.kind == "agent" and run.session_id and not above
-    news = steering.waiting(tx, run) if is_steered else []
-    return [] if news else message_history.since_summary(tx, slot.tip), news
+    if is_steered and (news := steering.waiting(tx, run)):
+        return lineage, [], news
+    conversation = (run.name, run.session_id) if run.session_id and not above else run.id
+    settled = slot.tip if is_default else run_context.setup.after  # A handler may rewrite its own.
+    branches = run_context.dependencies.branches
+    return lineage, branches.since_summary(tx, conversation, slot.tip, settled), []
 
 
 async def _recorded(
@@ -103,7 +114,9 @@ async def _recorded(
     branch: Sequence[Message],
     lineage: Sequence[Run],
 ) -> TurnRecord:
-    calls = list(_with_own_ids(reply.message.tool_calls, branch, slot.message_id))
+    calls = reply.message.tool_calls and [
+        *_with_own_ids(reply.message.tool_calls, branch, slot.message_id)
+    ]
     gates = await run_context.gates(lineage) if calls else {}
     rulings = [await plan_call(call, tools, gates, run_context, lineage[-1]) for call in calls]
     for index, plan in enumerate(rulings):
@@ -131,8 +144,9 @@ async def _with_citations(
     run_context: AgentRunContext, reply: Message, branch: Sequence[Message], root_id: str
 ) -> Message:
     """A reply may cite what the conversation was given, and what its subagents were."""
-    offered = [citation for message in branch for citation in message.citations]
-    searches = [m.citations for m in branch if m.role == "tool" and m.citations]
+    citing = [message for message in branch if message.citations]
+    offered = [citation for message in citing for citation in message.citations]
+    searches = [message.citations for message in citing if message.role == "tool"]
     numbered = searches[0] if len(searches) == 1 and not run_context.agent.subagents else []
     if run_context.agent.subagents and "[" in reply.text:
         offered += await run_context.dependencies.database.read(message_history.citations, root_id)

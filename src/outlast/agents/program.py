@@ -26,7 +26,7 @@ from outlast.core.journal import Origin
 from outlast.core.key_prefixes import SANDBOX_HOME
 from outlast.core.messages import Message
 from outlast.core.runs import Concurrency, RunKind
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
 from outlast.durable.policy import UNLIMITED, RunPolicy
@@ -83,10 +83,16 @@ class AgentProgram:
 
         async def main() -> Json:
             instance = require_workflow("An agent")
-            read = self.dependencies.database.read
+            read = self.dependencies.database.read_small
             set_up = functools.partial(read, self._set_up, given, instance.origin)
             setup: Setup = await instance.issue(
-                RunStep(name="setup", perform=set_up, decode=Setup.model_validate, effect="read")
+                RunStep(
+                    name="setup",
+                    perform=set_up,
+                    decode=Setup.model_validate,
+                    effect="read",
+                    is_local=True,
+                )
             )
             conversation = Conversation(instance, setup.after)
             run_context = AgentRunContext(self.agent, self.dependencies, given, setup)

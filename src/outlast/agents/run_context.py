@@ -1,7 +1,7 @@
 """One run's view of its agent: the role that it plays, its model, its instruction and its tools."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from outlast.agents.adapters.children import MAX_DEPTH, AgentTool, SubagentTool
 from outlast.agents.adapters.mcp_pool import McpPool
@@ -32,6 +32,7 @@ from outlast.services import versions
 from outlast.services.prompts import undeclared
 from outlast.services.scope import step_platform
 from outlast.services.versions import VersionKey
+from outlast.sessions.branch_cache import BranchCache
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class AgentDependencies:
     links: UrlSigner
     projects: Mapping[str, str]
     """The project folder of each blueprint that has one."""
+    branches: BranchCache = field(default_factory=BranchCache)
 
     def layers(self, agent: MainRole, above: Sequence[str] = ()) -> list[Middleware]:
         others = dict.fromkeys(
@@ -230,7 +232,7 @@ class AgentRunContext:
             f"The {self.role.label} has no instruction: publish the prompt {key!r}.",
         )
         for version in (self.setup.prompt_version, None):
-            if found := await self.dependencies.database.read(versions.get, address, version):
+            if found := await self.dependencies.database.read_small(versions.get, address, version):
                 if not (fault := undeclared(self.agent.name, key, found.value, variables)):
                     return render(found.value, variables)
                 problem = OutlastError("prompt_invalid", fault)

@@ -9,7 +9,7 @@ from outlast.agents.records import AgentInput, Taken
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.store import concurrency, runs
 from outlast.sessions import message_history
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from outlast.core.codec import Json
-from outlast.core.messages import Message, ToolCall
+from outlast.core.messages import Message, ToolCall, derived
 
 CANCELLED = (
     "This call was cancelled before it returned. If it had already begun, it may have had its "
@@ -16,10 +16,13 @@ UNANSWERED = "The client has given no result for this call."
 
 def for_model(branch: Sequence[Message]) -> list[Message]:
     """Return the latest summary and the messages that follow it, with one result for each call."""
-    said = list(_well_formed([_spoken(_rewritten(m)) for m in branch if m.source != "summary"]))
+    said = [derived(m, _changed) or m for m in branch if m.source != "summary"]
+    said = list(_well_formed(said))
     if summary := next((m for m in reversed(branch) if m.source == "summary"), None):
         covered = next(n for n, message in enumerate(said) if message.id == summary.covers)
         said = [summary, *itertools.dropwhile(_is_result, said[covered + 1 :])]
+    if not any(message.source in ("refusal", "working") for message in said):
+        return said
     said = without_refusals(said)
     return [m for m, then in itertools.zip_longest(said, said[1:]) if not _is_draft_of(m, then)]
 
@@ -33,6 +36,14 @@ def without_refusals(messages: Sequence[Message]) -> list[Message]:
             kept.pop()
         kept += [] if is_refusal and not (kept and _is_result(kept[-1])) else [message]
     return kept
+
+
+def _changed(message: Message) -> Message | None:
+    """The message as a model gets it, or None if that is how it is stored."""
+    said = _spoken(_rewritten(message))
+    if (calls := [_parsable(call) for call in said.tool_calls]) != said.tool_calls:
+        said = said.model_copy(update={"tool_calls": calls})
+    return None if said is message else said
 
 
 def _rewritten(message: Message) -> Message:
@@ -64,36 +75,32 @@ def _well_formed(branch: Sequence[Message]) -> Iterator[Message]:
     A result in any other place is dropped, unless it is a client's late result for an earlier call.
     """
     owed: dict[str | None, ToolCall] = {}
-    for position, message in enumerate(branch):
-        if _is_result(message):
-            if late := owed.pop(message.tool_call_id, None):
+    for position, message in enumerate(branch, 1):
+        if message.role == "tool":
+            if owed and (late := owed.pop(message.tool_call_id, None)):
                 text = f"[The earlier call of {late.name} has now returned]\n{message.content}"
                 yield Message(role="user", id=message.id, content=text)
-        elif not message.tool_calls:
-            yield message
-        else:
-            calls = [_parsable(call) for call in message.tool_calls]
-            is_same = calls == message.tool_calls
-            yield message if is_same else message.model_copy(update={"tool_calls": calls})
-            later = (branch[n] for n in range(position + 1, len(branch)))
-            results = list(itertools.takewhile(_is_result, later))
-            for call in message.tool_calls:
-                result = next((r for r in results if _answers(r, call)), None)
-                if call.for_client and result is None:
-                    owed[call.id] = call
-                why = UNANSWERED if call.for_client else CANCELLED
-                yield result or Message(
-                    role="tool", tool_call_id=call.id, content=why, is_error=True
-                )
+            continue
+        yield message
+        for call in message.tool_calls:
+            if (result := _result_of(call, branch, position)) is None and call.for_client:
+                owed[call.id] = call
+            why = UNANSWERED if call.for_client else CANCELLED
+            yield result or Message(role="tool", tool_call_id=call.id, content=why, is_error=True)
+
+
+def _result_of(call: ToolCall, branch: Sequence[Message], start: int) -> Message | None:
+    """Look among the results that begin at `start`. A client may give only its own tools'."""
+    for position in range(start, len(branch)):
+        if (result := branch[position]).role != "tool":
+            break
+        if result.tool_call_id == call.id and (call.for_client or result.source != "client"):
+            return result
+    return None
 
 
 def _is_result(message: Message) -> bool:
     return message.role == "tool"
-
-
-def _answers(result: Message, call: ToolCall) -> bool:
-    """Whether a result belongs to a call. A client may give results only for its own tools."""
-    return result.tool_call_id == call.id and (call.for_client or result.source != "client")
 
 
 def as_json(value: Json) -> str:

@@ -17,7 +17,8 @@ from outlast.core.clock import Clock
 from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Run, Wait
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
+from outlast.db.transaction import Tx
 from outlast.engine.store import runs, waits
 
 T = TypeVar("T")
@@ -106,7 +107,7 @@ class Authenticator:
 
     async def _find(self, query: Callable[[Tx, str, datetime], T], text: str) -> T:
         try:
-            return await self._store.read(query, text, self._clock.now())
+            return await self._store.read_small(query, text, self._clock.now())
         except OutlastError as error:  # Hide the database's address from an unauthenticated caller.
             raise OutlastError(error.code, "The database does not answer.") from None
 

@@ -15,8 +15,9 @@ from outlast.core.credentials import CODE, Credential
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, digest
 from outlast.db import audit, markers
-from outlast.db.database import Tx, database_time, lock
+from outlast.db.database import database_time, lock
 from outlast.db.rows import first
+from outlast.db.transaction import Tx
 
 PREFIX = "olk_"
 

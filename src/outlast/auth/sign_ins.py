@@ -11,7 +11,7 @@ from outlast.core.codec import Record
 from outlast.core.credentials import Credential, StaffRole
 from outlast.core.ids import digest
 from outlast.db import audit
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 
 LIFETIME = timedelta(hours=12)
 
@@ -63,5 +63,5 @@ def remove(tx: Tx, token: str, now: datetime) -> None:
 
 
 def _record(tx: Tx, action: str, who: Key | Staff) -> None:
-    tx.info["actor"] = who.name  # These requests need no credential, so nobody was admitted.
+    tx.actor = who.name  # These requests need no credential, so nobody was admitted.
     audit.record(tx, f"{'key' if isinstance(who, Key) else 'staff'}.{action}", who.name)

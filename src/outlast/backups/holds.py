@@ -8,7 +8,7 @@ from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RESTORE
 from outlast.db import audit, markers
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.store import holds as run_holds
 from outlast.engine.store import runs, schedules
 

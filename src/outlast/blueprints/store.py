@@ -20,9 +20,10 @@ from outlast.core.errors import OutlastError
 from outlast.core.journal import Origin
 from outlast.core.pages import Page
 from outlast.db import partitions
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.paging import matching, page
 from outlast.db.rows import put
+from outlast.db.transaction import Tx
 
 Filters = Mapping[str, object]
 

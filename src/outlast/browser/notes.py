@@ -1,7 +1,7 @@
 """Deleting the saved state of a conversation's browser."""
 
 from outlast.core import key_prefixes
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import runs
 from outlast.services.objects import store as objects

@@ -21,7 +21,8 @@ from outlast.core.ids import checked_label, derived_id, digest, new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Priority, Run, Wait
 from outlast.db import markers
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.engine import Engine
 from outlast.engine.store import concurrency, journal, runs, stop_conditions
 from outlast.engine.store.admission import Backlog, NewRun, admit
@@ -104,7 +105,6 @@ class ChatService:
         return program
 
     async def send(self, request: ChatRequest) -> AcceptedRun:
-        context = self._engine.context
         admission = _Admission(
             self.program(request.agent), request, self._engine.context.options.backlog
         )
@@ -113,14 +113,12 @@ class ChatService:
         uploading = admission.data.files.uploading(self._platform, files)
         try:
             async with uploading as upload, in_order:
-                accepted = await context.database.write(
-                    admission.receive, upload, context.clock.now()
+                return await self._engine.worker.admit(
+                    lambda tx, now: admission.receive(tx, upload, now), admission.run_id
                 )
         except answers.Unseen as unseen:
             await self.note_shown([unseen.wait])
             raise
-        context.announce()
-        return accepted
 
     async def note_delivered(self, accepted: AcceptedRun) -> None:
         context = self._engine.context
@@ -165,17 +163,17 @@ class _Admission:
         self._sent = reconcile.tidied(request.messages)
         key, session = request.idempotency_key, request.session
         sender = request.credential.namespace
-        self._run_id = new_id("run") if key is None else derived_id("run", "chat", sender, key)
+        self.run_id = new_id("run") if key is None else derived_id("run", "chat", sender, key)
         self._token = f"chat:{digest(self._asked, key)}"
         self._concurrency_key = None
         if session is not None:
             checked_label("A session's name", session, "request_invalid")
             self._concurrency_key = concurrency.session_key(request.agent, session)
-        self.data = SessionData.of_run(request.agent, self._run_id, session)
+        self.data = SessionData.of_run(request.agent, self.run_id, session)
 
     def receive(self, tx: Tx, upload: Upload, now: datetime) -> AcceptedRun:
         # Another server may have the same session or request.
-        lock(tx, [self._concurrency_key or self._token])
+        lock(tx, [self._concurrency_key or self._token, self.run_id])
         if earlier := self._repeated(tx, now):
             return earlier
         request, agent = self._request, self._request.agent
@@ -204,7 +202,7 @@ class _Admission:
         if not is_keyed and not self._request.is_retry:
             return None
         if is_keyed:
-            run = runs.repeated(tx, self._run_id, self._asked)
+            run = runs.repeated(tx, self.run_id, self._asked)
         elif run := runs.latest_for(tx, self._asked, since):
             since = run.created_at
         wait = answers.given_with(tx, self._token)
@@ -261,7 +259,7 @@ class _Admission:
     def _start(self, tx: Tx, after: Place, messages: list[Message], now: datetime) -> AcceptedRun:
         asks: dict[str, Json] = dict(self._request.asks, steer=self._request.steer)
         new = NewRun(
-            id=self._run_id,
+            id=self.run_id,
             kind="agent",
             name=self._request.agent,
             input=self._program.validate(
@@ -273,6 +271,7 @@ class _Admission:
             caller=self._request.credential.caller,
             priority=self._request.priority or "chat",
             concurrency_key=self._concurrency_key,
+            is_id_random=self._request.idempotency_key is None,
         )
         return AcceptedRun(admit(tx, new, now, self._backlog))
 

@@ -9,7 +9,7 @@ from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.questions import MAX_REMARK, Answers, Question
 from outlast.engine import tables
 from outlast.engine.store import journal, runs, waits

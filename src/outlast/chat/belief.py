@@ -8,7 +8,7 @@ from outlast.chat.reconcile import named
 from outlast.core.credentials import Trust
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.sessions import message_history
 from outlast.sessions.message_history import StoredMessage
 from outlast.sessions.session import SessionData

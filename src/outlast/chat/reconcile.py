@@ -12,7 +12,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.store import concurrency, runs, waits
 from outlast.sessions import message_history
 from outlast.sessions.session import SessionData

@@ -15,7 +15,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.events import Event, MessageAdded, Reasoning, RunEnded, Text, TurnRestarted
 from outlast.core.messages import Completion, Message, Tokens, ToolCall
 from outlast.core.runs import Run, Wait
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.engine import Engine
 from outlast.engine.store import runs, stop_conditions
 from outlast.engine.store.stop_conditions import Until
@@ -55,12 +55,13 @@ class RunFollower:
         self._engine, self._run_id = engine, run.id
         self._inputs = len(run.input["messages"])
         self._seq = 0
-        self._has_ended = False
+        self._may_have_events = run.started_at is not None
+        self._ending: RunEnded | None = None
 
     async def until(self, condition: Until) -> AsyncGenerator[Event]:
-        past = [
-            e async for e in self._engine.follow(self._run_id, self._seq, stop_conditions.exists)
-        ]
+        stored = self._engine.follow(self._run_id, self._seq, stop_conditions.exists)
+        past = [event async for event in stored] if self._may_have_events else []
+        self._may_have_events = True
         restarts = {e.message_id: e.seq for e in past if isinstance(e, TurnRestarted)}
         for event in past:
             # Skip the text of a turn that has restarted since. The client has not seen it yet.
@@ -76,13 +77,17 @@ class RunFollower:
                 if self._concerns(event):
                     yield event
 
+    @property
+    def has_completed(self) -> bool:
+        return self._ending is not None and self._ending.status == "completed"
+
     async def stopped(self) -> Run | None:
         """Return the run if it is blocked, or if it has ended and its last event has been read."""
         run = await self._engine.context.database.read(runs.get, self._run_id)
-        return run if run.status == "blocked" or (run.finished and self._has_ended) else None
+        return run if run.status == "blocked" or (run.finished and self._ending) else None
 
     def _concerns(self, event: Event) -> bool:
-        self._seq, self._has_ended = event.seq, isinstance(event, RunEnded)
+        self._seq, self._ending = event.seq, event if isinstance(event, RunEnded) else None
         if not isinstance(event, MessageAdded):
             return True
         self._inputs -= 1
@@ -109,12 +114,15 @@ async def reply(
 
     follower, writer = RunFollower(engine, run), _Writer(run.id, live)
     last, shown = Message(role="assistant"), list[Wait]()
+    ended: Run | None = None
     while True:
         async with contextlib.aclosing(follower.until(over)) as events:
             async for event in events:
                 last = event.message if isinstance(event, MessageAdded) else last
                 for piece in writer.read(event) if event.seq > accepted.after else ():
                     yield piece
+        if follower.has_completed:
+            break
         if ended := await follower.stopped():
             if not ended.error or ended.error.code != "model_reply_incomplete":
                 require_success(ended)  # The finish reason reports an incomplete reply.
@@ -130,7 +138,7 @@ async def reply(
             break
     if ended and ended.error and last.completion in (None, "complete", "tool_calls"):
         require_success(ended)  # The incomplete reply was another agent's, so this is an error.
-    tokens = (await context.database.read(usage.of_family, run.id)).tokens
+    tokens = (await context.database.read_small(usage.of_family, run.id)).tokens
     yield ReplyEnd(
         last.completion or "complete",
         tokens,

@@ -10,7 +10,7 @@ from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message, Tokens
 from outlast.core.runs import Wait
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine import wait_resolver
 from outlast.engine.engine import Engine
 from outlast.engine.store import concurrency, runs, waits

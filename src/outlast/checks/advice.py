@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from outlast.core import key_prefixes
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.runtime.imports import own_modules
 from outlast.runtime.workspace import Workspace
 from outlast.services.objects import store as objects

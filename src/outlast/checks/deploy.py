@@ -14,7 +14,8 @@ from outlast.core.journal import History
 from outlast.core.runs import RunKind
 from outlast.core.signed_urls import UrlSigner
 from outlast.db import schema
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
+from outlast.db.transaction import Tx
 from outlast.durable.nondeterminism import NondeterminismError
 from outlast.durable.replay import replay
 from outlast.engine import logs

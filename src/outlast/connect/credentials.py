@@ -11,7 +11,8 @@ from outlast.connect.store import InstalledConnection
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.connections import Auth
 from outlast.core.secrets import MIN_MASKED, Secret
-from outlast.db.database import Tx, database_time
+from outlast.db.database import database_time
+from outlast.db.transaction import Tx
 from outlast.services.secrets import store as secrets
 from outlast.services.secrets.vault import Vault
 

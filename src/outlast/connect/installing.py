@@ -22,7 +22,7 @@ from outlast.core.connections import ConnectionInfo, Connector, Operation
 from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import new_id
 from outlast.db import audit
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.services.secrets import store as secrets
 
 _ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")

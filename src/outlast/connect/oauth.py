@@ -29,7 +29,8 @@ from outlast.core.codec import Json
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.db import audit
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
+from outlast.db.transaction import Tx
 
 CALLBACK = "/connections/callback"
 PATIENCE = 30.0

@@ -11,7 +11,8 @@ from outlast.core.connections import ConnectionSettings, Connector
 from outlast.core.errors import OutlastError
 from outlast.core.secrets import masked
 from outlast.db import audit, rows
-from outlast.db.database import Tx, database_time, lock
+from outlast.db.database import database_time, lock
+from outlast.db.transaction import Tx
 from outlast.services.tables import secrets
 
 _LIGHT = sa.select(*connections.c["id", "installation", "settings", "created_at", "fault"])

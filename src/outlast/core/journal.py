@@ -131,6 +131,8 @@ class Origin(Record):
     session_id: str | None = None
     root_session_id: str | None = None
     """For a child run, the session of the run at the top."""
+    parent_id: str | None = Field(default=None, exclude=True)
+    """No replay depends on it, so an exported history does without it."""
     caller: Caller | None = None
     tenant: str | None = None
     priority: QueueClass = "normal"

@@ -7,9 +7,10 @@ from outlast.core.codec import Record
 from outlast.core.credentials import CODE
 from outlast.core.pages import Page
 from outlast.db import partitions
-from outlast.db.database import Tx, database_time
+from outlast.db.database import database_time
 from outlast.db.paging import matching, page
 from outlast.db.tables import audit
+from outlast.db.transaction import Tx
 
 MAX_SUBJECT = 500
 ERASED = "(erased)"
@@ -28,7 +29,7 @@ def record(
 ) -> None:
     entry = {"action": action, "subject": subject[:MAX_SUBJECT], "run_id": run_id}
     entry |= partitions.values(about)
-    tx.execute(audit.insert(), {"at": database_time(tx), "actor": tx.info["actor"], **entry})
+    tx.execute(audit.insert(), {"at": database_time(tx), "actor": tx.actor, **entry})
 
 
 def record_owned(tx: Tx, action: str, owner: str, name: str, detail: str = "") -> None:
@@ -39,7 +40,7 @@ def record_owned(tx: Tx, action: str, owner: str, name: str, detail: str = "") -
 
 def is_by_code(tx: Tx) -> bool:
     """Runs do some things too often for a log that people read."""
-    return bool(tx.info["actor"] == CODE.name)
+    return tx.actor == CODE.name
 
 
 def make_anonymous(tx: Tx, partition: Partition) -> None:

@@ -1,4 +1,4 @@
-"""Connections and transactions. Each query runs in a thread, as one transaction.
+"""Connections and transactions. Each query function is one transaction, and runs in a thread.
 
 Building a statement costs three times as much as running it, so the most common statements are
 built once, with named parameters.
@@ -9,8 +9,9 @@ import functools
 import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -19,12 +20,11 @@ from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.db.columns import Moment
 from outlast.db.engines import create_engine
+from outlast.db.group_commit import GroupCommit, QueuedWrite
+from outlast.db.transaction import Tx
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-Tx = sa.Connection
-
 
 _OUR_FAULTS = (sa.exc.IntegrityError, sa.exc.DataError)
 _TRY_AGAIN = ("40P01", "55P03")
@@ -32,9 +32,6 @@ _TRY_AGAIN = ("40P01", "55P03")
 _LOCK_SPACE = 0x6F75746C
 _LOCKS = 1024
 """Keys share this many advisory locks, so that no transaction can exhaust the server's."""
-_NUMBER = sa.bindparam("number", type_=sa.Integer)
-_LOCK = sa.select(sa.func.pg_advisory_xact_lock(_LOCK_SPACE, _NUMBER))
-_LOCK_SHARED = sa.select(sa.func.pg_advisory_xact_lock_shared(_LOCK_SPACE, _NUMBER))
 
 
 class Database:
@@ -48,6 +45,7 @@ class Database:
         self._readers = ThreadPoolExecutor(pool // 2, "outlast-read")
         # SQLite has one writer. Queueing for a thread is fairer than polling for its lock.
         self._writers = ThreadPoolExecutor(1 if self.is_sqlite else pool // 2, "outlast-write")
+        self._group = GroupCommit(self._transact, self._explain) if self.is_sqlite else None
 
     async def read(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
@@ -55,11 +53,25 @@ class Database:
         work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), None)
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
+    async def read_small(
+        self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Read a few rows by their keys. On SQLite that costs less than handing it to a thread."""
+        if not self.is_sqlite:
+            return await self.read(query, *args, **kwargs)
+        return self._transact(lambda tx: query(tx, *args, **kwargs), None)
+
     async def write(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), actor.get())
-        return await asyncio.get_running_loop().run_in_executor(self._writers, work)
+        queued = QueuedWrite(lambda tx: query(tx, *args, **kwargs), actor.get())
+        if self._group is None:
+            result = self._writers.submit(self._transact, queued.query, queued.actor)
+        else:
+            self._group.queue.append(queued)
+            self._writers.submit(self._group.write_next)
+            result = queued.result
+        return cast(T, await asyncio.wrap_future(result))
 
     def read_blocking(self, query: Callable[[Tx], T]) -> T:
         """Run a read query from a thread that has no event loop."""
@@ -81,25 +93,24 @@ class Database:
     def _transact(self, query: Callable[[Tx], T], writer: str | None) -> T:
         while True:
             try:
-                with self.engine.connect() as tx:
-                    tx.info["actor"] = writer
-                    write = writer is not None
-                    tx.exec_driver_sql(self._begin(write))
+                with closing(Tx(self.engine, self._begin(writer is not None), writer)) as tx:
                     result = query(tx)
-                    if write:
+                    if writer is not None:
                         tx.commit()
                     return result
             except sa.exc.DBAPIError as error:
                 if isinstance(error, _OUR_FAULTS):
                     raise
                 if getattr(error.orig, "sqlstate", None) not in _TRY_AGAIN:
-                    where = self.engine.url.render_as_string(hide_password=True).partition("?")[0]
-                    cause = str(error.orig).partition("\n")[0]
-                    problem = f"The database at {where} cannot be used: {cause}"
-                    code: ErrorCode = (
-                        "database_damaged" if _is_damage(error) else "database_unavailable"
-                    )
-                    raise OutlastError(code, problem) from None
+                    raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, sa.exc.DBAPIError) or isinstance(error, _OUR_FAULTS):
+            return error
+        where = self.engine.url.render_as_string(hide_password=True).partition("?")[0]
+        cause = str(error.orig).partition("\n")[0]
+        code: ErrorCode = "database_damaged" if _is_damage(error) else "database_unavailable"
+        return OutlastError(code, f"The database at {where} cannot be used: {cause}")
 
     def _begin(self, write: bool) -> str:
         if self.is_sqlite:
@@ -113,16 +124,24 @@ def _is_damage(error: sa.exc.DBAPIError) -> bool:
     return state.startswith(("42", "XX")) or name in ("SQLITE_ERROR", "SQLITE_CORRUPT")
 
 
-def lock(tx: Tx, keys: Iterable[str], *, shared: Iterable[str] = ()) -> None:
+def lock(tx: sa.Connection, keys: Iterable[str], *, shared: Iterable[str] = ()) -> None:
     """Lock these keys until the transaction ends. SQLite has one writer, so it needs no lock.
 
     Any number of transactions can hold a `shared` key, unless one has it among its `keys`.
     """
-    if tx.dialect.name == "postgresql":
-        wanted = [*((key, _LOCK_SHARED) for key in shared), *((key, _LOCK) for key in keys)]
-        locks = {zlib.crc32(key.encode()) % _LOCKS: statement for key, statement in wanted}
-        for number in sorted(locks):
-            tx.execute(locks[number], {"number": number})
+    if tx.dialect.name != "postgresql":
+        return
+    asked = [*((key, False) for key in shared), *((key, True) for key in keys)]
+    wanted = {zlib.crc32(key.encode()) % _LOCKS: is_exclusive for key, is_exclusive in asked}
+    held = tx.locks if isinstance(tx, Tx) else {}  # The author's database has plain connections.
+    new = {n: each for n, each in sorted(wanted.items()) if held.get(n) not in (True, each)}
+    if new:
+        calls = (
+            f"pg_advisory_xact_lock{'' if is_exclusive else '_shared'}({_LOCK_SPACE}, {number})"
+            for number, is_exclusive in new.items()
+        )
+        tx.exec_driver_sql(f"SELECT {', '.join(calls)}")
+        held.update(new)
 
 
 def database_time(tx: Tx) -> datetime:

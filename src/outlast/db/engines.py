@@ -5,6 +5,7 @@ No Postgres connection keeps any state between transactions, so PgBouncer can sh
 
 import contextlib
 import re
+import select
 import sqlite3
 import time
 from typing import Any
@@ -31,10 +32,24 @@ def create_engine(url: str, pool: int) -> sa.Engine:
     options: dict[str, Any] = {"pool_size": pool, "max_overflow": 0, "hide_parameters": True}
     if parsed.drivername != "sqlite":
         connecting = CONNECTING | {"autocommit": True}
-        return sa.create_engine(parsed, pool_pre_ping=True, connect_args=connecting, **options)
+        engine = sa.create_engine(parsed, connect_args=connecting, **options)
+        sa.event.listen(engine.pool, "checkout", _require_open)
+        return engine
+    options["max_overflow"] = -1  # An event loop reads too, and must never wait for a connection.
     engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
     tune_sqlite(engine)
     return engine
+
+
+def _require_open(connection: Any, *_: object) -> None:
+    """Replace a connection that the server has closed, without the round trip of a ping.
+
+    An idle connection has nothing to read until then.
+    """
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    if poll.poll(0):
+        raise sa.exc.DisconnectionError
 
 
 def tune_sqlite(engine: sa.Engine) -> None:

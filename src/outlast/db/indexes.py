@@ -6,7 +6,7 @@ A migration builds an index only if that is quick. `build_missing` builds the ot
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex
 
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
 from outlast.db.tables import metadata
 
 SMALL = 10_000
@@ -19,7 +19,7 @@ _STATES = sa.text(
 )
 
 
-def add_index(tx: Tx, name: str, table: str, *columns: str) -> None:
+def add_index(tx: sa.Connection, name: str, table: str, *columns: str) -> None:
     """For a migration. The index must also be in its package's `tables.py`."""
     is_large = f"SELECT 1 FROM {table} LIMIT 1 OFFSET {SMALL}"
     if tx.dialect.name == "sqlite" or not tx.exec_driver_sql(is_large).first():

@@ -6,8 +6,9 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json
 from outlast.db import rows
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.tables import markers
+from outlast.db.transaction import Tx
 
 _KEY = markers.c.key == sa.bindparam("wanted")
 _GET = sa.select(markers.c.value, markers.c.expires_at).where(_KEY)

@@ -11,11 +11,12 @@ import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
 from outlast.db.engines import CONNECTING, parsed_url
+from outlast.db.transaction import Tx
 
 CHANNEL = "outlast"
-SPACING = 0.05
+SPACING = 0.01
 """The minimum seconds between sends. NOTIFY serialises commits, so it has its own transaction."""
 PER_MESSAGE = 35
 """How many run ids of the maximum length fit in the 8,000 bytes of a NOTIFY payload."""

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 
 T = TypeVar("T")
 

@@ -1,18 +1,16 @@
 """Reading one row, and adding one that may be there already, on either database."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.dialects import postgresql, sqlite
 
-from outlast.db.database import Tx
+from outlast.db.transaction import Row, Tx
 
 M = TypeVar("M", bound=BaseModel)
-
-Row = Mapping[str, object]
 
 
 def add_new(tx: Tx, table: sa.Table, rows: Row | Sequence[Row]) -> None:
@@ -29,7 +27,7 @@ def put(
     """
     key = tuple(by or table.primary_key.columns.keys())
     changed = tuple(name for name in row if name not in key and name not in keep)
-    tx.execute(_overwriting(tx.dialect.name, table, key, changed), row)
+    tx.defer(_overwriting(tx.dialect.name, table, key, changed), row)
 
 
 @functools.cache

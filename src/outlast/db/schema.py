@@ -5,7 +5,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "outlast_schema"

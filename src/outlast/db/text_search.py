@@ -7,7 +7,7 @@ from collections import defaultdict
 import sqlalchemy as sa
 
 from outlast.core.codec import dumps
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 
 _ESCAPE = re.compile(r"\\\\|\\u([0-9a-f]{4})")
 

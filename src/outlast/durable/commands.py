@@ -1,7 +1,7 @@
 """The commands that workflow code issues. The executor performs each and journals the outcome."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -67,6 +67,10 @@ class RunStep(Command):
 
     With no other step, the run is `waiting`.
     """
+    is_local: bool = False
+    """True for a quick read that nobody can see. It need not wait for the commit before it."""
+    stamp: Mapping[str, object] = field(default_factory=dict)
+    """Columns of the run's row, which the commit before its first attempt sets."""
 
     limits: Callable[[], Sequence[Limit]] | None = None
     """What each attempt must pass before it starts. Called by the executor, never in a replay."""

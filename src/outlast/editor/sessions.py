@@ -22,7 +22,8 @@ from outlast.core.host_protocol.commands import PermissionMode, Send
 from outlast.core.ids import derived_id, digest, new_id
 from outlast.core.messages import Message
 from outlast.core.runs import Run, Wait
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.editor import store as editor_sessions
 from outlast.editor.storage_options import StorageOptions
 from outlast.editor.store import EditorSession

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.db import rows
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.editor.tables import editor_sessions
 
 

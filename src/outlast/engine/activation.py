@@ -84,9 +84,11 @@ class Activation:
                 is_due = (command.not_before or self.now) <= self.now
                 ready += [command] if is_due and run.permits.may_start(command, changes) else []
         ready = run.admitted(ready)
-        for step in (step for step in ready if step.effect == "once"):
-            step.started = True
-            self.batch.entries.append(Started(at=self.now, call=step.call))
+        for step in ready:
+            self.batch.columns |= step.stamp if step.attempt == 1 else {}
+            if step.effect == "once":
+                step.started = True
+                self.batch.entries.append(Started(at=self.now, call=step.call))
         return ready
 
     def _signalled(self, signals: Signals) -> Iterator[Arrival]:

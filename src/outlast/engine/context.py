@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from outlast.engine.instance_cache import InstanceCache
 from outlast.engine.lease_watch import LeaseWatch
 from outlast.engine.problems import Problems
 from outlast.engine.quarantine import Quarantine
+from outlast.engine.remote_followers import RemoteFollowers
 from outlast.engine.run_hooks import RunHooks
 from outlast.engine.run_watcher import RunWatcher
 from outlast.engine.store.admission import Backlog
@@ -76,21 +77,36 @@ class EngineContext:
     """A run that is pinned to a concurrency key executes here only if the key is among these."""
 
     def __post_init__(self) -> None:
-        self.watcher = RunWatcher(self.database, self.clock)
+        self.executing: dict[str, Callable[[], None]] = {}
+        """The runs that this process executes, each with the function that wakes its executor."""
+        self.watcher = RunWatcher(self.database, self.clock, self.is_at_work, self._send)
+        self.remote = RemoteFollowers(self.executing, self._send)
         self.instances = InstanceCache(0 if self.options.rehearse else self.options.cached_runs)
         self.lease = LeaseWatch(self.options.lease)
         self.quarantine = Quarantine(self.idle.__contains__)
 
     def announce(self, run_id: str | None = None) -> None:
-        """Notify every process that a run has new events or, with no run id, that runs are due."""
+        """Notify a run's followers of new events or, with no run id, workers that runs are due."""
         if run_id:
             self.watcher.notify(run_id)
-        if (subject := run_id or self.alerts.announce()) and self.notifier:
-            self.notifier.send(subject)
+            self.remote.announce(run_id)
+        elif subject := self.alerts.announce():
+            self._send(subject)
 
     def on_notification(self, subject: str) -> None:
-        if not self.alerts.receive(subject):
+        if run_id := self.remote.receive(subject):
+            if wake := self.executing.get(run_id):
+                wake()
+        elif not self.alerts.receive(subject):
             self.watcher.notify(subject)
+
+    def is_at_work(self, run_id: str) -> bool:
+        """Whether this process executes a run, and so learns of its changes without a query."""
+        return run_id in self.executing and run_id not in self.idle
+
+    def _send(self, subject: str) -> None:
+        if self.notifier:
+            self.notifier.send(subject)
 
     def end_streams(self) -> None:
         self.is_closing = True

@@ -15,13 +15,14 @@ from outlast.core.ids import new_id, wait_id
 from outlast.core.runs import Run, RunKind, Wait
 from outlast.core.signed_urls import UrlSigner
 from outlast.core.timeline import timeline
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.commands import OpenWait
 from outlast.durable.instance import Program
 from outlast.durable.scope import current_step, require_step
 from outlast.engine import history_reset, logs, recovery
 from outlast.engine.context import EngineContext, wait_or_timeout
 from outlast.engine.new_runs import StartOptions, new_run, new_runs
+from outlast.engine.run_writer import RunWriter
 from outlast.engine.store import (
     admission,
     holds,
@@ -75,9 +76,9 @@ class Engine:
         """
         backlog = None if current_step() else self.context.options.backlog
         new = dataclasses.replace(new, folder=self.context.options.folder)
-        run = await self._database.write(admission.admit, new, self.context.clock.now(), backlog)
-        self.context.announce()
-        return run
+        return await self.worker.admit(
+            lambda tx, now: admission.admit(tx, new, now, backlog), new.id
+        )
 
     async def start_many(
         self, name: str, inputs: Sequence[object], key: str | None, **options: Unpack[StartOptions]
@@ -224,6 +225,7 @@ class Engine:
                     run := await self._database.read(look, self.context.clock.now())
                 ):
                     return run
+                self.context.watcher.ask(run_id)
                 await wait_or_timeout(changed, None)
 
     async def follow(
@@ -235,12 +237,16 @@ class Engine:
             # Check the condition first, so that the events committed with it are also read.
             return until(tx, run_id, now), journal.events_after(tx, run_id, after)
 
-        with self.context.watcher.listen(run_id) as changed:
+        writer: RunWriter | None = None
+        with self.context.watcher.listen(run_id, for_text=True) as changed:
             while True:
-                executor = self.worker.executors.get(run_id)
-                over = False
-                events = executor.writer.events_after(after) if executor else None
-                if events is None or (not events and self._may_hold(until, run_id)):
+                if executor := self.worker.executors.get(run_id):
+                    writer = executor.writer
+                elif writer and not writer.has_completed:
+                    writer = None
+                events = writer.events_after(after) if writer else None
+                over = bool(writer and writer.has_completed)  # Then every condition holds.
+                if events is None or (not (events or over) and self._may_hold(until, run_id)):
                     over, events = await self._database.read(look, self.context.clock.now())
                 for event in events:
                     after = event.seq
@@ -251,6 +257,7 @@ class Engine:
                     if self.context.is_closing:
                         problem = f"This server is stopping. The run {run_id} goes on."
                         raise OutlastError("not_ready", problem)
+                    self.context.watcher.ask(run_id)
                     await wait_or_timeout(changed, None)
 
     def _may_hold(self, condition: Until, run_id: str) -> bool:
@@ -258,5 +265,4 @@ class Engine:
 
         A run that is executing in this process notifies its listeners when it leaves the worker.
         """
-        at_work = run_id in self.worker.executors and run_id not in self.context.idle
-        return not at_work or condition is stop_conditions.exists
+        return not self.context.is_at_work(run_id) or condition is stop_conditions.exists

@@ -6,13 +6,13 @@ not have to wait.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable
 from datetime import timedelta
 
 from filelock import FileLock, Timeout
 
 from outlast.core.errors import OutlastError
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.context import EngineContext
 from outlast.engine.store import leases
 from outlast.engine.store.leases import OtherWorker
@@ -38,14 +38,14 @@ class FailureDetector:
         finally:
             self._lock.release()
 
-    async def recover(self, executing: Collection[str]) -> None:
+    async def recover(self, is_executing: Callable[[str], bool]) -> None:
         """Free the runs of dead workers, and those of this worker that it is not executing."""
         context = self._context
 
         def recover(tx: Tx) -> tuple[list[OtherWorker], list[str], int]:
             peers = leases.other_workers(tx, self._id)
             dead = [peer.id for peer in peers if self._is_dead(peer)]
-            freed = leases.recover(tx, self._id, executing, dead, context.clock.now())
+            freed = leases.recover(tx, self._id, is_executing, dead, context.clock.now())
             return [peer for peer in peers if peer.id not in dead], dead, freed
 
         living, dead, freed = await context.database.write(recover)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.context import EngineContext
 from outlast.engine.store import claims
 from outlast.engine.store.claims import Claim, Eligibility, Queue
@@ -37,11 +37,17 @@ class FairClaims:
         self._passed_over: Counter[int] = Counter()
         self._clock = itertools.count(1)
 
+    def has_room(self, active: int) -> bool:
+        """Whether one more run fits, whoever's it is and whoever's the others are."""
+        size = self._context.options.concurrency
+        return active < size - _kept(size)
+
     async def claim(
-        self, eligible: Eligibility, claimable: int, active: Collection[Claim]
+        self, eligible: Eligibility, claimable: int, active: Collection[Claim], reserved: int
     ) -> tuple[list[Claim], bool]:
-        """Return the new claims, and whether to look for more at once."""
+        """Return the new claims, and whether to look for more. `reserved` slots are not free."""
         context, slots = self._context, _Slots(self._context.options.concurrency, active)
+        slots.free -= reserved
         if slots.free <= 0:
             return [], False
         if claimable <= min(slots.free_for_anybody, AT_ONCE):
@@ -97,11 +103,15 @@ class FairClaims:
             del self._passed_over[queue.rank]
 
 
+def _kept(size: int) -> int:
+    return math.ceil(size / 10) if size > 2 else 0
+
+
 class _Slots:
     """Who has a worker's slots."""
 
     def __init__(self, size: int, active: Collection[Claim]) -> None:
-        kept = math.ceil(size / 10) if size > 2 else 0
+        kept = _kept(size)
         self.free, self._for_batch, self._for_one = size, size - math.ceil(kept / 2), size - kept
         self.of_tenant, self.of_program = Counter[str | None](), Counter[object]()
         self._batch = Counter[str | None]()

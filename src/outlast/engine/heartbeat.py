@@ -11,7 +11,7 @@ from collections.abc import Callable
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 from outlast.db import schema
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine import problems
 from outlast.engine.blocking import BlockDetector
 from outlast.engine.context import EngineContext

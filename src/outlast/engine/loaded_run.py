@@ -38,7 +38,7 @@ class LoadedRun:
         """The length of the journal. Read this before `replay`."""
         return (self.cached.position if self.cached else 0) + len(self.history.journal)
 
-    async def read(self) -> None:
+    async def read(self, known: History | None = None) -> None:
         context, cached = self._context, self.cached
         if cached and not cached.instance.finished:
             origin, rewrites = cached.instance.origin, cached.rewrites
@@ -53,7 +53,7 @@ class LoadedRun:
                 cached.waits = None if new else cached.waits
                 return
         await self._discard()
-        self.history = await context.database.read(
+        self.history = known or await context.database.read(
             journal.history, self._run_id, context.clock.now()
         )
 

@@ -50,6 +50,7 @@ def new_run(
     asked = digest(kind, name, fingerprint(stored.json if stored is input else input))
     if step:
         refuse_revealed([stored.json, stored.exact], f"The input of the {kind} '{name}'")
+    is_id_random = id is None and step is None
     if id is None:
         occasion = asked if is_for_the_same else own_id(asked, whose)
         id = derived_id("run", step.key_for(occasion)) if step else new_id("run")
@@ -62,6 +63,7 @@ def new_run(
         input=stored.json,
         exact_input=stored.exact,
         request=asked,
+        is_id_random=is_id_random,
         parent_id=step.origin.run_id if step and is_child else None,
         link=_link(step, options) if step and is_child else None,
         key_id=options.get("key_id"),

@@ -23,8 +23,8 @@ from outlast.core.journal import (
 from outlast.core.runs import Run
 from outlast.core.timeline import timeline
 from outlast.core.unknown_outcomes import LATE, UnknownOutcome
-from outlast.db.database import Tx
 from outlast.db.paging import MAX_PAGE
+from outlast.db.transaction import Tx
 from outlast.durable.commands import RunStep
 from outlast.durable.replay import replay
 from outlast.engine import history_reset, recovery

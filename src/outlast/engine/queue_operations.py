@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, ConfigDict, ValidationError
 
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError, explain
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.engine import Engine
 from outlast.engine.store import queues, runs
 from outlast.engine.store.queues import QueueInfo

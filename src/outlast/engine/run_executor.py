@@ -39,7 +39,8 @@ class RunExecutor:
     """Executes one claimed run until the run leaves this worker."""
 
     def __init__(self, context: EngineContext, runner: Runner, claim: Claim) -> None:
-        self.writer, self.wakeups = RunWriter(context, claim), Wakeups()
+        self.wakeups = Wakeups()
+        self.writer = RunWriter(context, claim, self.wakeups.wake)
         self._crashes = CrashRecord(claim, context.clock.now())
         self._context, self._runner, self.claim = context, runner, claim
         self._run: ActiveRun | None = None
@@ -111,8 +112,10 @@ class RunExecutor:
                 batch.ending_in(run.transition(activation.now, self._context.options.linger))
 
             # 3. Store all of that in one transaction.
-            held_at = time.monotonic()
-            if not await self._commit(batch):
+            held_at, following = time.monotonic(), CommitBatch()
+            if ready and all(step.is_local for step in ready) and batch.can_wait:
+                following = self.writer.postpone(batch)
+            elif not await self._commit(batch):
                 return batch
             is_waiting = bool(run.held_back) or run.steps.has_markers
             run.quarantine.settle(self.claim.id, need, is_waiting=is_waiting)
@@ -124,7 +127,7 @@ class RunExecutor:
                 run.steps.launch(step, held_at, resumed=step.id in resumed)
 
             # 5. Sleep until a step ends, a signal arrives or a deadline passes.
-            signals, batch, was_idle = await self._sleep(run), CommitBatch(), is_idle
+            signals, batch, was_idle = await self._sleep(run), following, is_idle
 
     def drain(self) -> None:
         """Start no more steps, and release the run once its running steps have finished."""
@@ -246,7 +249,7 @@ class RunExecutor:
         clock = self._context.clock
         deadline = run.deadline(clock.now()) if run.may_start_steps else None
         seconds = FLUSH if deadline is None else (deadline - clock.now()).total_seconds()
-        has_signals = await self.wakeups.sleep(min(seconds, FLUSH))
+        has_signals = await self.wakeups.sleep(min(seconds, FLUSH, self.writer.flush_in))
         if has_signals or (deadline and deadline <= clock.now()):
             return await self.writer.fetch_signals()
         return None

@@ -10,7 +10,7 @@ from datetime import datetime
 from outlast.core.events import Event
 from outlast.core.journal import Call, Origin
 from outlast.core.runs import RunError, RunStatus
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 
 Cleanup = Callable[[], Awaitable[None]]
 """Work to do after a deletion is committed, such as removing blobs that no row refers to."""

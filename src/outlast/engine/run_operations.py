@@ -15,8 +15,8 @@ from outlast.core.pages import Page
 from outlast.core.runs import Run, RunKind, RunOrder, RunStatus
 from outlast.core.timeline import StepRow, timeline
 from outlast.core.unknown_outcomes import UnknownOutcome
-from outlast.db.database import Tx
 from outlast.db.paging import MAX_PAGE, PAGE
+from outlast.db.transaction import Tx
 from outlast.engine import outcome_resolver, retention, wait_resolver
 from outlast.engine.engine import Engine
 from outlast.engine.store import journal, run_search, runs, stop_conditions, unknown_outcomes, waits

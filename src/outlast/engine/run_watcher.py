@@ -3,55 +3,87 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from outlast.core.clock import Clock
 from outlast.db.database import Database
+from outlast.engine.remote_followers import ASK_EVERY, CHANGES, TEXT
 from outlast.engine.store import family_versions
 
 POLL = 0.25
 """Seconds between looks at the database for what other processes have done."""
 
 
+@dataclass
+class _Followers:
+    listeners: set[asyncio.Event] = field(default_factory=set)
+    want_text: bool = False
+    ask_at: float = 0
+    """When the other processes are next asked to announce the run's changes."""
+
+
 class RunWatcher:
-    def __init__(self, database: Database, clock: Clock) -> None:
+    def __init__(
+        self,
+        database: Database,
+        clock: Clock,
+        is_at_work: Callable[[str], bool],
+        send: Callable[[str], None],
+    ) -> None:
         self._database, self._clock = database, clock
-        self._listeners: dict[str, set[asyncio.Event]] = {}
+        self._is_at_work, self._send = is_at_work, send
+        self._followers: dict[str, _Followers] = {}
         self._polling: asyncio.Task[None] | None = None
 
     def notify(self, run_id: str) -> None:
-        for listener in self._listeners.get(run_id, ()):
-            listener.set()
+        if followers := self._followers.get(run_id):
+            for listener in followers.listeners:
+                listener.set()
 
     def notify_all(self) -> None:
-        for run_id in self._listeners:
+        for run_id in self._followers:
             self.notify(run_id)
 
     @contextlib.contextmanager
-    def listen(self, run_id: str) -> Iterator[asyncio.Event]:
+    def listen(self, run_id: str, *, for_text: bool = False) -> Iterator[asyncio.Event]:
         """Give an event that is set whenever the run, or a run that it waits for, has changed."""
-        self._listeners.setdefault(run_id, set()).add(listener := asyncio.Event())
+        followers = self._followers.setdefault(run_id, _Followers())
+        followers.listeners.add(listener := asyncio.Event())
+        if for_text and not followers.want_text:
+            followers.want_text, followers.ask_at = True, 0
         if self._polling is None:
             self._polling = asyncio.create_task(self._poll(), context=contextvars.Context())
         try:
             yield listener
         finally:
-            self._listeners[run_id].discard(listener)
-            if not self._listeners[run_id]:
-                del self._listeners[run_id]
-            if not self._listeners and self._polling:
+            followers.listeners.discard(listener)
+            if not followers.listeners:
+                del self._followers[run_id]
+            if not self._followers and self._polling:
                 self._polling.cancel()
                 self._polling = None
+
+    def ask(self, run_id: str) -> None:
+        """Have whichever process executes a run announce its changes. Call it inside `listen`."""
+        followers = self._followers[run_id]
+        if not self._is_at_work(run_id) and (now := time.monotonic()) >= followers.ask_at:
+            followers.ask_at = now + ASK_EVERY
+            self._send((TEXT if followers.want_text else CHANGES) + run_id)
 
     async def _poll(self) -> None:
         known: dict[str, tuple[object, ...]] = {}
         while True:
             await asyncio.sleep(POLL)
-            run_ids, now = [*self._listeners], self._clock.now()
-            try:
-                found = await self._database.read(family_versions.versions, run_ids, now)
-            except Exception:  # Each listener then meets the error in its own query.
-                found = {}
+            run_ids = [run_id for run_id in self._followers if not self._is_at_work(run_id)]
+            for run_id in run_ids:
+                self.ask(run_id)
+            found, now = {}, self._clock.now()
+            # After an error, each listener meets it in its own query.
+            with contextlib.suppress(Exception):
+                if run_ids:
+                    found = await self._database.read(family_versions.versions, run_ids, now)
             # A first version counts as a change, because its listener may have looked earlier.
             for run_id in run_ids:
                 if run_id not in found or found[run_id] != known.get(run_id):

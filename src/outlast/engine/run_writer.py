@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from outlast.core.events import Event, Notice, Progressed
+from outlast.core.events import Event, Notice, Progressed, Reasoning, Text
 from outlast.core.journal import Entry, History
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.paging import MAX_PAGE
@@ -34,8 +34,10 @@ log = logging.getLogger("outlast")
 class RunWriter:
     """Commits one run's progress, and buffers its recent events for live subscribers."""
 
-    def __init__(self, context: EngineContext, claim: Claim) -> None:
-        self._context = context
+    def __init__(self, context: EngineContext, claim: Claim, wake: Callable[[], None]) -> None:
+        self.has_completed = self.has_ended_alone = False
+        """Whether the run's completion is stored, and whether it has made no other run due."""
+        self._context, self._wake = context, wake
         self._claim = claim
         self._lease: Lease
         self._recent: list[Event] = []
@@ -48,13 +50,15 @@ class RunWriter:
         self._hidden_after: int | None = None
         self._committed_at = time.monotonic()
         self._listeners: list[Listener] = []
+        self._has_text = False
+        """Whether a model has written text since the last commit began."""
         self._reports = 0
         self._last_report: Progressed | None = None
 
     async def open(self, run: LoadedRun) -> Signals:
         """Read the run's journal and its signals."""
         context, claim = self._context, self._claim
-        await self._retrying(run.read)
+        await self._retrying(lambda: run.read(claim.history))
         origin = run.history.origin
         self._lease = Lease(
             origin, claim.concurrency_key, claim.fence, run.end, claim.seq, claim.has_permits
@@ -93,7 +97,7 @@ class RunWriter:
         )
 
     async def is_cancelled(self) -> bool:
-        read = self._context.database.read
+        read = self._context.database.read_small
         return await self._retrying(lambda: read(runs.is_cancelled, self._claim.id))
 
     def emit(self, event: Event) -> None:
@@ -108,6 +112,18 @@ class RunWriter:
         for listener in self._listeners:
             listener(event)
         self._context.watcher.notify(self._claim.id)
+        if not self._has_text and isinstance(event, Text | Reasoning):
+            self._has_text = True
+            if self._claim.id in self._context.remote.streams:
+                self._wake()
+
+    @property
+    def flush_in(self) -> float:
+        """The seconds until the events that are only in memory should be stored."""
+        if self._last == self._stored:
+            return FLUSH
+        interval = self._context.remote.flush_interval(self._claim.id) if self._has_text else None
+        return min(interval or FLUSH, FLUSH) - (time.monotonic() - self._committed_at)
 
     def events_after(self, seq: int) -> list[Event] | None:
         """Return the visible events after `seq`, or None if they must be read from the database."""
@@ -116,30 +132,25 @@ class RunWriter:
         end = self._stored + SEQ_GAP if self._hidden_after is None else self._hidden_after
         return self._recent[seq - self._floor : end - self._floor]
 
+    def postpone(self, batch: CommitBatch) -> CommitBatch:
+        """Number a batch's events, and return the batch with which its changes will be stored."""
+        self._hide(batch.events)
+        return CommitBatch(columns=batch.columns)
+
     async def commit(self, batch: CommitBatch) -> bool:
         """Commit a batch, and return whether this worker still holds the run."""
         if report := self._last_report:
             self._reports = 0
             self.emit(report)
-        stale = self._last > self._stored and time.monotonic() - self._committed_at >= FLUSH
-        if batch.empty and not stale:
+        if batch.empty and self.flush_in > 0:
             return True
-        # Hide the batch's events from subscribers until the changes that they report are stored.
-        self._hidden_after = min(self._last, self._stored + SEQ_GAP)
-        for event in batch.events:
-            if report := None if isinstance(event, Progressed) else self._last_report:
-                self._reports = 0  # It goes before the event that ends the run.
-                self.emit(report)
-            self.emit(event)
+        self._hide(batch.events)
+        self._has_text = False
         batch.events = self._recent[self._stored - self._floor :]
         has_permits, context = self._lease.has_permits or bool(batch.permits), self._context
         lease = dataclasses.replace(self._lease, seq=self._last, has_permits=has_permits)
         self.unstored = batch.entries
-        held = await self._retrying(
-            lambda: context.database.write(
-                stored.commit, lease, batch, context.hooks.on_commit, context.clock.now()
-            )
-        )
+        held = await self._retrying(lambda: self._store(lease, batch))
         self.unstored = []
         position = lease.position + len(batch.entries)
         self._lease = dataclasses.replace(lease, fence=batch.fence, position=position)
@@ -148,8 +159,10 @@ class RunWriter:
         self._committed_at = time.monotonic()
         self._journal += batch.entries if context.options.rehearse else []
         self._reports = 0
+        self.has_completed = bool(batch.transition and batch.transition.status == "completed")
+        self.has_ended_alone = batch.ends_alone
         context.announce(self._claim.id)
-        if batch.permits:  # A permit may have gone to another run.
+        if batch.permits or batch.unknown:  # Another run may have a permit, or a notification.
             context.announce()
         for problem in batch.passed_over:
             self.emit(Notice(level="warning", message=problem, code="answer_invalid"))
@@ -163,6 +176,26 @@ class RunWriter:
             )
             log.log(level, "The run %s is now %s. %s", run, transition.status, why, extra=about)
         return held
+
+    def _hide(self, events: Sequence[Event]) -> None:
+        """Emit events that subscribers must not see until the changes they report are stored."""
+        if self._hidden_after is None:
+            self._hidden_after = min(self._last, self._stored + SEQ_GAP)
+        for event in events:
+            if report := None if isinstance(event, Progressed) else self._last_report:
+                self._reports = 0  # It goes before the event that ends the run.
+                self.emit(report)
+            self.emit(event)
+
+    async def _store(self, lease: Lease, batch: CommitBatch) -> bool:
+        """Safe to repeat, because the fence shows whether an earlier try was stored."""
+        database, hooks = self._context.database, self._context.hooks.on_commit
+        try:
+            return await database.write(
+                stored.commit, lease, batch, hooks, self._context.clock.now()
+            )
+        except stored.LeaseLost:
+            return await database.read(stored.is_held_after, self._claim.id, batch)
 
     @property
     def _last(self) -> int:

@@ -14,7 +14,7 @@ from outlast.core.credentials import Credential, Reach
 from outlast.core.errors import OutlastError, explain
 from outlast.core.ids import checked_label, wait_id
 from outlast.core.runs import Wait
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.approvals import ApprovalAnswer
 from outlast.durable.commands import OpenWait
 from outlast.durable.instance import WorkflowInstance

@@ -9,11 +9,13 @@ import contextvars
 import logging
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from typing import TypeVar
 
 from outlast.core.ids import new_id
 from outlast.durable.runner import Runner
 from outlast.engine import problems, retention, scheduler
 from outlast.engine.context import EngineContext, wait_or_timeout
+from outlast.engine.eager_start import Admit, EagerStarts
 from outlast.engine.failure_detector import FailureDetector
 from outlast.engine.fair_claims import FairClaims
 from outlast.engine.heartbeat import Heartbeat
@@ -24,6 +26,8 @@ from outlast.engine.store import claims, run_search
 from outlast.engine.store.claims import Claim
 from outlast.engine.store.commit import LeaseLost
 from outlast.engine.work_alerts import ALL, ONLY
+
+T = TypeVar("T")
 
 HOUR = 3_600
 
@@ -42,6 +46,9 @@ class Worker:
         self._jobs: list[asyncio.Task[None]] = []
         self._claiming, self._firing = asyncio.Lock(), asyncio.Lock()
         self._stopping: asyncio.Task[None] | None = None
+        self._eager = EagerStarts(context, self._launch)
+        self._is_behind = True
+        """Whether due runs may be waiting for this worker."""
 
     async def start(self) -> None:
         context, beat = self._context, self._heartbeat.interval
@@ -72,12 +79,31 @@ class Worker:
     @property
     def active(self) -> int:
         """How many concurrency slots are taken."""
-        return len(self.executors.keys() - self._context.idle.keys())
+        idle = sum(run_id in self.executors for run_id in self._context.idle)
+        return len(self.executors) - idle + self._eager.in_flight
+
+    async def admit(self, admit: Admit[T], run_id: str) -> T:
+        """Queue a run, and begin it at once if this worker has room and no run is waiting."""
+        context = self._context
+        if self._is_behind or self._heartbeat.is_draining or not self._fair.has_room(self.active):
+            result = await context.database.write(admit, context.clock.now())
+            context.announce()
+            return result
+        eligible = self._eligible
+        return await self._eager.admit(
+            admit, lambda tx, now: claims.claim(tx, self.id, eligible, 1, now), run_id
+        )
 
     async def sweep(self) -> datetime | None:
         """Fire schedules and start runs now, and return when the next run will be due."""
         await self._fire_schedules()
         return await self._claim()
+
+    @property
+    def _eligible(self) -> claims.Eligibility:
+        context = self._context
+        foreign, folder = [*self._detector.foreign], context.options.folder
+        return claims.Eligibility(foreign, folder, [*context.pinned_keys])
 
     def _drain(self) -> None:
         self._heartbeat.is_draining = True
@@ -88,6 +114,7 @@ class Worker:
         context, grace = self._context, self._context.options.grace
         async with self._claiming:
             self._drain()
+        await self._eager.finish()
         if self._tasks:
             log.info("Steps in flight get %g s to finish.", grace)
             await asyncio.wait(self._tasks.values(), timeout=grace)
@@ -126,7 +153,9 @@ class Worker:
 
     async def _recover(self) -> None:
         async with self._claiming:  # Or a run that is just being claimed would look abandoned.
-            await self._detector.recover(list(self.executors))
+            await self._detector.recover(
+                lambda id: id in self._eager.leased or id in self.executors
+            )
 
     async def _fire_schedules(self) -> None:
         if self._context.options.folder is None:
@@ -144,30 +173,35 @@ class Worker:
         context, alerts = self._context, self._context.alerts
         async with self._claiming:
             must_relay, alerts.must_relay = alerts.must_relay, False
-            foreign, folder = [*self._detector.foreign], context.options.folder
-            eligible = claims.Eligibility(foreign, folder, [*context.pinned_keys])
+            eligible = self._eligible
             due = await context.database.read(claims.due, eligible, context.clock.now())
+            self._is_behind = due.claimable > 0
             for run_id in due.signalled.keys() & self.executors.keys():
                 self.executors[run_id].wakeups.signal()
             claimed, has_more = list[Claim](), False
             if due.claimable and not self._heartbeat.is_draining:
                 active = [e.claim for id, e in self.executors.items() if id not in context.idle]
-                claimed, has_more = await self._fair.claim(eligible, due.claimable, active)
+                claimed, has_more = await self._fair.claim(
+                    eligible, due.claimable, active, self._eager.in_flight
+                )
             for claim in claimed:
                 self._launch(claim)
-            has_left_some = due.claimable > len(claimed)
+            self._is_behind = due.claimable > len(claimed)
             if has_more:
                 alerts.due.set()
             if must_relay and context.notifier:
                 for holder in set(due.signalled.values()) - {self.id}:
                     context.notifier.send(ONLY + holder)
-                if has_left_some or due.has_others:
+                if self._is_behind or due.has_others:
                     context.notifier.send(ALL)
             return due.next_at
 
     def _launch(self, claim: Claim) -> None:
         # Any earlier executor of this run is exiting, or cannot write because its fence is stale.
         executor = self.executors[claim.id] = RunExecutor(self._context, self._runner, claim)
+        self._context.executing[claim.id] = executor.wakeups.wake
+        if self._heartbeat.is_draining:
+            executor.drain()
         self._tasks[executor] = task = asyncio.create_task(
             self._execute(claim.id, executor), context=contextvars.Context()
         )
@@ -190,7 +224,8 @@ class Worker:
             )
         finally:
             if self.executors.get(run_id) is executor:
-                del self.executors[run_id]
-            self._context.announce(run_id)
-            self._context.announce()
+                del self.executors[run_id], self._context.executing[run_id]
+            self._context.watcher.notify(run_id)
+            if self._is_behind or self._claiming.locked() or not executor.writer.has_ended_alone:
+                self._context.announce()
             await executor.close(has_lost_lease=has_lost_lease)

@@ -11,9 +11,10 @@ from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.db import audit, partitions
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.paging import page
 from outlast.db.rows import first
+from outlast.db.transaction import Tx
 from outlast.memory.tables import memories
 
 MAX_NOTES = 1_000

@@ -29,6 +29,8 @@ async def inlined(
     PDFs become text too, unless `pdf_text` is None. Few protocols allow media in a tool's result,
     so such media follow in a user message.
     """
+    if not any(message.files or message.images for message in messages):
+        return [*messages]
     ready: list[Message] = []
     media = Message(role="user", content=FROM_TOOLS)
     from_tools = media

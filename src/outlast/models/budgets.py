@@ -18,9 +18,11 @@ from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError
 from outlast.core.events import Usage
 from outlast.core.ids import new_id
+from outlast.core.journal import Origin
 from outlast.core.messages import Cost, Tokens
 from outlast.core.runs import RunKind
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
+from outlast.db.transaction import Tx
 from outlast.durable.scope import current_step
 from outlast.engine.context import wait_or_timeout
 from outlast.engine.store import runs
@@ -45,8 +47,11 @@ class Declared:
     of_people: Mapping[Per, Mapping[Period, Allowance]]
     has_subtasks: bool
 
-    @property
-    def concerns_runs(self) -> bool:
+    def concerns(self, origin: Origin) -> bool:
+        """Whether a run or one of its ancestors may have a budget."""
+        own = self.of_programs.get((origin.kind, origin.name))
+        if origin.parent_id is None:
+            return bool(own and (own.tokens or own.cost))
         return self.has_subtasks or any(
             each.tokens or each.cost for each in self.of_programs.values()
         )
@@ -68,7 +73,7 @@ class Budgets:
         """`charged` gets what the block's call has cost, whether or not it succeeds."""
         step = current_step()
         partition = step.origin.partition if step else metering.payer.get()
-        run_id = step.origin.run_id if step and self.declared.concerns_runs else None
+        run_id = step.origin.run_id if step and self.declared.concerns(step.origin) else None
         budgets = []
         if run_id or partition:
             async with self._turns.setdefault(id(step), asyncio.Lock()):  # Keep a step's order.
@@ -164,6 +169,8 @@ class Budgets:
                     reservation = Reservation(call, *await _bound(route, size), self._worker_id())
                     asked = (budgets, reservation, self._clock.now())
                     if (spent := await self._database.write(spending.reserve, *asked)) is None:
+                        if reservation.usd == ANYTHING:  # The call before it may just have ended.
+                            await self._require_price(route, budgets)
                         return
                     _require_some_left(budgets, spent)
                     await wait_or_timeout(settled, RECHECK)

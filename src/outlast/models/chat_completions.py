@@ -4,9 +4,9 @@ import re
 from collections.abc import Set
 from urllib.parse import urlsplit
 
-from outlast.core.codec import Json
+from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
-from outlast.core.messages import Message
+from outlast.core.messages import Message, derived
 from outlast.models.attachments import data_url
 from outlast.models.config import ModelBinding
 from outlast.models.endpoint import Endpoint
@@ -23,7 +23,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 """The signature that Gemini's docs prescribe for a tool call that Gemini did not write."""
 
 
-class ChatCompletions(ProviderModel[dict[str, Json]]):
+class ChatCompletions(ProviderModel[str]):
     protocol = None
 
     def __init__(self, binding: ModelBinding, endpoint: Endpoint) -> None:
@@ -35,7 +35,7 @@ class ChatCompletions(ProviderModel[dict[str, Json]]):
         if host.endswith(_AZURE) or "max_completion_tokens" in binding.options:
             self.workarounds = {Workaround.NEW_TOKEN_LIMIT}
 
-    async def _send(self, payload: dict[str, Json], stream: Stream) -> ModelReply:
+    async def _send(self, payload: str, stream: Stream) -> ModelReply:
         if self._binding.protocol != "chat":
             raise OutlastError(
                 "binding_invalid", f"{self.name} only evaluates, and cannot take a turn."
@@ -56,14 +56,16 @@ class ChatCompletions(ProviderModel[dict[str, Json]]):
             error.cost = cost_in(assembly.usage) if assembly.usage else None
             raise
 
-    def _payload(self, request: ModelRequest, workarounds: Set[Workaround]) -> dict[str, Json]:
-        system = [{"role": "system", "content": request.system}] if request.system else []
-        body: dict[str, Json] = {
-            **self._binding.options,
-            "model": self.name,
-            "messages": system + [_message(each, workarounds) for each in request.messages],
-            "stream": True,
-        }
+    def _payload(self, request: ModelRequest, workarounds: Set[Workaround]) -> str:
+        """The request's JSON. Each message is encoded only once, however many turns send it."""
+        system = [dumps({"role": "system", "content": request.system})] if request.system else []
+        used = frozenset(workarounds)
+        messages = system + [derived(each, _encoded, used) for each in request.messages]
+        return f'{dumps(self._options(request, used))[:-1]},"messages":[{",".join(messages)}]}}'
+
+    def _options(self, request: ModelRequest, workarounds: Set[Workaround]) -> dict[str, Json]:
+        body: dict[str, Json] = {**self._binding.options, "model": self.name, "stream": True}
+        body.pop("messages", None)
         if Workaround.NO_STREAM_OPTIONS not in workarounds:
             body["stream_options"] = {"include_usage": True}
         if "claude" in self.name.lower() and Workaround.NO_CACHE not in workarounds:
@@ -83,6 +85,10 @@ class ChatCompletions(ProviderModel[dict[str, Json]]):
             body.pop("max_tokens", None)
             body["max_completion_tokens" if is_new else "max_tokens"] = limit
         return body
+
+
+def _encoded(message: Message, workarounds: Set[Workaround]) -> str:
+    return dumps(_message(message, workarounds))
 
 
 def _message(message: Message, workarounds: Set[Workaround]) -> dict[str, Json]:

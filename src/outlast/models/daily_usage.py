@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Record
 from outlast.core.runs import RunKind
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import runs
 from outlast.engine.store.runs import Condition

@@ -34,10 +34,11 @@ class Endpoint:
     sdk: "AsyncOpenAI | None" = None
 
     async def call(self, method: str, path: str, body: Json = None) -> Json:
-        async with self._watchdog(), self._request(method, path, body) as response:
+        content = None if body is None else dumps(body)  # Escaped ASCII can encode any string.
+        async with self._watchdog(), self._request(method, path, content) as response:
             return json.loads(await response.aread())
 
-    async def stream(self, path: str, body: Json, read: Callable[[Json], None]) -> None:
+    async def stream(self, path: str, body: str, read: Callable[[Json], None]) -> None:
         """Give `read` each chunk, or the whole reply of a server that does not stream.
 
         This does not use OpenAI's SDK. Many providers do not match its types, and it takes as much
@@ -101,7 +102,9 @@ class Endpoint:
         return self.errors.watchdog(self.http.timeout.read)
 
     @contextlib.asynccontextmanager
-    async def _request(self, method: str, path: str, body: Json) -> AsyncIterator["Response"]:
+    async def _request(
+        self, method: str, path: str, content: str | None
+    ) -> AsyncIterator["Response"]:
         base = urlsplit(self.base_url)
         url = base._replace(path=base.path.rstrip("/") + path).geturl()
         headers = {
@@ -109,7 +112,6 @@ class Endpoint:
             "content-type": "application/json",
         }
         headers |= {name.lower(): value for name, value in self.headers.items()}
-        content = None if body is None else dumps(body)  # Escaped ASCII can encode any string.
         with self._transport_failures():
             async with self.http.stream(method, url, content=content, headers=headers) as response:
                 if not response.is_success:

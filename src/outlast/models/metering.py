@@ -14,7 +14,8 @@ from outlast.core.clock import Clock
 from outlast.core.codec import Record
 from outlast.core.events import Usage
 from outlast.db import partitions
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
+from outlast.db.transaction import Tx
 from outlast.models.tables import usage
 
 Dimension = Literal["tenant", "user", "agent", "model", "day"]
@@ -70,7 +71,7 @@ def record(
         }
         for call in calls
     ]
-    tx.execute(_ADD, rows)
+    tx.defer(_ADD, rows)
 
 
 @contextlib.contextmanager

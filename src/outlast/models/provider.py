@@ -114,13 +114,13 @@ class ProviderModel(ABC, Generic[Payload]):
         return self.constrains_with_tools or not request.tools
 
     def _history(self, request: ModelRequest, workarounds: Set[Workaround]) -> list[Message]:
-        history, is_own = [], False
+        history, is_own, keeps = [], False, Workaround.NO_REASONING not in workarounds
         for message in request.messages:
             if message.role == "assistant":  # `is_own` also covers its tool results.
-                is_own = (message.model, message.protocol) == (self.name, self.protocol)
+                is_own = message.model == self.name and message.protocol == self.protocol
             if not is_own and (message.tool_calls or message.tool_call_id):
                 message = with_legal_ids(message)
-            if not is_own or Workaround.NO_REASONING in workarounds:
+            if not (is_own and keeps):
                 message = reasoning.without_reasoning(message)
             history.append(message)
         return history

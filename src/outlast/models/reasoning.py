@@ -52,7 +52,7 @@ def without_reasoning(message: Message) -> Message:
 
 
 def without_stale(request: ModelRequest) -> ModelRequest:
-    if not any(map(bound_signatures, request.messages)):
+    if not any(bound_signatures(m) for m in request.messages if m.blocks or m.opaque):
         return request
     prefix, messages = _Prefix(request), list(request.messages)
     kept: list[int] = []

@@ -11,7 +11,8 @@ from outlast.core.callers import Partition
 from outlast.core.events import Usage
 from outlast.core.messages import Tokens
 from outlast.db import audit, partitions, rows
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.tables import workers
 from outlast.models import usage
 from outlast.models.tables import allowances, reservations, spending

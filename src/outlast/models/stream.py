@@ -45,12 +45,10 @@ class StreamAssembler:
         self.usage = chunk.get("usage") or self.usage
         for choice in (chunk.get("choices") or [])[:1]:
             delta = choice.get("delta") or choice.get("message") or {}
-            self._write("reasoning", delta.get("reasoning_content") or delta.get("reasoning"))
-            self._write("text", delta.get("content"))
-            self._write("refusal", delta.get("refusal"))
-            for piece in delta.get("tool_calls") or []:
-                self._add_to_call(piece)
-            _gather(self._opaque, delta, (*ECHOED, "reasoning"))
+            if len(delta) == 1 and "content" in delta:  # Nearly every chunk.
+                self._write("text", delta["content"])
+            else:
+                self._add_delta(delta)
             self.logprobs += (choice.get("logprobs") or {}).get("content") or []
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
 
@@ -80,6 +78,14 @@ class StreamAssembler:
             reasoning_content=reasoning or None,
             opaque=opaque,
         )
+
+    def _add_delta(self, delta: Json) -> None:
+        self._write("reasoning", delta.get("reasoning_content") or delta.get("reasoning"))
+        self._write("text", delta.get("content"))
+        self._write("refusal", delta.get("refusal"))
+        for piece in delta.get("tool_calls") or []:
+            self._add_to_call(piece)
+        _gather(self._opaque, delta, (*ECHOED, "reasoning"))
 
     def _write(self, kind: str, content: Json) -> None:
         if isinstance(content, list):

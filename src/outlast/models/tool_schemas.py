@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from outlast.core.codec import Json
 from outlast.core.ids import digest
-from outlast.core.messages import Message, ToolCall, ToolSpec
+from outlast.core.messages import Message, ToolCall, ToolSpec, derived
 from outlast.models.interface import ModelRequest
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -38,7 +38,7 @@ class LegalTools:
         """The legal name of each argument that needs one."""
         self._tools = {_legal(tool.name, _TOOL_NAME): tool.name for tool in request.tools}
         tools = [self._spec(tool) for tool in request.tools]
-        messages = [self._with_legal_calls(message) for message in request.messages]
+        messages = [self._with_legal_calls(m) if m.tool_calls else m for m in request.messages]
         self.request = replace(request, tools=tools, messages=messages)
 
     def restored(self, reply: Message) -> Message:
@@ -47,6 +47,8 @@ class LegalTools:
         return reply.model_copy(update={"tool_calls": calls})
 
     def _with_legal_calls(self, message: Message) -> Message:
+        if not self._arguments and derived(message, _has_legal_names):
+            return message
         calls = [
             _renamed(c, _legal(c.name, _TOOL_NAME), self._arguments) for c in message.tool_calls
         ]
@@ -89,6 +91,10 @@ class LegalTools:
                     f"Stands for `{name}`. {schema.get('description', '')}".strip()
                 )
         return legal, schema
+
+
+def _has_legal_names(message: Message) -> bool:
+    return all(_TOOL_NAME.fullmatch(call.name) for call in message.tool_calls)
 
 
 def with_legal_ids(message: Message) -> Message:

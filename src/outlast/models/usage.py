@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from outlast.core.events import Usage
 from outlast.core.messages import Cost, Tokens
 from outlast.core.runs import Run
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.run_hooks import Commit
 from outlast.engine.store import runs
@@ -43,8 +43,8 @@ def add_costs(tx: Tx, commit: Commit) -> None:
     if not (calls := [event for event in commit.events if isinstance(event, Usage)]):
         return
     run_id, costs = commit.origin.run_id, [call.cost for call in calls]
-    metering.record(tx, calls, commit.origin.name, commit.origin.partition, commit.now)
     so_far = runs.row_of(tx, run_id, only=["cost"])["cost"]
+    metering.record(tx, calls, commit.origin.name, commit.origin.partition, commit.now)
     runs.update(tx, run_id, cost=sum(costs, Cost.model_validate(so_far or {"usd": 0})))
 
 

@@ -8,8 +8,8 @@ from outlast.core.journal import Failed
 from outlast.core.notifications import Notification
 from outlast.core.pages import Page
 from outlast.core.runs import NOTIFICATION, Run
-from outlast.db.database import Tx
 from outlast.db.paging import PAGE
+from outlast.db.transaction import Tx
 from outlast.engine.engine import Engine
 from outlast.engine.store import journal, runs
 

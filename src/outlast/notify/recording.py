@@ -9,7 +9,7 @@ from outlast.core.events import WaitOpened
 from outlast.core.ids import derived_id
 from outlast.core.notifications import Notification, Subscription, WaitSummary
 from outlast.core.runs import FOR_PEOPLE, NOTIFICATION, Run, Wait
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Commit
 from outlast.engine.store import admission, runs, waits
 from outlast.engine.store.admission import NewRun

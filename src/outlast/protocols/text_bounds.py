@@ -24,8 +24,9 @@ class TextBounds:
     async def applied(self, pieces: ReplyParts) -> ReplyParts:
         cutter = _Cutter(self)
         async with contextlib.aclosing(pieces):
+            is_unbounded = self.max_tokens is None and not self.stops
             async for part in pieces:
-                if isinstance(part, TextDelta) and part.is_reasoning:
+                if isinstance(part, TextDelta) and (part.is_reasoning or is_unbounded):
                     yield part
                     continue
                 is_text = isinstance(part, TextDelta) and not part.is_notice

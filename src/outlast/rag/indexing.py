@@ -13,7 +13,7 @@ from outlast.core.documents import Chunk, Ingested
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
 from outlast.core.secrets import refuse_revealed
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.scope import current_step
 from outlast.rag import terms
 from outlast.rag.embedding import Embedder

@@ -8,7 +8,7 @@ from typing import Literal
 from outlast.core.documents import Hit, Hits, Mode
 from outlast.core.errors import OutlastError
 from outlast.core.extras import needing
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.models.config import ModelBinding
 from outlast.rag import reranking, terms
 from outlast.rag.embedding import Embedder

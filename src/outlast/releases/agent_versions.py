@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
-from outlast.db.database import Tx
 from outlast.db.rows import add_new
+from outlast.db.transaction import Tx
 from outlast.releases.tables import releases
 
 

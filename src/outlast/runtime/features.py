@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from outlast.auth.tables import keys
 from outlast.connect.tables import connections
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.tables import runs, schedules
 from outlast.models.tables import usage
 from outlast.rag.tables import collections

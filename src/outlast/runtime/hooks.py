@@ -26,10 +26,10 @@ from outlast.sessions.session_hooks import SessionHooks
 
 def run_hooks(platform: Platform) -> RunHooks:
     return RunHooks(
-        on_commit=[
-            message_history.store_messages,
-            usage.add_costs,
+        on_commit=[  # Those that read come first, so that the writes can be sent together.
             partial(recording.record, platform),
+            usage.add_costs,
+            message_history.store_messages,
         ],
         on_delete=[
             partial(session.erase_runs, platform),

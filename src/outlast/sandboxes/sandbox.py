@@ -15,7 +15,7 @@ from outlast.core.durations import Duration
 from outlast.core.errors import OutlastError
 from outlast.core.key_prefixes import SANDBOX_HOME
 from outlast.core.secrets import masked
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import runs
 from outlast.sandboxes import store as sandboxes

@@ -7,9 +7,10 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Record
 from outlast.db import rows
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.paging import MAX_PAGE, matching
 from outlast.db.rows import first
+from outlast.db.transaction import Tx
 from outlast.sandboxes.tables import sandboxes
 
 

@@ -97,6 +97,9 @@ def create_app(
         """The agents and workflows that are not internal."""
         return JsonResponse(runtime.manifest())
 
+    # Routes are tried in order, so those that get the most requests come first.
+    for protocol in (openai, anthropic, agui, systemone, mcp):
+        app.include_router(protocol.router(runtime))
     for part in (
         runs,
         workflows,
@@ -118,8 +121,6 @@ def create_app(
         users,
     ):
         app.include_router(part.router(runtime))
-    for protocol in (openai, anthropic, agui, systemone, mcp):
-        app.include_router(protocol.router(runtime))
     studio.install(app)
     errors.install(app)
     app.add_middleware(BodyLimit, lambda: runtime.platform.environment)

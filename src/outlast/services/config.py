@@ -12,7 +12,8 @@ from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import checked_label, require_not_blank
 from outlast.core.results import Result
 from outlast.core.secrets import refuse_revealed
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.services import versions
 from outlast.services.service import Service, checked_keys, operation, write_operation
 from outlast.services.versions import WORKSPACE, Version, VersionKey

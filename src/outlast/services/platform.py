@@ -17,7 +17,8 @@ from outlast.core.errors import OutlastError, RetryableError
 from outlast.core.ids import new_id
 from outlast.core.signed_urls import UrlSigner
 from outlast.db import markers, schema
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Cleanup
 from outlast.models.registry import ModelRegistry
 from outlast.services.conventions import config_model

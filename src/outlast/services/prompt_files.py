@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from outlast.core.errors import OutlastError
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.services import versions
 from outlast.services.versions import Version, VersionKey
 

@@ -9,7 +9,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label, require_not_blank
 from outlast.core.secrets import refuse_revealed
 from outlast.core.templates import placeholders, render
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.services import versions
 from outlast.services.service import Service, operation, write_operation
 from outlast.services.versions import Version, VersionKey

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import zone_named
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.services import versions
 from outlast.services.config import assigned
 from outlast.services.platform import Platform

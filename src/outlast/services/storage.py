@@ -18,8 +18,8 @@ from outlast.core.ids import new_id
 from outlast.core.pages import Page
 from outlast.core.secrets import refuse_revealed
 from outlast.db import audit
-from outlast.db.database import Tx
 from outlast.db.paging import PAGE
+from outlast.db.transaction import Tx
 from outlast.services.objects import store as objects
 from outlast.services.objects.blobs import CHUNK
 from outlast.services.objects.store import BucketKey, StoredObject

@@ -14,8 +14,9 @@ import sqlalchemy as sa
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
 from outlast.db import audit
-from outlast.db.database import Tx, database_time, lock
+from outlast.db.database import database_time, lock
 from outlast.db.rows import first
+from outlast.db.transaction import Tx
 from outlast.services.tables import versions
 
 Space = Literal["config", "settings", "prompts", "declared"]

@@ -10,7 +10,7 @@ from outlast.core.codec import Record
 from outlast.core.messages import Message
 from outlast.core.outcomes import RunOutcome
 from outlast.core.runs import Run, RunError
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.store import concurrency, runs
 from outlast.engine.tables import runs as runs_table
 from outlast.sessions.message_history import StoredMessage

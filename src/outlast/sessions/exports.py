@@ -14,7 +14,7 @@ from outlast.core.facts import Fact
 from outlast.core.host_protocol.lines import LineDecoder, encode_line
 from outlast.core.ids import checked_label, derived_id, new_id
 from outlast.core.messages import Message
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.sessions import message_history
 from outlast.sessions import store as sessions
 from outlast.sessions.session import SessionData

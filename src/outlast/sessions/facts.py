@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from outlast.core.codec import Json
 from outlast.core.facts import Fact
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.rows import put
+from outlast.db.transaction import Tx
 from outlast.sessions.tables import facts, views
 
 

@@ -2,7 +2,7 @@
 
 from outlast.core.errors import OutlastError
 from outlast.core.key_prefixes import ATTACHMENTS, RESULTS, SCREENSHOTS
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.services.objects.store import StoredObject
 from outlast.sessions import store
 from outlast.sessions.folder import is_below

@@ -8,7 +8,7 @@ from datetime import datetime
 from outlast.core.files import Attachment
 from outlast.core.ids import new_id
 from outlast.core.key_prefixes import FILES
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.services.objects import store as objects
 from outlast.services.objects.store import BucketKey, StoredObject
 from outlast.services.platform import Platform

@@ -5,7 +5,8 @@ import sqlalchemy as sa
 from outlast.core import key_prefixes
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.store.schedules import row_for
 from outlast.engine.tables import schedules
 

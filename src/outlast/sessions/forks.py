@@ -9,7 +9,7 @@ from outlast.core.events import StateChanged
 from outlast.core.ids import new_id
 from outlast.core.key_prefixes import ATTACHMENTS
 from outlast.core.messages import Message
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.store import concurrency, journal, runs
 from outlast.services.objects.store import StoredObject
 from outlast.sessions import message_history, store

@@ -14,8 +14,8 @@ from outlast.core.events import MessageAdded, ToolReturned
 from outlast.core.messages import Message
 from outlast.core.runs import Run
 from outlast.db import partitions
-from outlast.db.database import Tx
-from outlast.db.rows import add_new, put
+from outlast.db.rows import put, unless_there
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Commit
 from outlast.engine.store import runs
 from outlast.sessions.tables import messages, sessions
@@ -64,7 +64,7 @@ class MessageHistory:
             {**shared, **vars(item), "id": item.message.id, "parent_id": item.message.parent_id}
             for item in added
         ]
-        add_new(tx, messages, rows)
+        tx.defer(unless_there(tx.dialect.name, messages), rows)
         if self.session_id is not None:
             moved = {"head_id": added[-1].message.id, "updated_at": now}
             owner = partitions.values(whose)
@@ -127,8 +127,11 @@ def rewrite_for_model(tx: Tx, message_id: str, fields: dict[str, Json]) -> None:
 
 def branch(tx: Tx, tip: str | None) -> list[Message]:
     """The conversation that ends in a message, oldest first."""
-    texts = tx.scalars(_BRANCH, {"tip": tip}).all()
-    # Parsing all messages at once takes half the time.
+    return parsed(tx.scalars(_BRANCH, {"tip": tip}).all())
+
+
+def parsed(texts: Sequence[str]) -> list[Message]:
+    """Parsing all messages at once takes half the time."""
     return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))
 
 
@@ -146,8 +149,7 @@ def since_summary(tx: Tx, tip: str | None) -> list[Message]:
 
 def latest(tx: Tx, tip: str | None, limit: int) -> list[Message]:
     """Return the end of a branch, oldest first."""
-    texts = tx.scalars(_LATEST, {"tip": tip, "most": limit}).all()
-    return _MESSAGES.validate_python(loads(f"[{','.join(texts)}]"))
+    return parsed(tx.scalars(_LATEST, {"tip": tip, "most": limit}).all())
 
 
 def of_run(tx: Tx, run: Run) -> list[Message]:

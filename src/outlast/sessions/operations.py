@@ -7,8 +7,8 @@ from outlast.core.facts import Fact
 from outlast.core.ids import checked_label, checked_name, new_id
 from outlast.core.messages import Message
 from outlast.core.pages import Page
-from outlast.db.database import Tx
 from outlast.db.paging import PAGE, check_limit
+from outlast.db.transaction import Tx
 from outlast.services.objects.store import StoredObject
 from outlast.services.platform import Platform
 from outlast.services.storage import Download

@@ -6,7 +6,7 @@ The methods of its parts are queries, so they are used like `database.read(data.
 from dataclasses import dataclass
 
 from outlast.core import key_prefixes
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import runs
 from outlast.services.platform import Platform

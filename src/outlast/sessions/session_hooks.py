@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Cleanup, DeleteHook
 
 

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.secrets import refuse_revealed
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.rows import put
+from outlast.db.transaction import Tx
 from outlast.sessions.tables import states
 
 MAX_STATE_BYTES = 2**20

@@ -12,10 +12,11 @@ from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.db import audit
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.paging import page
 from outlast.db.rows import first
 from outlast.db.text_search import contains
+from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import concurrency, run_admin, runs
 from outlast.services.platform import Platform

@@ -10,7 +10,8 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Cost
 from outlast.core.runs import UNFINISHED, WaitKind
-from outlast.db.database import Database, Tx
+from outlast.db.database import Database
+from outlast.db.transaction import Tx
 from outlast.engine.store import stats
 
 _SECONDS = [0.01 * 2**n for n in range(17)]

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from outlast.core.callers import Partition
 from outlast.db import audit
-from outlast.db.database import Tx
 from outlast.db.partitions import rows_of
 from outlast.db.tables import markers
 from outlast.db.text_search import merge_some
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import concurrency, run_admin, runs

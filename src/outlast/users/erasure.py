@@ -12,7 +12,7 @@ from outlast.core.errors import FatalError
 from outlast.core.ids import new_id
 from outlast.core.runs import ERASURE, Run
 from outlast.db import audit, markers
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
 from outlast.durable.scope import require_step

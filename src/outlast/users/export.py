@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from outlast.core.callers import Partition
 from outlast.core.codec import Json, dumps_strict
-from outlast.db.database import Tx
 from outlast.db.partitions import Condition, names_of, rows_of
 from outlast.db.tables import audit
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import journal, runs, waits
 from outlast.models.tables import usage

@@ -8,8 +8,8 @@ from outlast.blueprints.tables import artifacts, records
 from outlast.core import key_prefixes
 from outlast.core.callers import Partition
 from outlast.core.codec import Record
-from outlast.db.database import Tx
 from outlast.db.partitions import Condition, names_of, rows_of
+from outlast.db.transaction import Tx
 from outlast.engine.store.runs import unfinished
 from outlast.engine.tables import hook_values, runs, schedules
 from outlast.memory.tables import memories

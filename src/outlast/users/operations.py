@@ -11,8 +11,8 @@ from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.runs import Run
-from outlast.db.database import Tx
 from outlast.db.paging import PAGE
+from outlast.db.transaction import Tx
 from outlast.engine.engine import Engine
 from outlast.engine.store import stop_conditions
 from outlast.memory.store import Note, Notes

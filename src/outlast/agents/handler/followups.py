@@ -14,7 +14,7 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name
 from outlast.core.messages import MessageInput
 from outlast.core.schedules import FollowUp, Schedule
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.instance import require_workflow
 from outlast.engine.store import runs
 from outlast.sessions import follow_ups

@@ -16,7 +16,7 @@ from outlast.core.codec import Codec, Json, dumps
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.facts import Fact, HistoryView, View
 from outlast.core.ids import checked_label, derived_id, digest
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.awaiting import must_be_awaited
 from outlast.durable.scope import require_step
 from outlast.sessions import message_history

@@ -16,7 +16,7 @@ from outlast.core.journal import new_seed
 from outlast.core.limits import BEHIND, DEBOUNCED, Burst, Limit
 from outlast.core.runs import Link, QueueClass, Run, RunKind
 from outlast.db import markers, partitions
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.durable.scope import current_step
 from outlast.engine.store import concurrency, permits, runs
 from outlast.engine.tables import leases
@@ -64,6 +64,8 @@ class NewRun:
     limits: Sequence[Limit] = ()
     burst: Burst | None = None
     is_reaction: bool = False
+    is_id_random: bool = False
+    """If so, the request cannot be a repeat."""
     started_by: str | None = field(default_factory=_current_run_id)
     """The run whose step starts this one, even if it is not the parent."""
 
@@ -80,7 +82,8 @@ def admit(tx: Tx, new: NewRun, now: datetime, backlog: Backlog | None = None) ->
     """Queue a run. A repeat with the same id and request returns the existing run."""
     also = [each.name for each in (*new.limits[:1], new.burst) if each]
     concurrency.take_locks(tx, new.id, new.kind, new.parent_id, new.concurrency_key, also)
-    if earlier := runs.repeated(tx, new.id, new.request) or _merged(tx, new, now):
+    repeated = None if new.is_id_random else runs.repeated(tx, new.id, new.request)
+    if earlier := repeated or _merged(tx, new, now):
         return earlier
     row = _row(tx, new, now)
     if concurrency.enter(tx, new.kind, new.name, new.parent_id, new.concurrency_key):
@@ -131,8 +134,8 @@ def _row(tx: Tx, new: NewRun, now: datetime) -> Row:
 def _insert(
     tx: Tx, batch: Sequence[tuple[NewRun, Row]], now: datetime, backlog: Backlog | None
 ) -> None:
-    tx.execute(_ADD, [row for _, row in batch])
-    tx.execute(_ADD_LEASE, [{"run_id": new.id, "fence": "", "seq": 0} for new, _ in batch])
+    tx.defer(_ADD, [row for _, row in batch])
+    tx.defer(_ADD_LEASE, [{"run_id": new.id, "fence": "", "seq": 0} for new, _ in batch])
     limited = [(row, new.limits[0]) for new, row in batch if new.limits and not new.burst]
     if limited := [(row, limit) for row, limit in limited if not row["behind"]]:
         permits.enqueue(tx, limited, now)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from secrets import token_hex
@@ -10,11 +11,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from outlast.core.codec import Json
+from outlast.core.journal import History
 from outlast.core.limits import paused
 from outlast.core.runs import UNFINISHED, QueueClass
-from outlast.db.database import Tx
 from outlast.db.schema import HEAD, STORED_VERSION
 from outlast.db.tables import markers
+from outlast.db.transaction import Tx
+from outlast.engine.store import journal
 from outlast.engine.store.runs import RANKS
 from outlast.engine.tables import leases, permits, runs
 
@@ -62,6 +65,8 @@ class Claim:
     suspect_steps: Json
     crash_cause: str | None
     """Not None if its last worker died. It is empty unless that worker could say why."""
+    history: History | None
+    """For a run with an empty journal, which saves its executor a query."""
 
     @property
     def begun(self) -> bool:
@@ -69,7 +74,17 @@ class Claim:
         return self.started_at is not None and self.epoch is not None
 
 
-_CLAIMED = [runs.c[each.name] for each in dataclasses.fields(Claim)[4:]]
+_STATE = [each.name for each in dataclasses.fields(Claim)[4:-1]]
+# Not `IS NULL`, which some versions of SQLite take to be false in a `RETURNING` clause.
+_HAS_NO_EPOCH = sa.func.coalesce(sa.type_coerce(runs.c.epoch, sa.BigInteger), 0) == 0
+_CLAIMED = [
+    *(runs.c[name] for name in _STATE),
+    *(
+        sa.case((_HAS_NO_EPOCH, runs.c[name])).label(name)
+        for name in journal.BEGINNING
+        if name not in _STATE
+    ),
+]
 
 
 class Queue(NamedTuple):
@@ -137,14 +152,23 @@ def claim(
     given |= {f"of_{name}": value for name, value in queue._asdict().items()} if queue else {}
     if tx.dialect.name == "postgresql":
         rows = tx.execute(_claim_at_once(*shape), given).all()
-        return [Claim(fence, *row[2:]) for row in sorted(rows, key=lambda row: row[:2])]
+        in_order = sorted(rows, key=lambda row: row[:2])
+        return [_claim_of(fence, row[2:5], row, now) for row in in_order]
     # SQLite cannot change two tables in a statement, but its writer is alone.
     picked = {row.run_id: row[3:] for row in tx.execute(_picked(*shape), given)}
     if not picked:
         return []
     tx.execute(_TAKE, {"runs": [*picked], "worker": worker_id, "new_fence": fence})
     started = {row.id: row for row in tx.execute(_START, {"runs": [*picked]})}
-    return [Claim(fence, *known, *started[run_id]) for run_id, known in picked.items()]
+    return [_claim_of(fence, known, started[run_id], now) for run_id, known in picked.items()]
+
+
+def _claim_of(
+    fence: str, picked: Sequence[Any], row: sa.Row[*tuple[Any, ...]], now: datetime
+) -> Claim:
+    history = None if row.epoch else journal.history_of(row._mapping, now, [])
+    values: list[Any] = [*picked, *row[-len(_CLAIMED) :][: len(_STATE)], history]
+    return Claim(fence, *values)
 
 
 _TAKE = leases.update().where(leases.c.run_id.in_(sa.bindparam("runs"))).values(_TAKEN)

@@ -16,7 +16,8 @@ from outlast.core.codec import Encoded, Json
 from outlast.core.events import Event, Notice, Progressed, RunEnded
 from outlast.core.journal import Call, Entry, Origin, new_seed
 from outlast.core.runs import FOR_PEOPLE, UNFINISHED, Progress, Run, RunError, RunStatus, Wait
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.run_hooks import Commit, CommitHook
 from outlast.engine.store import (
@@ -42,6 +43,15 @@ _TAKE_SIGNALS = (
     .returning(tables.runs.c.cancelled_at, tables.runs.c.held_by)
 )
 _LET_GO = leases.update().where(leases.c.run_id == runs.RUN).values(worker_id=None)
+_IS_AWAITED = sa.select(
+    sa.or_(
+        sa.exists().where(tables.waits.c.run_id == runs.RUN, waits.pending),
+        waits.WATCHERS.exists(),
+        sa.exists().where(tables.hook_owners.c.run_id == runs.RUN),
+        sa.exists().where(concurrency.WITHIN, tables.runs.c.id != runs.RUN),
+    )
+)
+"""Whether anything but a run's own row changes when it completes."""
 
 
 class LeaseLost(Exception):
@@ -90,6 +100,8 @@ class CommitBatch:
     """The columns of the run's row to update, with their new values."""
     transition: Transition | None = None
     fence: str = field(default_factory=lambda: token_hex(8))
+    ends_alone: bool = False
+    """Set by the commit: the run has completed, and that has made no other run due."""
 
     def ending_in(self, transition: Transition | None) -> Self:
         """Have the run leave its worker with this commit, and add the event that says so."""
@@ -106,6 +118,12 @@ class CommitBatch:
     @property
     def suspends(self) -> bool:
         return self.transition is not None and self.transition.status == "waiting"
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether it holds nothing that a replay after a crash would not make again."""
+        is_bare = not (self.entries or self.opened or self.settled or self.permits)
+        return is_bare and "on_trial" not in self.columns
 
     @property
     def empty(self) -> bool:
@@ -152,8 +170,7 @@ def fetch_signals(
     `open_too` includes its open waits. `is_first` is for a worker that has just claimed it.
     """
     run_id, table = lease.origin.run_id, tables.waits
-    if not _pass_fence(tx, lease, lease.fence):
-        raise LeaseLost
+    _pass_fence(tx, lease, lease.fence)
     run = tx.execute(_TAKE_SIGNALS, {"run": run_id}).one()
     awaited = (table.c.run_id == run_id) & table.c.awaited
     waits.close(tx, awaited & (table.c.expires_at <= now), "expired", table.c.expires_at)
@@ -170,7 +187,7 @@ def fetch_signals(
 def commit(
     tx: Tx, lease: Lease, batch: CommitBatch, on_commit: Sequence[CommitHook], now: datetime
 ) -> bool:
-    """Store a batch, and return whether the worker still holds the run. Safe to repeat."""
+    """Store a batch, and return whether the worker still holds the run."""
     run_id, transition = lease.origin.run_id, batch.transition
     keys = [hooks.lock_key(wait) for wait, _ in batch.opened if wait.token]
     if transition and transition.final:
@@ -178,23 +195,19 @@ def commit(
     if lease.has_permits and (transition or batch.permits):
         keys += permits.lock_keys(tx, run_id, batch.permits.wanted.values())
     lock(tx, keys)
-    if not _pass_fence(tx, lease, batch.fence):
-        row = tx.execute(leases.select().where(leases.c.run_id == run_id)).first()
-        if row is None or row.fence != batch.fence:
-            raise LeaseLost
-        return row.worker_id is not None  # The batch is already stored. Only the reply was lost.
+    _pass_fence(tx, lease, batch.fence)
     if columns := batch.columns | _progress_in(batch.events):
         runs.update(tx, run_id, **columns)
     if batch.permits:
         permits.apply(tx, run_id, batch.permits, now)
-    journal.append(tx, run_id, lease.position, batch.entries)
-    journal.append_events(tx, run_id, batch.events)
     ending = (transition.status, transition.error) if transition else (None, None)
     for hook in on_commit:
         hook(
             tx,
             Commit(lease.origin, lease.concurrency_key, batch.events, now, batch.unknown, *ending),
         )
+    journal.append(tx, run_id, lease.position, batch.entries)
+    journal.append_events(tx, run_id, batch.events)
     for call in batch.unknown:
         unknown_outcomes.add(tx, run_id, call, now)
     unknown_outcomes.move(tx, run_id, batch.applied, old="resolved", new="applied")
@@ -205,7 +218,20 @@ def commit(
         waits.add(tx, wait)
         if wait.kind == "hook":
             batch.passed_over += hooks.listen(tx, wait, check, now)
-    return transition is None or not _leave(tx, lease, transition, now)
+    if transition is None:
+        return True
+    if not transition.final:
+        return not _pause(tx, lease, transition, now)
+    batch.ends_alone = _end(tx, lease, transition, now)
+    return False
+
+
+def is_held_after(tx: Tx, run_id: str, batch: CommitBatch) -> bool:
+    """Answer as `commit` would have, if the batch is stored and only the reply was lost."""
+    row = tx.execute(leases.select().where(leases.c.run_id == run_id)).first()
+    if row is None or row.fence != batch.fence:
+        raise LeaseLost
+    return row.worker_id is not None
 
 
 def _progress_in(events: Sequence[Event]) -> dict[str, object]:
@@ -213,33 +239,37 @@ def _progress_in(events: Sequence[Event]) -> dict[str, object]:
     return {"progress": last.model_dump(include={*Progress.model_fields})} if last else {}
 
 
-def _pass_fence(tx: Tx, lease: Lease, fence: str) -> bool:
+def _pass_fence(tx: Tx, lease: Lease, fence: str) -> None:
     values = {"run": lease.origin.run_id, "known": lease.fence, "fence": fence, "seq": lease.seq}
-    return tx.execute(_PASS_FENCE, values).rowcount == 1
+    tx.require(_PASS_FENCE, values, otherwise=LeaseLost)
 
 
-def _leave(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
+def _pause(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
+    """Let an unfinished run go, and return whether it has gone."""
     run_id = lease.origin.run_id
     signalled_at = runs.row_of(tx, run_id, for_update=True, only=["wake_at"])["wake_at"]
     if transition.status == "waiting" and signalled_at:
         return False  # Suspending now would only be followed by a replay.
-    tx.execute(_LET_GO, {"run": run_id})
-    result = {
-        "status": transition.status,
-        "output": transition.output,
-        "error": transition.error,
-        "retry_at": transition.retry_at,
-        "on_trial": None,
-        "held_back": None if signalled_at else transition.held_back,
-    }
-    if lease.has_permits:
-        permits.on_leaving(tx, run_id, transition.status, bool(transition.held_back), now)
+    held_back = None if signalled_at else transition.held_back
+    wake_at = signalled_at or transition.wake_at
+    _let_go(tx, lease, transition, now, wake_at=wake_at, held_back=held_back)
     if transition.next_input:
         _begin_generation(tx, lease.origin, transition.next_input)
-    if not transition.final:
-        runs.update(tx, run_id, wake_at=signalled_at or transition.wake_at, **result)
+    return True
+
+
+def _end(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
+    """End a run, and return whether that has changed nothing else."""
+    run_id, key = lease.origin.run_id, lease.concurrency_key
+    is_alone = (
+        transition.status == "completed"
+        and not lease.has_permits
+        and not tx.scalar(_IS_AWAITED, {"run": run_id, "concurrency_key": key})
+    )
+    ended = {"ended_at": now, "exact_output": transition.exact}
+    _let_go(tx, lease, transition, now, wake_at=None, held_back=None, **ended)
+    if is_alone:
         return True
-    runs.update(tx, run_id, wake_at=None, ended_at=now, exact_output=transition.exact, **result)
     waits.cancel_all(tx, run_id, now)
     waits.close_on_child(tx, run_id, transition.status, now)
     hooks.release(tx, run_id)
@@ -250,9 +280,19 @@ def _leave(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
         unknown_outcomes.reconsider(
             tx, run_id, transition.error.step_ids if transition.error else ()
         )
-    if lease.concurrency_key:
-        concurrency.pass_on(tx, lease.concurrency_key, now)
-    return True
+    if key:
+        concurrency.pass_on(tx, key, now)
+    return False
+
+
+def _let_go(tx: Tx, lease: Lease, transition: Transition, now: datetime, **columns: object) -> None:
+    run_id = lease.origin.run_id
+    result = {name: getattr(transition, name) for name in ("status", "output", "error", "retry_at")}
+    if lease.has_permits:
+        runs.row_of(tx, run_id, for_update=True, only=["id"])
+        permits.on_leaving(tx, run_id, transition.status, bool(transition.held_back), now)
+    tx.defer(_LET_GO, {"run": run_id})
+    runs.update(tx, run_id, on_trial=None, **result, **columns)
 
 
 def _begin_generation(tx: Tx, origin: Origin, input: Encoded) -> None:

@@ -12,14 +12,15 @@ import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 from outlast.core.runs import SYSTEM, UNFINISHED, Concurrency, RunKind
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.tables import runs
 
 EXCLUSIVE = "exclusive"
 
-_WITHIN = (runs.c.concurrency_key == sa.bindparam("concurrency_key")) & runs.c.ended_at.is_(None)
-_HOLDER = sa.select(runs.c.id).where(_WITHIN, ~runs.c.behind).limit(1)
-_FIRST = sa.select(sa.func.min(runs.c.number)).where(_WITHIN)
+WITHIN = (runs.c.concurrency_key == sa.bindparam("concurrency_key")) & runs.c.ended_at.is_(None)
+_HOLDER = sa.select(runs.c.id).where(WITHIN, ~runs.c.behind).limit(1)
+_FIRST = sa.select(sa.func.min(runs.c.number)).where(WITHIN)
 _ACTIVE = sa.select(*runs.c["id", "name", "tenant", "user_id"]).limit(1)
 _EXCLUSIVE_RUN = _ACTIVE.where(runs.c.concurrency_key == EXCLUSIVE, runs.c.ended_at.is_(None))
 _ANY_WORKFLOW = _ACTIVE.where(
@@ -78,7 +79,7 @@ def holder(tx: Tx, concurrency_key: str) -> str | None:
 
 
 def ahead(tx: Tx, concurrency_key: str, number: int) -> int:
-    earlier = sa.select(sa.func.count()).where(_WITHIN, runs.c.number < number)
+    earlier = sa.select(sa.func.count()).where(WITHIN, runs.c.number < number)
     return tx.execute(earlier, {"concurrency_key": concurrency_key}).scalar_one()
 
 

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from outlast.core.reasons import Reason
 from outlast.core.runs import FOR_PEOPLE, RESTORE, Run, Wait
-from outlast.db.database import Tx, database_time
+from outlast.db.database import database_time
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import concurrency, permits, runs, stop_conditions, waits
 

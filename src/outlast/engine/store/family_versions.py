@@ -8,7 +8,7 @@ from typing import Any, get_args
 import sqlalchemy as sa
 
 from outlast.core.runs import RunStatus
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine.tables import leases, runs, waits
 
 AT_ONCE = 5_000

@@ -8,7 +8,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.core.runs import Run
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import runs
 

@@ -14,8 +14,9 @@ from outlast.core.fingerprints import fingerprint
 from outlast.core.ids import digest
 from outlast.core.runs import Wait
 from outlast.db import markers, partitions
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.rows import add_new
+from outlast.db.transaction import Tx
 from outlast.engine.store import runs, waits
 from outlast.engine.tables import hook_owners, hook_values
 from outlast.engine.tables import waits as table

@@ -12,8 +12,8 @@ from outlast.core.pages import Page
 from outlast.core.runs import FOR_PEOPLE, RESTORE, Run
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db import audit, rows
-from outlast.db.database import Tx
 from outlast.db.paging import page_by_time
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import holds, runs, waits
 

@@ -5,12 +5,12 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from outlast.core.events import EVENTS, Event
+from outlast.core.events import Event
 from outlast.core.journal import ENTRIES, Entry, Failed, History, Origin
-from outlast.db.database import Tx
 from outlast.db.schema import HEAD
+from outlast.db.transaction import Tx
 from outlast.engine import tables
-from outlast.engine.store import runs
+from outlast.engine.store import event_batches, runs
 from outlast.engine.tables import events, journal
 
 _APPEND_ENTRIES = journal.insert()
@@ -19,6 +19,9 @@ _BATCHES_PER_READ = 200
 _ADDED_IN = {"exact_input": "0012", "generation": "0013", "rewrites": "0013"}
 _WHOSE = ("caller", "tenant", "root_session_id")
 _ADDED_IN |= dict.fromkeys(_WHOSE, "0016") | {"priority": "0017"}
+_AS_STORED = ("kind", "name", "input", "session_id", "parent_id", "seed", *_WHOSE, "priority")
+BEGINNING = ("id", *_AS_STORED, "exact_input", "generation", "rewrites")
+"""The columns from which a run's code begins."""
 _ENTRIES = (
     sa.select(journal.c.entry)
     .where(journal.c.run_id == runs.RUN, journal.c.position >= sa.bindparam("start"))
@@ -37,19 +40,21 @@ def history(tx: Tx, run_id: str, now: datetime, *, revision: str = HEAD) -> Hist
 
     `outlast check` gives the `revision` of a database that has yet to be migrated.
     """
-    shown = ("kind", "name", "input", "session_id", "seed")
-    later = [column for column, since in _ADDED_IN.items() if revision >= since]
-    run = runs.row_of(tx, run_id, only=(*shown, "epoch", *later))
+    columns = [column for column in BEGINNING if revision >= _ADDED_IN.get(column, "")]
+    run = runs.row_of(tx, run_id, only=(*columns, "epoch"))
+    return history_of(run, now, entries_from(tx, run_id, 0))
+
+
+def history_of(run: sa.RowMapping, now: datetime, entries: list[Entry]) -> History:
+    """`run` has the columns of `BEGINNING`, and `epoch`."""
     origin = Origin(
-        run_id=run_id,
+        run_id=run["id"],
         started_at=run["epoch"] or now,
         exact=run.get("exact_input"),
         generation=run.get("generation") or 0,
-        **{key: run[key] for key in (*shown, *_WHOSE, "priority") if key in run},
+        **{key: run[key] for key in _AS_STORED if key in run},
     )
-    return History(
-        origin=origin, journal=entries_from(tx, run_id, 0), rewrites=run.get("rewrites") or 0
-    )
+    return History(origin=origin, journal=entries, rewrites=run.get("rewrites") or 0)
 
 
 def entries_from(tx: Tx, run_id: str, position: int) -> list[Entry]:
@@ -74,7 +79,7 @@ def append(tx: Tx, run_id: str, position: int, entries: Sequence[Entry]) -> None
     if entries:
         numbered = enumerate(entries, position)
         rows = [{"run_id": run_id, "position": n, "entry": entry} for n, entry in numbered]
-        tx.execute(_APPEND_ENTRIES, rows)
+        tx.defer(_APPEND_ENTRIES, rows)
 
 
 def replace(tx: Tx, run_id: str, entries: Sequence[Entry], removed: Sequence[Failed] = ()) -> None:
@@ -89,13 +94,14 @@ def replace(tx: Tx, run_id: str, entries: Sequence[Entry], removed: Sequence[Fai
 
 def append_events(tx: Tx, run_id: str, batch: Sequence[Event]) -> None:
     if batch:
-        tx.execute(_APPEND_EVENTS, {"run_id": run_id, "last_seq": batch[-1].seq, "batch": batch})
+        row = {"run_id": run_id, "last_seq": batch[-1].seq, "batch": event_batches.packed(batch)}
+        tx.defer(_APPEND_EVENTS, row)
 
 
 def events_after(tx: Tx, run_id: str, seq: int) -> list[Event]:
     """The next stored events, though perhaps not all of them."""
     batches = tx.scalars(_BATCHES, {"run": run_id, "after": seq})
-    return EVENTS.validate_python([e for batch in batches for e in batch if e["seq"] > seq])
+    return [event for batch in batches for event in event_batches.unpacked(batch, seq)]
 
 
 def last_seq(tx: Tx, run_id: str) -> int:

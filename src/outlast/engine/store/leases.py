@@ -4,16 +4,17 @@ A lease has a fence: a token that changes with every claim and every commit. Onl
 knows the current fence can write, so a worker that froze and was replaced can do no harm.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
 from outlast.core.codec import Json
-from outlast.db.database import Tx, database_time
+from outlast.db.database import database_time
 from outlast.db.rows import put
 from outlast.db.schema import STORED_VERSION
+from outlast.db.transaction import Tx
 from outlast.engine.store.runs import unfinished, wake_blocked
 from outlast.engine.tables import leases, runs, workers
 
@@ -54,14 +55,23 @@ def note_crash_cause(tx: Tx, worker_id: str, cause: str | None) -> None:
 
 
 def recover(
-    tx: Tx, worker_id: str, executing: Collection[str], dead: Collection[str], now: datetime
+    tx: Tx,
+    worker_id: str,
+    is_executing: Callable[[str], bool],
+    dead: Collection[str],
+    now: datetime,
 ) -> int:
     """Requeue the runs of dead workers, and any that this worker holds but is not executing."""
     if dead:
         _forget(tx, dead, now)
     orphaned = (leases.c.worker_id > "") & leases.c.worker_id.not_in(sa.select(workers.c.id))
-    dropped = (leases.c.worker_id == worker_id) & leases.c.run_id.not_in(executing)
-    return _release(tx, orphaned, now, crashed=True) + _release(tx, dropped, now, crashed=True)
+    own = leases.c.worker_id == worker_id
+    # Ask only after reading the leases, or a run that is admitted in between would look dropped.
+    dropped = [
+        id for id in tx.scalars(sa.select(leases.c.run_id).where(own)).all() if not is_executing(id)
+    ]
+    which = orphaned | (own & leases.c.run_id.in_(dropped)) if dropped else orphaned
+    return _release(tx, which, now, crashed=True)
 
 
 def retire(tx: Tx, worker_id: str, now: datetime) -> None:

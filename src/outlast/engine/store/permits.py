@@ -15,7 +15,8 @@ import sqlalchemy as sa
 from outlast.core import limits as kinds
 from outlast.core.limits import Limit
 from outlast.db import markers
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.store import rates, runs
 from outlast.engine.tables import permits
 from outlast.engine.tables import runs as run_rows

@@ -5,7 +5,8 @@ import sqlalchemy as sa
 from outlast.core import limits
 from outlast.core.codec import Record
 from outlast.db import audit, markers
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.store import permits, runs
 from outlast.engine.tables import runs as table
 

@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from outlast.core.limits import Limit
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine.tables import turns
 
 _NAMED = turns.c.name == sa.bindparam("named")

@@ -11,7 +11,8 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import wait_id
 from outlast.core.journal import Entry, Failed
 from outlast.core.runs import FOR_PEOPLE, Run
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.run_hooks import Cleanup, DeleteHook
 from outlast.engine.store import (

@@ -13,8 +13,9 @@ import sqlalchemy as sa
 from outlast.core.codec import dumps
 from outlast.core.errors import OutlastError
 from outlast.db import markers
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.text_search import contains, folded_json
+from outlast.db.transaction import Tx
 from outlast.engine.store.runs import Condition
 from outlast.engine.tables import run_texts, runs
 

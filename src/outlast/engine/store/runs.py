@@ -14,9 +14,9 @@ from outlast.core.pages import Page
 from outlast.core.runs import UNFINISHED, QueueClass, Run, RunKind
 from outlast.db import audit, partitions
 from outlast.db.columns import Prose
-from outlast.db.database import Tx
 from outlast.db.paging import check_limit, matching, page
 from outlast.db.rows import first
+from outlast.db.transaction import Tx
 from outlast.engine.tables import runs
 
 Condition = sa.ColumnElement[bool]
@@ -104,7 +104,7 @@ def _reading(columns: tuple[str, ...], for_update: bool) -> sa.Select[Any]:
 
 
 def update(tx: Tx, run_id: str, **values: object) -> None:
-    tx.execute(_UPDATE, {"run": run_id, **values})
+    tx.defer(_UPDATE, {"run": run_id, **values})
 
 
 def get(tx: Tx, run_id: str, *, for_update: bool = False) -> Run:

@@ -11,8 +11,8 @@ from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.schedules import Schedule
 from outlast.db import audit, partitions, rows
-from outlast.db.database import Tx
 from outlast.db.rows import first
+from outlast.db.transaction import Tx
 from outlast.engine.store import admission, concurrency, runs
 from outlast.engine.store.admission import NewRun
 from outlast.engine.tables import schedules

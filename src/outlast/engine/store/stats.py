@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from outlast.core.codec import Record
-from outlast.db.database import Tx, database_time
+from outlast.db.database import database_time
 from outlast.db.schema import STORED_VERSION
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import runs, waits
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from outlast.core.runs import Wait
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import concurrency, permits, runs, waits
 

@@ -7,8 +7,8 @@ from outlast.core.journal import Call
 from outlast.core.pages import Page
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db import rows
-from outlast.db.database import Tx
 from outlast.db.paging import matching, page
+from outlast.db.transaction import Tx
 from outlast.engine.store import runs
 from outlast.engine.tables import unknown_outcomes as table
 

@@ -9,16 +9,17 @@ from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.runs import FOR_PEOPLE, Audience, Run, Wait, WaitKind, WaitStatus
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.paging import PAGE, matching, page, page_by_time
 from outlast.db.rows import add_new
+from outlast.db.transaction import Tx
 from outlast.engine.store import concurrency, runs
 from outlast.engine.tables import waits
 
 pending = waits.c.status == "pending"
 
 _CANCEL_ALL = waits.update().where(waits.c.run_id == runs.RUN, pending).values(status="cancelled")
-_WATCHERS = sa.select(waits.c.run_id).where(
+WATCHERS = sa.select(waits.c.run_id).where(
     waits.c.kind == "child", waits.c.token == runs.RUN, pending
 )
 
@@ -169,13 +170,13 @@ def cancel_all(tx: Tx, run_id: str, now: datetime) -> None:
 
 
 def has_parent_waiting(tx: Tx, run_id: str) -> bool:
-    watchers = set(tx.scalars(_WATCHERS, {"run": run_id}))
+    watchers = set(tx.scalars(WATCHERS, {"run": run_id}))
     return bool(watchers) and runs.row_of(tx, run_id, only=["parent_id"])["parent_id"] is not None
 
 
 def close_on_child(tx: Tx, child_id: str, status: str, now: datetime) -> None:
     """Close all waits on a run that has ended. The caller has locked that run's id."""
-    for run_id in set(tx.scalars(_WATCHERS, {"run": child_id})):
+    for run_id in set(tx.scalars(WATCHERS, {"run": child_id})):
         runs.signal(tx, run_id, now)
         its = (waits.c.run_id == run_id) & (waits.c.kind == "child") & (waits.c.token == child_id)
         close(tx, its, "answered", now, answer={"status": status})

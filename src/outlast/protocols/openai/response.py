@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from starlette.responses import Response
 
 from outlast.chat.replies import ReplyEnd, TextDelta
-from outlast.core.codec import Json
+from outlast.core.codec import Json, dumps
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Tokens, ToolCall
@@ -33,11 +33,15 @@ async def chunks(exchange: Exchange, *, with_usage: bool) -> AsyncGenerator[byte
 
     yield chunk({"role": "assistant", "content": ""})
     written: list[str] = []
+    before, _, after = chunk({"content": ""}).rpartition(b'""')  # Encoded once, for every token.
     try:
         async for part in exchange.reply:
             if isinstance(part, TextDelta):
-                yield chunk({"reasoning_content" if part.is_reasoning else "content": part.text})
-                written += [] if part.is_reasoning else [part.text]
+                if part.is_reasoning:
+                    yield chunk({"reasoning_content": part.text})
+                else:
+                    yield before + dumps(part.text).encode() + after
+                    written.append(part.text)
                 continue
             if annotations := _annotations("".join(written), part):
                 yield chunk({"annotations": annotations})

@@ -9,7 +9,8 @@ from outlast.core.callers import Partition
 from outlast.core.codec import Json
 from outlast.core.documents import Collection
 from outlast.core.errors import OutlastError
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.rag.tables import SPAN, collections, documents
 
 

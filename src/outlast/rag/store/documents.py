@@ -14,8 +14,8 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
 from outlast.core.pages import Page
 from outlast.db import audit
-from outlast.db.database import Tx
 from outlast.db.paging import check_limit
+from outlast.db.transaction import Tx
 from outlast.rag.store import collections, filters, keywords, requests, vectors
 from outlast.rag.store.collections import CollectionRow
 from outlast.rag.store.filters import Condition, Filter

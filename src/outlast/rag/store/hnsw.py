@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.rag.store.collections import CollectionRow
 from outlast.rag.store.filters import Condition
 from outlast.rag.tables import chunks, vectors

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.rag.store.collections import CollectionRow
 from outlast.rag.store.filters import Condition
 from outlast.rag.tables import chunks, documents, terms

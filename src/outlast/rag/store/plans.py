@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from outlast.core.documents import READER, Ingested, IngestReport, SourceFile, SyncPlan
 from outlast.core.errors import OutlastError
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.rag.options import IngestOptions
 from outlast.rag.store import collections, requests
 from outlast.rag.store.documents import labels_in

@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from outlast.core.codec import Json
 from outlast.core.ids import digest
 from outlast.db import markers
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.rag.store import collections
 from outlast.rag.store.collections import CollectionRow
 from outlast.rag.store.filters import Filter

@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.rag.store.collections import CollectionRow
 from outlast.rag.store.filters import Condition
 from outlast.rag.tables import chunks, vectors

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from outlast.core.documents import Chunk
 from outlast.core.errors import OutlastError
-from outlast.db.database import Tx
 from outlast.db.rows import add_new
+from outlast.db.transaction import Tx
 from outlast.rag.store import hnsw
 from outlast.rag.store.collections import CollectionRow
 from outlast.rag.store.filters import Condition

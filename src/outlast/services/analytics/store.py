@@ -10,8 +10,8 @@ from outlast.core.callers import Partition
 from outlast.core.codec import Json, Record, dumps
 from outlast.core.errors import OutlastError
 from outlast.db import partitions
-from outlast.db.database import Tx
 from outlast.db.rows import unless_there
+from outlast.db.transaction import Tx
 from outlast.services.tables import analytics, measures
 
 MAX_ROWS = 10_000

@@ -18,8 +18,9 @@ from outlast.core.ids import new_id
 from outlast.core.secrets import refuse_revealed
 from outlast.core.signatures import Signature
 from outlast.db.columns import JsonText, Label
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.rows import unless_there
+from outlast.db.transaction import Tx
 from outlast.durable.scope import current_step
 from outlast.engine.run_hooks import Cleanup
 from outlast.engine.store import runs

@@ -5,8 +5,9 @@ from datetime import datetime
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
 from outlast.core.runs import Wait
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.paging import matching, page
+from outlast.db.transaction import Tx
 from outlast.engine.store import admission, runs, waits
 from outlast.engine.store.admission import NewRun
 from outlast.engine.tables import waits as table

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from outlast.core.errors import OutlastError
 from outlast.core.ids import new_id
 from outlast.db import markers
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.services.objects import store as objects
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from outlast.core.codec import Record
 from outlast.core.pages import Page
 from outlast.db import rows
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
 from outlast.db.paging import check_limit
+from outlast.db.transaction import Tx
 from outlast.services.tables import objects
 
 

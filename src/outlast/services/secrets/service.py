@@ -11,7 +11,8 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label
 from outlast.core.secrets import Secret
 from outlast.db import audit
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.engine import logs
 from outlast.services.platform import Platform
 from outlast.services.secrets import store as secrets

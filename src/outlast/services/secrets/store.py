@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from outlast.db import audit, rows
-from outlast.db.database import Tx
+from outlast.db.transaction import Tx
 from outlast.services.tables import secrets
 
 

@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
-from outlast.db.database import Tx, lock
+from outlast.db.database import lock
+from outlast.db.transaction import Tx
 from outlast.services.secrets import store as secrets
 from outlast.services.secrets.store import EncryptedSecret
 
