@@ -18,6 +18,7 @@ from benchmarks import (
     latency,
     load,
     ours,
+    protocols,
     rag,
     reading,
     scaling,
@@ -29,9 +30,10 @@ from benchmarks import (
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.release import RELEASE
 from tests.kit.s3 import SeaweedFS, find_weed
+from tests.kit.stand_ins import STAND_INS
 
 ROUNDS = 3
-WAITING_RUNS = 100_000
+WAITING_RUNS = 1_000_000
 BEFORE_FLOW_CONTROL = "521bdb5"
 
 
@@ -75,11 +77,11 @@ def waiting_runs(new_database):
     (memory, cpu), (empty_memory, empty_cpu) = (alone(waiting.idle, u) for u in (crowded, empty))
     megabytes = f"{memory / 2**20:.1f} MiB against {empty_memory / 2**20:.1f} MiB with none"
     yield report(f"{name}: memory", megabytes, memory / empty_memory, 1.1)
-    yield report(f"{name}: share of a core", f"{cpu:.2%} against {empty_cpu:.2%}", cpu, 0.01)
+    yield report(f"{name}: memory in MiB", "", memory / 2**20, 100)
+    yield report(f"{name}: share of a core", f"{cpu:.2%} against {empty_cpu:.2%}", cpu, 0.005)
 
 
 def delays(new_database):
-    """These have no targets."""
     commit = alone(latency.commit, new_database())
     count = alone(latency.commits_per_message, new_database())
     answer = alone(latency.answer_to_step, new_database())
@@ -90,7 +92,24 @@ def delays(new_database):
         "The first token": f"{served * 1000:.1f} ms against {bare * 1000:.1f} ms without us",
     }.items():
         print(f"| {name} | {figures} | | | |", flush=True)
+    if new_database().startswith("postgres"):
+        usual, worst = alone(latency.remote_text, new_database())
+        name = "Milliseconds until another process has a token, at the 99th percentile"
+        yield report(name, f"the median is {usual * 1000:.0f}", worst * 1000, 50)
+
+
+def translating(new_database):
+    for name in STAND_INS:
+        message, token = protocols.costs(new_database(), name)
+        figures = f"{message * 1e3:.1f} ms a message, and {token * 1e6:.0f} µs a token"
+        print(f"| CPU on the protocol of {name} | {figures} | | | |", flush=True)
     return []
+
+
+def remembering(new_database):
+    before, after = alone(ours.memory, new_database(), 100_000)
+    sizes = f"{after / 2**20:.0f} MiB against {before / 2**20:.0f} MiB at the start"
+    yield report("Memory after 100,000 runs", sizes, after / before, 1.5)
 
 
 def streaming(new_database):
@@ -131,7 +150,11 @@ def working(new_database):
 
 
 def stepping(new_database):
-    yield against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, 1.15)
+    target = 0.6 if new_database().startswith("postgres") else 0.4
+    yield against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, target)
+    floor = alone(latency.commit, new_database())
+    print(f"| 1,000 commits of the bare driver | {floor * 1e6:.0f} ms | | | |", flush=True)
+    yield against_dbos(new_database, "2,000 runs of one step, 200 at once", "many", 2_000, 0.5)
     yield against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3)
     yield against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25)
 
@@ -219,6 +242,8 @@ GROUPS = {
     "values": carrying,
     "waiting": waiting_runs,
     "latency": delays,
+    "protocols": translating,
+    "memory": remembering,
     "objects": streaming,
     "chat": chatting,
     "studio": browsing,

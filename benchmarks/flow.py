@@ -43,14 +43,14 @@ async def beside_a_batch(url, count, seconds):
 
 async def claim(url, held_back):
     """The seconds in which a worker finds and leases one run."""
-    async with opened(url) as runtime:
+    async with opened(url) as runtime, opened(url, worker=False) as front:
         for _ in range(held_back // 10_000):
             ids = await runtime.start_many("one_at_a_time", [{}] * 10_000)
         assert not held_back or (await runtime.runs.get(ids[-1])).held_back
         if url.startswith("postgres"):  # As its autovacuum soon would.
             await runtime.platform.store.write(lambda tx: tx.execute(sa.text("ANALYZE")))
         looks, leases = _timing("due"), _timing("claim")
-        await _median(runtime, lambda: runtime.start("batch", {"seconds": 0}))
+        await _median(runtime, lambda: front.start("batch", {"seconds": 0}))
         return statistics.median(looks) + statistics.median(leases)
 
 

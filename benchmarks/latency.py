@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from benchmarks import chat
 from benchmarks.ours import WARM_UP, opened
-from benchmarks.peers.__main__ import model
+from benchmarks.peers.contenders import model
 from benchmarks.peers.work import QUESTION
 from tests.kit.provider import Provider, says
 
@@ -86,3 +86,28 @@ async def first_token(url):
         openai.AsyncOpenAI(base_url=provider.env["MODEL_PROVIDER_BASE_URL"], api_key="any") as bare,
     ):
         return await _median(lambda n: through(ours, n)), await _median(lambda n: through(bare, n))
+
+
+async def remote_text(url):
+    """From when the model writes a token, to when a process with no worker has it."""
+    written = []
+
+    def slowly(request):
+        for number in range(10 * SAMPLES):
+            time.sleep(0.013)
+            written.append(time.perf_counter())
+            yield says(f"word{number} ")[0]
+        yield from says()
+
+    provider = Provider()
+    provider.respond = slowly
+    async with (
+        opened(url, **provider.env),
+        opened(url, worker=False) as front,
+    ):
+        await asyncio.sleep(1)
+        run = await front.send("echo", QUESTION)
+        events = front.runs.events(run.id)
+        read = [time.perf_counter() async for event in events if event.type == "text"]
+    delays = sorted(end - start for start, end in zip(written, read, strict=True))
+    return statistics.median(delays), delays[len(delays) * 99 // 100]

@@ -1,5 +1,6 @@
 """The scenarios on Outlast. Each gives the seconds that it took, after a short warm-up."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -13,13 +14,14 @@ from outlast import Runtime
 
 WORKSPACE = Path(__file__).with_name("workspace")
 WARM_UP = 10
+AT_ONCE = 200
 
 
 @contextlib.asynccontextmanager
-async def opened(url, **more):
+async def opened(url, *, worker=True, **more):
     with tempfile.TemporaryDirectory() as data:
         env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": data, **more}
-        async with Runtime(WORKSPACE, env=env) as runtime:
+        async with Runtime(WORKSPACE, env=env, worker=worker) as runtime:
             yield runtime
 
 
@@ -48,6 +50,32 @@ async def short_runs(url, count):
             for _ in range(runs):
                 await runtime.runs.result((await runtime.start("sequential", {"count": 3})).id)
         return time.perf_counter() - began
+
+
+async def _many(runtime, count):
+    async def one_after_another():
+        for _ in range(count // AT_ONCE):
+            run = await runtime.start("sequential", {"count": 1})
+            assert await runtime.runs.result(run.id) == 1
+
+    await asyncio.gather(*(one_after_another() for _ in range(AT_ONCE)))
+
+
+async def many(url, count):
+    """Runs of one step, from `AT_ONCE` clients."""
+    async with opened(url) as runtime:
+        await _many(runtime, AT_ONCE)
+        began = time.perf_counter()
+        await _many(runtime, count)
+        return time.perf_counter() - began
+
+
+async def memory(url, count):
+    """A worker's resident bytes at its start, and after so many runs."""
+    async with opened(url) as runtime:
+        before = psutil.Process().memory_info().rss
+        await _many(runtime, count)
+        return before, psutil.Process().memory_info().rss
 
 
 async def parallel(url, count):

@@ -10,18 +10,20 @@ from benchmarks.ours import opened
 from outlast.engine import tables
 
 IDLE = 10
-BATCH = 2_000
+BATCH = 50_000
 
 
 def _copy(tx, run_id, numbers):
-    """Every row of a run, under other ids. Starting each for real would take half an hour."""
+    """Every row of a run, under other ids. Starting each for real would take hours."""
+    series = sa.select(sa.literal(numbers.start).label("n")).cte(recursive=True)
+    series = series.union_all(sa.select(series.c.n + 1).where(series.c.n < numbers[-1]))
     for table in (tables.runs, tables.leases, tables.journal, tables.events, tables.waits):
-        owner = "id" if table is tables.runs else "run_id"
+        owner = table.c["id" if table is tables.runs else "run_id"]
         columns = [column for column in table.c if column.name != "number"]
-        for row in tx.execute(sa.select(*columns).where(table.c[owner] == run_id)).mappings():
-            ids = {name: row[name] for name in ("id", "run_id") if name in row}
-            copies = [{**row, **{k: f"{id}-{n}" for k, id in ids.items()}} for n in numbers]
-            tx.execute(table.insert(), copies)
+        suffix = "-" + sa.cast(series.c.n, sa.Text)
+        copied = [each + suffix if each.name in ("id", "run_id") else each for each in columns]
+        rows = sa.select(*copied).select_from(table.join(series, sa.true())).where(owner == run_id)
+        tx.execute(table.insert().from_select(columns, rows))
     if tx.dialect.name == "postgresql":
         tx.execute(sa.text("ANALYZE"))  # As its autovacuum soon would.
 

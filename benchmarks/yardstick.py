@@ -6,7 +6,7 @@ import time
 
 import sqlalchemy as sa
 
-from benchmarks.ours import WARM_UP
+from benchmarks.ours import AT_ONCE, WARM_UP
 
 
 @contextlib.contextmanager
@@ -66,6 +66,22 @@ async def sequential(url, count):
 async def parallel(url, count):
     with _launched(url) as (_, _, at_once, _):
         return await _timed(at_once, count)
+
+
+async def many(url, count):
+    """Its queue and its results are polled ten times as often as they are by default."""
+
+    async def one_after_another(runs):
+        for _ in range(runs):
+            handle = await queue.enqueue_async(in_a_row, 1)
+            assert await handle.get_result(polling_interval_sec=0.1) == 1
+
+    with _launched(url) as (dbos, in_a_row, _, _):
+        queue = await dbos.register_queue_async("runs", polling_interval_sec=0.1)
+        for runs in (1, count // AT_ONCE):
+            began = time.perf_counter()
+            await asyncio.gather(*(one_after_another(runs) for _ in range(AT_ONCE)))
+        return time.perf_counter() - began
 
 
 async def wake(url, count):

@@ -1,6 +1,7 @@
 """Outlast beside its peers: `python -m benchmarks.peers [--only NAME]`."""
 
 import argparse
+import asyncio
 import compileall
 import contextlib
 import functools
@@ -8,49 +9,16 @@ import os
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
-from pathlib import Path
-
-import httpx2
-import psutil
 
 from benchmarks import alone, ours
-from benchmarks.peers.work import QUESTION, WARM_UP
-from tests.kit import ROOT, free_port, until
-from tests.kit.provider import Provider, calls_all, says
-from tests.kit.servers import outlast
+from benchmarks.peers import delays
+from benchmarks.peers.contenders import HERE, model, python_of, served
+from benchmarks.peers.work import LONG, QUESTION, SHORT
+from tests.kit import ROOT
+from tests.kit.provider import Provider
 
-HERE = Path(__file__).parent
 ROUNDS, MESSAGES, STEPS = 5, 40, 200
-SHORT, LONG = 20, 1_020
-PACKAGES = {
-    "deepagents": ["deepagents", "langchain-openai", "langgraph-checkpoint-sqlite"],
-    "pydantic_ai": ["pydantic-ai-slim[dbos,openai]"],
-    "agno": ["agno[os,sqlite,openai]"],
-    "temporal": ["temporalio"],
-}
-
-
-def model(request):
-    """Two tools at once, and then a reply of as many words as the question ends in."""
-    if request["messages"][-1]["role"] != "tool":
-        return calls_all(("price", {"item": "tea"}), ("stock", {"item": "tea"}))
-    asked = [m["content"] for m in request["messages"] if m["role"] == "user"][-1]
-    return says(*(f"word{n} " for n in range(LONG if "at length" in str(asked) else SHORT)))
-
-
-@functools.cache
-def python_of(name):
-    if name == "outlast":
-        return sys.executable
-    python = ROOT / ".peers" / name / "bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
-    code = f"import importlib.metadata as m; print(m.version({PACKAGES[name][0].split('[')[0]!r}))"
-    print(name, subprocess.check_output([python, "-c", code], text=True).strip(), file=sys.stderr)
-    return python
 
 
 def script(name, count):
@@ -69,72 +37,19 @@ def our_step():
         return alone(ours.sequential, f"sqlite:///{folder}/bench.db", STEPS) / STEPS
 
 
-@contextlib.contextmanager
-def served(name):
-    """Gives a function that sends messages, and says how much CPU the server took for each."""
-    port = free_port()
-    command = [python_of(name), HERE / f"on_{name}.py", port]
-    if name == "outlast":
-        command[1:] = ["-m", "outlast", "serve", ours.WORKSPACE, "--port", port]
-
-    def send(text, session):
-        if name != "outlast":
-            return http.post(
-                "/agents/shop/runs", data={"message": text, "session_id": session, "stream": "true"}
-            )
-        body = {"model": "shop", "stream": True, "messages": [{"role": "user", "content": text}]}
-        return http.post(
-            "/openai/v1/chat/completions", json=body, headers={"x-outlast-session": session}
-        )
-
-    def cpu(text, sessions):
-        began = sum(server.cpu_times()[:2])
-        for session in sessions:
-            assert "word19" in send(text, session).raise_for_status().text
-        return (sum(server.cpu_times()[:2]) - began) / len(sessions)
-
-    def is_up():
-        with contextlib.suppress(httpx2.TransportError):
-            return http.get("/health").is_success
-
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as http,
-    ):
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        env = {**os.environ, "OUTLAST_DATA_DIR": folder}
-        if name == "outlast":
-            made = outlast(
-                "keys", "create", "bench", "--scope", "operator", cwd=ours.WORKSPACE, env=env
-            )
-            http.headers["x-api-key"] = made.stdout.strip()
-        server = psutil.Popen([*map(str, command)], cwd=folder, env=env, **quiet)
-        try:
-            until(is_up, 60)
-            cpu(QUESTION, sessions("warm", WARM_UP))
-            yield cpu
-        finally:
-            server.kill()
-            server.wait()
-
-
-def sessions(prefix, count):
-    return [f"{prefix}{number}" for number in range(count)]
-
-
 def over_http(name):
-    with served(name) as cpu:
-        short = cpu(QUESTION, sessions("short", MESSAGES))
-        long = cpu(f"{QUESTION} Answer at length.", sessions("long", 8))
-    return short, (long - short) / (LONG - SHORT)
+    """The CPU for a message and for a token, and the delay that is added to the first token."""
+    with served(name) as server:
+        short, long = server.cpu(QUESTION, MESSAGES), server.cpu(f"{QUESTION} Answer at length.", 8)
+        return short, (long - short) / (LONG - SHORT), asyncio.run(delays.first_token(server))
 
 
 def growth():
     """The ten messages up to the 100th of a session, and those up to the 10th."""
-    with served("outlast") as cpu:
-        early = cpu(QUESTION, ["s"] * 10)
-        cpu(QUESTION, ["s"] * 80)
-        return cpu(QUESTION, ["s"] * 10), early
+    with served("outlast") as server:
+        early = server.cpu(QUESTION, 10, "s")
+        server.cpu(QUESTION, 80, "s")
+        return server.cpu(QUESTION, 10, "s"), early
 
 
 def row(work, peer, rounds, target):
@@ -157,9 +72,21 @@ def in_process(peer, target):
 
 
 def agno():
-    rounds = interleaved(lambda: over_http("outlast"), lambda: over_http("agno"))
-    row("CPU per message, over HTTP", "agno", [(a[0], b[0]) for a, b in rounds], 1.5)
-    row("CPU per streamed token", "agno", [(a[1], b[1]) for a, b in rounds], 0.33)
+    names = ("outlast", "agno", "relay")
+    rounds = interleaved(*(functools.partial(over_http, name) for name in names))
+    targets = {"CPU per message, over HTTP": 0.8, "CPU per streamed token": 0.1}
+    for number, (work, target) in enumerate({**targets, "Added to the first token": 0.8}.items()):
+        row(work, "agno", [(mine[number], theirs[number]) for mine, theirs, _ in rounds], target)
+        floor = statistics.median(relay[number] for *_, relay in rounds)
+        print(f"| | a bare relay | | {floor * 1e3:.3g} | | | |", flush=True)
+
+
+def capacity():
+    for name in ("outlast", "agno"):
+        with served(name) as server:
+            rate, at_ease = asyncio.run(delays.capacity(server))
+        figures = f"{rate:.0f} messages a second, within twice {at_ease * 1e3:.0f} ms"
+        print(f"| Capacity | {name} | {figures} | | | | |", flush=True)
 
 
 def temporal():
@@ -178,12 +105,13 @@ def imports():
 
 
 GROUPS = {
-    "deepagents": lambda: in_process("deepagents", 0.6),
-    "pydantic_ai": lambda: in_process("pydantic_ai", 0.45),
+    "deepagents": lambda: in_process("deepagents", 0.3),
+    "pydantic_ai": lambda: in_process("pydantic_ai", 0.25),
     "agno": agno,
+    "capacity": capacity,
     "imports": imports,
     "growth": lambda: row(
-        "CPU for message 100", "message 10", [growth() for _ in range(ROUNDS)], 2
+        "CPU for message 100", "message 10", [growth() for _ in range(ROUNDS)], 1.3
     ),
     "temporal": temporal,
 }

@@ -4,6 +4,11 @@ import json
 import time
 
 QUESTION, WARM_UP = "How much is tea?", 10
+SHORT, LONG = 20, 1_020
+
+
+def words(question):
+    return [f"word{n} " for n in range(LONG if "at length" in question else SHORT)]
 
 
 async def price(item: str) -> str:

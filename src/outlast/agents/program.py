@@ -161,7 +161,8 @@ class AgentProgram:
             after = origin.session_id and SessionData.named(
                 self.name, origin.session_id
             ).messages.head(tx)
-        published = versions.get(tx, VersionKey("prompts", self.name, key))
+        address = VersionKey("prompts", self.name, key)
+        published = self.dependencies.prompts[address] = versions.get(tx, address)
         return Setup(
             loop_version=loop.VERSION,
             after=after,

@@ -31,7 +31,7 @@ from outlast.projects.permissions import PermissionModes
 from outlast.services import versions
 from outlast.services.prompts import undeclared
 from outlast.services.scope import step_platform
-from outlast.services.versions import VersionKey
+from outlast.services.versions import Version, VersionKey
 from outlast.sessions.branch_cache import BranchCache
 
 
@@ -53,6 +53,8 @@ class AgentDependencies:
     projects: Mapping[str, str]
     """The project folder of each blueprint that has one."""
     branches: BranchCache = field(default_factory=BranchCache)
+    prompts: dict[VersionKey, Version | None] = field(default_factory=dict)
+    """What the latest run found to be published as it began. A version itself never changes."""
 
     def layers(self, agent: MainRole, above: Sequence[str] = ()) -> list[Middleware]:
         others = dict.fromkeys(
@@ -232,7 +234,10 @@ class AgentRunContext:
             f"The {self.role.label} has no instruction: publish the prompt {key!r}.",
         )
         for version in (self.setup.prompt_version, None):
-            if found := await self.dependencies.database.read_small(versions.get, address, version):
+            found = self.dependencies.prompts.get(address)
+            if found is None or found.version != version:
+                found = await self.dependencies.database.read_small(versions.get, address, version)
+            if found:
                 if not (fault := undeclared(self.agent.name, key, found.value, variables)):
                     return render(found.value, variables)
                 problem = OutlastError("prompt_invalid", fault)

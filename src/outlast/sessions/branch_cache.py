@@ -70,8 +70,9 @@ class BranchCache:
         if any(m.source == "summary" for m in new) or (not earlier and new[0].parent_id):
             earlier, branch = None, message_history.since_summary(tx, tip)
         if last := next((row for row in rows if row.id == settled), None):
-            later = len(rows) - 1 - rows.index(last)
-            self._keep(conversation, branch[: max(len(branch) - later, 0)], last[:3], earlier)
+            end = max(len(branch) - (len(rows) - 1 - rows.index(last)), 0)
+            if not any(m.source == "summary" for m in branch[end:]):  # Another branch may lack it.
+                self._keep(conversation, branch[:end], last[:3], earlier)
         return branch
 
     def _keep(

@@ -115,7 +115,7 @@ class Anthropic(StandIn):
             blocks.append(
                 (
                     {"type": "text", "text": ""},
-                    [{"type": "text_delta", "text": part} for part in (text[:2], text[2:])],
+                    [{"type": "text_delta", "text": part} for part in self.pieces(text)],
                 )
             )
         for id, name, given in calls:

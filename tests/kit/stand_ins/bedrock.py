@@ -111,7 +111,7 @@ class Bedrock(StandIn):
     def write(self, request, signature, text, calls):
         thinking = [*({"text": part} for part in THOUGHT), {"signature": signature}]
         blocks = [(None, [{"reasoningContent": each} for each in thinking])]
-        blocks += [(None, [{"text": text[:2]}, {"text": text[2:]}])] if text else []
+        blocks += [(None, [{"text": part} for part in self.pieces(text)])] if text else []
         for id, name, given in calls:
             blocks.append(
                 (

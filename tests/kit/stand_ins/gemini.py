@@ -84,7 +84,7 @@ class Gemini(StandIn):
 
     def write(self, request, signature, text, calls):
         chunks = [[{"text": part, "thought": True}] for part in THOUGHT]
-        chunks += [[{"text": part}] for part in (text[:2], text[2:]) if part]
+        chunks += [[{"text": part}] for part in self.pieces(text) if part]
         made = [
             {"functionCall": {"id": id, "name": name, "args": given}} for id, name, given in calls
         ]

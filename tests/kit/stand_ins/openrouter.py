@@ -89,7 +89,7 @@ class OpenRouter(StandIn):
                 for part in THOUGHT
             ),
             delta(reasoning_details=[block | {"signature": signature}]),
-            *(delta(content=part) for part in (text[:2], text[2:]) if part),
+            *(delta(content=part) for part in self.pieces(text) if part),
             *(delta(tool_calls=[piece]) for piece in pieces),
             delta(finish),
             {"choices": [], "usage": usage},

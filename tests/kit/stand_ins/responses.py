@@ -106,7 +106,7 @@ class Responses(StandIn):
             }
             written = [
                 {"type": "output_text.delta", "content_index": 0, "delta": part, "logprobs": []}
-                for part in (text[:2], text[2:])
+                for part in self.pieces(text)
             ]
             items.append((message, {"content": []}, written))
         for call_id, name, given in calls:

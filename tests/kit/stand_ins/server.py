@@ -127,6 +127,10 @@ class StandIn(Provider):
         self.issued |= {id: signature for id, *_ in calls}
         return self.write(request, signature, turn.text, calls)
 
+    def pieces(self, text):
+        """How a reply is streamed."""
+        return text[:2], text[2:]
+
     def key_in(self, headers):
         return headers.get("authorization", "")
 
