@@ -138,7 +138,8 @@ async def test_any_mix_of_ingests_deletes_and_kills_ends_as_if_in_order(workspac
             apply(expected, *request)
             if number % 4 == 3:
                 kill_at = (chance.choice(["before", "after"]), chance.randint(8, 22))
-                workers = [processes.spawn(workspace, env, kill_at=kill_at) for _ in range(2)]
+                count = 2 if number == 7 else 1  # A fifth death in all could stop a run.
+                workers = [processes.spawn(workspace, env, kill_at=kill_at) for _ in range(count)]
                 await asyncio.to_thread(workers[0].join, 2)
                 for worker in workers:
                     worker.kill()
