@@ -89,9 +89,9 @@ async def test_a_history_replays_under_other_hash_seeds(workspace, tmp_path):
 def _kill_at_random(workspace, env, program, chance):
     (workspace / "program.json").write_text(json.dumps(program))
     kills = 0
-    # Past the worker's own start, so that each life makes progress and no crash loop is seen.
+    # Each life ends some steps, so that no crash loop is seen.
     while (
-        play(workspace, env, stories.run_program, kill_at=("after", chance.randint(9, 16)))
+        play(workspace, env, stories.run_program, kill_at=("after progress", chance.randint(3, 8)))
         == KILLED
     ):
         kills += 1

@@ -6,12 +6,14 @@ import multiprocessing
 import os
 import signal
 import sys
+import weakref
 from pathlib import Path
 
 from outlast import Runtime, cli
 from outlast.db.notifier import PostgresNotifier
 from outlast.db.transaction import Tx
 from outlast.engine import heartbeat, run_writer
+from outlast.engine.store import commit as stored
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -40,7 +42,10 @@ KILLED = -signal.SIGKILL
 
 
 def spawn(workspace, env, story=None, *, kill_at=None):
-    """Run `await story(runtime)`, or just a worker. `kill_at` is ("before" or "after", n)."""
+    """Run `await story(runtime)`, or just a worker. `kill_at` is ("before" or "after", n).
+
+    With ("after progress", n), only the commits of runs' progress count.
+    """
     process = _FORKS.Process(target=_main, args=(workspace, env, story, kill_at), daemon=True)
     process.start()
     return process
@@ -110,11 +115,17 @@ def _die_at_commit(side, fatal):
     PostgresNotifier.send = lambda self, subject: None
     commit, commits = Tx.commit, itertools.count(1)
 
+    store, with_progress = stored.commit, weakref.WeakSet()
+
+    def noted(tx, *arguments):
+        with_progress.add(tx)
+        return store(tx, *arguments)
+
     def hooked(tx):
-        is_fatal = next(commits) == fatal
-        if not is_fatal or side == "after":
+        is_fatal = (side != "after progress" or tx in with_progress) and next(commits) == fatal
+        if not is_fatal or side != "before":
             commit(tx)
         if is_fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Tx.commit = hooked
+    Tx.commit, stored.commit = hooked, noted

@@ -49,6 +49,11 @@ class Tx(sa.Connection):
             self._prepare()
         self._deferred.add(statement, [values], otherwise)
 
+    def take_snapshot(self) -> None:
+        """Have all statements see the same data, as they do on SQLite. Call this before any."""
+        if self.dialect.name == "postgresql":
+            self.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
     def commit(self) -> None:
         self._send_deferred()
         super().commit()

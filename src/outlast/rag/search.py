@@ -84,8 +84,7 @@ async def _embedded(platform: Platform, corpus: CollectionRow, text: str) -> lis
 
 
 def _find(tx: Tx, query: Query, passing: Sequence[Condition], space: str | None) -> Hits | None:
-    if tx.dialect.name == "postgresql":  # All the queries below must see the same snapshot.
-        tx.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    tx.take_snapshot()
     if (corpus := collections.get(tx, query.collection)).space != space:
         return None
     rankings: list[Sequence[int]] = []

@@ -25,6 +25,7 @@ class Diagnosis:
 
 
 def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
+    tx.take_snapshot()  # Or a run could be shown as running, with the reason why it waits.
     row = runs.row_of(tx, run_id)
     run = Run.model_validate(row)
     pending = waits.where(tx, waits.pending, tables.waits.c.run_id.in_(runs.family(run_id)))
