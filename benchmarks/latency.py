@@ -1,5 +1,6 @@
 """The delays that Outlast adds, each beside the least that it could be."""
 
+import asyncio
 import sqlite3
 import statistics
 import time

@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from outlast.core.messages import Message, derived
+from outlast.core.derived import derived
+from outlast.core.messages import Message
 from outlast.sessions import branch_cache, message_history
 from outlast.sessions.branch_cache import BranchCache
 from outlast.sessions.message_history import MessageHistory, StoredMessage

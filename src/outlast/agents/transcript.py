@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterator, Sequence
 
 from outlast.core.codec import Json
-from outlast.core.messages import Message, ToolCall, derived
+from outlast.core.derived import derived
+from outlast.core.messages import Message, ToolCall
 
 CANCELLED = (
     "This call was cancelled before it returned. If it had already begun, it may have had its "

@@ -1,21 +1,19 @@
 """The messages of a conversation, in a form that belongs to no provider and no protocol."""
 
-from collections.abc import Callable, Hashable
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import ConfigDict, Field
 
 from outlast.core.codec import Json, Record
+from outlast.core.derived import Derivable
 from outlast.core.documents import Citation
 from outlast.core.files import Attachment
 from outlast.core.outcomes import CallOutcome, of_call_without_one
 
-T = TypeVar("T")
-
 Completion = Literal["complete", "tool_calls", "length", "filtered"]
 
 
-class ToolSpec(Record):
+class ToolSpec(Derivable):
     """The description of a tool that is sent to a model."""
 
     name: str
@@ -52,10 +50,8 @@ class Block(Record):
     details: dict[str, Json] | None = None
 
 
-class Message(Record):
+class Message(Derivable):
     """One message of a conversation: a user's input, a model's reply or a tool's result."""
-
-    __slots__ = ("_derived",)  # Unlike a field, a slot is neither copied nor compared.
 
     role: Literal["user", "assistant", "tool"]
     content: str = ""
@@ -154,21 +150,6 @@ class Message(Record):
     @property
     def shown_id(self) -> str:
         return self.client_id or self.id
-
-
-def derived(message: Message, compute: Callable[..., T], *options: Hashable) -> T:
-    """`compute(message, *options)`, once for each message. Every turn goes through all of them."""
-    try:
-        known = _DERIVED.__get__(message)
-    except AttributeError:
-        _DERIVED.__set__(message, known := {})
-    if (key := (compute, options)) not in known:
-        known[key] = compute(message, *options)
-    value: T = known[key]
-    return value
-
-
-_DERIVED = vars(Message)["_derived"]
 
 
 class Tokens(Record):

@@ -1,18 +1,11 @@
 """Several writes as one Postgres statement, in which each is a common table expression."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
-Write = sa.Insert | sa.Update | sa.Delete
+from outlast.db.compiled_writes import Row, Write, compiled
 
-MAX_ROWS = 16
-"""The most rows of one insert. Each number of rows is compiled and cached apart."""
-
-_DIALECT = PGDialect_psycopg(paramstyle="format")  # type: ignore[no-untyped-call]
 _DIVISION_BY_ZERO = "22012"
 
 
@@ -33,12 +26,12 @@ class MergedWrites:
     def add(
         self,
         statement: Write,
-        rows: Sequence[Mapping[str, object]],
+        rows: Sequence[Row],
         if_unmatched: type[Exception] | None = None,
     ) -> None:
-        """Only an insert may have several rows, and only the first write `if_unmatched`."""
-        sql, parameters = _compiled(statement, tuple(rows[0]), len(rows))
-        self._values += [each.bind(rows[each.row].get(each.key, each.fixed)) for each in parameters]
+        """Only the first write may have `if_unmatched`, which is raised if it matches no row."""
+        sql, values = compiled("postgresql", statement, rows)
+        self._values += values
         self._parts[statement.table] = f"{sql} RETURNING 1" if if_unmatched else sql
         self._if_unmatched = self._if_unmatched or if_unmatched
 
@@ -54,36 +47,3 @@ class MergedWrites:
             if if_unmatched and getattr(error.orig, "sqlstate", None) == _DIVISION_BY_ZERO:
                 raise if_unmatched from None
             raise
-
-
-class _Parameter(NamedTuple):
-    row: int
-    key: str
-    fixed: object
-    """Its value, if the statement itself has one."""
-    bind: Callable[[Any], object]
-
-
-@functools.lru_cache(maxsize=1_000)
-def _compiled(statement: Write, keys: tuple[str, ...], count: int) -> tuple[str, list[_Parameter]]:
-    places: dict[str, tuple[int, str]] = {}
-    if isinstance(statement, sa.Insert):
-        places = {f"{key}_{n}": (n, key) for n in range(count) for key in keys}
-        columns = statement.table.c
-        statement = statement.inline().values(
-            [
-                {key: sa.bindparam(f"{key}_{n}", type_=columns[key].type) for key in keys}
-                for n in range(count)
-            ]
-        )
-    compiled: Any = statement.compile(dialect=_DIALECT, column_keys=[] if places else [*keys])
-    parameters = []
-    for name in compiled.positiontup:
-        bound, (row, key) = compiled.binds[name], places.get(name, (0, name))
-        bind = bound.type.dialect_impl(_DIALECT).bind_processor(_DIALECT) or _as_is
-        parameters.append(_Parameter(row, key, bound.value, bind))
-    return compiled.string, parameters
-
-
-def _as_is(value: object) -> object:
-    return value

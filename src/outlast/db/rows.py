@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.dialects import postgresql, sqlite
 
-from outlast.db.transaction import Row, Tx
+from outlast.db.compiled_writes import Row
+from outlast.db.transaction import Tx
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -4,14 +4,14 @@ On Postgres it sends `BEGIN` only before a statement that needs it, and it sends
 results nobody needs as one statement. If that statement is all there is, it commits by itself.
 """
 
+import sqlite3
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import sqlalchemy as sa
 
-from outlast.db.merged_writes import MAX_ROWS, MergedWrites, Write
-
-Row = Mapping[str, object]
+from outlast.db.compiled_writes import MAX_ROWS, Row, Write, compiled
+from outlast.db.merged_writes import MergedWrites
 
 
 class Tx(sa.Connection):
@@ -32,17 +32,19 @@ class Tx(sa.Connection):
         `statement` must be built only once, because its SQL is cached.
         """
         rows = [rows] if isinstance(rows, Mapping) else rows
-        if self._deferred is None or len(rows) > MAX_ROWS:
+        if len(rows) > MAX_ROWS:
             self.execute(statement, rows)
-            return
-        if self._deferred.changes(statement):  # One statement cannot change a row twice.
-            self._prepare()
-        self._deferred.add(statement, rows)
+        elif self._deferred is None:
+            self._write_to_sqlite(statement, rows)
+        else:
+            if self._deferred.changes(statement):  # One statement cannot change a row twice.
+                self._prepare()
+            self._deferred.add(statement, rows)
 
     def require(self, statement: sa.Update, values: Row, otherwise: type[Exception]) -> None:
         """Defer an update without which nothing may be stored. It raises if it matches no row."""
         if self._deferred is None:
-            if not self.execute(statement, values).rowcount:
+            if not self._write_to_sqlite(statement, [values]):
                 raise otherwise
             return
         if self._deferred:
@@ -57,6 +59,15 @@ class Tx(sa.Connection):
     def commit(self) -> None:
         self._send_deferred()
         super().commit()
+
+    def _write_to_sqlite(self, statement: Write, rows: Sequence[Row]) -> int:
+        """Return how many rows it matched. SQLAlchemy's own execution would cost twice as much."""
+        self._prepare()
+        sql, values = compiled("sqlite", statement, rows)
+        try:
+            return cast(sqlite3.Connection, self.connection).cursor().execute(sql, values).rowcount
+        except sqlite3.Error as error:
+            raise sa.exc.DBAPIError.instance(sql, None, error, sqlite3.Error) from error
 
     def _prepare(self, statement: object = None) -> None:
         """Send what has to come before a statement."""

@@ -5,8 +5,9 @@ from collections.abc import Set
 from urllib.parse import urlsplit
 
 from outlast.core.codec import Json, dumps
+from outlast.core.derived import derived
 from outlast.core.errors import OutlastError
-from outlast.core.messages import Message, derived
+from outlast.core.messages import Message, ToolSpec
 from outlast.models.attachments import data_url
 from outlast.models.config import ModelBinding
 from outlast.models.endpoint import Endpoint
@@ -57,11 +58,14 @@ class ChatCompletions(ProviderModel[str]):
             raise
 
     def _payload(self, request: ModelRequest, workarounds: Set[Workaround]) -> str:
-        """The request's JSON. Each message is encoded only once, however many turns send it."""
+        """The request's JSON. Each message and tool is encoded once, however often it is sent."""
         system = [dumps({"role": "system", "content": request.system})] if request.system else []
         used = frozenset(workarounds)
         messages = system + [derived(each, _encoded, used) for each in request.messages]
-        return f'{dumps(self._options(request, used))[:-1]},"messages":[{",".join(messages)}]}}'
+        members = [dumps(self._options(request, used))[1:-1], f'"messages":[{",".join(messages)}]']
+        if tools := [derived(tool, _encoded_tool) for tool in request.tools]:
+            members.append(f'"tools":[{",".join(tools)}]')
+        return f"{{{','.join(members)}}}"
 
     def _options(self, request: ModelRequest, workarounds: Set[Workaround]) -> dict[str, Json]:
         body: dict[str, Json] = {**self._binding.options, "model": self.name, "stream": True}
@@ -71,7 +75,7 @@ class ChatCompletions(ProviderModel[str]):
         if "claude" in self.name.lower() and Workaround.NO_CACHE not in workarounds:
             body.setdefault("cache_control", {"type": "ephemeral"})  # Others cache by default.
         if request.tools:
-            body["tools"] = [{"type": "function", "function": dict(t)} for t in request.tools]
+            body.pop("tools", None)
         if request.must_call:
             body["tool_choice"] = "required"
         if request.answer_schema is not None:
@@ -85,6 +89,10 @@ class ChatCompletions(ProviderModel[str]):
             body.pop("max_tokens", None)
             body["max_completion_tokens" if is_new else "max_tokens"] = limit
         return body
+
+
+def _encoded_tool(tool: ToolSpec) -> str:
+    return dumps({"type": "function", "function": dict(tool)})
 
 
 def _encoded(message: Message, workarounds: Set[Workaround]) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from outlast.core.codec import Json, dumps
-from outlast.core.messages import Cost, Message, ToolSpec, derived
+from outlast.core.derived import derived
+from outlast.core.messages import Cost, Message, ToolSpec
 from outlast.models.tokens import tokens_in, tokens_of
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class ModelRequest:
     @property
     def tokens(self) -> int:
         """An estimate of the request's size in tokens, made without a tokenizer."""
-        preamble = tokens_in(self.system + "".join(map(dumps, self.tools)))
+        preamble = tokens_in(self.system + "".join(derived(tool, dumps) for tool in self.tools))
         return preamble + sum(derived(message, tokens_of) for message in self.messages)
 
 

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from outlast.core.codec import Json
+from outlast.core.derived import derived
 from outlast.core.ids import digest
-from outlast.core.messages import Message, ToolCall, ToolSpec, derived
+from outlast.core.messages import Message, ToolCall, ToolSpec
 from outlast.models.interface import ModelRequest
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -34,10 +35,11 @@ class LegalTools:
     """Rewrites one request's tools so that providers accept them, and maps the calls back."""
 
     def __init__(self, request: ModelRequest) -> None:
-        self._arguments: dict[str, str] = {}
+        legal = [derived(tool, _LegalTool) for tool in request.tools]
+        self._arguments = {name: new for tool in legal for name, new in tool.arguments.items()}
         """The legal name of each argument that needs one."""
-        self._tools = {_legal(tool.name, _TOOL_NAME): tool.name for tool in request.tools}
-        tools = [self._spec(tool) for tool in request.tools]
+        tools = [tool.spec for tool in legal]
+        self._tools = {new.name: old.name for new, old in zip(tools, request.tools, strict=True)}
         messages = [self._with_legal_calls(m) if m.tool_calls else m for m in request.messages]
         self.request = replace(request, tools=tools, messages=messages)
 
@@ -58,11 +60,14 @@ class LegalTools:
             else message.model_copy(update={"tool_calls": calls})
         )
 
-    def _spec(self, tool: ToolSpec) -> ToolSpec:
-        parameters = self._schema(_plain_object(tool.parameters))
-        name = _legal(tool.name, _TOOL_NAME)
-        return ToolSpec.model_construct(
-            name=name, description=tool.description, parameters=parameters
+
+class _LegalTool:
+    def __init__(self, tool: ToolSpec) -> None:
+        self.arguments: dict[str, str] = {}
+        self.spec = ToolSpec.model_construct(
+            name=_legal(tool.name, _TOOL_NAME),
+            description=tool.description,
+            parameters=self._schema(_plain_object(tool.parameters)),
         )
 
     def _schema(self, schema: Json) -> Json:
@@ -85,7 +90,7 @@ class LegalTools:
     def _property(self, name: str, schema: Json) -> tuple[str, Json]:
         schema = self._schema(schema)
         if (legal := _legal(name, _ARGUMENT_NAME)) != name:
-            self._arguments[name] = legal
+            self.arguments[name] = legal
             if isinstance(schema, dict):
                 schema["description"] = (
                     f"Stands for `{name}`. {schema.get('description', '')}".strip()
