@@ -116,6 +116,7 @@ class EngineContext:
     def idling(self, run_id: str) -> Iterator[None]:
         self.idle[run_id] += 1
         self.alerts.due.set()
+        self.watcher.notify(run_id)
         try:
             yield
         finally:

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Unpack
 from urllib.parse import quote
 
+from outlast.core.codec import Json, dumps, loads
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError
 from outlast.core.events import ChildEnded, ChildStarted, Event, WaitClosed, WaitOpened
@@ -228,6 +229,16 @@ class Engine:
                 self.context.watcher.ask(run_id)
                 await wait_or_timeout(changed, None)
 
+    async def result(self, run_id: str) -> Json:
+        """Wait for a run's output. That of a run which completes here needs no query."""
+        with self.context.watcher.listen(run_id) as changed:
+            while self.context.is_at_work(run_id):
+                writer = self.worker.executors[run_id].writer
+                await wait_or_timeout(changed, None)
+                if writer.completion:
+                    return loads(dumps(writer.completion.output))
+        return (await self.until(stop_conditions.stopped, run_id)).result()
+
     async def follow(
         self, run_id: str, after: int = 0, until: Until = stop_conditions.finished
     ) -> AsyncGenerator[Event]:
@@ -238,14 +249,14 @@ class Engine:
             return until(tx, run_id, now), journal.events_after(tx, run_id, after)
 
         writer: RunWriter | None = None
-        with self.context.watcher.listen(run_id, for_text=True) as changed:
+        with self.context.watcher.listen(run_id, for_events=True) as changed:
             while True:
                 if executor := self.worker.executors.get(run_id):
                     writer = executor.writer
-                elif writer and not writer.has_completed:
+                elif writer and not writer.completion:
                     writer = None
                 events = writer.events_after(after) if writer else None
-                over = bool(writer and writer.has_completed)  # Then every condition holds.
+                over = bool(writer and writer.completion)  # Then every condition holds.
                 if events is None or (not (events or over) and self._may_hold(until, run_id)):
                     over, events = await self._database.read(look, self.context.clock.now())
                 for event in events:

@@ -126,7 +126,7 @@ class Runs:
 
     async def result(self, run_id: str) -> Json:
         """Wait for the run's output. Raises OutlastError if it fails, blocks or is cancelled."""
-        return (await self._engine.until(stop_conditions.stopped, run_id)).result()
+        return await self._engine.result(run_id)
 
     async def cancel(self, run_id: str) -> Run:
         """Ask the run and its children to stop. Their workflow code may clean up first."""

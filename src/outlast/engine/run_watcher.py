@@ -18,7 +18,8 @@ POLL = 0.25
 
 @dataclass
 class _Followers:
-    listeners: set[asyncio.Event] = field(default_factory=set)
+    listeners: dict[asyncio.Event, bool] = field(default_factory=dict)
+    """Each with whether it wants every event, and not only to know when the run stops."""
     want_text: bool = False
     ask_at: float = 0
     """When the other processes are next asked to announce the run's changes."""
@@ -39,26 +40,27 @@ class RunWatcher:
 
     def notify(self, run_id: str) -> None:
         if followers := self._followers.get(run_id):
-            for listener in followers.listeners:
-                listener.set()
+            for listener, wants_events in followers.listeners.items():
+                if wants_events or not self._is_at_work(run_id):
+                    listener.set()
 
     def notify_all(self) -> None:
         for run_id in self._followers:
             self.notify(run_id)
 
     @contextlib.contextmanager
-    def listen(self, run_id: str, *, for_text: bool = False) -> Iterator[asyncio.Event]:
+    def listen(self, run_id: str, *, for_events: bool = False) -> Iterator[asyncio.Event]:
         """Give an event that is set whenever the run, or a run that it waits for, has changed."""
         followers = self._followers.setdefault(run_id, _Followers())
-        followers.listeners.add(listener := asyncio.Event())
-        if for_text and not followers.want_text:
+        followers.listeners[listener := asyncio.Event()] = for_events
+        if for_events and not followers.want_text:
             followers.want_text, followers.ask_at = True, 0
         if self._polling is None:
             self._polling = asyncio.create_task(self._poll(), context=contextvars.Context())
         try:
             yield listener
         finally:
-            followers.listeners.discard(listener)
+            del followers.listeners[listener]
             if not followers.listeners:
                 del self._followers[run_id]
             if not self._followers and self._polling:

@@ -18,7 +18,7 @@ from outlast.engine.run_hooks import Listener
 from outlast.engine.store import commit as stored
 from outlast.engine.store import runs, unknown_outcomes
 from outlast.engine.store.claims import Claim
-from outlast.engine.store.commit import CommitBatch, Lease, Signals
+from outlast.engine.store.commit import CommitBatch, Lease, Signals, Transition
 from outlast.engine.store.leases import SEQ_GAP
 
 T = TypeVar("T")
@@ -35,8 +35,10 @@ class RunWriter:
     """Commits one run's progress, and buffers its recent events for live subscribers."""
 
     def __init__(self, context: EngineContext, claim: Claim, wake: Callable[[], None]) -> None:
-        self.has_completed = self.has_ended_alone = False
-        """Whether the run's completion is stored, and whether it has made no other run due."""
+        self.completion: Transition | None = None
+        """Set once it is stored that the run has completed."""
+        self.has_ended_alone = False
+        """Whether that has made no other run due."""
         self._context, self._wake = context, wake
         self._claim = claim
         self._lease: Lease
@@ -159,8 +161,8 @@ class RunWriter:
         self._committed_at = time.monotonic()
         self._journal += batch.entries if context.options.rehearse else []
         self._reports = 0
-        self.has_completed = bool(batch.transition and batch.transition.status == "completed")
-        self.has_ended_alone = batch.ends_alone
+        if batch.transition and batch.transition.status == "completed":
+            self.completion, self.has_ended_alone = batch.transition, batch.ends_alone
         context.announce(self._claim.id)
         if batch.permits or batch.unknown:  # Another run may have a permit, or a notification.
             context.announce()

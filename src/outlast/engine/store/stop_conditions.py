@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from outlast.core.runs import Wait
+from outlast.core.runs import UNFINISHED, Wait
 from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import concurrency, permits, runs, waits
@@ -16,17 +16,17 @@ Until = Callable[[Tx, str, datetime], bool]
 
 
 def exists(tx: Tx, run_id: str, now: datetime) -> bool:
-    return bool(runs.row_of(tx, run_id))
+    return bool(runs.row_of(tx, run_id, only=["id"]))
 
 
 def finished(tx: Tx, run_id: str, now: datetime) -> bool:
-    return runs.get(tx, run_id).finished
+    return runs.row_of(tx, run_id, only=["status"])["status"] not in UNFINISHED
 
 
 def stopped(tx: Tx, run_id: str, now: datetime) -> bool:
     """Whether the run has finished, or is blocked."""
-    run = runs.get(tx, run_id)
-    return run.finished or (run.status == "blocked" and run.wake_at is None)
+    status, wake_at = runs.row_of(tx, run_id, only=["status", "wake_at"]).values()
+    return status not in UNFINISHED or (status == "blocked" and wake_at is None)
 
 
 def resting(tx: Tx, run_id: str, now: datetime) -> bool:
