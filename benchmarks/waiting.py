@@ -1,15 +1,20 @@
 """What runs cost while they wait."""
 
 import asyncio
+import os
+import subprocess
+import sys
+import tempfile
 import time
 
 import psutil
 import sqlalchemy as sa
 
-from benchmarks.ours import opened
+from benchmarks.ours import WORKSPACE, opened
 from outlast.engine import tables
 
-IDLE = 10
+IDLE = 40
+KEY = "a key for the benchmark alone"
 BATCH = 50_000
 
 
@@ -45,9 +50,16 @@ async def start(url):
 
 
 async def idle(url):
-    """A worker's resident memory, and the share of a core that it uses with nothing to do."""
-    async with opened(url):
-        await asyncio.sleep(2)
-        began = time.process_time()
-        await asyncio.sleep(IDLE)
-        return psutil.Process().memory_info().rss, (time.process_time() - began) / IDLE
+    """The resident memory of `outlast worker`, and its share of a core with nothing to do."""
+    with tempfile.TemporaryDirectory() as data:
+        env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_DATA_DIR": data, "OUTLAST_SECRET_KEY": KEY}
+        command = [sys.executable, "-m", "outlast", "worker", WORKSPACE]
+        worker = psutil.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL)
+        try:
+            await asyncio.sleep(10)
+            began = sum(worker.cpu_times()[:2])
+            await asyncio.sleep(IDLE)
+            return worker.memory_info().rss, (sum(worker.cpu_times()[:2]) - began) / IDLE
+        finally:
+            worker.terminate()
+            worker.wait()

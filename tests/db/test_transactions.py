@@ -91,6 +91,7 @@ async def test_queued_writes_share_a_commit_and_fail_alone(tmp_path, _migrated_f
         first = asyncio.ensure_future(store.write(lambda tx: release.wait()))
         others = asyncio.gather(*(store.write(write, n) for n in range(5)), return_exceptions=True)
         await asyncio.sleep(0)
+        assert store._writers._work_queue.qsize() <= 1  # Or they would pile up under load.
         release.set()
         zero, one, two, three, four = await others
         await first

@@ -32,6 +32,13 @@ _TRY_AGAIN = ("40P01", "55P03")
 _LOCK_SPACE = 0x6F75746C
 _LOCKS = 1024
 """Keys share this many advisory locks, so that no transaction can exhaust the server's."""
+_NOW = {
+    dialect: sa.select(sa.literal_column(f"CAST({seconds} * 1000000 AS BIGINT)", Moment))
+    for dialect, seconds in (
+        ("sqlite", "(julianday('now') - 2440587.5) * 86400"),
+        ("postgresql", "extract(epoch FROM clock_timestamp())"),
+    )
+}
 
 
 class Database:
@@ -45,7 +52,7 @@ class Database:
         self._readers = ThreadPoolExecutor(pool // 2, "outlast-read")
         # SQLite has one writer. Queueing for a thread is fairer than polling for its lock.
         self._writers = ThreadPoolExecutor(1 if self.is_sqlite else pool // 2, "outlast-write")
-        self._group = GroupCommit(self._transact, self._explain) if self.is_sqlite else None
+        self._group = GroupCommit(self._writers, self._transact, self._explain)
 
     async def read(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
@@ -65,12 +72,10 @@ class Database:
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         queued = QueuedWrite(lambda tx: query(tx, *args, **kwargs), actor.get())
-        if self._group is None:
-            result = self._writers.submit(self._transact, queued.query, queued.actor)
+        if self.is_sqlite:
+            result = self._group.submit(queued)
         else:
-            self._group.queue.append(queued)
-            self._writers.submit(self._group.write_next)
-            result = queued.result
+            result = self._writers.submit(self._transact, queued.query, queued.actor)
         return cast(T, await asyncio.wrap_future(result))
 
     def read_blocking(self, query: Callable[[Tx], T]) -> T:
@@ -146,9 +151,4 @@ def lock(tx: sa.Connection, keys: Iterable[str], *, shared: Iterable[str] = ()) 
 
 def database_time(tx: Tx) -> datetime:
     """The database's own clock, on which all machines agree."""
-    if tx.dialect.name == "sqlite":
-        seconds = "(julianday('now') - 2440587.5) * 86400"
-    else:
-        seconds = "extract(epoch FROM clock_timestamp())"
-    micros = sa.literal_column(f"CAST({seconds} * 1000000 AS BIGINT)", Moment)
-    return tx.execute(sa.select(micros)).scalar_one()
+    return tx.execute(_NOW[tx.dialect.name]).scalar_one()

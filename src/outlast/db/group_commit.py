@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -26,16 +26,33 @@ class GroupCommit:
 
     def __init__(
         self,
+        writer: Executor,
         transact: Callable[[Callable[[Tx], None], str], None],
         explain: Callable[[Exception], Exception],
     ) -> None:
-        self.queue = deque[QueuedWrite]()
-        self._transact, self._explain = transact, explain
+        self._writer, self._transact, self._explain = writer, transact, explain
+        self._queue = deque[QueuedWrite]()
+        self._is_scheduled = False
+        """Whether the writer's thread has yet to begin a pass through the queue."""
 
-    def write_next(self) -> None:
-        """Call this on the writer's thread, once for each write that is queued."""
-        if (first := self._next()) is None:
-            return
+    def submit(self, write: QueuedWrite) -> Future[Any]:
+        self._queue.append(write)
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            try:
+                self._writer.submit(self._write_all)
+            except RuntimeError:  # The database is closed, and the next write must learn that too.
+                self._is_scheduled = False
+                raise
+        return write.result
+
+    def _write_all(self) -> None:
+        self._is_scheduled = False
+        for _ in range(len(self._queue)):  # Any later write has scheduled another pass.
+            if first := self._next():
+                self._write_group(first)
+
+    def _write_group(self, first: QueuedWrite) -> None:
         group, answers = [first], list[Callable[[], None]]()
 
         def write(tx: Tx) -> None:
@@ -53,8 +70,8 @@ class GroupCommit:
             answer()
 
     def _next(self) -> QueuedWrite | None:
-        while self.queue:
-            if (write := self.queue.popleft()).result.set_running_or_notify_cancel():
+        while self._queue:
+            if (write := self._queue.popleft()).result.set_running_or_notify_cancel():
                 return write
         return None
 

@@ -24,6 +24,12 @@ SEQ_GAP = 10_000
 SUSPECT = 2
 """After this many crashes, a run is a suspect. See `engine/quarantine.py`."""
 
+_OTHERS = workers.select().where(workers.c.id != sa.bindparam("worker"))
+_ORPHANED = (leases.c.worker_id > "") & leases.c.worker_id.not_in(sa.select(workers.c.id))
+_OWN_OR_ORPHANED = sa.select(leases.c.run_id, leases.c.worker_id).where(
+    (leases.c.worker_id == sa.bindparam("worker")) | _ORPHANED
+)
+
 
 @dataclass(frozen=True)
 class OtherWorker:
@@ -40,8 +46,9 @@ def heartbeat(tx: Tx, worker_id: str, programs: list[str], about: Json) -> str:
 
 
 def other_workers(tx: Tx, worker_id: str) -> list[OtherWorker]:
-    now, others = database_time(tx), tx.execute(workers.select().where(workers.c.id != worker_id))
-    return [OtherWorker(other.id, other.programs, now - other.seen_at) for other in others]
+    others = tx.execute(_OTHERS, {"worker": worker_id}).all()
+    now = database_time(tx) if others else None
+    return [OtherWorker(each.id, each.programs, now - each.seen_at) for each in others if now]
 
 
 def is_held(tx: Tx, run_id: str) -> bool:
@@ -64,14 +71,13 @@ def recover(
     """Requeue the runs of dead workers, and any that this worker holds but is not executing."""
     if dead:
         _forget(tx, dead, now)
-    orphaned = (leases.c.worker_id > "") & leases.c.worker_id.not_in(sa.select(workers.c.id))
-    own = leases.c.worker_id == worker_id
+    held = tx.execute(_OWN_OR_ORPHANED, {"worker": worker_id}).all()
     # Ask only after reading the leases, or a run that is admitted in between would look dropped.
-    dropped = [
-        id for id in tx.scalars(sa.select(leases.c.run_id).where(own)).all() if not is_executing(id)
-    ]
-    which = orphaned | (own & leases.c.run_id.in_(dropped)) if dropped else orphaned
-    return _release(tx, which, now, crashed=True)
+    dropped = [id for id, holder in held if holder == worker_id and not is_executing(id)]
+    if not dropped and all(holder == worker_id for _, holder in held):
+        return 0
+    is_dropped = (leases.c.worker_id == worker_id) & leases.c.run_id.in_(dropped)
+    return _release(tx, _ORPHANED | is_dropped, now, crashed=True)
 
 
 def retire(tx: Tx, worker_id: str, now: datetime) -> None:
