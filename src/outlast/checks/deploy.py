@@ -24,7 +24,7 @@ from outlast.releases import agent_versions
 from outlast.runtime import loading
 from outlast.runtime.programs import programs_of
 from outlast.services import versions
-from outlast.services.app_database.migrations import tables_advice
+from outlast.services.app_database.advice import tables_advice
 from outlast.services.environment import Environment
 from outlast.services.model_setup import models_of
 from outlast.services.prompt_files import require_not_emptied, takes_file

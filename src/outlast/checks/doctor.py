@@ -16,7 +16,7 @@ from outlast.models.config import EMBEDDING
 from outlast.models.registry import ModelRegistry
 from outlast.runtime import loading
 from outlast.sandboxes.isolation import find_bubblewrap
-from outlast.services.app_database.migrations import tables_advice
+from outlast.services.app_database.advice import tables_advice
 from outlast.services.environment import Environment
 from outlast.services.keyring import Keyring
 from outlast.services.model_setup import models_of

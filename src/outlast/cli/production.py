@@ -84,7 +84,7 @@ async def _run(directory: Path, listener: socket.socket | None, worker: bool) ->
 
 
 async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
-    from outlast.services.app_database.migrations import tables_advice
+    from outlast.services.app_database.advice import tables_advice
 
     environment = runtime.platform.environment
     if is_serving and all(key.revoked_at for key in await runtime.keys.list()):

@@ -2,7 +2,6 @@
 
 import io
 import sqlite3
-import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import closing
@@ -22,7 +21,7 @@ from outlast.core.errors import OutlastError
 from outlast.db.database import lock
 from outlast.services.app_database.data_loss import DataLoss, columns_of, only_adding
 from outlast.services.app_database.service import create_app_engine
-from outlast.services.conventions import MIGRATIONS, has_migrations, table_metadata
+from outlast.services.conventions import MIGRATIONS, table_metadata
 from outlast.services.environment import Environment
 
 T = TypeVar("T")
@@ -37,16 +36,6 @@ class MigrationStatus(Record):
 
 def is_the_authors(name: str | None, kind: str, parents: object) -> bool:
     return not (kind == "table" and str(name).startswith("outlast_"))
-
-
-async def tables_advice(root: Path, environment: Environment) -> str | None:
-    """Return `Migrations.advice`, without creating a data folder or an unneeded database."""
-    if not has_migrations(root) and not (root / "tables.py").exists():
-        return None
-    with tempfile.TemporaryDirectory() as empty:
-        if not environment.data_dir.exists():
-            environment = environment.model_copy(update={"data_dir": Path(empty)})
-        return await Migrations(root, environment).advice()
 
 
 class Migrations:

@@ -4,11 +4,6 @@ import os
 from collections.abc import Sequence
 from datetime import datetime
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
 from outlast.db.database import lock
@@ -23,6 +18,11 @@ class Vault:
     """AES-256-GCM, bound to the owner and the name so that rows cannot be swapped."""
 
     def __init__(self, keys: Sequence[bytes]) -> None:
+        # Imported here, because a worker that uses no secret saves 6 MiB.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+        from cryptography.hazmat.primitives.hashes import SHA256
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
         derived = (HKDF(SHA256(), 40, None, b"outlast secrets").derive(k) for k in keys)
         self._ciphers = {material[32:].hex(): AESGCM(material[:32]) for material in derived}
         self.key_ids = [*self._ciphers]
@@ -40,6 +40,8 @@ class Vault:
         return EncryptedSecret(owner, name, key_id, nonce + ciphertext, now)
 
     def open(self, sealed: EncryptedSecret) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
         if (cipher := self._ciphers.get(sealed.key_id)) is None:
             raise wrong_key(sealed)
         nonce, ciphertext = sealed.ciphertext[:_NONCE], sealed.ciphertext[_NONCE:]
