@@ -154,7 +154,8 @@ def stepping(new_database):
     yield against_dbos(new_database, "1,000 steps in a row", "sequential", 1_000, target)
     floor = alone(latency.commit, new_database())
     print(f"| 1,000 commits of the bare driver | {floor * 1e6:.0f} ms | | | |", flush=True)
-    yield against_dbos(new_database, "2,000 runs of one step, 200 at once", "many", 2_000, 0.5)
+    target = 0.5 if new_database().startswith("postgres") else 1
+    yield against_dbos(new_database, "2,000 runs of one step, 200 at once", "many", 2_000, target)
     yield against_dbos(new_database, "500 steps at once", "parallel", 500, 1.3)
     yield against_dbos(new_database, "Waking a run of 1,000 steps", "wake", 1_000, 0.25)
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import contextvars
 import threading
 from datetime import UTC, datetime
 
@@ -68,6 +69,17 @@ async def test_nothing_is_stored_without_a_required_update(store, count):
     assert (await store.read(stored), await store.read(markers.get, "a")) == (subjects, 2)
 
 
+async def test_a_query_has_the_context_variables_of_its_caller(store):
+    variable = contextvars.ContextVar("variable")
+
+    async def use(method, value):
+        variable.set(value)
+        return await method(lambda tx: variable.get())
+
+    methods = [store.read, store.read_small, store.write, store.write]
+    assert await asyncio.gather(*map(use, methods, "abcd")) == [*"abcd"]
+
+
 async def test_a_read_stores_nothing(store):
     await store.read(lambda tx: tx.execute(table.insert(), {"key": "a", "value": 1}).close())
     assert await store.read(markers.get, "a") is None
@@ -84,17 +96,20 @@ async def test_queued_writes_share_a_commit_and_fail_alone(tmp_path, _migrated_f
             raise LookupError
         if number == 3:
             tx.exec_driver_sql("SELECT * FROM nowhere")
+        if number == 5:
+            raise asyncio.CancelledError
         return number
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("outlast.db.group_commit.OPEN_FOR", 3_600)
         first = asyncio.ensure_future(store.write(lambda tx: release.wait()))
-        others = asyncio.gather(*(store.write(write, n) for n in range(5)), return_exceptions=True)
+        others = asyncio.gather(*(store.write(write, n) for n in range(6)), return_exceptions=True)
         await asyncio.sleep(0)
         assert store._writers._work_queue.qsize() <= 1  # Or they would pile up under load.
         release.set()
-        zero, one, two, three, four = await others
+        zero, one, two, three, four, five = await others
         await first
+    assert isinstance(five, asyncio.CancelledError)
     assert (zero, one, type(two), three.code, four) == (0, 1, LookupError, "database_damaged", 4)
     assert (sorted(await store.read(markers.with_prefix, "")), len(commits)) == (["0", "1", "4"], 1)
     await store.close()

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from outlast import Runtime, step, workflow
-from outlast.engine import worker
-from outlast.engine.store import admission, claims
+from outlast.engine import tables, worker
+from outlast.engine.store import admission, claims, leases
 from tests.kit import deploy, eventually
 
 pytestmark = pytest.mark.contract
@@ -76,3 +76,19 @@ async def test_a_run_begins_although_its_caller_has_given_up(runtime, monkeypatc
     await recovering
     await eventually(lambda: began)
     assert runtime.engine.worker.executors["a"].claim.crashes == 0
+
+
+async def test_recovery_frees_only_a_lease_that_is_still_as_it_has_read_it(runtime):
+    run = await runtime.start(job, {"name": "a"})
+    await eventually(lambda: began)
+    worker_id, now = runtime.engine.worker.id, runtime.platform.clock.now()
+
+    def recover(tx, is_claimed_again):
+        def is_executing(run_id):
+            if is_claimed_again:
+                tx.execute(tables.leases.update().filter_by(run_id=run.id).values(fence="new"))
+            return False
+
+        return leases.recover(tx, worker_id, is_executing, [], now)
+
+    assert [await runtime.platform.store.write(recover, each) for each in (True, False)] == [0, 1]

@@ -37,7 +37,9 @@ from outlast.db.transaction import Tx
 from outlast.durable.scope import StepScope, require_step
 from outlast.engine.store import runs
 from outlast.models.interface import ModelReply, Stream
+from outlast.services.scope import step_platform
 from outlast.sessions import message_history
+from outlast.sessions.branch_cache import BranchCache
 
 _USABLE_ID = re.compile(r"[!-~]{1,200}")
 
@@ -102,7 +104,7 @@ def _read(
         return lineage, [], news
     conversation = (run.name, run.session_id) if run.session_id and not above else run.id
     settled = slot.tip if is_default else run_context.setup.after  # A handler may rewrite its own.
-    branches = run_context.dependencies.branches
+    branches = step_platform().resource(BranchCache)
     return lineage, branches.since_summary(tx, conversation, slot.tip, settled), []
 
 

@@ -32,7 +32,6 @@ from outlast.services import versions
 from outlast.services.prompts import undeclared
 from outlast.services.scope import step_platform
 from outlast.services.versions import Version, VersionKey
-from outlast.sessions.branch_cache import BranchCache
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,6 @@ class AgentDependencies:
     links: UrlSigner
     projects: Mapping[str, str]
     """The project folder of each blueprint that has one."""
-    branches: BranchCache = field(default_factory=BranchCache)
     prompts: dict[VersionKey, Version | None] = field(default_factory=dict)
     """What the latest run found to be published as it began. A version itself never changes."""
 

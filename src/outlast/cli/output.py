@@ -9,9 +9,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
@@ -90,6 +87,10 @@ def local_time(moment: str | None) -> str:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
     """Print a table. The first column is never wrapped, so that an id can be copied."""
+    from rich.console import Console  # A server or a worker never needs these.
+    from rich.table import Table
+    from rich.text import Text
+
     grid = Table(box=None, pad_edge=False, show_header=any(headers), header_style="bold")
     for position, header in enumerate(headers):
         grid.add_column(header, no_wrap=position == 0, overflow="fold")

@@ -4,9 +4,6 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
-from rich import progress
-from rich.console import Console
-
 from outlast.cli.output import plain
 from outlast.core.codec import Json
 
@@ -14,6 +11,9 @@ from outlast.core.codec import Json
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[Json], None]]:
     """Gives a function that takes a run's `progress`, or an event of that type."""
+    from rich import progress
+    from rich.console import Console
+
     columns = (
         progress.BarColumn(),
         progress.MofNCompleteColumn(),

@@ -5,7 +5,7 @@ built once, with named parameters.
 """
 
 import asyncio
-import functools
+import contextvars
 import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -57,8 +57,8 @@ class Database:
     async def read(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = functools.partial(self._transact, lambda tx: query(tx, *args, **kwargs), None)
-        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
+        result = self._readers.submit(self._transact, _bound(query, *args, **kwargs), None)
+        return await asyncio.wrap_future(result)
 
     async def read_small(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
@@ -71,7 +71,7 @@ class Database:
     async def write(
         self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        queued = QueuedWrite(lambda tx: query(tx, *args, **kwargs), actor.get())
+        queued = QueuedWrite(_bound(query, *args, **kwargs), actor.get())
         if self.is_sqlite:
             result = self._group.submit(queued)
         else:
@@ -109,7 +109,7 @@ class Database:
                 if getattr(error.orig, "sqlstate", None) not in _TRY_AGAIN:
                     raise self._explain(error) from None
 
-    def _explain(self, error: Exception) -> Exception:
+    def _explain(self, error: BaseException) -> BaseException:
         if not isinstance(error, sa.exc.DBAPIError) or isinstance(error, _OUR_FAULTS):
             return error
         where = self.engine.url.render_as_string(hide_password=True).partition("?")[0]
@@ -121,6 +121,14 @@ class Database:
         if self.is_sqlite:
             return "BEGIN IMMEDIATE" if write else "BEGIN"
         return f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {self._patience * 1000:.0f}"
+
+
+def _bound(
+    query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+) -> Callable[[Tx], T]:
+    """The query keeps its caller's context variables, such as the step and its secrets."""
+    context = contextvars.copy_context()
+    return lambda tx: context.run(query, tx, *args, **kwargs)
 
 
 def _is_damage(error: sa.exc.DBAPIError) -> bool:

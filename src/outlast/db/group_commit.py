@@ -28,7 +28,7 @@ class GroupCommit:
         self,
         writer: Executor,
         transact: Callable[[Callable[[Tx], None], str], None],
-        explain: Callable[[Exception], Exception],
+        explain: Callable[[BaseException], BaseException],
     ) -> None:
         self._writer, self._transact, self._explain = writer, transact, explain
         self._queue = deque[QueuedWrite]()
@@ -81,7 +81,7 @@ class GroupCommit:
         tx.exec_driver_sql("SAVEPOINT queued_write")
         try:
             answer = partial(write.result.set_result, write.query(tx))
-        except Exception as error:
+        except BaseException as error:
             if not tx.connection.driver_connection.in_transaction:  # type: ignore[union-attr]
                 raise  # After a full disk, SQLite has taken back the whole transaction.
             tx.exec_driver_sql("ROLLBACK TO queued_write")

@@ -20,6 +20,7 @@ from outlast.services.environment import Environment
 from outlast.services.platform import Platform
 from outlast.services.workspace_file import WorkspaceFile, require_workspace
 from outlast.sessions import message_history, session
+from outlast.sessions.branch_cache import BranchCache
 from outlast.sessions.operations import Sessions
 from outlast.sessions.session_hooks import SessionHooks
 
@@ -45,7 +46,10 @@ def run_hooks(platform: Platform) -> RunHooks:
                 spending.expire, platform.clock.now()
             ),
         },
-        often={"Starting the runs in the outbox": lambda: platform.resource(Outbox).relay()},
+        often={
+            "Starting the runs in the outbox": lambda: platform.resource(Outbox).relay(),
+            "Dropping idle conversations from memory": platform.resource(BranchCache).expire,
+        },
     )
 
 

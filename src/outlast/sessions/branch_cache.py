@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from outlast.core.codec import dumps
 from outlast.core.messages import Message
 from outlast.db.transaction import Tx
+from outlast.services.platform import Platform, Resource
 from outlast.sessions import message_history
 from outlast.sessions.tables import messages
 
@@ -22,6 +23,7 @@ MAX_BYTES = 16 * 2**20
 BYTES_PER_MESSAGE = 3_000
 """About what a message takes in memory, beside three copies of its text."""
 KEPT_FOR = 900.0
+"""Seconds after its last use, so that no erased conversation stays for longer."""
 _MAX_NEW = 100
 
 _LINK = sa.select(*messages.c["number", "id", "parent_id", "created_at", "message"])
@@ -48,8 +50,8 @@ class _Kept:
     used_at: float
 
 
-class BranchCache:
-    def __init__(self) -> None:
+class BranchCache(Resource):
+    def __init__(self, platform: Platform) -> None:
         self._kept: dict[object, _Kept] = {}
         """By conversation, the least recently used first."""
         self._size = 0
@@ -75,6 +77,12 @@ class BranchCache:
                 self._keep(conversation, branch[:end], last[:3], earlier)
         return branch
 
+    async def expire(self) -> None:
+        with self._lock:
+            oldest = time.monotonic() - KEPT_FOR
+            for conversation in [key for key, kept in self._kept.items() if kept.used_at <= oldest]:
+                self._drop(conversation)
+
     def _keep(
         self,
         conversation: object,
@@ -91,10 +99,8 @@ class BranchCache:
             if size <= MAX_BYTES:
                 self._kept[conversation] = _Kept(branch, last_row, size, now)
                 self._size += size
-            while oldest := next(iter(self._kept.items()), None):
-                if self._size <= MAX_BYTES and now - oldest[1].used_at < KEPT_FOR:
-                    break
-                self._drop(oldest[0])
+            while self._size > MAX_BYTES:
+                self._drop(next(iter(self._kept)))
 
     def _drop(self, conversation: object) -> None:
         if kept := self._kept.pop(conversation, None):

@@ -26,7 +26,7 @@ SUSPECT = 2
 
 _OTHERS = workers.select().where(workers.c.id != sa.bindparam("worker"))
 _ORPHANED = (leases.c.worker_id > "") & leases.c.worker_id.not_in(sa.select(workers.c.id))
-_OWN_OR_ORPHANED = sa.select(leases.c.run_id, leases.c.worker_id).where(
+_OWN_OR_ORPHANED = sa.select(leases.c.run_id, leases.c.worker_id, leases.c.fence).where(
     (leases.c.worker_id == sa.bindparam("worker")) | _ORPHANED
 )
 
@@ -73,10 +73,13 @@ def recover(
         _forget(tx, dead, now)
     held = tx.execute(_OWN_OR_ORPHANED, {"worker": worker_id}).all()
     # Ask only after reading the leases, or a run that is admitted in between would look dropped.
-    dropped = [id for id, holder in held if holder == worker_id and not is_executing(id)]
-    if not dropped and all(holder == worker_id for _, holder in held):
+    own = [(id, fence) for id, holder, fence in held if holder == worker_id]
+    dropped = [(id, fence) for id, fence in own if not is_executing(id)]
+    if not dropped and len(own) == len(held):
         return 0
-    is_dropped = (leases.c.worker_id == worker_id) & leases.c.run_id.in_(dropped)
+    # With its fence, because the run may have ended its activation and been claimed again since.
+    is_unchanged = sa.tuple_(leases.c.run_id, leases.c.fence).in_(dropped)
+    is_dropped = (leases.c.worker_id == worker_id) & is_unchanged if dropped else sa.false()
     return _release(tx, _ORPHANED | is_dropped, now, crashed=True)
 
 
