@@ -26,7 +26,7 @@ def finished(tx: Tx, run_id: str, now: datetime) -> bool:
 def stopped(tx: Tx, run_id: str, now: datetime) -> bool:
     """Whether the run has finished, or is blocked."""
     status, wake_at = runs.row_of(tx, run_id, only=["status", "wake_at"]).values()
-    return status not in UNFINISHED or (status == "blocked" and wake_at is None)
+    return status not in UNFINISHED or bool(status == "blocked" and wake_at is None)
 
 
 def resting(tx: Tx, run_id: str, now: datetime) -> bool:
