@@ -13,7 +13,7 @@ import time
 import httpx2
 
 from benchmarks.ours import WORKSPACE, opened
-from benchmarks.values import ROOT
+from benchmarks.values import ROOT, portable_workspace
 from outlast import Runtime
 from tests.kit import eventually, free_port
 from tests.kit.release import released_source
@@ -95,7 +95,7 @@ async def stall(url, is_released):
             "-m",
             "outlast",
             "dev",
-            WORKSPACE,
+            portable_workspace(folder),
             "--no-reload",
             "--port",
             str(port),
