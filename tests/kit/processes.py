@@ -12,7 +12,7 @@ from pathlib import Path
 from outlast import Runtime, cli
 from outlast.db.notifier import PostgresNotifier
 from outlast.db.transaction import Tx
-from outlast.engine import heartbeat, run_writer
+from outlast.engine import heartbeat, run_writer, transitions
 from outlast.engine.store import commit as stored
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -112,6 +112,8 @@ def _main(workspace, env, story, kill_at):
 def _die_at_commit(side, fatal):
     # Commits that come by the clock would shift the numbering from one process to the next.
     run_writer.FLUSH = heartbeat.INTERVAL = 3_600
+    # A run that is killed at each commit in turn would be stopped as one that kills its workers.
+    transitions.MAX_CRASHES = sys.maxsize
     PostgresNotifier.send = lambda self, subject: None
     commit, commits = Tx.commit, itertools.count(1)
 
