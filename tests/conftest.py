@@ -17,6 +17,7 @@ from tests.kit.receiver import Receiver
 from tests.kit.s3 import SeaweedFS, find_weed
 from tests.kit.servers import DevServer, serving
 from tests.kit.stand_ins import STAND_INS
+from tests.kit.temporal import Temporal, find_temporal
 
 settings.register_profile(
     "seeded",
@@ -46,7 +47,20 @@ if Path("/etc/ssl/certs").is_dir():  # Each HTTP client would take 30 ms to pars
     os.environ.setdefault("SSL_CERT_DIR", "/etc/ssl/certs")
 
 
-_WITH_PROCESSES = {"serve", "_postgres", "s3", "page"}
+_WITH_PROCESSES = {"serve", "_postgres", "s3", "temporal", "page"}
+_OF_THE_ENGINE = {"engine", "flow"}
+
+
+def pytest_generate_tests(metafunc):
+    """`database` is each kind of database and, for the engine's contract tests, also Temporal."""
+    marks = metafunc.definition.iter_markers
+    is_chosen = any("database" in mark.args[0] for mark in marks("parametrize"))
+    if "database" in metafunc.fixturenames and not is_chosen:
+        kinds = ["sqlite", "postgres"]
+        if metafunc.definition.path.parent.name in _OF_THE_ENGINE and [*marks("contract")]:
+            on_temporal = pytest.param("temporal", marks=[pytest.mark.process, pytest.mark.ci])
+            kinds += [] if [*marks("database_dispatcher")] else [on_temporal]
+        metafunc.parametrize("database", kinds, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -82,12 +96,19 @@ def s3():
 
 
 @pytest.fixture(scope="session")
+def temporal():
+    server = Temporal(find_temporal() or missing("Temporal"))
+    yield server
+    server.remove()
+
+
+@pytest.fixture(scope="session")
 def _migrated_file(tmp_path_factory):
     migrate(f"sqlite:///{(file := tmp_path_factory.mktemp('template') / 'outlast.db')}")
     return file
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture
 def database(request, tmp_path, _migrated_file):
     """The variables that put a runtime on each kind of database. A copy is quicker to make."""
     is_empty = request.node.get_closest_marker("unmigrated")
@@ -98,7 +119,8 @@ def database(request, tmp_path, _migrated_file):
     else:
         server = request.getfixturevalue("postgres")
         url = server.new_database() if is_empty else server.new_database(server.migrated)
-    return {"OUTLAST_DATABASE_URL": url, "OUTLAST_SECRET_KEY": "a key for the tests alone"}
+    env = {"OUTLAST_DATABASE_URL": url, "OUTLAST_SECRET_KEY": "a key for the tests alone"}
+    return env | (request.getfixturevalue("temporal").env() if request.param == "temporal" else {})
 
 
 @pytest.fixture

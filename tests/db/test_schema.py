@@ -26,13 +26,16 @@ async def connect(database):
         await each.close()
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")  # test_claim_plans.py checks that.
 async def test_the_migrations_give_the_schema_also_when_workers_start_together(connect):
     await asyncio.gather(*(connect().write(schema.migrate) for _ in range(4)))
 
     def differences(tx):
         context = MigrationContext.configure(tx, opts={"version_table": schema.VERSION_TABLE})
         found = compare_metadata(context, metadata)
-        return [d for d in found if not re.search("outlast_(terms|run_texts)", str(d))]
+        return [
+            d for d in found if not re.search("outlast_(terms|run_texts|runs_by_dispatch)", str(d))
+        ]
 
     assert await connect().read(differences) == []
 
@@ -95,6 +98,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     for statement in (
         *([stemming] if is_postgres else []),
         *(f"DROP TABLE outlast_{name}" for name in later_tables.split()),
+        "DROP INDEX outlast_runs_by_dispatch",
         "DROP TRIGGER outlast_old_claims" + " ON outlast_leases" * is_postgres,
         *(
             f"DROP INDEX outlast_runs_by_{name}"
@@ -135,7 +139,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
                 "link",
                 "held_by",
                 *("generation", "rewrites", "suspect_steps", "on_trial", "crash_cause"),
-                *("retry_at", "dismissed_at", "is_reaction"),
+                *("retry_at", "dismissed_at", "is_reaction", "dispatched_for", "redispatch_at"),
                 "exact_input",
                 "exact_output",
             )

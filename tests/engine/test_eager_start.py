@@ -71,7 +71,7 @@ async def test_a_run_begins_although_its_caller_has_given_up(runtime, monkeypatc
     starting = asyncio.ensure_future(runtime.start(job, {"name": "a"}, id="a"))
     await eventually(has_claimed.is_set)
     starting.cancel()
-    recovering = asyncio.ensure_future(runtime.engine.worker._recover())
+    recovering = asyncio.ensure_future(runtime.engine.worker.dispatcher.recover())
     may_commit.set()
     await recovering
     await eventually(lambda: began)

@@ -123,7 +123,7 @@ async def test_two_unknown_outcomes_are_resolved_in_either_order(runtime, order)
     for position in order:
         await runtime.runs.resolve(run.id, step=position, result={"number": position})
         await runtime.settle(run)
-    await runtime.engine.worker._apply_resolved()
+    await runtime.engine.worker._jobs.apply_resolved()
     assert (await runtime.result(run), len(keys)) == ([1, 2], 2)
 
 

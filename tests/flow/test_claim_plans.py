@@ -1,8 +1,9 @@
 """A claim must not read the runs that are waiting or held back, however many there are."""
 
+import pytest
 import sqlalchemy as sa
 
-from outlast.engine.store import claims
+from outlast.engine.store import claims, dispatches
 
 
 async def test_sqlite_begins_each_search_for_work_with_the_wake_times(live):
@@ -22,3 +23,20 @@ async def test_sqlite_begins_each_search_for_work_with_the_wake_times(live):
     assert (len(of_runs) >= 4, len(of_leases) >= 4) == (True, True)
     assert all("wake_at" in step for step in of_runs), of_runs
     assert all("(run_id=?)" in step for step in of_leases), of_leases
+
+
+@pytest.mark.contract
+@pytest.mark.database_dispatcher
+async def test_the_outbox_is_read_through_its_index(runtime):
+    def plans(tx):
+        sent, is_sqlite = [], tx.dialect.name == "sqlite"
+        tx.exec_driver_sql("SELECT 1" if is_sqlite else "SET LOCAL enable_seqscan = off")
+        sa.event.listen(tx, "before_cursor_execute", note := lambda *call: sent.append(call[2:4]))
+        dispatches.next_at(tx)
+        dispatches.take(tx, runtime.now())
+        sa.event.remove(tx, "before_cursor_execute", note)
+        explain = "EXPLAIN QUERY PLAN" if is_sqlite else "EXPLAIN"
+        return [str(tx.exec_driver_sql(f"{explain} {sql}", given).all()) for sql, given in sent]
+
+    found = await runtime.platform.store.write(plans)
+    assert ["outlast_runs_by_dispatch" in plan for plan in found] == [True, True], found

@@ -12,7 +12,7 @@ from pathlib import Path
 from outlast import Runtime, cli
 from outlast.db.notifier import PostgresNotifier
 from outlast.db.transaction import Tx
-from outlast.engine import heartbeat, run_writer, transitions
+from outlast.engine import context, run_writer, transitions
 from outlast.engine.store import commit as stored
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -33,6 +33,7 @@ _FORKS.set_forkserver_preload(
         "outlast.cli",
         "outlast.server",
         "uvicorn",
+        "outlast.engine.temporal.dispatcher",
         "sqlalchemy.dialects.postgresql.psycopg",
         __name__,
     ]
@@ -44,11 +45,17 @@ KILLED = -signal.SIGKILL
 def spawn(workspace, env, story=None, *, kill_at=None):
     """Run `await story(runtime)`, or just a worker. `kill_at` is ("before" or "after", n).
 
-    With ("after progress", n), only the commits of runs' progress count.
+    With ("after progress", n), only the commits of runs' progress count. With
+    ("after marker", n), only those that let a refund begin.
     """
     process = _FORKS.Process(target=_main, args=(workspace, env, story, kill_at), daemon=True)
     process.start()
     return process
+
+
+def kill_points(side):
+    """Every commit in turn. Runs that overlap shift the numbers, so the worst one is also named."""
+    return itertools.chain([("after marker", 1)], ((side, n) for n in itertools.count(1)))
 
 
 def play(workspace, env, story, *, kill_at=None):
@@ -111,20 +118,22 @@ def _main(workspace, env, story, kill_at):
 
 def _die_at_commit(side, fatal):
     # Commits that come by the clock would shift the numbering from one process to the next.
-    run_writer.FLUSH = heartbeat.INTERVAL = 3_600
+    run_writer.FLUSH = context.MAX_BEAT = 3_600
     # A run that is killed at each commit in turn would be stopped as one that kills its workers.
     transitions.MAX_CRASHES = sys.maxsize
     PostgresNotifier.send = lambda self, subject: None
     commit, commits = Tx.commit, itertools.count(1)
 
-    store, with_progress = stored.commit, weakref.WeakSet()
+    store, counted = stored.commit, weakref.WeakSet()
 
-    def noted(tx, *arguments):
-        with_progress.add(tx)
-        return store(tx, *arguments)
+    def noted(tx, lease, batch, *arguments):
+        begun = {entry.call.name for entry in batch.entries if entry.type == "started"}
+        if side == "after progress" or begun & {"refund", "pay_back"}:
+            counted.add(tx)
+        return store(tx, lease, batch, *arguments)
 
     def hooked(tx):
-        is_fatal = (side != "after progress" or tx in with_progress) and next(commits) == fatal
+        is_fatal = (side in ("before", "after") or tx in counted) and next(commits) == fatal
         if not is_fatal or side != "before":
             commit(tx)
         if is_fatal:

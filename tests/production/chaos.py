@@ -1,6 +1,6 @@
 """Three workers behind a pooler, which are killed, frozen, stopped and given harmful runs.
 
-`python -m tests.production.chaos` is the long form.
+`python -m tests.production.chaos` is the long form, on each dispatcher in turn.
 """
 
 import argparse
@@ -23,9 +23,11 @@ from tests.kit.pgbouncer import PgBouncer
 from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.processes import Command
 from tests.kit.provider import Provider, calls, says
+from tests.kit.temporal import Temporal, find_temporal
 from tests.production.chaos_checks import LEASE, SESSIONS, executions, verify
 
 FAULTS = ("kill", "freeze", "drain", "database", "block", "kill", "fan_out", "pooler", "killer")
+DISPATCHERS = ("database", "temporal")
 CHILDREN = 100
 
 
@@ -54,7 +56,8 @@ async def insist(operation, *arguments, **options):
 
 
 class Chaos:
-    def __init__(self, workspace, database, pooler, env, seed):
+    def __init__(self, workspace, database, pooler, temporal, env, seed):
+        self._temporal = temporal
         self.workspace, self._database, self._pooler, self._env = workspace, database, pooler, env
         self._random, self.faults = random.Random(seed), Counter()
         self.started = []
@@ -112,6 +115,12 @@ class Chaos:
         await asyncio.to_thread(server.start)
         self.outages.append((began, time.time()))
 
+    async def temporal(self, runtime):
+        """Every other time it loses all its state. Nothing is excused by it."""
+        self._temporal.crash(loses_state=self.faults["temporal"] % 2 == 0)
+        await asyncio.sleep(LEASE)
+        await asyncio.to_thread(self._temporal.start)
+
     async def block(self, runtime):
         await self._harm(runtime, "blocker", seconds=2 * LEASE)
 
@@ -158,10 +167,12 @@ class Chaos:
             await asyncio.sleep(0.2)
 
     async def play(self, runtime, runs, faults):
-        numbers = iter(range(runs))
+        numbers, kinds = iter(range(runs)), FAULTS
+        if self._temporal:
+            kinds = (*FAULTS[:2], "temporal", *FAULTS[2:6], "temporal", *FAULTS[6:])
         async with asyncio.TaskGroup() as group:
             helpers = [*map(group.create_task, (self._approve(runtime), self._supervise()))]
-            for fault in itertools.islice(itertools.cycle(FAULTS), faults):
+            for fault in itertools.islice(itertools.cycle(kinds), faults):
                 for n in itertools.islice(numbers, -(-runs // faults)):
                     await self._submit(runtime, n)
                 await asyncio.sleep(self._random.uniform(0.2, 1.5))
@@ -173,7 +184,7 @@ class Chaos:
         return outputs
 
 
-async def run(folder, runs, faults, seed):
+async def run(folder, runs, faults, seed, dispatcher):
     with contextlib.ExitStack() as exits:
         workspace, database, provider = plant(folder), Postgres(find_binaries()), Provider()
         exits.callback(database.remove)
@@ -190,8 +201,11 @@ async def run(folder, runs, faults, seed):
             "OUTLAST_SECRET_KEY": "a key for the tests alone",
             "OUTLAST_STORAGE_URL": (folder / "objects").as_uri(),
         }
+        if temporal := dispatcher == "temporal" and Temporal(find_temporal()):
+            exits.callback(temporal.remove)
+            env |= temporal.env()
         async with Runtime(workspace, env=env, worker=False) as runtime:
-            chaos = Chaos(workspace, database, pooler, env, seed)
+            chaos = Chaos(workspace, database, pooler, temporal, env, seed)
             exits.callback(lambda: [worker.kill() for worker in chaos.started])
             return await verify(chaos, runtime, await chaos.play(runtime, runs, faults))
 
@@ -200,9 +214,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"runs": 1_000, "faults": 90, "seed": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    with tempfile.TemporaryDirectory() as scratch:
-        began, tally = (
-            time.monotonic(),
-            asyncio.run(run(Path(scratch), **vars(parser.parse_args()))),
+    parser.add_argument("--dispatcher", choices=DISPATCHERS)
+    given = vars(parser.parse_args())
+    for dispatcher in [chosen] if (chosen := given.pop("dispatcher")) else DISPATCHERS:
+        with tempfile.TemporaryDirectory() as scratch:
+            began = time.monotonic()
+            tally = asyncio.run(run(Path(scratch), **given, dispatcher=dispatcher))
+        print(
+            f"On {dispatcher}, every check held, in {time.monotonic() - began:.0f} s: {dict(tally)}"
         )
-    print(f"Every check held, in {time.monotonic() - began:.0f} s: {dict(tally)}")

@@ -101,7 +101,7 @@ async def test_one_worker_is_asked_for_a_run_and_claims_it_in_one_statement(
         for runtime in fleet:
             await runtime.engine.worker._heartbeat.beat_now()
         for runtime in fleet:
-            await runtime.engine.worker._recover()
+            await runtime.engine.worker.dispatcher.recover()
         with statements(*fleet) as sent:
             for _ in range(10):
                 await front.runs.result((await front.start(quick)).id)

@@ -1,7 +1,6 @@
 """The example `saas`: a redacted request, a notification, an approval by finance, and a reply."""
 
 import asyncio
-import itertools
 import json
 import re
 from collections import Counter
@@ -10,7 +9,7 @@ import pytest
 
 from outlast import Runtime
 from tests.kit import copy_example, stories
-from tests.kit.processes import KILLED, play
+from tests.kit.processes import KILLED, kill_points, play
 from tests.kit.provider import calls, says
 from tests.kit.receiver import SECRET
 
@@ -48,7 +47,7 @@ def test_a_kill_at_any_commit_loses_no_notification_and_repeats_no_refund(
     side, provider, receiver, database, request, tmp_path, with_tables
 ):
     provider.respond, endings = support, Counter()
-    for commit in itertools.count(1):
+    for commit, point in enumerate(kill_points(side)):
         with_tables(shop := copy_example("saas", tmp_path / str(commit)))
         toml, source, payments = (shop / n for n in ("outlast.toml", "shop.py", "shop.py.payments"))
         toml.write_text(re.sub(r"http://127[^\"]*", receiver.url, toml.read_text()))
@@ -60,7 +59,7 @@ def test_a_kill_at_any_commit_loses_no_notification_and_repeats_no_refund(
             env["OUTLAST_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
         provider.requests.clear()
         receiver.received.clear()
-        if play(shop, env, stories.large_refund, kill_at=(side, commit)) != KILLED:
+        if play(shop, env, stories.large_refund, kill_at=point) != KILLED:
             break
         assert play(shop, env, stories.large_refund) == 0
 

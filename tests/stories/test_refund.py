@@ -12,7 +12,7 @@ from outlast import Runtime
 from outlast.services.app_database.service import create_app_engine
 from outlast.services.environment import Environment
 from tests.kit import copy_example, stand_ins, stories, write
-from tests.kit.processes import KILLED, play
+from tests.kit.processes import KILLED, kill_points, play
 from tests.kit.provider import refund_story
 
 
@@ -104,7 +104,7 @@ def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
 ):
     provider.respond = refund_story
     story, endings = getattr(stories, f"refund_by_{story}"), Counter()
-    for commit in itertools.count(1):
+    for commit, point in enumerate(kill_points(side)):
         shop = copy_example("support", tmp_path / str(commit))
         if side == "after":  # The other side also kills it as it makes its tables.
             with_tables(shop)
@@ -112,7 +112,7 @@ def test_a_kill_at_any_commit_never_repeats_or_hides_a_refund(
         if database["OUTLAST_DATABASE_URL"].startswith("postgres"):
             env["OUTLAST_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
         provider.requests.clear()
-        if play(shop, env, story, kill_at=(side, commit)) != KILLED:
+        if play(shop, env, story, kill_at=point) != KILLED:
             break
         assert play(shop, env, story) == 0
 

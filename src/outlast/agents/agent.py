@@ -17,6 +17,8 @@ from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
 from outlast.core.messages import Message
+from outlast.core.runs import DEFAULT_QUEUE
+from outlast.durable.policy import RunPolicy
 from outlast.models.interface import ModelChoice
 
 if TYPE_CHECKING:
@@ -55,6 +57,8 @@ class Agent(MainRole):
         bindings: The models, connections and sandbox pools that the handler may use.
         version: A label for this version of the agent. Once a version has been served, the agent's
             folder may not change without a new label.
+        queue: Its runs, and its subagents', execute only on the workers that were started with
+            `--queue` and this name.
 
     Example:
         ```python
@@ -91,6 +95,7 @@ class Agent(MainRole):
         on_message: "Callable[[Message, Context], Awaitable[object]] | None" = None,
         bindings: Bindings | None = None,
         version: str | int | None = None,
+        queue: str = DEFAULT_QUEUE,
     ) -> None:
         label = f"agent '{checked_name('an agent', name)}'"
         _check_options(name, instructions, limits, bindings)
@@ -100,6 +105,7 @@ class Agent(MainRole):
             )
         self.on_message, self.bindings = on_message, bindings or Bindings()
         self.version = None if version is None else checked_label("A version", str(version))
+        self.policy = RunPolicy(queue=checked_name("a queue", queue))
         super().__init__(
             label, name, description, tools, interrupt_on, instructions or Instructions()
         )

@@ -29,7 +29,7 @@ from outlast.core.runs import Concurrency, RunKind
 from outlast.db.transaction import Tx
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
-from outlast.durable.policy import UNLIMITED, RunPolicy
+from outlast.durable.policy import RunPolicy
 from outlast.engine.store import runs
 from outlast.services import versions
 from outlast.services.objects import store as objects
@@ -51,7 +51,10 @@ class AgentProgram:
     dependencies: AgentDependencies
     kind: RunKind = "agent"
     concurrency: Concurrency = "concurrent"
-    policy: RunPolicy = UNLIMITED
+
+    @property
+    def policy(self) -> RunPolicy:
+        return self.agent.policy
 
     @property
     def name(self) -> str:

@@ -20,7 +20,7 @@ from outlast.core.runs import Concurrency, RunKind
 from outlast.core.threads import invoke
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
-from outlast.durable.policy import UNLIMITED, RunPolicy
+from outlast.durable.policy import RunPolicy
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,10 @@ class BlueprintProgram:
     blueprint: Blueprint
     dependencies: AgentDependencies
     kind: RunKind = "workflow"
-    policy: RunPolicy = UNLIMITED
+
+    @property
+    def policy(self) -> RunPolicy:
+        return self.blueprint.policy
 
     @property
     def name(self) -> str:

@@ -14,6 +14,7 @@ from outlast.blueprints.access import Access, SavedWait
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_name
+from outlast.core.runs import DEFAULT_QUEUE
 from outlast.durable.workflows import Workflow
 from outlast.models.interface import ModelChoice
 
@@ -164,6 +165,7 @@ class Blueprint(Workflow[..., Any]):
         exclusive: Whether it may run only while no other workflow is running.
         max_steps: How many steps one run may take, which bounds its loops.
         limits: The budget that all its agent steps share.
+        queue: As for a workflow.
 
     Example:
         ```python
@@ -196,6 +198,7 @@ class Blueprint(Workflow[..., Any]):
         description: str = "",
         max_steps: int = 200,
         limits: Limits | None = None,
+        queue: str = DEFAULT_QUEUE,
     ) -> None:
         async def start(intent: str, execution: Execution = "host") -> dict[str, Any]:
             raise UsageError(f"A blueprint is a run of its own. Use `await {name}.start(intent)`.")
@@ -206,6 +209,7 @@ class Blueprint(Workflow[..., Any]):
             concurrency="exclusive" if exclusive else "concurrent",
             cron=None,
             timezone="UTC",
+            queue=queue,
         )
         if not all(isinstance(stage, Stage) for stage in stages) or not 0 < max_steps <= MAX_STEPS:
             raise UsageError(

@@ -113,7 +113,7 @@ class ChatService:
         uploading = admission.data.files.uploading(self._platform, files)
         try:
             async with uploading as upload, in_order:
-                return await self._engine.worker.admit(
+                return await self._engine.worker.dispatcher.admit(
                     lambda tx, now: admission.receive(tx, upload, now), admission.run_id
                 )
         except answers.Unseen as unseen:

@@ -1,4 +1,4 @@
-"""What a workspace has configured, what it lacks, and how to fix that. Nothing is written."""
+"""What a workspace has configured, what it lacks, and how to fix that. It writes no data."""
 
 import functools
 import importlib
@@ -8,6 +8,7 @@ from pathlib import Path
 from outlast.browser.chromium import find_chromium
 from outlast.checks.deploy import report_on
 from outlast.checks.doctor_models import Finding, Status, model_findings
+from outlast.checks.doctor_temporal import temporal_findings
 from outlast.core.clock import Clock
 from outlast.core.errors import OutlastError
 from outlast.core.extras import needing
@@ -38,9 +39,11 @@ async def examine(root: Path, *, call: bool = False) -> list[Finding]:
         about_models = await model_findings(models, workspace, call=call)
     finally:
         await models.close()
+    temporal = environment.temporal
     return [
         Finding(topic="workspace", status="ok", detail=held),
         *await _deployment(root, environment),
+        *([each async for each in temporal_findings(temporal)] if temporal else []),
         *about_models,
         *_embeddings(models),
         *_machine(environment),

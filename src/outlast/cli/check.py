@@ -52,6 +52,6 @@ def doctor(
         print_json({"data": [finding.model_dump() for finding in findings], "next_cursor": None})
     else:
         for finding in findings:
-            say(f"{finding.status:9} {finding.topic:15} {finding.detail}")
+            say(f"{finding.status:9} {finding.topic:18} {finding.detail}")
     if any(finding.status == "problem" for finding in findings):
         raise typer.Exit(1)

@@ -19,6 +19,11 @@ from outlast.services.environment import Environment
 if TYPE_CHECKING:
     from outlast.runtime.runtime import Runtime
 
+Queues = Annotated[
+    list[str] | None,
+    typer.Option("--queue", help="Execute this queue's runs, and not the default's. Repeatable."),
+]
+
 log = logging.getLogger("outlast")
 
 
@@ -27,6 +32,7 @@ def serve(
     host: Host = LOOPBACK,
     port: Port = DEFAULT_PORT,
     worker: Annotated[bool, typer.Option(help="Also execute runs.")] = True,
+    queues: Queues = None,
     log_format: LogFormat = "json",
     app_server: Annotated[
         bool, typer.Option("--app-server", help="Serve one host on stdio, and no HTTP.")
@@ -44,14 +50,16 @@ def serve(
         return
     serving.log_as(log_format)
     with _fatal_logged(), serving.listening(host, port) as listener:
-        asyncio.run(_run(directory, listener, worker))
+        asyncio.run(_run(directory, listener, worker, queues))
 
 
-def worker(directory: Directory = Path(), log_format: LogFormat = "json") -> None:
+def worker(
+    directory: Directory = Path(), queues: Queues = None, log_format: LogFormat = "json"
+) -> None:
     """Execute runs without serving HTTP."""
     serving.log_as(log_format)
     with _fatal_logged():
-        asyncio.run(_run(directory, None, True))
+        asyncio.run(_run(directory, None, True, queues))
 
 
 @contextlib.contextmanager
@@ -63,13 +71,16 @@ def _fatal_logged() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-async def _run(directory: Path, listener: socket.socket | None, worker: bool) -> None:
+async def _run(
+    directory: Path, listener: socket.socket | None, worker: bool, queues: list[str] | None
+) -> None:
     from outlast.auth import keys
     from outlast.runtime.runtime import Runtime
     from outlast.services.keyring import Keyring
 
     Keyring(Environment.of(directory)).require_given()
     env = serving.defaults(directory, listener)
+    env |= {"OUTLAST_QUEUES": ",".join(queues)} if queues else {}
     stopping = serving.stop_signal(Environment.of(directory, **env).grace)
     async with Runtime(directory, env=env, worker=worker) as runtime:
         await runtime.platform.store.write(keys.note_served)
@@ -93,6 +104,9 @@ async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
         )
     if advice := await tables_advice(runtime.directory, environment):
         log.warning(advice)
+    declared = await runtime.monitor.loads()
+    for queue in (queue for queue in environment.queues if queue not in declared):
+        log.warning("Nothing names the queue '%s'. There are: %s.", queue, ", ".join(declared))
     installed = {connection.id for connection in await runtime.connections.list()}
     for problem in runtime.workspace.missing_connections(installed):
         log.error("%s Its runs will fail until then.", problem)

@@ -68,12 +68,15 @@ def run(
 
 def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
     """Poll the run and return it when it has ended, is blocked, or may wait for a long time."""
-    delay = 0.02
+    delay, has_warned = 0.02, False
     with progress_bar() as show:
         while True:
             found = client.get(_path(run_id))
             show(found["progress"])
             reason = Reason(**found["reason"])
+            if reason.kind == "no_worker" and not has_warned:
+                has_warned = True
+                typer.echo(_no_worker(found["reason"]), err=True)
             if reason.kind in ("ended", "held", "code_changed"):
                 return found
             is_held_back = reason.kind == "held_back" and found["started_at"] is None
@@ -92,6 +95,12 @@ def _held_back(reason: Json) -> str:
     )
 
 
+def _no_worker(reason: Json) -> str:
+    if queue := reason["queue"]:
+        return f"No worker serves its queue. Start one with: outlast worker --queue {queue}"
+    return "No worker is running." if reason["kind"] == "no_worker" else ""
+
+
 def show_outcome(client: Client, found: Json, as_json: bool) -> None:
     if as_json:
         print_json(found)
@@ -102,6 +111,8 @@ def show_outcome(client: Client, found: Json, as_json: bool) -> None:
             say(f"A step failed, and is tried again at {local_time(found['retry_at'])}.")
         if found["reason"]["kind"] == "held_back":
             say(_held_back(found["reason"]))
+        elif found["reason"]["kind"] == "no_worker":
+            say(_no_worker(found["reason"]))
         elif found["status"] == "waiting":
             waits.describe(waits.pending(client, found["id"]))
         elif found["reason"]["kind"] == "behind":
@@ -165,7 +176,7 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         run=found["id"],
         **{found["kind"]: found["name"]},
         status=f"{found['outcome']}. {held}"
-        if (held := _held_back(found["reason"]))
+        if (held := _held_back(found["reason"]) or _no_worker(found["reason"]))
         else found["outcome"],
         progress=found["progress"] and Progress(**found["progress"]).text,
         tried_again=local_time(found["retry_at"]) if found["outcome"] == "retrying" else None,

@@ -33,5 +33,7 @@ class Reason(Record):
     limit: str | None = None
     ahead: int | None = None
     """For `held_back`, what holds it back, and how many wait in front of it."""
+    queue: str | None = None
+    """For `no_worker`, the run's queue, if the workers that there are serve only others."""
     is_resting: bool = False
     """Whether the run can continue only after an answer, a hook, a deploy or a sleep's end."""

@@ -23,6 +23,7 @@ RunOrder = Literal["newest", "slowest", "costliest"]
 Priority = Literal["high", "normal", "low"]
 QueueClass = Literal["chat"] | Priority
 """A chat message, and all that it starts, goes before any workflow that was started alone."""
+DEFAULT_QUEUE = "default"
 Concurrency = Literal["concurrent", "serial", "exclusive"]
 WaitKind = Literal["approval", "question", "confirmation", "hook", "timer", "child"]
 WaitStatus = Literal["pending", "answered", "expired", "cancelled"]

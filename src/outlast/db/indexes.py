@@ -19,11 +19,12 @@ _STATES = sa.text(
 )
 
 
-def add_index(tx: sa.Connection, name: str, table: str, *columns: str) -> None:
+def add_index(tx: sa.Connection, name: str, table: str, *columns: str, where: str = "") -> None:
     """For a migration. The index must also be in its package's `tables.py`."""
     is_large = f"SELECT 1 FROM {table} LIMIT 1 OFFSET {SMALL}"
     if tx.dialect.name == "sqlite" or not tx.exec_driver_sql(is_large).first():
-        tx.exec_driver_sql(f"CREATE INDEX {name} ON {table} ({', '.join(columns)})")
+        partial = where and f" WHERE {where}"
+        tx.exec_driver_sql(f"CREATE INDEX {name} ON {table} ({', '.join(columns)}){partial}")
 
 
 def build_missing(database: Database) -> None:

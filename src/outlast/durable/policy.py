@@ -1,4 +1,4 @@
-"""When the runs of a program may start."""
+"""When and where the runs of a program may start."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from outlast.core.codec import Encoded
 from outlast.core.errors import UsageError
 from outlast.core.limits import Burst, Limit
 from outlast.core.notifications import EventType
-from outlast.core.runs import Priority
+from outlast.core.runs import DEFAULT_QUEUE, Priority
 from outlast.flow import FlowControl
 
 
@@ -21,15 +21,13 @@ class RunPolicy:
     arguments: Callable[[Encoded], Mapping[str, Any]] = lambda input: {}
     on: frozenset[EventType] = frozenset()
     """The events of other runs that start it."""
+    queue: str = DEFAULT_QUEUE
 
     def limits(self, input: Encoded, partition: Partition | None) -> list[Limit]:
         return self.flow.limits(lambda: self.arguments(input), partition)
 
     def burst(self, input: Encoded, partition: Partition | None) -> Burst | None:
         return self.flow.burst(lambda: self.arguments(input), partition)
-
-
-UNLIMITED = RunPolicy()
 
 
 def checked_priority(priority: Priority | None) -> Priority | None:

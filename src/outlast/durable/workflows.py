@@ -14,7 +14,7 @@ from outlast.core.codec import Encoded
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name, checked_run_id
 from outlast.core.notifications import EventType
-from outlast.core.runs import Concurrency, Priority, RunKind
+from outlast.core.runs import DEFAULT_QUEUE, Concurrency, Priority, RunKind
 from outlast.core.schedules import next_tick
 from outlast.core.signatures import Signature
 from outlast.durable.awaiting import Unawaited, must_be_awaited
@@ -49,6 +49,7 @@ class Workflow(Generic[P, R]):
         limits: Limits | None = None,
         webhook: Webhook | Verifier | None = None,
         on: EventType | Sequence[EventType] = (),
+        queue: str = DEFAULT_QUEUE,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function)
@@ -64,7 +65,11 @@ class Workflow(Generic[P, R]):
             self.signature.names
         )
         self.policy = RunPolicy(
-            checked_priority(priority), flow, self.signature.restore, checked_events(on)
+            checked_priority(priority),
+            flow,
+            self.signature.restore,
+            checked_events(on),
+            checked_name("a queue", queue),
         )
         if not isinstance(limits, Limits | None):
             raise UsageError("limits= takes Limits(cost=, ...), from outlast.flow.")
@@ -184,6 +189,7 @@ def workflow(
     limits: Limits | None = None,
     webhook: Webhook | Verifier | None = None,
     on: EventType | Sequence[EventType] = (),
+    queue: str = DEFAULT_QUEUE,
 ) -> _WorkflowDecorator: ...
 def workflow(
     function: Callable[..., Any] | None = None,
@@ -199,6 +205,7 @@ def workflow(
     limits: Limits | None = None,
     webhook: Webhook | Verifier | None = None,
     on: EventType | Sequence[EventType] = (),
+    queue: str = DEFAULT_QUEUE,
 ) -> object:
     """Make an async function a workflow. Its type hints validate its input and output.
 
@@ -219,6 +226,7 @@ def workflow(
         webhook: Serves `POST /api/webhooks/NAME` to a sender from `outlast.webhooks`, such as
             `Stripe(...)`, or to whomever your function accepts. The body is the first argument.
         on: Events of other runs, such as `"run_failed"`, that start it with a `Notification`.
+        queue: Its runs execute only on the workers that were started with `--queue` and this name.
 
     Example:
         ```python
@@ -241,5 +249,6 @@ def workflow(
         limits=limits,
         webhook=webhook,
         on=on,
+        queue=queue,
     )
     return make(function) if function else make

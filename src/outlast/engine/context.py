@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from outlast.core.clock import Clock
-from outlast.core.runs import RunKind
+from outlast.core.runs import DEFAULT_QUEUE, RunKind
 from outlast.db.database import Database
 from outlast.db.notifier import PostgresNotifier
 from outlast.durable.commands import LINGER
@@ -23,6 +23,8 @@ from outlast.engine.run_hooks import RunHooks
 from outlast.engine.run_watcher import RunWatcher
 from outlast.engine.store.admission import Backlog
 from outlast.engine.work_alerts import WorkAlerts
+
+MAX_BEAT = 5.0
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,13 @@ class EngineOptions:
     max_held_back: int = 250_000
     folder: str | None = None
     """If set, runs that start here are pinned to this folder, and no other runs execute here."""
+    queues: tuple[str, ...] | None = (DEFAULT_QUEUE,)
+    """The queues whose runs the worker executes. None stands for all."""
+
+    @property
+    def beat(self) -> float:
+        """The seconds between two heartbeats."""
+        return min(self.lease / 6, MAX_BEAT)
 
     @property
     def backlog(self) -> Backlog | None:
@@ -121,6 +130,24 @@ class EngineContext:
             yield
         finally:
             self.idle -= Counter([run_id])
+
+    def queue_of(self, kind: RunKind, name: str) -> str:
+        """The present code names a run's queue, so a deploy takes waiting runs along."""
+        program = self.programs.get((kind, name))
+        return program.policy.queue if program else DEFAULT_QUEUE
+
+    def serves(self, queue: str) -> bool:
+        return self.options.queues is None or queue in self.options.queues
+
+    @property
+    def served(self) -> list[str]:
+        """The programs whose runs this process's worker executes, each as `kind:name`."""
+        return [":".join(key) for key, it in self.programs.items() if self.serves(it.policy.queue)]
+
+    @property
+    def unserved(self) -> list[str]:
+        programs = self.programs.items()
+        return [":".join(key) for key, it in programs if not self.serves(it.policy.queue)]
 
     def program(self, kind: RunKind, name: str) -> Program:
         if program := self.programs.get((kind, name)):

@@ -7,12 +7,10 @@ from typing import Any, TypeVar
 
 from outlast.db.transaction import Tx
 from outlast.engine.context import EngineContext
+from outlast.engine.dispatcher import Admit
 from outlast.engine.store.claims import Claim
 
 T = TypeVar("T")
-
-Admit = Callable[[Tx, datetime], T]
-"""Queues a run. It may instead find another run, or wake one."""
 
 
 class EagerStarts:

@@ -22,6 +22,7 @@ from outlast.durable.instance import Program
 from outlast.durable.scope import current_step, require_step
 from outlast.engine import history_reset, logs, recovery
 from outlast.engine.context import EngineContext, wait_or_timeout
+from outlast.engine.dispatcher import DispatcherFactory
 from outlast.engine.new_runs import StartOptions, new_run, new_runs
 from outlast.engine.run_writer import RunWriter
 from outlast.engine.store import (
@@ -42,11 +43,13 @@ from outlast.engine.worker import Worker
 
 
 class Engine:
-    def __init__(self, context: EngineContext, links: UrlSigner) -> None:
+    def __init__(
+        self, context: EngineContext, links: UrlSigner, new_dispatcher: DispatcherFactory
+    ) -> None:
         self.context = context
         self.links = links
         self.services = context.services
-        self.worker = Worker(context, self)
+        self.worker = Worker(context, self, new_dispatcher)
         self._database = context.database
         logs.install()
 
@@ -77,7 +80,7 @@ class Engine:
         """
         backlog = None if current_step() else self.context.options.backlog
         new = dataclasses.replace(new, folder=self.context.options.folder)
-        return await self.worker.admit(
+        return await self.worker.dispatcher.admit(
             lambda tx, now: admission.admit(tx, new, now, backlog), new.id
         )
 

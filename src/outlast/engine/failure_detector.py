@@ -38,13 +38,20 @@ class FailureDetector:
         finally:
             self._lock.release()
 
-    async def recover(self, is_executing: Callable[[str], bool]) -> None:
-        """Free the runs of dead workers, and those of this worker that it is not executing."""
+    async def recover(
+        self,
+        is_executing: Callable[[str], bool],
+        patience: Callable[[str], int] = lambda worker_id: 1,
+    ) -> None:
+        """Free the runs of dead workers, and those of this worker that it is not executing.
+
+        `patience` says for how many leases a worker may be silent.
+        """
         context = self._context
 
         def recover(tx: Tx) -> tuple[list[OtherWorker], list[str], int]:
             peers = leases.other_workers(tx, self._id)
-            dead = [peer.id for peer in peers if self._is_dead(peer)]
+            dead = [peer.id for peer in peers if self._is_dead(peer, patience(peer.id))]
             freed = leases.recover(tx, self._id, is_executing, dead, context.clock.now())
             return [peer for peer in peers if peer.id not in dead], dead, freed
 
@@ -57,9 +64,9 @@ class FailureDetector:
         if dead or freed:
             context.announce()
 
-    def _is_dead(self, peer: OtherWorker) -> bool:
+    def _is_dead(self, peer: OtherWorker, patience: int) -> bool:
         lease = timedelta(seconds=self._context.options.lease)
-        if self._context.lease.is_steady and peer.silent_for > lease:
+        if self._context.lease.is_steady and peer.silent_for > patience * lease:
             return True
         if not (self._context.locks / peer.id).exists():
             return False

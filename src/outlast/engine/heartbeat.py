@@ -6,7 +6,6 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
 
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
@@ -15,10 +14,9 @@ from outlast.db.transaction import Tx
 from outlast.engine import problems
 from outlast.engine.blocking import BlockDetector
 from outlast.engine.context import EngineContext
+from outlast.engine.executor_pool import ExecutorPool
 from outlast.engine.store import leases
 
-INTERVAL = 5.0
-"""The most seconds between two beats. A short lease makes it a sixth of the lease."""
 SAMPLE = 0.25
 
 
@@ -26,17 +24,17 @@ class Heartbeat:
     """Beats on a thread and a connection of its own, from `start` until `stop`."""
 
     def __init__(
-        self, context: EngineContext, worker_id: str, on_upgrade: Callable[[], None]
+        self, context: EngineContext, worker_id: str, pool: ExecutorPool, dispatcher: str
     ) -> None:
-        """`on_upgrade` is called on the event loop if a later release has migrated the database."""
-        self.interval = min(context.options.lease / 6, INTERVAL)
-        self.is_draining = False
-        self._context, self._id, self._on_upgrade = context, worker_id, on_upgrade
+        self._context, self._id, self._pool = context, worker_id, pool
+        self._interval = context.options.beat
         self._about = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "version": release(),
             "concurrency": context.options.concurrency,
+            "dispatcher": dispatcher,
+            "queues": context.options.queues,
             "started_at": context.clock.now(),
         }
         self._stopping = threading.Event()
@@ -58,11 +56,11 @@ class Heartbeat:
             await self._database.close()
 
     def _run(self) -> None:
-        due_at, is_silent = time.monotonic() + self.interval, False
-        while not self._stopping.wait(min(SAMPLE, self.interval)) and not self._loop.is_closed():
+        due_at, is_silent = time.monotonic() + self._interval, False
+        while not self._stopping.wait(min(SAMPLE, self._interval)) and not self._loop.is_closed():
             is_stuck = self._blocks.sample() > self._context.options.max_block
             if is_stuck != is_silent or (not is_silent and time.monotonic() >= due_at):
-                due_at = time.monotonic() + self.interval
+                due_at = time.monotonic() + self._interval
                 with self._context.problems.watching(problems.HEARTBEAT):
                     if is_stuck != is_silent:
                         self._explain(is_silent := is_stuck)
@@ -83,11 +81,11 @@ class Heartbeat:
     def _beat(self, tx: Tx) -> None:
         context = self._context
         # Others leave runs to a worker that offers their program. A pinned worker takes none.
-        is_open = not self.is_draining and context.options.folder is None
-        offered = [f"{kind}:{name}" for kind, name in context.programs] if is_open else []
-        state = {"is_draining": self.is_draining, "problems": context.problems.descriptions}
+        is_open = not self._pool.is_draining and context.options.folder is None
+        offered = [*context.served] if is_open else []
+        state = {"is_draining": self._pool.is_draining, "problems": context.problems.descriptions}
         if (version := leases.heartbeat(tx, self._id, offered, self._about | state)) > schema.HEAD:
             problem = f"A later release has upgraded it to {version}, so this worker only drains."
             context.problems.report(problems.SCHEMA, OutlastError("schema_too_new", problem))
-            self._loop.call_soon_threadsafe(self._on_upgrade)
+            self._loop.call_soon_threadsafe(self._pool.drain)
         context.lease.note_beat()

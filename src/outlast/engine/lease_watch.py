@@ -24,10 +24,13 @@ class LeaseWatch:
         self._last_beat_at = now
 
     @property
+    def is_beating(self) -> bool:
+        return time.monotonic() - self._last_beat_at <= self._lease / 2
+
+    @property
     def is_steady(self) -> bool:
         """After an outage or a pause every worker looks silent, so none may be judged just yet."""
-        now = time.monotonic()
-        return now - self._last_beat_at <= self._lease / 2 < now - self._steady_since
+        return self.is_beating and time.monotonic() - self._steady_since > self._lease / 2
 
     @contextlib.contextmanager
     def while_held(self, since: float, can_stop: Callable[[], bool]) -> Iterator[None]:

@@ -15,7 +15,7 @@ from outlast.engine.engine import Engine
 from outlast.engine.loaded_run import look_at
 from outlast.engine.store import diagnostics, stats
 from outlast.engine.store.diagnostics import Diagnosis
-from outlast.engine.store.stats import Delays, WorkerInfo
+from outlast.engine.store.stats import Delays, QueueLoad, WorkerInfo
 
 
 class Monitor:
@@ -27,7 +27,8 @@ class Monitor:
         self._lease = timedelta(seconds=engine.context.options.lease)
 
     async def diagnose(self, run_id: str) -> Diagnosis:
-        return await self._read(diagnostics.diagnose, run_id, self._lease, self._clock.now())
+        queue_of, now = self._context.queue_of, self._clock.now()
+        return await self._read(diagnostics.diagnose, run_id, self._lease, queue_of, now)
 
     async def has_worker(self) -> bool:
         return await self._read(diagnostics.has_worker, self._lease)
@@ -38,6 +39,15 @@ class Monitor:
     async def backlog(self) -> Counter[str]:
         """Count the unfinished runs by status."""
         return await self._read(stats.unfinished_runs)
+
+    async def open_waits(self) -> Counter[str]:
+        """Count the open waits by kind."""
+        return await self._read(stats.open_waits)
+
+    async def loads(self) -> dict[str, QueueLoad]:
+        """By queue. Each that the code names is there, so that an idle one reads as 0."""
+        idle = {each.policy.queue: QueueLoad() for each in self._context.programs.values()}
+        return idle | await self._read(stats.loads, self._context.queue_of, self._clock.now())
 
     async def delays(self) -> Delays:
         return await self._read(stats.delays)

@@ -41,6 +41,8 @@ class RunExecutor:
     def __init__(self, context: EngineContext, runner: Runner, claim: Claim) -> None:
         self.wakeups = Wakeups()
         self.writer = RunWriter(context, claim, self.wakeups.wake)
+        self.has_failed = False
+        """Whether it has raised, and so may have left the run leased to this worker."""
         self._crashes = CrashRecord(claim, context.clock.now())
         self._context, self._runner, self.claim = context, runner, claim
         self._run: ActiveRun | None = None

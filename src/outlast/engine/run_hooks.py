@@ -50,3 +50,5 @@ class RunHooks:
     """By a name for the log. A worker calls each when it starts, and then every hour."""
     often: Mapping[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
     """The same, every few seconds."""
+    polls: Mapping[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
+    """The same, but they look for work in a database, so one worker of a fleet is enough."""

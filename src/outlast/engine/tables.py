@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, false
+from sqlalchemy.sql.expression import Grouping
 
 from outlast.db import partitions
 from outlast.db.columns import JsonText, Label, Moment, Prose, Serial
@@ -80,6 +81,9 @@ runs = Table(
     Column("progress", JsonText),
     # Whether a notification has led to the run. Its own events then start no workflow.
     Column("is_reaction", Boolean),
+    # The `wake_at` of which Temporal has been told, and when to tell it again.
+    Column("dispatched_for", Moment),
+    Column("redispatch_at", Moment),
     Index("outlast_runs_by_queue", "name", "tenant", "rank", "wake_at"),
     Index("outlast_runs_by_backlog", "status", "tenant", "held_back", "priority"),
     Index("outlast_runs_by_user", "user_id", "number"),
@@ -96,6 +100,18 @@ runs = Table(
     Index("outlast_runs_by_request", "request"),
     Index("outlast_runs_by_key", "key_id", "number"),
     Index("outlast_runs_by_creation", "created_at"),
+)
+
+dispatch_at = sa.case(
+    (runs.c.dispatched_for == runs.c.wake_at, runs.c.redispatch_at), else_=runs.c.wake_at
+)
+"""When Temporal is next to be told of a run. See `engine/store/dispatches.py`."""
+may_wake = runs.c.wake_at.is_not(None)
+Index(
+    "outlast_runs_by_dispatch",
+    Grouping(dispatch_at),
+    sqlite_where=may_wake,
+    postgresql_where=may_wake,
 )
 
 

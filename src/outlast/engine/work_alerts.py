@@ -22,10 +22,12 @@ class WorkAlerts:
     """The other workers that claim runs."""
     must_relay: bool = False
     """Whether no other worker has been told what this one is about to look for."""
+    is_outbox_read: bool = False
+    """Whether this process tells Temporal what is due, for which it needs no worker."""
 
     def announce(self) -> str | None:
         """Return the subject to send to the other processes, if any."""
-        if self.worker_id is None:
+        if self.worker_id is None and not self.is_outbox_read:
             return f"{ANY}{random.randrange(10**6)}"
         self.must_relay = True
         self.due.set()

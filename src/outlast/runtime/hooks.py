@@ -46,8 +46,8 @@ def run_hooks(platform: Platform) -> RunHooks:
                 spending.expire, platform.clock.now()
             ),
         },
+        polls={"Starting the runs in the outbox": lambda: platform.resource(Outbox).relay()},
         often={
-            "Starting the runs in the outbox": lambda: platform.resource(Outbox).relay(),
             "Dropping idle conversations from memory": platform.resource(BranchCache).expire,
         },
     )

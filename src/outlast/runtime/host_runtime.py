@@ -38,4 +38,4 @@ class HostRuntime(Runtime):
         return name or next(iter(self.workspace.agents))
 
     def _options(self) -> EngineOptions:
-        return dataclasses.replace(super()._options(), folder=str(self.folder))
+        return dataclasses.replace(super()._options(), folder=str(self.folder), queues=None)

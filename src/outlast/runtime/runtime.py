@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -25,18 +24,16 @@ from outlast.core.callers import Caller, Partition
 from outlast.core.clock import Clock
 from outlast.core.credentials import CODE
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.extras import needing
 from outlast.core.files import File, sent_files
 from outlast.core.ids import checked_run_id
 from outlast.core.messages import Message
 from outlast.core.runs import Priority, Run
 from outlast.core.threads import executors_with_context
 from outlast.db import schema
-from outlast.db.notifier import PostgresNotifier
 from outlast.durable.policy import checked_priority
 from outlast.durable.scope import open_runners
 from outlast.durable.workflows import Workflow
-from outlast.engine.context import EngineContext, EngineOptions
+from outlast.engine.context import EngineOptions
 from outlast.engine.engine import Engine
 from outlast.engine.inbox_operations import Inbox
 from outlast.engine.monitor import Monitor
@@ -55,7 +52,8 @@ from outlast.models.manual import ManualModel
 from outlast.notify.operations import Notifications
 from outlast.releases import agent_versions
 from outlast.runtime import loading
-from outlast.runtime.hooks import run_hooks, session_hooks
+from outlast.runtime.engines import open_engine, options_of
+from outlast.runtime.hooks import session_hooks
 from outlast.runtime.identity_providers import IdentityProviders
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
@@ -156,7 +154,9 @@ class Runtime:
             await platform.store.write(schema.migrate)
             await self._join_deployment()
             exits.enter_context(executors_with_context(asyncio.get_running_loop()))
-            self.engine = platform.engine = engine = self._new_engine(exits)
+            self.engine = platform.engine = engine = await open_engine(
+                platform, self._options(), exits
+            )
             self._offer_operations(engine, platform)
             await self._deploy(self.workspace, environment)
             exits.push_async_callback(self._mcp.close)
@@ -192,33 +192,6 @@ class Runtime:
         self.authenticator = Authenticator(
             platform.store, self._clock, platform.environment.rate_limit
         )
-
-    def _new_engine(self, exits: contextlib.AsyncExitStack) -> Engine:
-        """Create the engine, with Postgres notifications and telemetry if they are configured."""
-        platform, hooks = self.platform, run_hooks(self.platform)
-        if endpoint := platform.environment.otlp_endpoint:
-            with needing("otel", "OTEL_EXPORTER_OTLP_ENDPOINT"):
-                from outlast.telemetry import Telemetry
-            telemetry = Telemetry(endpoint, platform.store)
-            hooks = dataclasses.replace(hooks, on_execute=[*hooks.on_execute, telemetry.watch])
-            exits.push_async_callback(telemetry.close)
-        locks = platform.environment.data_dir / "workers"
-        context = EngineContext(
-            platform.store, self._clock, locks, self._options(), hooks, platform
-        )
-        exits.push_async_callback(context.instances.evict, 0)
-        exits.callback(asyncio.create_task(context.instances.keep_evicting()).cancel)
-        if not platform.store.is_sqlite:
-            direct = platform.environment.direct_database_url
-            context.notifier = PostgresNotifier(
-                platform.store,
-                context.on_notification,
-                direct.get_secret_value() if direct else None,
-            )
-            task = asyncio.create_task(context.notifier.run())
-            exits.push_async_callback(asyncio.wait, [task])
-            exits.callback(task.cancel)
-        return Engine(context, platform.links)
 
     async def drain(self) -> None:
         """Stop taking work, let steps finish for the grace period, and release the other runs."""
@@ -420,10 +393,7 @@ class Runtime:
             raise
 
     def _options(self) -> EngineOptions:
-        named = {field.name for field in dataclasses.fields(EngineOptions)}
-        return EngineOptions(
-            rehearse=self.is_dev, **self.platform.environment.model_dump(include=named)
-        )
+        return options_of(self.platform.environment, is_dev=self.is_dev)
 
 
 def _checked(caller: Caller | None) -> Caller | None:

@@ -17,6 +17,7 @@ from outlast.server import (
     connections,
     errors,
     inbox,
+    metrics,
     objects,
     platform,
     prompts,
@@ -119,6 +120,7 @@ def create_app(
         platform,
         administration,
         users,
+        metrics,
     ):
         app.include_router(part.router(runtime))
     studio.install(app)

@@ -23,7 +23,9 @@ from outlast.core.codec import MAX_DEPTH
 from outlast.core.contract import DEFAULT_PORT
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError, explain
+from outlast.core.ids import checked_name
 from outlast.core.urls import HttpUrl
+from outlast.engine.temporal.settings import TemporalSettings
 from outlast.services.env_file import keys_with_references_removed, misspelt, read_env_file
 
 MIN_KEY = 16
@@ -53,8 +55,24 @@ def _each(pattern: str, example: str) -> BeforeValidator:
     return BeforeValidator(split)
 
 
+def _queues(given: str | tuple[str, ...] | None) -> Iterable[str]:
+    names = given.replace(",", " ").split() if isinstance(given, str) else given or ()
+    try:
+        return [checked_name("a queue", name) for name in names]
+    except OutlastError as error:
+        raise ValueError(error.message) from None
+
+
+def _address(given: str) -> str:
+    if not re.fullmatch(rf"{_HOST}:\d+", given):
+        raise ValueError("it must be a host and a port, such as localhost:7233, with no scheme")
+    return given
+
+
 _HOST = r"([\w.-]+|\[[\da-f:]+\])"
 
+Address = Annotated[str, AfterValidator(_address)]
+Queues = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_queues)]
 Hosts = Annotated[tuple[str, ...], NoDecode, _each(_HOST, "host.docker.internal, with no port")]
 Origins = Annotated[
     tuple[str, ...], NoDecode, _each(rf"[a-z-]+://{_HOST}(:\d+)?", "http://localhost:3000")
@@ -101,6 +119,7 @@ class Environment(BaseSettings):
     provider_key: SecretStr | None = Field(None, alias="MODEL_PROVIDER_API_KEY")
     retention: Seconds | None = Field(None, alias="OUTLAST_RETENTION")
     concurrency: int = Field(200, alias="OUTLAST_CONCURRENCY", gt=0)
+    queues: Queues = Field((), alias="OUTLAST_QUEUES")
     grace: Seconds = Field(5, alias="OUTLAST_GRACE")
     lease: Seconds = Field(30, alias="OUTLAST_LEASE")
     max_block: Seconds = Field(300, alias="OUTLAST_MAX_BLOCK")
@@ -120,6 +139,18 @@ class Environment(BaseSettings):
     browser_contexts: int = Field(8, alias="OUTLAST_BROWSER_CONTEXTS", gt=0)
     browser_idle: Seconds = Field(300, alias="OUTLAST_BROWSER_IDLE")
     otlp_endpoint: HttpUrl | None = Field(None, alias="OTEL_EXPORTER_OTLP_ENDPOINT")
+    temporal_address: Address | None = Field(None, alias="OUTLAST_TEMPORAL_ADDRESS")
+    temporal_namespace: str | None = Field(None, alias="OUTLAST_TEMPORAL_NAMESPACE")
+    temporal_task_queue: str | None = Field(
+        None, alias="OUTLAST_TEMPORAL_TASK_QUEUE", max_length=100
+    )
+    temporal_api_key: SecretStr | None = Field(None, alias="OUTLAST_TEMPORAL_API_KEY")
+    temporal_tls: bool | None = Field(None, alias="OUTLAST_TEMPORAL_TLS")
+    temporal_tls_cert: Path | None = Field(None, alias="OUTLAST_TEMPORAL_TLS_CERT")
+    temporal_tls_key: Path | None = Field(None, alias="OUTLAST_TEMPORAL_TLS_KEY")
+    temporal_tls_ca: Path | None = Field(None, alias="OUTLAST_TEMPORAL_TLS_CA")
+    temporal_tls_server_name: str | None = Field(None, alias="OUTLAST_TEMPORAL_TLS_SERVER_NAME")
+    temporal_ui_url: HttpUrl | None = Field(None, alias="OUTLAST_TEMPORAL_UI_URL")
 
     _overrides: dict[str, str] = PrivateAttr(default_factory=dict)
     _file: Path | None = None
@@ -167,6 +198,27 @@ class Environment(BaseSettings):
         has_references = self._file and any("${" in key for key in given)
         return old + (
             keys_with_references_removed(self._file) if self._file and has_references else []
+        )
+
+    @property
+    def temporal(self) -> TemporalSettings | None:
+        if self.temporal_address is None:
+            return None
+        cert, key, ca = (
+            file and (self._file.parent if self._file else Path()) / file.expanduser()
+            for file in (self.temporal_tls_cert, self.temporal_tls_key, self.temporal_tls_ca)
+        )
+        return TemporalSettings(
+            self.temporal_address,
+            self.temporal_namespace or "default",
+            self.temporal_task_queue or "outlast",
+            self.temporal_api_key.get_secret_value() if self.temporal_api_key else None,
+            self.temporal_tls,
+            cert,
+            key,
+            ca,
+            self.temporal_tls_server_name,
+            self.temporal_ui_url,
         )
 
     @property

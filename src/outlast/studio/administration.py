@@ -14,9 +14,14 @@ routes = section()
 
 @routes.get("/workers")
 async def list_workers(visit: Visiting) -> Response:
-    insight = visit.runtime.monitor
+    monitor = visit.runtime.monitor
+    workers, loads = await monitor.workers(), await monitor.loads()
+    waiting = [queue for queue, load in loads.items() if load.depth]
     return await visit.page(
-        "workers.html", workers=await insight.workers(), backlog=await insight.backlog()
+        "workers.html",
+        workers=workers,
+        backlog=await monitor.backlog(),
+        unserved=[queue for queue in waiting if not any(each.serves(queue) for each in workers)],
     )
 
 

@@ -73,6 +73,8 @@ async def _run_page(
         area=_area(run),
         graph=graph_of(flow, run, places) if isinstance(flow, Blueprint) else None,
         place=places[-1] if places else None,
+        temporal_url=(temporal := runtime.platform.environment.temporal)
+        and temporal.link_to(run.id),
         seq=events[-1].seq if events else 0,
     )
 

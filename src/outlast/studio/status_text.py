@@ -34,6 +34,9 @@ def status_text(visit: RequestContext, diagnosis: Diagnosis, rows: Sequence[Step
         case "code_changed":
             cause = f"step {reason.step} changed" if reason.step else "the code no longer fits it"
             return StatusText(f"Blocked: {cause}", message)
+        case "no_worker" if reason.queue:
+            advice = f"The run is intact. Start one with `outlast worker --queue {reason.queue}`."
+            return StatusText(f"No worker serves the queue {reason.queue}", advice)
         case "no_worker":
             return StatusText(
                 "No worker is running", "The run is intact, and goes on when one starts."

@@ -63,6 +63,8 @@ class TestRuntime(Runtime):
         if self._env["OUTLAST_DATABASE_URL"].startswith("sqlite"):
             self._env.setdefault("OUTLAST_APP_DATABASE_URL", f"sqlite:///{folder}/app.db")
         self._env.setdefault("OUTLAST_APP_DATABASE_URL", "")
+        self._env.setdefault("OUTLAST_TEMPORAL_ADDRESS", "")
+        self._env.setdefault("OUTLAST_QUEUES", "")
         self._env.setdefault("OUTLAST_PROVIDER", "")
         self._env.setdefault("MODEL_PROVIDER_BASE_URL", "")
         self._env.setdefault("MODEL_PROVIDER_API_KEY", "")

@@ -22,6 +22,8 @@ from outlast.engine.store.runs import RANKS
 from outlast.engine.tables import leases, permits, runs
 
 MANY = 51
+NEEDS_NO_CODE = runs.c.cancelled_at.is_not(None) & runs.c.started_at.is_(None)
+"""Any worker can end a run that was cancelled before it began."""
 
 _NOW = sa.bindparam("now", type_=runs.c.wake_at.type)
 _FIRST_WAKE = sa.select(sa.func.min(runs.c.wake_at))
@@ -30,7 +32,7 @@ _SIGNALLED = sa.select(leases.c.run_id, leases.c.worker_id).where(
     sa.select(runs.c.wake_at).where(runs.c.id == leases.c.run_id).scalar_subquery().is_not(None),
 )
 _STARTED = {
-    **dict.fromkeys(("wake_at", "error", "held_back")),
+    **dict.fromkeys(("wake_at", "dispatched_for", "error", "held_back")),
     "status": "running",
     "rank": sa.case(*((runs.c.priority == name, rank) for name, rank in RANKS.items())),
 }
@@ -41,6 +43,8 @@ _TAKEN: dict[str, Any] = {
     "claimed_by": sa.bindparam("worker"),
     "fence": sa.bindparam("new_fence"),
 }
+_Among = tuple[tuple[str, bool], ...]
+"""The columns that must match, and whether as nulls. An index serves `=` or `IS NULL`, not both."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class Eligibility:
     """Which runs a worker may execute."""
 
     foreign: list[str]
-    """The programs that only other workers have."""
+    """The programs that only other workers have, and those of queues that it does not serve."""
     own_folder: str | None
     """Not named as the column is, because an UPDATE would then set that column."""
     pinned_keys: list[str]
@@ -143,13 +147,16 @@ def claim(
     eligible: Eligibility,
     limit: int,
     now: datetime,
-    queue: Queue | None = None,
+    only: Queue | str | None = None,
 ) -> list[Claim]:
-    """Lease the runs that have been due for longest, passing over those that others are leasing."""
-    fence = token_hex(8)
-    shape = eligible.own_folder is not None, None if queue is None else queue.tenant is not None
+    """Lease the runs that have been due for longest, passing over those that others are leasing.
+
+    `only` narrows that to a queue, or to the run with an id.
+    """
+    fence, (among, chosen) = token_hex(8), _among(only)
+    shape = eligible.own_folder is not None, among
     given = vars(eligible) | {"now": now, "limit": limit, "worker": worker_id, "new_fence": fence}
-    given |= {f"of_{name}": value for name, value in queue._asdict().items()} if queue else {}
+    given |= {f"of_{name}": value for name, value in chosen.items()}
     if tx.dialect.name == "postgresql":
         rows = tx.execute(_claim_at_once(*shape), given).all()
         in_order = sorted(rows, key=lambda row: row[:2])
@@ -161,6 +168,11 @@ def claim(
     tx.execute(_TAKE, {"runs": [*picked], "worker": worker_id, "new_fence": fence})
     started = {row.id: row for row in tx.execute(_START, {"runs": [*picked]})}
     return [_claim_of(fence, known, started[run_id], now) for run_id, known in picked.items()]
+
+
+def _among(only: Queue | str | None) -> tuple[_Among, dict[str, Any]]:
+    chosen = only._asdict() if isinstance(only, Queue) else {"id": only} if only else {}
+    return tuple((name, value is None) for name, value in chosen.items()), chosen
 
 
 def _claim_of(
@@ -191,7 +203,7 @@ def _is_eligible(is_pinned: bool) -> sa.ColumnElement[bool]:
     is_served = runs.c.pinned_to.is_(None) | runs.c.pinned_to.in_(sa.bindparam("pinned_keys"))
     here = runs.c.folder.is_not_distinct_from(sa.bindparam("own_folder")) & is_served
     is_known = (runs.c.kind + ":" + runs.c.name).not_in(sa.bindparam("foreign"))
-    return is_known & (here if is_pinned else anywhere)
+    return (is_known | NEEDS_NO_CODE) & (here if is_pinned else anywhere)
 
 
 @functools.cache
@@ -205,21 +217,20 @@ def _survey(is_pinned: bool) -> sa.Select[Any, Any, Any]:
 
 
 @functools.cache
-def _picked(is_pinned: bool, has_tenant: bool | None) -> sa.Select[*tuple[Any, ...]]:
-    """`has_tenant` is None for all queues. The index serves `=` and `IS NULL`, but not either."""
+def _picked(is_pinned: bool, among: _Among) -> sa.Select[*tuple[Any, ...]]:
     order = runs.c.wake_at, runs.c.number
     columns = sa.select(leases.c.run_id, *order, leases.c.seq, _HAS_PERMITS, _IS_PAUSED)
     is_current = STORED_VERSION.scalar_subquery() == HEAD
     free = columns.where(_FREE, _is_eligible(is_pinned), is_current)
-    if has_tenant is not None:
-        same = [runs.c[name] == sa.bindparam(f"of_{name}") for name in Queue._fields]
-        free = free.where(same[0], same[1] if has_tenant else runs.c.tenant.is_(None), same[2])
+    for name, is_null in among:
+        column = runs.c[name]
+        free = free.where(column.is_(None) if is_null else column == sa.bindparam(f"of_{name}"))
     return free.order_by(runs.c.wake_at).limit(sa.bindparam("limit"))
 
 
 @functools.cache
-def _claim_at_once(is_pinned: bool, has_tenant: bool | None) -> sa.Executable:
-    locked = _picked(is_pinned, has_tenant).with_for_update(skip_locked=True, key_share=True)
+def _claim_at_once(is_pinned: bool, among: _Among) -> sa.Executable:
+    locked = _picked(is_pinned, among).with_for_update(skip_locked=True, key_share=True)
     picked = locked.cte("picked")
     taken = leases.update().where(leases.c.run_id == picked.c.run_id).values(_TAKEN)
     started = runs.update().where(runs.c.id == picked.c.run_id).values(_STARTED)

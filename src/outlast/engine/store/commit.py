@@ -39,7 +39,7 @@ _PASS_FENCE = leases.update().where(
 _TAKE_SIGNALS = (
     tables.runs.update()
     .where(tables.runs.c.id == runs.RUN)
-    .values(wake_at=None)
+    .values(wake_at=None, dispatched_for=None)
     .returning(tables.runs.c.cancelled_at, tables.runs.c.held_by)
 )
 _LET_GO = leases.update().where(leases.c.run_id == runs.RUN).values(worker_id=None)
@@ -252,7 +252,7 @@ def _pause(tx: Tx, lease: Lease, transition: Transition, now: datetime) -> bool:
         return False  # Suspending now would only be followed by a replay.
     held_back = None if signalled_at else transition.held_back
     wake_at = signalled_at or transition.wake_at
-    _let_go(tx, lease, transition, now, wake_at=wake_at, held_back=held_back)
+    _let_go(tx, lease, transition, now, wake_at=wake_at, held_back=held_back, dispatched_for=None)
     if transition.next_input:
         _begin_generation(tx, lease.origin, transition.next_input)
     return True

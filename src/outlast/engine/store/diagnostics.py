@@ -10,7 +10,8 @@ from outlast.core.runs import FOR_PEOPLE, RESTORE, Run, Wait
 from outlast.db.database import database_time
 from outlast.db.transaction import Tx
 from outlast.engine import tables
-from outlast.engine.store import concurrency, permits, runs, stop_conditions, waits
+from outlast.engine.store import concurrency, permits, runs, stats, stop_conditions, waits
+from outlast.engine.store.stats import QueueOf
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Diagnosis:
     is_family_finished: bool
 
 
-def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
+def diagnose(tx: Tx, run_id: str, lease: timedelta, queue_of: QueueOf, now: datetime) -> Diagnosis:
     tx.take_snapshot()  # Or a run could be shown as running, with the reason why it waits.
     row = runs.row_of(tx, run_id)
     run = Run.model_validate(row)
@@ -40,6 +41,8 @@ def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
         reason = Reason(kind="code_changed", step=run.error.changed_step if run.error else None)
     elif (is_due or row["behind"]) and not has_worker(tx, lease):
         reason = Reason(kind="no_worker")
+    elif is_due and (queue := _unserved_queue(tx, row, lease, queue_of)):
+        reason = Reason(kind="no_worker", queue=queue)
     elif row["cancelled_at"]:
         reason = Reason(kind="stopping")
     elif row["behind"]:
@@ -60,6 +63,13 @@ def diagnose(tx: Tx, run_id: str, lease: timedelta, now: datetime) -> Diagnosis:
 def has_worker(tx: Tx, lease: timedelta) -> bool:
     last_seen = tx.scalar(sa.select(sa.func.max(tables.workers.c.seen_at)))
     return last_seen is not None and database_time(tx) - last_seen < lease
+
+
+def _unserved_queue(tx: Tx, row: sa.RowMapping, lease: timedelta, queue_of: QueueOf) -> str | None:
+    if row["folder"] or row["status"] == "running":
+        return None
+    queue = queue_of(row["kind"], row["name"])
+    return None if any(each.serves(queue) for each in stats.workers(tx, lease)) else queue
 
 
 def _from_waits(tx: Tx, run: Run, pending: list[Wait]) -> Reason:

@@ -1,16 +1,21 @@
 """The workers, and the work that waits for them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
 from outlast.core.codec import Record
+from outlast.core.runs import DEFAULT_QUEUE, RunKind
 from outlast.db.database import database_time
 from outlast.db.schema import STORED_VERSION
 from outlast.db.transaction import Tx
 from outlast.engine import tables
 from outlast.engine.store import runs, waits
+
+QueueOf = Callable[[RunKind, str], str]
 
 
 class WorkerInfo(Record):
@@ -28,6 +33,13 @@ class WorkerInfo(Record):
     is_draining: bool = False
     problems: list[str] = []
     """What keeps failing on it."""
+    dispatcher: str = "database"
+    queues: list[str] | None = [DEFAULT_QUEUE]
+    """None stands for all."""
+
+    def serves(self, queue: str) -> bool:
+        is_open = not (self.is_silent or self.is_draining)
+        return is_open and (self.queues is None or queue in self.queues)
 
 
 def workers(tx: Tx, lease: timedelta) -> list[WorkerInfo]:
@@ -45,6 +57,33 @@ def unfinished_runs(tx: Tx) -> Counter[str]:
     status = tables.runs.c.status
     counts = sa.select(status, sa.func.count()).where(runs.unfinished).group_by(status)
     return Counter({row[0]: row[1] for row in tx.execute(counts)})
+
+
+@dataclass
+class QueueLoad:
+    """The work of one queue."""
+
+    depth: int = 0
+    """How many runs wait for nothing but a worker."""
+    oldest: float = 0
+    """The seconds for which the first of them has waited."""
+    executing: int = 0
+
+
+def loads(tx: Tx, queue_of: QueueOf, now: datetime) -> dict[str, QueueLoad]:
+    table, holder = tables.runs, tables.leases.c.worker_id
+    program = table.c.kind, table.c.name
+    counts = sa.select(*program, sa.func.count(), sa.func.min(table.c.wake_at))
+    counts = counts.where(tables.leases.c.run_id == table.c.id).group_by(*program)
+    due = counts.where(table.c.wake_at <= now, sa.func.coalesce(holder, "") == "")
+    found = defaultdict[str, QueueLoad](QueueLoad)
+    for kind, name, count, since in tx.execute(due):
+        load = found[queue_of(kind, name)]
+        load.depth += count
+        load.oldest = max(load.oldest, (now - since).total_seconds())
+    for kind, name, count, _ in tx.execute(counts.where(holder > "")):
+        found[queue_of(kind, name)].executing += count
+    return found
 
 
 class Delays(Record):
