@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FRONTEND := tests/kit/frontend
 
-.PHONY: dev check test test-ci pytest test-slow lint format docs promise bench chaos
+.PHONY: dev check test test-ci pytest test-slow lint format docs promise bench chaos fleet
 
 dev: .venv/.installed
 	$(BIN)/outlast dev examples/support
@@ -46,6 +46,9 @@ bench: .venv/.installed
 
 chaos: .venv/.installed
 	$(BIN)/python -m tests.production.chaos
+
+fleet: .venv/.installed
+	$(BIN)/python -m tests.production.fleet
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -6,6 +6,7 @@ a database of its own.
 
 import argparse
 import asyncio
+import contextlib
 import os
 import statistics
 import tempfile
@@ -14,9 +15,11 @@ from pathlib import Path
 from benchmarks import (
     alone,
     chat,
+    fleet,
     flow,
     latency,
     load,
+    on_temporal,
     ours,
     protocols,
     rag,
@@ -31,6 +34,7 @@ from tests.kit.postgres import Postgres, find_binaries
 from tests.kit.release import RELEASE
 from tests.kit.s3 import SeaweedFS, find_weed
 from tests.kit.stand_ins import STAND_INS
+from tests.kit.temporal import Temporal, find_temporal
 
 ROUNDS = 3
 WAITING_RUNS = 1_000_000
@@ -146,7 +150,9 @@ def working(new_database):
     with tempfile.TemporaryDirectory() as folder:
         one, two = (asyncio.run(scaling.throughput(new_database(), folder, n)) for n in (1, 2))
     rates = f"{two:.1f} runs a second against {one:.1f} with one"
-    yield report("Two workers", rates, two / one, 1.8, at_least=True)
+    yield report(
+        "Two workers, on runs that compute for 20 ms", rates, two / one, 1.5, at_least=True
+    )
 
 
 def stepping(new_database):
@@ -227,15 +233,42 @@ def loading(new_database):
     early, late = alone(load.wakes, new_database(), (100, 1_000))
     times = f"{late * 1000:.1f} ms against {early * 1000:.1f} ms after 100"
     yield report("CPU for a wake after 1,000 wakes", times, late / early, 1.5)
-    if new_database().startswith("postgres"):
-        one, ten = (alone(load.statements_per_run, new_database(), n) for n in (1, 10))
-        counts = f"{ten:.1f} against {one:.1f} with one"
-        yield report("Statements for a one-step run, with 10 workers", counts, ten / one, 1.3)
     rate, idle = alone(load.idle_streams, new_database(), 200)
     yield report("Statements a second for 200 idle streams", f"{idle:.1f} with none", rate, 30)
     now, before = (alone(load.stall, new_database(), old) for old in (False, True))
     times = f"{now * 1000:.0f} ms against {before * 1000:.0f} ms in the last release"
     yield report("/health, while 18 MB are refused", times, now / before, 0.1)
+
+
+def dispatching(new_database):
+    if not new_database().startswith("postgres"):
+        return
+    with contextlib.ExitStack() as exits:
+        exits.callback((server := Temporal(find_temporal())).remove)
+        yield from _steps_on_temporal(new_database, server)
+        for name, env in {"the database": dict, "Temporal": server.env}.items():
+            took = alone(fleet.activation, new_database(), env())
+            print(f"| A run of one step, on {name} | {took * 1000:.0f} ms | | | |", flush=True)
+            costs = [alone(fleet.statements, new_database(), env(), n) for n in (1, 4, 10)]
+            counts = ", ".join(f"{c.per_run:.1f} and {c.idle:.1f} a second" for c in costs)
+            title = f"Statements for a run, and idle, on {name} with 1, 4 and 10 workers"
+            yield report(title, counts, costs[-1].per_run / costs[0].per_run, 1.3)
+            for steps, runs in ((1, 500), (101, 50)):
+                log, kept = alone(fleet.written, new_database(), env(), steps, runs)
+                sizes = f"{log:,.0f} of log, and {kept:,.0f} stored"
+                print(f"| Bytes for {steps} steps, on {name} | {sizes} | | | |", flush=True)
+
+
+def _steps_on_temporal(new_database, server):
+    rounds = [
+        [alone(ours.sequential, new_database(), 1_000, env) for env in (server.env(), {})]
+        for _ in range(5)
+    ]
+    mine, default = map(statistics.median, zip(*rounds, strict=True))
+    native = alone(on_temporal.sequential, server.address, 1_000)
+    for name, theirs, target in (("the default", default, 1.2), ("Temporal itself", native, 0.25)):
+        times = f"{mine * 1000:.0f} ms against {theirs * 1000:.0f} ms"
+        yield report(f"1,000 steps on Temporal, against {name}", times, mine / theirs, target)
 
 
 GROUPS = {
@@ -249,6 +282,7 @@ GROUPS = {
     "chat": chatting,
     "studio": browsing,
     "workers": working,
+    "fleet": dispatching,
     "load": loading,
     "flow": queueing,
     "rag": searching,

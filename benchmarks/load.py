@@ -1,4 +1,4 @@
-"""What long lives, many workers and many clients cost."""
+"""What long lives and many clients cost."""
 
 import asyncio
 import contextlib
@@ -12,16 +12,14 @@ import time
 
 import httpx2
 
-from benchmarks.ours import WORKSPACE, opened
+from benchmarks.ours import opened
 from benchmarks.values import ROOT, portable_workspace
-from outlast import Runtime
 from tests.kit import eventually, free_port
 from tests.kit.release import released_source
 from tests.kit.servers import serving
 from tests.kit.statements import statements
 
 SAMPLES = 30
-RUNS = 100
 
 
 async def wakes(url, marks):
@@ -34,25 +32,6 @@ async def wakes(url, marks):
             await runtime.runs.settle(run.id)
             times.append(time.process_time() - began)
         return [statistics.median(times[mark : mark + SAMPLES]) for mark in marks]
-
-
-async def statements_per_run(url, count):
-    """Those of all processes, less what they send in the same time while they are idle."""
-    async with contextlib.AsyncExitStack() as exits:
-        few = {"OUTLAST_POOL_SIZE": "4"}  # Postgres allows 100 connections in all.
-        workers = [await exits.enter_async_context(opened(url, **few)) for _ in range(count)]
-        env = {
-            "OUTLAST_DATABASE_URL": url,
-            "OUTLAST_DATA_DIR": exits.enter_context(tempfile.TemporaryDirectory()),
-        }
-        front = await exits.enter_async_context(Runtime(WORKSPACE, env=env, worker=False))
-        await asyncio.sleep(6)  # Each learns of the others within a heartbeat.
-        with statements(front, *workers) as busy:
-            began = time.perf_counter()
-            for _ in range(RUNS):
-                await front.runs.result((await front.start("sequential", {"count": 1})).id)
-            took = time.perf_counter() - began
-        return (len(busy) - await _rate(front, *workers) * took) / RUNS
 
 
 async def _rate(*runtimes):

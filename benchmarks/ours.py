@@ -25,8 +25,8 @@ async def opened(url, *, worker=True, **more):
             yield runtime
 
 
-async def timed(url, workflow, count):
-    async with opened(url) as runtime:
+async def timed(url, workflow, count, env=None):
+    async with opened(url, **env or {}) as runtime:
         for steps in (WARM_UP, count):
             began = time.perf_counter()
             run = await runtime.start(workflow, {"count": steps})
@@ -34,8 +34,8 @@ async def timed(url, workflow, count):
         return time.perf_counter() - began
 
 
-async def sequential(url, count):
-    return await timed(url, "sequential", count)
+async def sequential(url, count, env=None):
+    return await timed(url, "sequential", count, env)
 
 
 async def with_models(url, count):

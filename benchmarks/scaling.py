@@ -1,5 +1,6 @@
-"""Throughput by the number of worker processes."""
+"""The throughput of runs that keep a core busy, by the number of worker processes."""
 
+import asyncio
 import time
 
 from benchmarks.ours import WORKSPACE
@@ -23,8 +24,9 @@ async def throughput(url, folder, count):
         try:
             await eventually(all_there)
             began = time.perf_counter()
-            for run in [await runtime.start("waiting_on_io") for _ in range(RUNS)]:
-                await runtime.runs.result(run.id)
+            await runtime.start_many("computing", [{}] * RUNS)
+            while (await runtime.monitor.backlog()).total():
+                await asyncio.sleep(0.1)
             return RUNS / (time.perf_counter() - began)
         finally:
             for worker in workers:

@@ -6,19 +6,17 @@ import compileall
 import contextlib
 import functools
 import os
-import shutil
 import statistics
 import subprocess
 import tempfile
 
-from benchmarks import alone, ours
 from benchmarks.peers import delays
 from benchmarks.peers.contenders import HERE, model, python_of, served
 from benchmarks.peers.work import LONG, QUESTION, SHORT
 from tests.kit import ROOT
 from tests.kit.provider import Provider
 
-ROUNDS, MESSAGES, STEPS = 5, 40, 200
+ROUNDS, MESSAGES = 5, 40
 
 
 def script(name, count):
@@ -30,11 +28,6 @@ def script(name, count):
 def importing(name, statement):
     code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
     return float(subprocess.check_output([python_of(name), "-c", code], text=True))
-
-
-def our_step():
-    with tempfile.TemporaryDirectory() as folder:
-        return alone(ours.sequential, f"sqlite:///{folder}/bench.db", STEPS) / STEPS
 
 
 def over_http(name):
@@ -89,12 +82,6 @@ def capacity():
         print(f"| Capacity | {name} | {figures} | | | | |", flush=True)
 
 
-def temporal():
-    if not shutil.which("temporal"):
-        raise SystemExit("Put Temporal's CLI on the path: conda-forge's temporalio-cli.")
-    row("Time per step", "temporal", interleaved(our_step, lambda: script("temporal", STEPS)), 0.25)
-
-
 def imports():
     rounds = interleaved(
         lambda: importing("outlast", "from outlast import Agent, ambient, step, tool, workflow"),
@@ -113,7 +100,6 @@ GROUPS = {
     "growth": lambda: row(
         "CPU for message 100", "message 10", [growth() for _ in range(ROUNDS)], 1.3
     ),
-    "temporal": temporal,
 }
 
 if __name__ == "__main__":

@@ -24,7 +24,6 @@ PACKAGES = {
     "deepagents": ["deepagents", "langchain-openai", "langgraph-checkpoint-sqlite"],
     "pydantic_ai": ["pydantic-ai-slim[dbos,openai]"],
     "agno": ["agno[os,sqlite,openai]"],
-    "temporal": ["temporalio"],
 }
 
 _SESSIONS = itertools.count()

@@ -10,7 +10,7 @@ from outlast.engine import tables, worker
 from outlast.engine.store import admission, claims, leases
 from tests.kit import deploy, eventually
 
-pytestmark = pytest.mark.contract
+pytestmark = [pytest.mark.contract, pytest.mark.database_dispatcher]
 
 began, gate = [], {}
 

@@ -182,6 +182,7 @@ async def test_a_worker_leaves_a_workflow_that_it_lacks_to_one_that_has_it(
             assert await old.runs.result(queued.id) == os.getpid()
 
 
+@pytest.mark.database_dispatcher
 async def test_a_run_that_old_code_blocks_goes_on_when_that_worker_leaves(workspace, database):
     @workflow
     async def main() -> str:

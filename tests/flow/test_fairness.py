@@ -9,7 +9,7 @@ from outlast.flow import MaxConcurrent
 from outlast.testing import TestRuntime
 from tests.kit import deploy, eventually, pending, refused
 
-pytestmark = pytest.mark.contract
+pytestmark = [pytest.mark.contract, pytest.mark.database_dispatcher]
 
 BIG, SMALL = Caller("u1", "big"), Caller("u1", "small")
 

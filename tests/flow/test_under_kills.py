@@ -69,7 +69,7 @@ async def test_no_limit_is_exceeded_and_every_run_ends(workspace, database, tmp_
     limits = {"runs": chance.randint(1, 3), "steps": chance.randint(1, 4)}
     limits |= {"rate": chance.randint(6, 12), "holds": seed % 2 == 0}
     write(workspace, {"workflows/job.py": SOURCE.format(log=str(log), **limits)})
-    env = database | {"OUTLAST_CONCURRENCY": str(chance.randint(3, 9))}
+    env = database | {"OUTLAST_CONCURRENCY": str(chance.randint(3, 9)), "OUTLAST_LEASE": "10s"}
     inputs = [
         {
             "key": chance.choice("abc"),

@@ -48,8 +48,10 @@ def operator(server, env):
 
 @pytest.mark.ci
 @pytest.mark.timeout(400)
-async def test_chaos(postgres, tmp_path):
-    tally = await chaos.run(tmp_path, runs=90, faults=9, seed=1)
+@pytest.mark.parametrize(("dispatcher", "faults"), [("database", 9), ("temporal", 11)])
+async def test_chaos(postgres, tmp_path, dispatcher, faults):
+    tally = await chaos.run(tmp_path, runs=90, faults=faults, seed=1, dispatcher=dispatcher)
+    assert tally["temporal"] == (2 if dispatcher == "temporal" else 0)
     assert tally["runs"] > 90
     assert all(tally[fault] for fault in chaos.FAULTS)
 

@@ -51,13 +51,15 @@ async def paused(count: int) -> int:
 
 
 @step
-async def fetch() -> None:
-    await asyncio.sleep(0.5)
+async def compute() -> None:
+    until = time.thread_time() + 0.02
+    while time.thread_time() < until:
+        pass
 
 
 @workflow
-async def waiting_on_io() -> None:
-    await fetch()
+async def computing() -> None:
+    await compute()
 
 
 @step

@@ -172,7 +172,10 @@ class Pollers:
                 if self._context.lease.is_beating:
                     activity.heartbeat()
         finally:
+            is_cut_off = handling.cancelled()
             handling.cancel()
+        if is_cut_off:
+            raise TryAgain("The worker has stopped.")
         handling.result()
 
 
