@@ -86,6 +86,8 @@ def test_links_lead_somewhere():
 
 
 def test_every_variable_and_code_is_documented():
-    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("workspace", "guarantees"))
+    text = "".join(
+        (ROOT / f"docs/{page}.md").read_text() for page in ("workspace", "guarantees", "fleets")
+    )
     assert [f.alias for f in Environment.model_fields.values() if f.alias not in text] == []
     assert set(typing.get_args(ErrorCode)) == set(CATALOGUE)

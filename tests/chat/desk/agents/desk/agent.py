@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from pathlib import Path
 
 from outlast import Agent, sleep, tool, workflow
@@ -11,8 +12,9 @@ GATE = TALLY.with_name("shut")
 async def work(name):
     with TALLY.open("a") as tally:
         print(name, file=tally)
-    while GATE.exists() and GATE.read_text() in name:
-        await asyncio.sleep(0.01)
+    with contextlib.suppress(FileNotFoundError):
+        while GATE.read_text() in name:
+            await asyncio.sleep(0.01)
     return f"did {name}"
 
 
