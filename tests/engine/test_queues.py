@@ -79,10 +79,11 @@ async def _has_depth(runtime, depth):
 
 
 async def test_a_run_that_no_worker_serves_can_be_cancelled_or_moved(workspace, database):
-    async with Runtime(workspace, env=database) as runtime:
-        cancelled, moved = [await runtime.start("render") for _ in range(2)]
-        await runtime.runs.cancel(cancelled.id)
+    async with Runtime(workspace, env=database | {"OUTLAST_QUEUES": "other"}) as runtime:
+        cancelled = await runtime.runs.cancel((await runtime.start("render")).id)
         assert (await runtime.runs.settle(cancelled.id)).status == "cancelled"
+    async with Runtime(workspace, env=database) as runtime:
+        moved = await runtime.start("render")
         write(workspace, {"workflows/main.py": SOURCE.format(queue="default")})
         await runtime.reload()
         assert await runtime.runs.result(moved.id) == os.getpid()

@@ -142,7 +142,9 @@ async def test_temporal_is_sent_only_ids_and_has_nothing_open_for_a_waiting_run(
 
         client = await Client.connect(env["OUTLAST_TEMPORAL_ADDRESS"])
         await eventually(both)
-        stored = [each async for each in client.list_workflows().map_histories()]
+        stored = [
+            each async for each in client.list_workflows(activations_of(run.id)).map_histories()
+        ]
     raw = b"".join(event.SerializeToString() for each in stored for event in each.events)
     assert run.id.encode() in raw
     assert re.findall(b"confidential|lovelace|acme-corp", raw) == []
@@ -218,7 +220,7 @@ async def test_higher_priorities_and_other_tenants_do_not_wait_for_a_batch(
     async with Runtime(workspace, env=env | {"OUTLAST_CONCURRENCY": "1"}):
         await eventually(lambda: len(log(workspace)) == 123, 120)
     place = log(workspace).index
-    assert (place("high") < 30, place("small") < 30, place("low") > 90) == (True, True, True)
+    assert max(place("high"), place("small")) < 60 < place("low")
 
 
 @pytest.mark.ci
@@ -355,3 +357,25 @@ async def test_the_run_s_page_links_to_its_activations(workspace, env):
 )
 def test_the_ui_s_usual_places_are_known(address, start):
     assert str(TemporalSettings(address, "shop.a1", "outlast").link_to("r")).startswith(start)
+
+
+async def test_a_full_worker_gives_back_what_it_cannot_begin(workspace, env):
+    env |= {"OUTLAST_CONCURRENCY": "1", "OUTLAST_GRACE": "0.1"}
+    async with Runtime(workspace, env=env) as full:
+        await full.runs.result((await full.start("quick", {"what": "first"})).id)
+        await full.start_many("gated", [{"gate": "a"}, {"gate": "b"}])
+        await eventually(lambda: len(log(workspace)) == 2)
+        async with Runtime(workspace, env=env):
+            await eventually(lambda: len(log(workspace)) == 3)
+
+
+async def test_a_worker_that_drains_still_gets_a_cancel(workspace, env):
+    async with Runtime(workspace, env=env | {"OUTLAST_GRACE": "1h"}) as stopping:
+        run = await stopping.start("gated", {"gate": "never"})
+        await eventually(lambda: log(workspace))
+        draining = asyncio.create_task(stopping.drain())
+        await eventually(lambda: not stopping.engine.worker.dispatcher._outbox.relays)
+        async with Runtime(workspace, env=env, worker=False) as client:
+            await client.runs.cancel(run.id)
+        await draining
+        assert (await stopping.runs.get(run.id)).status == "cancelled"

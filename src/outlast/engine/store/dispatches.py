@@ -38,6 +38,10 @@ class Dispatch:
     holder: str | None
     fence: str
 
+    def is_due(self, now: datetime) -> bool:
+        """By this machine's clock, or by that of the machine which has dispatched it."""
+        return self.wake_at is not None and (self.is_dispatched or self.wake_at <= now)
+
 
 _IS_DISPATCHED = sa.case((runs.c.dispatched_for == runs.c.wake_at, True), else_=False)
 _IS_DUE = may_wake & (dispatch_at <= sa.bindparam("now", type_=runs.c.wake_at.type))

@@ -19,8 +19,9 @@ from outlast.engine.temporal.workflows import ACTIVATION, RELAY, SIGNAL
 T = TypeVar("T")
 
 MOMENT = 0.01
+PATIENCE = 1.0
 CLAIM_TRIES = 3
-"""A claim passes over a run whose row another transaction has locked."""
+"""A claim or a release passes over a run whose row another transaction has locked."""
 LAST_RESORT = 4
 """After this many silent leases a worker loses its runs, even if Temporal has forgotten them."""
 
@@ -32,8 +33,9 @@ class TemporalDispatcher:
         self.reserved = 0
         self._worker, self._context, self._pool = worker, worker.context, worker.pool
         self._settings, self._outbox = settings, Outbox(worker, settings)
-        self._may_have_dropped = False
-        """Whether a run may be leased to this worker, and have no executor."""
+        self._in_turn = asyncio.Lock()
+        self._looks_owed = 0
+        """Above 0 if a run may be leased to this worker, and have no executor."""
         self._last_recovery: tuple[str | None, float] = None, 0.0
 
     def opened(self) -> AbstractAsyncContextManager[None]:
@@ -49,7 +51,11 @@ class TemporalDispatcher:
         handlers = {ACTIVATION: self._activate, SIGNAL: self._signal, RELAY: self._relay}
         pollers = Pollers(self._worker, self._settings, handlers, self._queues, self._has_room)
         jobs, beat = self._worker.jobs, self._context.options.beat
-        return [pollers.run(), jobs.repeat("Freeing dropped runs", self._free_dropped, beat)]
+        return [
+            pollers.run(),
+            jobs.repeat("Freeing dropped runs", self._free_dropped, beat),
+            jobs.repeat("Doing what the relay cannot", self._help_relay, 60, wait_first=True),
+        ]
 
     async def sweep(self) -> datetime | None:
         context = self._context
@@ -70,6 +76,9 @@ class TemporalDispatcher:
 
         After an outage of its own, Temporal finds every worker silent.
         """
+        await asyncio.shield(self._recover(suspect))  # The lock must outlast the transaction.
+
+    async def _recover(self, suspect: str | None) -> None:
         async with self._worker.claiming:
             last, at = self._last_recovery
             if suspect and suspect == last and time.monotonic() - at < self._context.options.beat:
@@ -77,34 +86,43 @@ class TemporalDispatcher:
             await self._worker.detector.recover(
                 self._pool.executors.__contains__, lambda id: 1 if id == suspect else LAST_RESORT
             )
-            self._last_recovery, self._may_have_dropped = (suspect, time.monotonic()), False
+            self._last_recovery = suspect, time.monotonic()
 
     async def _activate(self, attempt: Attempt) -> None:
         """Execute the run, and return when it has left this worker or needs no attempt."""
         for _ in range(CLAIM_TRIES):
-            if ended := await asyncio.shield(self._claim(attempt.run_id)):
-                await ended.wait()
-                return None
             run = await self._context.database.read(dispatches.find, attempt.run_id)
             if run and run.holder and not attempt.is_first:
                 await self.recover(suspect=run.holder)
-            elif run is None or run.holder or not run.is_dispatched:
+                continue
+            if run is None or run.holder or not run.is_due(self._context.clock.now()):
                 return None
-            elif self._settings.task_queue_of(self._outbox.queue_of(run)) != attempt.task_queue:
-                return await self._outbox.tell(run)  # A deploy has moved it to another queue.
+            if (run.kind, run.name) not in self._context.programs:
+                await self.recover()  # To learn whether another worker has it.
+            elif self._outbox.task_queue_of(run) != attempt.task_queue:
+                # A deploy has moved it. Until that is over, the other queue may send it back.
+                await asyncio.sleep(PATIENCE)
+                return await self._outbox.tell(run)
+            if ended := await asyncio.shield(self._claim(run.id)):
+                await ended.wait()
+                return None
             await asyncio.sleep(MOMENT)
         raise TryAgain("A living worker has the run, or only another worker has its code.")
 
     async def _claim(self, run_id: str) -> asyncio.Event | None:
-        """Wait for a slot and launch the run. The event is set when it has left."""
+        """Launch the run. A poll may have been open since before the last slot was taken."""
         self.reserved += 1
+        give_up_at = time.monotonic() + PATIENCE
         try:
-            while not self._pool.is_draining:
+            async with self._in_turn:
+                while not self._pool.is_draining and self._pool.active >= self._size:
+                    if time.monotonic() > give_up_at:
+                        raise TryAgain("The worker is full.")
+                    await asyncio.sleep(MOMENT)
                 async with self._worker.claiming:
-                    if self._pool.active < self._size and not self._pool.is_draining:
-                        return await self._launch(run_id)
-                await asyncio.sleep(MOMENT)
-            raise TryAgain("The worker is stopping.")
+                    if self._pool.is_draining:
+                        raise TryAgain("The worker is stopping.")
+                    return await self._launch(run_id)
         finally:
             self.reserved -= 1
 
@@ -113,7 +131,8 @@ class TemporalDispatcher:
 
         def on_exit(executor: RunExecutor) -> None:
             ended.set()
-            self._may_have_dropped |= executor.has_failed
+            if executor.has_failed:
+                self._looks_owed = CLAIM_TRIES
             if not executor.writer.has_ended_alone:
                 context.announce()
 
@@ -121,7 +140,7 @@ class TemporalDispatcher:
             asked = worker.id, worker.eligible, 1, context.clock.now(), run_id
             claimed = await context.database.write(claims.claim, *asked)
         except Exception:
-            self._may_have_dropped = True  # Perhaps only the reply was lost.
+            self._looks_owed = CLAIM_TRIES  # Perhaps only the reply was lost.
             raise
         for claim in claimed:
             self._pool.launch(claim, on_exit)
@@ -148,8 +167,15 @@ class TemporalDispatcher:
         raise TryAgain("The worker is stopping.")
 
     async def _free_dropped(self) -> None:
-        if self._may_have_dropped:
+        if self._looks_owed:
             await self.recover()
+            self._looks_owed -= 1
+
+    async def _help_relay(self) -> None:
+        """The relay passes over the schedules and the outcomes of programs that it lacks."""
+        await self.recover()
+        await self._worker.jobs.fire_schedules()
+        await self._worker.jobs.apply_resolved()
 
     def _queues(self) -> set[str]:
         declared = {program.policy.queue for program in self._context.programs.values()}

@@ -14,7 +14,6 @@ from temporalio.common import Priority
 
 from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
-from outlast.core.runs import DEFAULT_QUEUE
 from outlast.engine.context import wait_or_timeout
 from outlast.engine.dispatcher import WorkerParts
 from outlast.engine.jobs import cancel_all, start_all
@@ -66,8 +65,10 @@ class Outbox:
                     raise next(iter(failed.values()))
             return next_at
 
-    def queue_of(self, run: Dispatch) -> str:
-        return DEFAULT_QUEUE if run.needs_no_code else self._context.queue_of(run.kind, run.name)
+    def task_queue_of(self, run: Dispatch) -> str:
+        if run.needs_no_code:
+            return self._settings.for_any_worker
+        return self._settings.task_queue_of(self._context.queue_of(run.kind, run.name))
 
     async def tell(self, run: Dispatch) -> None:
         """Start a run's activation or, if it is executing, signal its worker."""
@@ -79,7 +80,7 @@ class Outbox:
         kind, task_queue = (
             (SIGNAL, settings.own(run.holder))
             if run.holder
-            else (ACTIVATION, settings.task_queue_of(self.queue_of(run)))
+            else (ACTIVATION, self.task_queue_of(run))
         )
         async with calling(settings):
             return await workflows.start(
@@ -98,6 +99,7 @@ class Outbox:
 
     async def _keep_flushing(self) -> None:
         context = self._context
+        await context.alerts.due.wait()  # Until the code is deployed, no run's queue is known.
         while True:
             try:
                 next_at = await self.flush()

@@ -7,6 +7,7 @@ the worker's own heartbeat does: after `max_block`, or when it cannot reach the 
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from outlast.engine.temporal.workflows import RELAY, Order
 
 POLLING = "Polling Temporal"
 LOOK_EVERY = 0.1
+BLOCKED_AFTER = 2.0
 MAX_RELAY_TIMEOUT = 10.0
 """No timer fires for this many seconds after the relay's worker has died."""
 SHUTDOWN = 2.0
@@ -40,6 +42,7 @@ class TryAgain(Exception):
 @dataclass(frozen=True)
 class Attempt:
     run_id: str
+    """Empty for the relay."""
     task_queue: str
     is_first: bool
 
@@ -59,7 +62,9 @@ class Pollers:
         """`handlers` are by activity, and run on the worker's loop. `queues` may grow."""
         self._worker, self._context, self._settings = worker, worker.context, settings
         self._activities = [self._activity(name, handler) for name, handler in handlers.items()]
-        self._queues, self._slots = queues, _Slots(has_room)
+        self._queues, self._has_room = queues, has_room
+        self._signals = settings.own(worker.id)
+        self._loop_seen_at = time.monotonic()
         self._stopping = threading.Event()
 
     async def run(self) -> None:
@@ -75,14 +80,21 @@ class Pollers:
 
         threading.Thread(target=run, name="outlast-temporal", daemon=True).start()
         try:
-            await asyncio.Event().wait()
+            while True:
+                self._loop_seen_at = time.monotonic()
+                await asyncio.sleep(BLOCKED_AFTER / 4)
         finally:
             self._stopping.set()
             await asyncio.to_thread(wait, [ended], SHUTDOWN)
 
+    def _is_wanted(self, task_queue: str) -> bool:
+        """A worker that drains still takes the signals for its runs."""
+        is_open = task_queue == self._signals or not self._worker.pool.is_draining
+        return is_open and not self._stopping.is_set()
+
     @property
-    def _is_wanted(self) -> bool:
-        return not (self._worker.pool.is_draining or self._stopping.is_set())
+    def _is_blocked(self) -> bool:
+        return time.monotonic() - self._loop_seen_at > BLOCKED_AFTER
 
     async def _supervise(self) -> None:
         """Keep a poller on each task queue, and keep the relay's workflow open."""
@@ -90,7 +102,7 @@ class Pollers:
         timeout = min(self._context.options.lease, MAX_RELAY_TIMEOUT)
         pollers: dict[str, asyncio.Task[None]] = {}
         client, check_at = None, 0.0
-        while self._is_wanted:
+        while self._is_wanted(settings.for_any_worker):
             if loop.time() >= check_at:
                 check_at = loop.time() + 1
                 with self._context.problems.watching(POLLING):
@@ -98,22 +110,30 @@ class Pollers:
                         pollers.pop(name).result()
                     async with calling(settings):
                         client = client or await connect(settings, self._worker.id)
-                        relay = settings.own("relay")
-                        order = Order("", timeout)
-                        await workflows.start(client, RELAY, order, id=relay, task_queue=relay)
+                        await workflows.start(
+                            client,
+                            RELAY,
+                            Order("", timeout),
+                            id=settings.own("relay"),
+                            task_queue=settings.for_any_worker,
+                        )
                     check_at = loop.time() + timeout
-            for name, is_for_runs in self._task_queues().items():
+            for name, has_room in self._task_queues().items():
                 if client and name not in pollers:
-                    pollers[name] = asyncio.create_task(self._poll(client, name, is_for_runs))
+                    pollers[name] = asyncio.create_task(self._poll(client, name, has_room))
             await asyncio.sleep(LOOK_EVERY)
         await asyncio.gather(*pollers.values(), return_exceptions=True)
 
-    def _task_queues(self) -> dict[str, bool]:
-        settings = self._settings
-        own = dict.fromkeys([settings.own("relay"), settings.own(self._worker.id)], False)
-        return {settings.task_queue_of(queue): True for queue in self._queues()} | own
+    def _task_queues(self) -> dict[str, Callable[[], bool]]:
+        """Each with the function that says whether to take an activity from it now."""
+        of_runs = map(self._settings.task_queue_of, self._queues())
+        return {
+            **dict.fromkeys(of_runs, lambda: self._has_room() and not self._is_blocked),
+            self._settings.for_any_worker: lambda: not self._is_blocked,
+            self._signals: lambda: True,
+        }
 
-    async def _poll(self, client: Client, task_queue: str, is_for_runs: bool) -> None:
+    async def _poll(self, client: Client, task_queue: str, has_room: Callable[[], bool]) -> None:
         few, two = sdk.FixedSizeSlotSupplier(10), sdk.PollerBehaviorSimpleMaximum(2)
         poller = sdk.Worker(
             client,
@@ -129,7 +149,7 @@ class Pollers:
             disable_eager_activity_execution=True,
             tuner=sdk.WorkerTuner.create_composite(
                 workflow_supplier=few,
-                activity_supplier=self._slots if is_for_runs else few,
+                activity_supplier=_Slots(has_room),
                 local_activity_supplier=few,
                 nexus_supplier=few,
             ),
@@ -139,7 +159,7 @@ class Pollers:
             graceful_shutdown_timeout=timedelta(seconds=self._context.options.grace + SHUTDOWN),
         )
         running = asyncio.create_task(poller.run())
-        while self._is_wanted and not running.done():
+        while self._is_wanted(task_queue) and not running.done():
             await asyncio.wait([running], timeout=LOOK_EVERY)
         await poller.shutdown()
         await running
@@ -163,20 +183,30 @@ class Pollers:
         return perform
 
     async def _hand_over(self, handler: Handler, attempt: Attempt) -> None:
-        if not self._is_wanted:
+        if not self._is_wanted(attempt.task_queue):
             raise TryAgain("The worker is stopping.")
-        handed = asyncio.run_coroutine_threadsafe(handler(attempt), self._workers_loop)
+        has_begun = False
+
+        async def handle() -> None:
+            nonlocal has_begun
+            has_begun = True
+            await handler(attempt)
+
+        handed = asyncio.run_coroutine_threadsafe(handle(), self._workers_loop)
         handling = asyncio.wrap_future(handed)
         try:
             while not (await asyncio.wait([handling], timeout=self._context.options.beat / 2))[0]:
+                if self._is_blocked and not (has_begun and attempt.run_id):
+                    raise TryAgain(
+                        "The worker's event loop is blocked, and it has no run for this."
+                    )
                 if self._context.lease.is_beating:
                     activity.heartbeat()
+            if handling.cancelled():
+                raise TryAgain("The worker has stopped.")
+            handling.result()
         finally:
-            is_cut_off = handling.cancelled()
             handling.cancel()
-        if is_cut_off:
-            raise TryAgain("The worker has stopped.")
-        handling.result()
 
 
 class _Slots(sdk.CustomSlotSupplier):

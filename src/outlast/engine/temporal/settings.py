@@ -36,6 +36,10 @@ class TemporalSettings:
         """The name of a task queue or a workflow that is not an author's."""
         return "/".join([self.task_queue, *parts])
 
+    @property
+    def for_any_worker(self) -> str:
+        return self.own("any")
+
     def link_to(self, run_id: str) -> str | None:
         """The page of Temporal's UI that lists a run's activations, if its place is known."""
         host = self.address.rpartition(":")[0]
