@@ -48,7 +48,7 @@ if Path("/etc/ssl/certs").is_dir():  # Each HTTP client would take 30 ms to pars
 
 
 _WITH_PROCESSES = {"serve", "_postgres", "s3", "temporal", "page"}
-_OF_THE_ENGINE = {"engine", "flow"}
+_OF_THE_ENGINE = {"engine", "flow", "releases"}
 
 
 def pytest_generate_tests(metafunc):

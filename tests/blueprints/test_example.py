@@ -168,9 +168,18 @@ def test_the_wheel_runs_in_another_workspace(tmp_path, monkeypatch):
 
     monkeypatch.syspath_prepend(site)
     [manifest] = site.glob("*/blueprint.json")
-    manifest.write_text(manifest.read_text().replace('"protocol": 1', '"protocol": 2'))
-    with refused("workspace_invalid", "protocol 2", "Rebuild it"):
-        loading.load(other)
+    whole = manifest.read_text()
+    for text, words in [
+        (whole.replace('"protocol": 1', '"protocol": 2'), "protocol 2"),
+        (whole[:-5], "Invalid JSON"),
+        ("[]", "is invalid"),
+        ('{"protocol": 1}', "name"),
+        (whole.replace('"name": "spec"', '"name": "other"'), "is for 'other'"),
+        (json.dumps(json.loads(whole) | {"codes": []}), "does not describe"),
+    ]:
+        manifest.write_text(text)
+        with refused("workspace_invalid", words, "Rebuild it"):
+            loading.load(other)
     write(
         source,
         {

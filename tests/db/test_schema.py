@@ -90,7 +90,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     later_tables += (
         " facts views measures analytics releases artifacts records desks markers "
         "unknown_outcomes run_texts earlier_attempts memories usage "
-        "permits turns allowances spending reservations"
+        "permits turns allowances spending reservations code_releases deploys"
     )
     is_postgres = "postgres" in database["OUTLAST_DATABASE_URL"]
     store = connect()
@@ -140,6 +140,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
                 "held_by",
                 *("generation", "rewrites", "suspect_steps", "on_trial", "crash_cause"),
                 *("retry_at", "dismissed_at", "is_reaction", "dispatched_for", "redispatch_at"),
+                *("release", "keeps_release"),
                 "exact_input",
                 "exact_output",
             )

@@ -17,8 +17,8 @@ from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
 from outlast.core.messages import Message
-from outlast.core.runs import DEFAULT_QUEUE
-from outlast.durable.policy import RunPolicy
+from outlast.core.runs import DEFAULT_QUEUE, OnChange
+from outlast.durable.policy import RunPolicy, checked_on_change
 from outlast.models.interface import ModelChoice
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class Agent(MainRole):
             folder may not change without a new label.
         queue: Its runs, and its subagents', execute only on the workers that were started with
             `--queue` and this name.
+        on_change: As for a workflow. Only a handler can fail to fit a run.
 
     Example:
         ```python
@@ -96,6 +97,7 @@ class Agent(MainRole):
         bindings: Bindings | None = None,
         version: str | int | None = None,
         queue: str = DEFAULT_QUEUE,
+        on_change: OnChange | None = None,
     ) -> None:
         label = f"agent '{checked_name('an agent', name)}'"
         _check_options(name, instructions, limits, bindings)
@@ -105,7 +107,9 @@ class Agent(MainRole):
             )
         self.on_message, self.bindings = on_message, bindings or Bindings()
         self.version = None if version is None else checked_label("A version", str(version))
-        self.policy = RunPolicy(queue=checked_name("a queue", queue))
+        self.policy = RunPolicy(
+            queue=checked_name("a queue", queue), on_change=checked_on_change(on_change)
+        )
         super().__init__(
             label, name, description, tools, interrupt_on, instructions or Instructions()
         )

@@ -77,7 +77,8 @@ class Role:
             raise UsageError(f"The output of the {self.label} must be a Pydantic model's class.")
         self.output = output
         beside = Path(sys._getframe(2).f_globals.get("__file__", "main.py")).parent
-        self._add(skill_tools(skills_in(skills, beside)))
+        self.skills = skills_in(skills, beside)
+        self._add(skill_tools(self.skills))
         for each in listed(subagents, f"The subagents of the {self.label}"):
             if isinstance(each, Subagent):
                 self._add(SubagentTool(each.name, each.description))

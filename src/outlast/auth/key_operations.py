@@ -16,8 +16,9 @@ from outlast.db.database import Database
 class Keys:
     """Manages the API keys of a deployment."""
 
-    def __init__(self, database: Database, clock: Clock) -> None:
-        self._database, self._clock = database, clock
+    def __init__(self, database: Database, clock: Clock, *, is_command: bool = False) -> None:
+        """`is_command` is for `outlast keys`, whose user holds the database itself."""
+        self._database, self._clock, self._is_command = database, clock, is_command
 
     async def create(
         self,
@@ -44,6 +45,11 @@ class Keys:
             on_behalf: Whether it may name a person in `x-outlast-on-behalf-of`, and act for them.
             expires_in: How long it works, such as `"90d"`. By default, until it is revoked.
         """
+        if scope == "deploy" and not self._is_command:
+            problem = (
+                "A key that deploys can run any code, so only `outlast keys create` makes one."
+            )
+            raise OutlastError("forbidden", problem)
         try:
             lifetime = seconds_or_none(expires_in)
             rights = KeyRights.model_validate(

@@ -21,7 +21,7 @@ from outlast.db.transaction import Tx
 
 PREFIX = "olk_"
 
-KeyScope = Literal["chat", "workflow", "viewer", "operator"]
+KeyScope = Literal["chat", "workflow", "viewer", "operator", "deploy"]
 
 _in_use = keys.c.revoked_at.is_(None)
 _works = _in_use & keys.c.held_at.is_(None)
@@ -49,7 +49,9 @@ class KeyRights(Record):
             checked_label("An agent's or a workflow's name", name, "request_invalid")
         checked_roles(self.roles)
         is_staff = self.scope in ("viewer", "operator")
+        more = self.workflows or self.roles or self.may_approve or self.on_behalf
         for is_wrong, problem in (
+            (self.scope == "deploy" and more, "A key that deploys has no other rights."),
             (self.agents and self.scope != "chat", "Only a chat key can be limited to agents."),
             (self.workflows and is_staff, f"The scope {self.scope} covers every workflow."),
             (self.scope == "workflow" and not self.workflows, "Name the key's workflows."),
@@ -82,6 +84,7 @@ class Key(KeyRights):
                 workflows=tuple(self.workflows),
                 may_approve=self.may_approve,
                 may_signal=bool(self.workflows),
+                may_deploy=self.scope == "deploy",
             )
         return dataclasses.replace(rights, key_id=self.id, roles=tuple(self.roles))
 

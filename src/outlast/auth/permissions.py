@@ -22,6 +22,7 @@ _FOR_CLIENTS: list[_Rule] = [
     (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/cancel", lambda c: True),
     (r"GET /api/waits(/[^/]+(/screenshot)?)?|POST /api/waits/[^/]+/answer", lambda c: True),
     (r"(GET|POST) /waits/[^/]+", lambda c: c.caller),
+    (r"GET /api/releases(/[^/]+)?", lambda c: c.may_deploy),
     (r"(GET|POST|DELETE) /mcp", lambda c: True),
 ]
 _READS = (
@@ -33,10 +34,13 @@ _FOR_STAFF: list[_Rule] = [
     (_READS, lambda c: True),
     (r"POST (/api/waits/[^/]+/answer|/waits/[^/]+|/inbox/decide)", lambda c: c.may_approve),
 ]
+_DEPLOYS = re.compile(r"POST /api/deploys")
 
 
 def may_use(credential: Credential, line: str) -> bool:
     """`line` is a method and a path, such as `GET /api/runs`."""
+    if _DEPLOYS.match(line):
+        return credential.may_deploy
     rules = _FOR_STAFF if credential.staff else _FOR_CLIENTS
     return credential.is_operator or any(
         allows(credential) and re.fullmatch(pattern, line) for pattern, allows in rules
@@ -51,11 +55,17 @@ def is_for_clients(path: str) -> bool:
 def require_may_use(credential: Credential, line: str) -> None:
     if may_use(credential, line):
         return
+    if _DEPLOYS.match(line):
+        advice = "On the server, run: outlast keys create NAME --scope deploy"
+        raise OutlastError(
+            "forbidden", f"A deploy runs code, so it needs a key of its own. {advice}"
+        )
     if credential.staff:
         who = f"'{credential.name}' has the role {credential.staff}."
     elif credential.caller:
         who = "This request is made as a person, who may use only their own data."
     else:
         scope = "workflows" if credential.agents == () else "chat"
+        scope = "deploys" if credential.may_deploy else scope
         who = f"The key '{credential.name}' is for {scope}."
     raise OutlastError("forbidden", f"{who} This needs an operator.")

@@ -3,7 +3,6 @@
 import ast
 import base64
 import hashlib
-import json
 import re
 import subprocess
 import sys
@@ -13,8 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from outlast.blueprints.topology import Blueprint
-from outlast.core.errors import OutlastError, UsageError
+from outlast.core.errors import OutlastError, UsageError, explain
 
 PROTOCOL = 1
 """The version of a wheel's exports, and of the API that its code was written against."""
@@ -26,6 +27,26 @@ from .{module} import blueprint
 codes = blueprint.codes
 agent_specs = blueprint.agent_specs
 """
+
+
+class _Versioned(BaseModel, strict=True):
+    protocol: int
+
+
+class _Manifest(_Versioned):
+    """A wheel's `blueprint.json`."""
+
+    name: str
+    version: str
+    codes: list[str]
+    agent_specs: list[str]
+
+    @classmethod
+    def of(cls, blueprint: Blueprint, version: str) -> "_Manifest":
+        steps = {"codes": [*blueprint.codes], "agent_specs": [*blueprint.agent_specs]}
+        return cls.model_validate(
+            {"protocol": PROTOCOL, "name": blueprint.name, "version": version, **steps}
+        )
 
 
 def build(
@@ -54,13 +75,11 @@ def build(
     files = {
         f"{package}/{f.relative_to(source.parent).as_posix()}": f.read_bytes() for f in sorted(own)
     }
-    manifest = {"protocol": PROTOCOL, "name": blueprint.name, "version": version}
-    manifest |= {"codes": [*blueprint.codes], "agent_specs": [*blueprint.agent_specs]}
     about = f"{package}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {r}\n" for r in requires)
     texts = {
         f"{package}/__init__.py": _EXPORTS.format(module=source.stem),
-        f"{about}/blueprint.json": json.dumps(manifest, indent=2),
+        f"{about}/blueprint.json": _Manifest.of(blueprint, version).model_dump_json(indent=2),
         f"{about}/entry_points.txt": f"[{GROUP}]\n{blueprint.name} = {package}\n",
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n{needs}",
         f"{about}/WHEEL": "Wheel-Version: 1.0\nGenerator: outlast\nRoot-Is-Purelib: true\n"
@@ -141,17 +160,30 @@ def _hash(data: bytes) -> str:
 
 def installed(name: str) -> Blueprint:
     """Load an installed blueprint. Its manifest is checked before any of its code runs."""
-    if (
-        entry := next(iter(entry_points(group=GROUP, name=name)), None)
-    ) is None or entry.dist is None:
+    entry = next(iter(entry_points(group=GROUP, name=name)), None)
+    if entry is None or entry.dist is None:
         raise UsageError(f"No installed package has the blueprint '{name}'. Install its wheel.")
-    if (
-        protocol := json.loads(entry.dist.read_text("blueprint.json") or "{}").get("protocol")
-    ) != PROTOCOL:
-        raise OutlastError(
-            "blueprint_protocol_unsupported",
-            f"The blueprint '{name}' was built for protocol {protocol}, and this release speaks "
-            f"{PROTOCOL}. Rebuild it with this release's `outlast build {name}`.",
-        )
-    blueprint: Blueprint = entry.load().blueprint
+    rebuild = f"Rebuild it with this release's `outlast build {name}`."
+    where = f"blueprint.json in the package {entry.dist.name}"
+    try:
+        text = entry.dist.read_text("blueprint.json")
+        if text is None:
+            raise UsageError(f"There is no {where}. {rebuild}")
+        if (protocol := _Versioned.model_validate_json(text).protocol) != PROTOCOL:
+            raise OutlastError(
+                "blueprint_protocol_unsupported",
+                f"The blueprint '{name}' was built for protocol {protocol}, and this release "
+                f"speaks {PROTOCOL}. {rebuild}",
+            )
+        manifest = _Manifest.model_validate_json(text)
+    except (ValidationError, UnicodeDecodeError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else "it is not UTF-8"
+        raise UsageError(f"The {where} is invalid: {cause}. {rebuild}") from None
+    if manifest.name != name:
+        raise UsageError(f"The {where} is for {manifest.name!r:.100}, and not '{name}'. {rebuild}")
+    blueprint = getattr(entry.load(), "blueprint", None)
+    if not isinstance(blueprint, Blueprint) or manifest != _Manifest.of(
+        blueprint, manifest.version
+    ):
+        raise UsageError(f"The {where} does not describe the package's blueprint. {rebuild}")
     return blueprint

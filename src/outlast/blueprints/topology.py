@@ -14,7 +14,7 @@ from outlast.blueprints.access import Access, SavedWait
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_name
-from outlast.core.runs import DEFAULT_QUEUE
+from outlast.core.runs import DEFAULT_QUEUE, OnChange
 from outlast.durable.workflows import Workflow
 from outlast.models.interface import ModelChoice
 
@@ -166,6 +166,7 @@ class Blueprint(Workflow[..., Any]):
         max_steps: How many steps one run may take, which bounds its loops.
         limits: The budget that all its agent steps share.
         queue: As for a workflow.
+        on_change: As for a workflow.
 
     Example:
         ```python
@@ -199,6 +200,7 @@ class Blueprint(Workflow[..., Any]):
         max_steps: int = 200,
         limits: Limits | None = None,
         queue: str = DEFAULT_QUEUE,
+        on_change: OnChange | None = None,
     ) -> None:
         async def start(intent: str, execution: Execution = "host") -> dict[str, Any]:
             raise UsageError(f"A blueprint is a run of its own. Use `await {name}.start(intent)`.")
@@ -210,6 +212,7 @@ class Blueprint(Workflow[..., Any]):
             cron=None,
             timezone="UTC",
             queue=queue,
+            on_change=on_change,
         )
         if not all(isinstance(stage, Stage) for stage in stages) or not 0 < max_steps <= MAX_STEPS:
             raise UsageError(

@@ -1,6 +1,7 @@
 """Asking, before a deploy, what the code on disk would do to the runs that are under way."""
 
 import contextlib
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from outlast.durable.nondeterminism import NondeterminismError
 from outlast.durable.replay import replay
 from outlast.engine import logs
 from outlast.engine.store import journal, runs, schedules
-from outlast.releases import agent_versions
+from outlast.releases import agent_versions, pins
 from outlast.runtime import loading
 from outlast.runtime.programs import programs_of
 from outlast.services import versions
@@ -32,16 +33,21 @@ from outlast.services.prompts import undeclared
 from outlast.services.versions import VersionKey
 
 
-class BlockedRun(Record):
+class UnfitRun(Record):
     run_id: str
     kind: RunKind
     name: str
     message: str
+    release: str | None = None
+    """For a run that stays, the release on which it does."""
 
 
 class Report(Record):
-    replayed: int
-    blocked: list[BlockedRun]
+    replayed: int = 0
+    moving: list[str] = []
+    """The ids of the runs that the code fits."""
+    staying: list[UnfitRun] = []
+    blocked: list[UnfitRun] = []
     warnings: list[str]
 
 
@@ -56,15 +62,17 @@ class DeployCheck:
     No step runs, and nothing is saved.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(
+        self, root: Path, home: Path | None = None, env: Mapping[str, str] | None = None
+    ) -> None:
         logs.install()
-        self._environment = Environment.of(root)
-        self._workspace = loading.load(root)
-        self._database = Database(self._environment.database)
-        self._models = models_of(lambda: (self._environment, self._workspace.toml), Clock())
-        unsigned = UrlSigner(self._environment.url, list)  # Only steps sign anything.
+        self.environment = Environment.of(home or root, **env or {})
+        self.workspace = loading.load(root, home=home)
+        self._database = Database(self.environment.database)
+        self._models = models_of(lambda: (self.environment, self.workspace.toml), Clock())
+        unsigned = UrlSigner(self.environment.url, list)  # Only steps sign anything.
         self._programs = programs_of(
-            self._workspace, self._models.bind, self._database, Clock(), McpPool(root), unsigned
+            self.workspace, self._models.bind, self._database, Clock(), McpPool(root), unsigned
         )
 
     async def replay(self, history: History) -> list[str]:
@@ -78,33 +86,49 @@ class DeployCheck:
         return [command.name for command in await replay(program, history)]
 
     async def check(self) -> Report:
-        read, environment = self._database.read, self._environment
+        read, environment = self._database.read, self.environment
         has_file = environment.database_url or environment.database_file.exists()
         revision = await read(schema.version) if has_file else None
-        warnings = await self._unbound_models() + [*upgrade_advice(self._workspace)]
+        warnings = await self._unbound_models() + [*upgrade_advice(self.workspace)]
         if (revision or "") >= "0002":
             warnings += await read(self._about_prompts)
-            warnings += await read(shared_files_advice, self._workspace)
-        if advice := await tables_advice(self._workspace.root, environment):
+            warnings += await read(shared_files_advice, self.workspace)
+        if advice := await tables_advice(self.workspace.root, environment):
             warnings.append(advice)
         if revision is None:
             self._require_connections(set())
-            return Report(replayed=0, blocked=[], warnings=warnings)
+            return Report(warnings=warnings)
         await read(self._require_bound, revision)
-        blocked, run_ids = [], await read(runs.unfinished_ids)
-        for run_id in run_ids:
-            history = await read(journal.history, run_id, datetime.now(UTC), revision=revision)
-            try:
-                await self.replay(history)
-            except NondeterminismError as divergence:
-                which = history.origin.model_dump(include={"run_id", "kind", "name"})
-                blocked.append(BlockedRun(**which, message=divergence.message))
         warnings += [
             f"The schedule '{s.name}' starts '{s.workflow}', which the workspace does not have."
             for s in await read(schedules.dynamic)
-            if s.workflow not in self._workspace.workflows
+            if s.workflow not in self.workspace.workflows
         ]
-        return Report(replayed=len(run_ids), blocked=blocked, warnings=warnings)
+        run_ids = await read(runs.unfinished_ids)
+        report = Report(replayed=len(run_ids), warnings=warnings)
+        for run_id in run_ids:
+            if (unfit := await self._unfit(run_id, revision)) is None:
+                report.moving.append(run_id)
+            else:
+                (report.staying if unfit.release else report.blocked).append(unfit)
+        return report
+
+    async def _unfit(self, run_id: str, revision: str) -> UnfitRun | None:
+        read, workspace, release = self._database.read, self.workspace, None
+        history = await read(journal.history, run_id, datetime.now(UTC), revision=revision)
+        try:
+            await self.replay(history)
+            return None
+        except NondeterminismError as error:
+            divergence = error
+        if revision >= "0021":
+            deployed = pins.Deployed(self._programs, workspace.toml.on_change, workspace.release)
+            try:
+                release = await read(pins.release_for, run_id, deployed, divergence)
+            except NondeterminismError as refusal:
+                divergence = refusal
+        which = history.origin.model_dump(include={"run_id", "kind", "name"})
+        return UnfitRun(**which, message=divergence.message, release=release)
 
     async def aclose(self) -> None:
         await self._models.close()
@@ -112,19 +136,19 @@ class DeployCheck:
 
     def _require_bound(self, tx: Tx, revision: str) -> None:
         if revision >= "0008":
-            agent_versions.require_unchanged(tx, self._workspace.agent_versions)
+            agent_versions.require_unchanged(tx, self.workspace.agent_versions)
         installed = connections.ids(tx) if revision >= "0007" else set()
         self._require_connections(installed)
 
     def _require_connections(self, installed: set[str]) -> None:
-        if problems := " ".join(self._workspace.missing_connections(installed)):
+        if problems := " ".join(self.workspace.missing_connections(installed)):
             raise OutlastError("binding_invalid", problems)
 
     def _about_prompts(self, tx: Tx) -> list[str]:
         """Return warnings about prompts. Raises if a published instruction would fail its runs."""
         warnings = []
-        for name, agent in self._workspace.agents.items():
-            files = self._workspace.prompt_files(name)
+        for name, agent in self.workspace.agents.items():
+            files = self.workspace.prompt_files(name)
             for key, text in files.items():
                 address = VersionKey("prompts", name, key)
                 published = versions.get(tx, address)
@@ -149,7 +173,7 @@ class DeployCheck:
 
     async def _unbound_models(self) -> list[str]:
         warnings = []
-        for agent in self._workspace.agents.values():
+        for agent in self.workspace.agents.values():
             try:
                 for binding in (agent.model, *(sub.model for sub in agent.subagents.values())):
                     await self._models.bind(binding or agent.model).load()

@@ -1,4 +1,4 @@
-"""`outlast check`: would deploying this code block any run?"""
+"""`outlast check`: would each run move to this code, stay on its own, or be blocked?"""
 
 import asyncio
 from pathlib import Path
@@ -8,6 +8,7 @@ import typer
 
 from outlast.cli.output import AsJson, print_json, say
 from outlast.cli.serving import Directory
+from outlast.core.codec import Json
 
 
 def check(directory: Directory = Path(), as_json: AsJson = False) -> None:
@@ -21,14 +22,26 @@ def check(directory: Directory = Path(), as_json: AsJson = False) -> None:
     if as_json:
         print_json(report.model_dump())
     else:
-        for warning in report.warnings:
-            say(f"Warning: {warning}")
-        for run in report.blocked:
-            say(f"{run.run_id} ({run.kind} {run.name}) would be blocked.\n  {run.message}")
-        verdict = f"{len(report.blocked) or 'none'} would be blocked"
-        say(f"The workspace loads. Unfinished runs: {report.replayed}, of which {verdict}.")
+        say_what_happens(report.model_dump(), "would", "The workspace loads. ")
     if report.blocked:
         raise typer.Exit(1)
+
+
+def say_what_happens(report: Json, will: str, opening: str = "") -> None:
+    for warning in report["warnings"]:
+        say(f"Warning: {warning}")
+    for run in (*report["staying"], *report["blocked"]):
+        fate = f"stay on the release {run['release']}" if run["release"] else "be blocked"
+        why = (
+            run["message"].partition(" The run is intact")[0] if run["release"] else run["message"]
+        )
+        say(f"{run['run_id']} ({run['kind']} {run['name']}) {will} {fate}.\n  {why}")
+    blocked, moving, staying = (
+        len(report[key]) or "none" for key in ("blocked", "moving", "staying")
+    )
+    say(f"{opening}Unfinished runs: {report['replayed']}, of which {blocked} {will} be blocked.")
+    if report["moving"] or report["staying"]:
+        say(f"Of the others, {moving} {will} move to this code, and {staying} {will} stay.")
 
 
 def doctor(

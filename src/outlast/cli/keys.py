@@ -23,7 +23,8 @@ Names = Annotated[list[str] | None, typer.Option(help="Only this one. May be rep
 def create(
     name: str,
     scope: Annotated[
-        Literal["chat", "workflow", "viewer", "operator"], typer.Option(help="What it reaches.")
+        Literal["chat", "workflow", "viewer", "operator", "deploy"],
+        typer.Option(help="What it reaches."),
     ],
     agent: Names = None,
     workflow: Names = None,
@@ -74,4 +75,4 @@ def revoke(name: str, workspace: Workspace = Path(), as_json: AsJson = False) ->
 def _with(workspace: Path, work: Callable[["Keys"], Awaitable[object]]) -> Json:
     from outlast.auth.key_operations import Keys
 
-    return with_database(workspace, lambda database: work(Keys(database, Clock())))
+    return with_database(workspace, lambda database: work(Keys(database, Clock(), is_command=True)))

@@ -6,7 +6,9 @@ from outlast.cli.output import AsJson, headed, listing
 
 def workers(as_json: AsJson = False) -> None:
     """List the processes that execute runs."""
-    columns = headed("host", "pid", "version", "dispatcher", "queues", "runs", "concurrency")
+    columns = headed(
+        "host", "pid", "version", "release", "dispatcher", "queues", "runs", "concurrency"
+    )
     listing(
         api_client().get("/api/workers"),
         as_json,

@@ -23,6 +23,9 @@ Queues = Annotated[
     list[str] | None,
     typer.Option("--queue", help="Execute this queue's runs, and not the default's. Repeatable."),
 ]
+Follow = Annotated[
+    bool, typer.Option("--follow-releases", help="Run what `outlast deploy` has made current.")
+]
 
 log = logging.getLogger("outlast")
 
@@ -33,6 +36,7 @@ def serve(
     port: Port = DEFAULT_PORT,
     worker: Annotated[bool, typer.Option(help="Also execute runs.")] = True,
     queues: Queues = None,
+    follow: Follow = False,
     log_format: LogFormat = "json",
     app_server: Annotated[
         bool, typer.Option("--app-server", help="Serve one host on stdio, and no HTTP.")
@@ -50,16 +54,19 @@ def serve(
         return
     serving.log_as(log_format)
     with _fatal_logged(), serving.listening(host, port) as listener:
-        asyncio.run(_run(directory, listener, worker, queues))
+        asyncio.run(_run(directory, listener, worker, queues, follow))
 
 
 def worker(
-    directory: Directory = Path(), queues: Queues = None, log_format: LogFormat = "json"
+    directory: Directory = Path(),
+    queues: Queues = None,
+    follow: Follow = False,
+    log_format: LogFormat = "json",
 ) -> None:
     """Execute runs without serving HTTP."""
     serving.log_as(log_format)
     with _fatal_logged():
-        asyncio.run(_run(directory, None, True, queues))
+        asyncio.run(_run(directory, None, True, queues, follow))
 
 
 @contextlib.contextmanager
@@ -72,9 +79,14 @@ def _fatal_logged() -> Iterator[None]:
 
 
 async def _run(
-    directory: Path, listener: socket.socket | None, worker: bool, queues: list[str] | None
+    directory: Path,
+    listener: socket.socket | None,
+    worker: bool,
+    queues: list[str] | None,
+    follow: bool,
 ) -> None:
     from outlast.auth import keys
+    from outlast.runtime.following import FollowingRuntime
     from outlast.runtime.runtime import Runtime
     from outlast.services.keyring import Keyring
 
@@ -82,7 +94,9 @@ async def _run(
     env = serving.defaults(directory, listener)
     env |= {"OUTLAST_QUEUES": ",".join(queues)} if queues else {}
     stopping = serving.stop_signal(Environment.of(directory, **env).grace)
-    async with Runtime(directory, env=env, worker=worker) as runtime:
+    async with (FollowingRuntime if follow else Runtime)(
+        directory, env=env, worker=worker
+    ) as runtime:
         await runtime.platform.store.write(keys.note_served)
         await _warn_of_gaps(runtime, is_serving=listener is not None)
         if listener:
@@ -102,8 +116,10 @@ async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
         log.warning(
             "There is no key yet. In the workspace, run: outlast keys create admin --scope operator"
         )
-    if advice := await tables_advice(runtime.directory, environment):
+    if advice := await tables_advice(runtime.workspace.root, environment):
         log.warning(advice)
+    if release := runtime.engine.context.release:
+        log.info("The code is the release %s.", release)
     declared = await runtime.monitor.loads()
     for queue in (queue for queue in environment.queues if queue not in declared):
         log.warning("Nothing names the queue '%s'. There are: %s.", queue, ", ".join(declared))

@@ -1,4 +1,4 @@
-"""`outlast queues`."""
+"""The commands for many runs at once: `outlast queues`, and `outlast runs pin`."""
 
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Tenant, User, headed, listing, report
 from outlast.client import path_segment
 from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
 
 app = typer.Typer(no_args_is_help=True, help="Pause a workflow, and cancel or retry many runs.")
 
@@ -66,6 +67,32 @@ def retry(
     """Retry the failed and blocked runs that match. Exits with 1 if any was left."""
     asked = {"name": name, "status": status, "tenant": tenant, "user": user}
     _apply("retry", "Retrying", asked | {"since": runs.ago(since)}, dry_run, as_json)
+
+
+@runs.app.command()
+def pin(
+    run_id: Annotated[str | None, typer.Argument(help="Or else give a filter.")] = None,
+    name: Annotated[str | None, typer.Option(help="Of this workflow or agent.")] = None,
+    release: Annotated[str | None, typer.Option(help="Of this release.")] = None,
+    status: Literal["blocked", "waiting", "queued", "running", "failed"] | None = None,
+    since: Since = None,
+    tenant: Tenant = None,
+    user: User = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let a run that the deployed code does not fit finish on its own release.
+
+    A filter takes the runs that are blocked, unless it names another status.
+    """
+    asked = {"name": name, "release": release, "status": status, "tenant": tenant, "user": user}
+    asked["since"] = runs.ago(since)
+    if bool(run_id) == any(asked.values()) or (run_id and dry_run):
+        raise OutlastError("request_invalid", "Give either a run, or a filter such as --name.")
+    if run_id is None:
+        return _apply("pin", "Pinned", asked, dry_run, as_json)
+    done = api_client().post(f"/api/runs/{path_segment(run_id)}/pin")
+    return report(done, as_json, f"{run_id} may finish on the release {done['release']}.")
 
 
 def _apply(verb: str, doing: str, asked: dict[str, Json], dry_run: bool, as_json: bool) -> None:

@@ -180,6 +180,7 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         else found["outcome"],
         progress=found["progress"] and Progress(**found["progress"]).text,
         tried_again=local_time(found["retry_at"]) if found["outcome"] == "retrying" else None,
+        release=found["release"],
         version=" ".join(filter(None, (found["version"], found["digest"]))),
         user=found["caller"] and found["caller"]["user"],
         tenant=found["tenant"],

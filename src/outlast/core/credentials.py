@@ -78,6 +78,8 @@ class Credential:
     may_approve: bool = False
     may_signal: bool = False
     """Whether it may send values to the hooks of its runs."""
+    may_deploy: bool = False
+    """Whether it may upload code. No operator may."""
     trust: Trust = TRUSTED
     expires_at: datetime | None = None
 

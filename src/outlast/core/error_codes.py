@@ -78,6 +78,9 @@ ErrorCode = Literal[
     "prompt_variable_missing",
     "prompt_would_empty",
     "rate_limited",
+    "release_invalid",
+    "release_not_found",
+    "release_refused",
     "request_invalid",
     "request_too_large",
     "revision_conflict",
@@ -275,6 +278,11 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     "rate_limited": ErrorInfo(
         429, "The key, or the address that signs in, has made too many requests.", True
     ),
+    "release_invalid": ErrorInfo(
+        400, "The archive is malformed or too large, or it does not load."
+    ),
+    "release_not_found": ErrorInfo(404, "No such release is stored."),
+    "release_refused": ErrorInfo(409, "The release is retired or in use, or it would block runs."),
     "request_invalid": ErrorInfo(400, "The request is malformed. The message names the member."),
     "request_too_large": ErrorInfo(413, "The request's body is over the limit."),
     "revision_conflict": ErrorInfo(

@@ -24,6 +24,8 @@ Priority = Literal["high", "normal", "low"]
 QueueClass = Literal["chat"] | Priority
 """A chat message, and all that it starts, goes before any workflow that was started alone."""
 DEFAULT_QUEUE = "default"
+OnChange = Literal["block", "pin"]
+"""What becomes of a run that the deployed code does not fit."""
 Concurrency = Literal["concurrent", "serial", "exclusive"]
 WaitKind = Literal["approval", "question", "confirmation", "hook", "timer", "child"]
 WaitStatus = Literal["pending", "answered", "expired", "cancelled"]
@@ -140,6 +142,8 @@ class Run(Record):
     """The version of the code with which the run began."""
     digest: str | None = None
     """A digest of the agent's folder at the time when the run began."""
+    release: str | None = None
+    """The id of the release that the run last ran on. Development stores no releases."""
     folder: str | None = None
     """The project folder of the host that started the run. Only hosts in that folder execute it."""
     held_by: str | None = None

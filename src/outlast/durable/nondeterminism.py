@@ -19,6 +19,14 @@ class NondeterminismError(OutlastError):
         super().__init__("run_blocked", f"Step {step} changed: {message}" if step else message)
         self.step = step
 
+    def because(self, reason: str) -> "NondeterminismError":
+        """The same error, with the reason why the run cannot go on under its own release."""
+        error = NondeterminismError(
+            f"{self.message} It cannot go on under its own release. {reason}"
+        )
+        error.step = self.step
+        return error
+
     @classmethod
     def call_changed(
         cls,

@@ -9,7 +9,7 @@ from outlast.core.codec import Encoded
 from outlast.core.errors import UsageError
 from outlast.core.limits import Burst, Limit
 from outlast.core.notifications import EventType
-from outlast.core.runs import DEFAULT_QUEUE, Priority
+from outlast.core.runs import DEFAULT_QUEUE, OnChange, Priority
 from outlast.flow import FlowControl
 
 
@@ -22,6 +22,8 @@ class RunPolicy:
     on: frozenset[EventType] = frozenset()
     """The events of other runs that start it."""
     queue: str = DEFAULT_QUEUE
+    on_change: OnChange | None = None
+    """None stands for that of `outlast.toml`."""
 
     def limits(self, input: Encoded, partition: Partition | None) -> list[Limit]:
         return self.flow.limits(lambda: self.arguments(input), partition)
@@ -34,6 +36,12 @@ def checked_priority(priority: Priority | None) -> Priority | None:
     if priority not in (None, *get_args(Priority)):
         raise UsageError(f"priority= takes high, normal or low, and not {priority!r:.100}.")
     return priority
+
+
+def checked_on_change(on_change: OnChange | None) -> OnChange | None:
+    if on_change not in (None, *get_args(OnChange)):
+        raise UsageError(f"on_change= takes block or pin, and not {on_change!r:.100}.")
+    return on_change
 
 
 def checked_events(on: EventType | Sequence[EventType]) -> frozenset[EventType]:

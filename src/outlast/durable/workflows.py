@@ -14,12 +14,12 @@ from outlast.core.codec import Encoded
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import checked_name, checked_run_id
 from outlast.core.notifications import EventType
-from outlast.core.runs import DEFAULT_QUEUE, Concurrency, Priority, RunKind
+from outlast.core.runs import DEFAULT_QUEUE, Concurrency, OnChange, Priority, RunKind
 from outlast.core.schedules import next_tick
 from outlast.core.signatures import Signature
 from outlast.durable.awaiting import Unawaited, must_be_awaited
 from outlast.durable.children import RunHandle, start_run
-from outlast.durable.policy import RunPolicy, checked_events, checked_priority
+from outlast.durable.policy import RunPolicy, checked_events, checked_on_change, checked_priority
 from outlast.durable.scope import current_step
 from outlast.durable.steps import check_decorated
 from outlast.flow import Debounce, FlowControl, MaxConcurrent, Rate
@@ -50,6 +50,7 @@ class Workflow(Generic[P, R]):
         webhook: Webhook | Verifier | None = None,
         on: EventType | Sequence[EventType] = (),
         queue: str = DEFAULT_QUEUE,
+        on_change: OnChange | None = None,
     ) -> None:
         check_decorated(function)
         functools.update_wrapper(self, function)
@@ -70,6 +71,7 @@ class Workflow(Generic[P, R]):
             self.signature.restore,
             checked_events(on),
             checked_name("a queue", queue),
+            checked_on_change(on_change),
         )
         if not isinstance(limits, Limits | None):
             raise UsageError("limits= takes Limits(cost=, ...), from outlast.flow.")
@@ -190,6 +192,7 @@ def workflow(
     webhook: Webhook | Verifier | None = None,
     on: EventType | Sequence[EventType] = (),
     queue: str = DEFAULT_QUEUE,
+    on_change: OnChange | None = None,
 ) -> _WorkflowDecorator: ...
 def workflow(
     function: Callable[..., Any] | None = None,
@@ -206,6 +209,7 @@ def workflow(
     webhook: Webhook | Verifier | None = None,
     on: EventType | Sequence[EventType] = (),
     queue: str = DEFAULT_QUEUE,
+    on_change: OnChange | None = None,
 ) -> object:
     """Make an async function a workflow. Its type hints validate its input and output.
 
@@ -227,6 +231,8 @@ def workflow(
             `Stripe(...)`, or to whomever your function accepts. The body is the first argument.
         on: Events of other runs, such as `"run_failed"`, that start it with a `Notification`.
         queue: Its runs execute only on the workers that were started with `--queue` and this name.
+        on_change: With `"pin"`, a run that the deployed code does not fit finishes on the release
+            that it last ran on. With `"block"` it waits. By default, as `outlast.toml` says.
 
     Example:
         ```python
@@ -250,5 +256,6 @@ def workflow(
         webhook=webhook,
         on=on,
         queue=queue,
+        on_change=on_change,
     )
     return make(function) if function else make

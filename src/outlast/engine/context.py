@@ -16,6 +16,7 @@ from outlast.durable.instance import Program
 from outlast.durable.nondeterminism import NondeterminismError
 from outlast.engine.instance_cache import InstanceCache
 from outlast.engine.lease_watch import LeaseWatch
+from outlast.engine.old_code import OldCode
 from outlast.engine.problems import Problems
 from outlast.engine.quarantine import Quarantine
 from outlast.engine.remote_followers import RemoteFollowers
@@ -82,6 +83,9 @@ class EngineContext:
     is_closing: bool = False
     """Whether the server is stopping, so that event streams must end."""
     notifier: PostgresNotifier | None = None
+    release: str | None = None
+    """The id of the release that `programs` are from, if it is stored."""
+    old_code: OldCode | None = None
     pinned_keys: set[str] = field(default_factory=set)
     """A run that is pinned to a concurrency key executes here only if the key is among these."""
 

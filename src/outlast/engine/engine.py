@@ -53,10 +53,13 @@ class Engine:
         self._database = context.database
         logs.install()
 
-    async def deploy(self, programs: Mapping[tuple[RunKind, str], Program]) -> None:
+    async def deploy(
+        self, programs: Mapping[tuple[RunKind, str], Program], release: str | None
+    ) -> None:
         """Use these programs from each run's next replay on, and wake blocked runs to try them."""
-        self.context.programs = programs
+        self.context.programs, self.context.release = programs, release
         await self.context.instances.evict(0)
+        await self.worker.show_deploy()
         for wake in (runs.wake_blocked, permits.wake_one_of_each):
             await self._database.write(wake, self.context.clock.now())
         self.context.announce()
@@ -79,7 +82,7 @@ class Engine:
         The run that starts it may be the one that is clearing the backlog.
         """
         backlog = None if current_step() else self.context.options.backlog
-        new = dataclasses.replace(new, folder=self.context.options.folder)
+        new = self._from_here(new)
         return await self.worker.dispatcher.admit(
             lambda tx, now: admission.admit(tx, new, now, backlog), new.id
         )
@@ -89,11 +92,15 @@ class Engine:
     ) -> list[str]:
         """Start root runs of a workflow, all or none. A repeat with the same `key` starts none."""
         batch = await asyncio.to_thread(new_runs, self.find("workflow", name), inputs, key, options)
-        batch = [dataclasses.replace(new, folder=self.context.options.folder) for new in batch]
+        batch = [*map(self._from_here, batch)]
         now, backlog = self.context.clock.now(), self.context.options.backlog
         ids = await self._database.write(admission.admit_many, batch, now, backlog) if batch else []
         self.context.announce()
         return ids
+
+    def _from_here(self, new: NewRun) -> NewRun:
+        context = self.context
+        return dataclasses.replace(new, folder=context.options.folder, release=context.release)
 
     # The `Runner` protocol, for steps and scripts.
 
@@ -199,6 +206,7 @@ class Engine:
             id=fork_id,
             request=fork_id,
             forked_from=run_id,
+            release=self.context.release,
             exact_input=origin.exact,
             key_id=source.key_id,
             caller=source.caller,
@@ -254,8 +262,8 @@ class Engine:
         writer: RunWriter | None = None
         with self.context.watcher.listen(run_id, for_events=True) as changed:
             while True:
-                if executor := self.worker.executors.get(run_id):
-                    writer = executor.writer
+                if run_id in self.context.executing:
+                    writer = self.worker.executors[run_id].writer
                 elif writer and not writer.completion:
                     writer = None
                 events = writer.events_after(after) if writer else None

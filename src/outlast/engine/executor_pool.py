@@ -75,7 +75,8 @@ class ExecutorPool:
             log.exception(problem, run_id, extra=about)
         finally:
             if self.executors.get(run_id) is executor:
-                del self.executors[run_id], self._context.executing[run_id]
+                del self.executors[run_id]
+                self._context.executing.pop(run_id, None)
             self._context.watcher.notify(run_id)
             on_exit(executor)
             await executor.close(has_lost_lease=has_lost_lease)

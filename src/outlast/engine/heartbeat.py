@@ -83,7 +83,11 @@ class Heartbeat:
         # Others leave runs to a worker that offers their program. A pinned worker takes none.
         is_open = not self._pool.is_draining and context.options.folder is None
         offered = [*context.served] if is_open else []
-        state = {"is_draining": self._pool.is_draining, "problems": context.problems.descriptions}
+        state = {
+            "is_draining": self._pool.is_draining,
+            "problems": context.problems.descriptions,
+            "release": context.release,
+        }
         if (version := leases.heartbeat(tx, self._id, offered, self._about | state)) > schema.HEAD:
             problem = f"A later release has upgraded it to {version}, so this worker only drains."
             context.problems.report(problems.SCHEMA, OutlastError("schema_too_new", problem))

@@ -29,6 +29,7 @@ from outlast.durable.commands import RunStep
 from outlast.durable.replay import replay
 from outlast.engine import history_reset, recovery
 from outlast.engine.context import EngineContext
+from outlast.engine.handover import on_own_code
 from outlast.engine.problems import retrying
 from outlast.engine.store import journal, leases, run_admin, runs, unknown_outcomes
 
@@ -45,14 +46,18 @@ async def resolve(
     run, history = await read(runs.get, run_id), await read(journal.history, run_id, now)
     item = await _unresolved(context, run, history, step)
     given = None if result is NOT_GIVEN else Codec[Json](Json, "The result").encode(result)
-    stored = await _accepted(context, history, item.step_id, given) if happened else Encoded(None)
+    stored = (
+        await _accepted(context, run_id, history, item.step_id, given)
+        if happened
+        else Encoded(None)
+    )
     learnt = {"happened": happened, "result": stored.json, "exact": stored.exact}
     item = item.model_copy(update={**learnt, "resolved_by": by, "resolved_at": now})
     if not await context.database.write(unknown_outcomes.resolve, item, run.name):
         raise OutlastError(
             "run_state_conflict", f"The step '{item.call.name}' has just been resolved."
         )
-    await _apply(context, item)
+    await _apply(context, item.run_id, item)
     return await read(unknown_outcomes.find, run_id, item.step_id) or item
 
 
@@ -71,7 +76,7 @@ async def store_late_results(
             )
             if await retrying(context.problems, store):
                 with contextlib.suppress(OutlastError):  # A worker's `apply_resolved` tries again.
-                    await _apply(context, item)
+                    await _apply(context, item.run_id, item)
 
 
 async def apply_resolved(context: EngineContext, foreign: Collection[str]) -> None:
@@ -81,7 +86,7 @@ async def apply_resolved(context: EngineContext, foreign: Collection[str]) -> No
         run = await context.database.read(runs.get, item.run_id)
         if f"{run.kind}:{run.name}" not in foreign:
             with contextlib.suppress(OutlastError):  # It is tried again, perhaps after a deploy.
-                await _apply(context, item)
+                await _apply(context, item.run_id, item)
 
 
 def _late(run_id: str, outcome: Completed | Failed) -> UnknownOutcome:
@@ -126,7 +131,10 @@ async def _unresolved(
     raise OutlastError("run_state_conflict", f"The outcome of step {step!s:.200} is not unknown.")
 
 
-async def _accepted(context: EngineContext, history: History, step_id: str, given: Json) -> Encoded:
+@on_own_code
+async def _accepted(
+    context: EngineContext, run_id: str, history: History, step_id: str, given: Json
+) -> Encoded:
     """Validate a result against the step's return hint, which only its code knows."""
     if (position := history_reset.last_position(history, step_id)) < 0:
         return Encoded(given)  # It is of an earlier generation, so no code will get it.
@@ -141,10 +149,11 @@ async def _accepted(context: EngineContext, history: History, step_id: str, give
     return Encoded(given)  # The code had stopped waiting for it.
 
 
-async def _apply(context: EngineContext, item: UnknownOutcome) -> None:
+@on_own_code
+async def _apply(context: EngineContext, run_id: str, item: UnknownOutcome) -> None:
     read = context.database.read
     # In this order: a run that has failed by now has its failure in the history.
-    run = await read(runs.get, item.run_id)
+    run = await read(runs.get, run_id)
     history = await read(journal.history, run.id, context.clock.now())
     last = _last_entry(history, item.step_id)
     if not run.finished and (isinstance(last, Started) or getattr(last, "retry_at", None)):

@@ -1,7 +1,7 @@
 """`runtime.queues`: pausing a workflow, and cancelling or retrying many runs."""
 
 import builtins
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
 from typing import Literal
 
@@ -77,7 +77,7 @@ class Queues:
                 if not runs.get(tx, id, for_update=True).finished:
                     runs.cancel(tx, id, now)
 
-        count, going_on = 0, runs.unfinished & table.c.cancelled_at.is_(None)
+        count, going_on = 0, runs.unfinished & table.c.cancelled_at.is_(None) & runs.top_level
         async for ids in self._matching(filter, going_on):
             count += len(ids)
             if not dry_run:
@@ -90,12 +90,24 @@ class Queues:
 
         A run whose retry could repeat an effect is left as it is, and reported.
         """
+        stopped = table.c.status.in_(("failed", "blocked")) & runs.top_level
+        return await self.apply(self._engine.retry, stopped, filter, dry_run=dry_run)
+
+    async def apply(
+        self,
+        operation: Callable[[str], Awaitable[object]],
+        state: runs.Condition,
+        filter: dict[str, object],
+        *,
+        dry_run: bool,
+    ) -> BulkResult:
+        """Internal: do something to each run that matches, and report those that refuse it."""
         count, reasons = 0, dict[str, str]()
-        async for ids in self._matching(filter, table.c.status.in_(("failed", "blocked"))):
+        async for ids in self._matching(filter, state):
             count += len(ids)
             for id in () if dry_run else ids:
                 try:
-                    await self._engine.retry(id)
+                    await operation(id)
                 except OutlastError as error:
                     if error.code.startswith("database_"):
                         raise
@@ -124,7 +136,7 @@ class Queues:
         if filter == RunFilter():
             raise OutlastError("request_invalid", "Give a filter, such as a name or a status.")
         equal = filter.model_dump(include={"name", "status", "tenant"}) | {"user_id": filter.user}
-        conditions = [state, runs.top_level, runs.created(filter.since, filter.until)]
+        conditions = [state, runs.created(filter.since, filter.until)]
         cursor = None
         while cursor != "":
             page = await self._database.read(runs.search, equal, conditions, cursor, BATCH)

@@ -10,6 +10,7 @@ from outlast.core.runs import RESTORE, Run
 from outlast.core.timeline import timeline
 from outlast.engine import history_reset
 from outlast.engine.context import EngineContext
+from outlast.engine.handover import on_own_code
 from outlast.engine.store import holds, journal, run_admin, runs
 
 
@@ -24,7 +25,7 @@ async def retry(context: EngineContext, run_id: str, *, may_repeat: bool) -> Run
     elif run.status == "blocked":
         await database.write(runs.signal, run_id, now)
     elif run.status == "failed" and run.error:
-        await _repeat(context, run, run.error.step_ids, may_repeat)
+        await _repeat(context, run_id, run, run.error.step_ids, may_repeat)
     else:
         problem = f"The run {run_id} is {run.status}. Only a failed or blocked one is retried."
         raise OutlastError("run_state_conflict", problem)
@@ -43,10 +44,13 @@ async def revive(context: EngineContext, run: Run, old: History, entries: list[E
     context.announce()
 
 
-async def _repeat(context: EngineContext, run: Run, failed: list[str], may_repeat: bool) -> None:
+@on_own_code
+async def _repeat(
+    context: EngineContext, run_id: str, run: Run, failed: list[str], may_repeat: bool
+) -> None:
     read = context.database.read
     await read(run_admin.require_latest, run)
-    history = await read(journal.history, run.id, context.clock.now())
+    history = await read(journal.history, run_id, context.clock.now())
     if not may_repeat and (name := history_reset.unknown_outcome(run, history)):
         raise _may_be_repeated(run, f"does not know whether '{name}' had its effect")
     program = context.program(run.kind, run.name)

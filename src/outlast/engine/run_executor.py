@@ -6,10 +6,11 @@ steps start only after a commit. So no side effect depends on a result that is n
 
 import asyncio
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from outlast.core import limits
 from outlast.core.codec import Encoded
+from outlast.core.errors import OutlastError
 from outlast.core.journal import Origin
 from outlast.durable.commands import RunStep
 from outlast.durable.loop import between_tasks
@@ -21,6 +22,7 @@ from outlast.engine.activation import Activation
 from outlast.engine.active_run import ActiveRun
 from outlast.engine.context import EngineContext
 from outlast.engine.crash_record import CrashRecord
+from outlast.engine.handover import hand_over
 from outlast.engine.instance_cache import CachedRun
 from outlast.engine.loaded_run import LoadedRun
 from outlast.engine.outcome_resolver import store_late_results
@@ -33,6 +35,9 @@ from outlast.engine.store.commit import CommitBatch, Signals, Transition
 from outlast.engine.store.permits import RUN, PermitChanges
 from outlast.engine.wait_tracker import WaitTracker
 from outlast.engine.wakeups import Wakeups
+
+BUSY = timedelta(seconds=1)
+"""How soon a run is tried again, if there was no room for a process of its release."""
 
 
 class RunExecutor:
@@ -68,14 +73,15 @@ class RunExecutor:
         if transition := transition or await self._begin_trial():
             await self.writer.commit(CommitBatch().ending_in(transition))
             return
+        release = self._context.release  # A deploy may come during the replay.
         try:
             cached = await loaded.replay(muted=self.claim.begun)
         except NondeterminismError as divergence:
-            blocked = transitions.blocked(divergence)
-            transition = Transition("cancelled") if signals.cancelled_at else blocked
-            await self.writer.commit(CommitBatch().ending_in(transition))
+            if transition := await self._go_on_elsewhere(divergence, signals):
+                await self.writer.commit(CommitBatch().ending_in(transition))
             return
         run, batch = await self._resume(cached, signals)
+        batch.columns |= {"release": release} if release != self.claim.release else {}
         last = await self._cycle(run, batch, signals)
         await run.steps.close()
         cached.position, cached.waits = self.writer.position, run.waits
@@ -96,7 +102,12 @@ class RunExecutor:
             try:
                 await between_tasks(activation.deliver, arrivals)
             except NondeterminismError as divergence:
-                await self.writer.commit(batch.ending_in(transitions.blocked(divergence)))
+                # If it has not moved to this code yet, the next replay finds out where it goes on.
+                has_moved = "release" not in batch.columns
+                batch.columns.pop("release", None)
+                again = Transition("queued", wake_at=activation.now)
+                leaving = transitions.blocked(divergence) if has_moved else again
+                await self.writer.commit(batch.ending_in(leaving))
                 return batch
 
             # 2. Record abandoned calls, new commands, and whether the run leaves this worker.
@@ -155,6 +166,32 @@ class RunExecutor:
                 await store_late_results(self._context, run.instance.origin, outcomes, marked)
         finally:
             await run.steps.close()
+
+    async def _go_on_elsewhere(
+        self, divergence: NondeterminismError, signals: Signals
+    ) -> Transition | None:
+        """Execute the run on its own release, or else return how it leaves."""
+        context, later = (
+            self._context,
+            Transition("queued", wake_at=self._context.clock.now() + BUSY),
+        )
+        context.quarantine.settle(self.claim.id, Need(), is_waiting=False)
+        try:
+            if context.old_code is None:
+                raise divergence
+            async with context.old_code.process_for(self.claim.id, divergence) as process:
+                if self._is_draining:
+                    return later
+                self.has_failed = await hand_over(
+                    context, process, self.writer.claim, self.wakeups, lambda: self._is_draining
+                )
+        except NondeterminismError as refusal:
+            return Transition("cancelled") if signals.cancelled_at else transitions.blocked(refusal)
+        except OutlastError as error:
+            if error.code != "busy":
+                raise
+            return later
+        return None
 
     async def _pass_limits(self, origin: Origin, signals: Signals) -> Transition | None:
         """Return how the run leaves if a pause or a limit holds it back. A cancel passes all."""

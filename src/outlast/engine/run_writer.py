@@ -77,6 +77,18 @@ class RunWriter:
     def position(self) -> int:
         return self._lease.position
 
+    @property
+    def claim(self) -> Claim:
+        """The claim as it is after the commits so far, for another executor to go on from."""
+        lease = self._lease
+        return dataclasses.replace(
+            self._claim,
+            fence=lease.fence,
+            seq=lease.seq,
+            has_permits=lease.has_permits,
+            history=None,
+        )
+
     async def resolved_outcomes(self) -> dict[str, UnknownOutcome]:
         read, asked = self._context.database.read, ("resolved", self._claim.id, None, MAX_PAGE)
         found = await self._retrying(lambda: read(unknown_outcomes.search, *asked))

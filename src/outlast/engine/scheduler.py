@@ -37,6 +37,7 @@ async def _fire(context: EngineContext, schedule: Schedule, now: datetime) -> No
     program = context.programs.get(schedule.target)
     concurrency_key = key_for(program.name, program.concurrency, None) if program else None
     new = schedules.run_for(schedule, run_id, concurrency_key)
+    new = dataclasses.replace(new, release=context.release)
     if program and program.policy.priority:
         new = dataclasses.replace(new, priority=program.policy.priority)
     await context.database.write(schedules.fire, schedule, tick, new, now)

@@ -84,6 +84,9 @@ runs = Table(
     # The `wake_at` of which Temporal has been told, and when to tell it again.
     Column("dispatched_for", Moment),
     Column("redispatch_at", Moment),
+    # The release that it last ran on, and whether an operator has let it finish there.
+    Column("release", Label),
+    Column("keeps_release", Boolean),
     Index("outlast_runs_by_queue", "name", "tenant", "rank", "wake_at"),
     Index("outlast_runs_by_backlog", "status", "tenant", "held_back", "priority"),
     Index("outlast_runs_by_user", "user_id", "number"),

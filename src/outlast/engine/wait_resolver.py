@@ -22,6 +22,7 @@ from outlast.durable.nondeterminism import NondeterminismError
 from outlast.durable.questions import Answers, ConfirmationAnswer, Question
 from outlast.engine import edits
 from outlast.engine.context import EngineContext
+from outlast.engine.handover import on_own_code
 from outlast.engine.loaded_run import look_at
 from outlast.engine.store import hooks, runs, waits
 from outlast.engine.store.hooks import Delivery
@@ -117,11 +118,18 @@ async def _checked_early(context: EngineContext, delivery: Delivery) -> Json:
     token, offered = delivery.token, Encoded(delivery.value, delivery.exact)
     if run_id := await context.database.read(hooks.between_waits, delivery, context.clock.now()):
         with contextlib.suppress(NondeterminismError), _as_answer():
-            if command := await look_at(context, run_id, lambda code: code.last_hooks.get(token)):
-                checked = command.check(offered)
+            if checked := await _checked_by_last_wait(context, run_id, token, offered):
                 digest, *form = checked.exact
                 return [digest, *(form or [exact.Writer().write(checked.json)])]
     return offered.exact
+
+
+@on_own_code
+async def _checked_by_last_wait(
+    context: EngineContext, run_id: str, token: str, value: Encoded
+) -> Encoded | None:
+    command = await look_at(context, run_id, lambda code: code.last_hooks.get(token))
+    return command.check(value) if command else None
 
 
 async def _checked(
@@ -144,7 +152,7 @@ async def _checked(
             confirmation = _parsed(ConfirmationAnswer, given)
             return Encoded(confirmation.model_dump()), confirmation.feedback
         case "hook":
-            return await _checked_by_code(context, wait, offered), None
+            return await _checked_by_code(context, wait.run_id, wait, offered), None
         case "timer":
             return Encoded(None), None
         case "child":
@@ -156,7 +164,7 @@ async def _edited(context: EngineContext, wait: Wait, given: Json) -> Encoded:
     payload = Encoded(edits.permitted(wait, given))
     try:
         # Even without a schema, because the code may have been given one since the wait opened.
-        return await _checked_by_code(context, wait, payload)
+        return await _checked_by_code(context, wait.run_id, wait, payload)
     except NondeterminismError:
         if wait.json_schema:
             raise
@@ -170,7 +178,10 @@ def _parsed(model: type[M], given: Json) -> M:
         raise OutlastError("answer_invalid", f"The answer is invalid: {explain(error)}") from None
 
 
-async def _checked_by_code(context: EngineContext, wait: Wait, value: Encoded) -> Encoded:
+@on_own_code
+async def _checked_by_code(
+    context: EngineContext, run_id: str, wait: Wait, value: Encoded
+) -> Encoded:
     """Validate with the author's own type and its validators."""
 
     def find(instance: WorkflowInstance) -> OpenWait | None:
@@ -178,7 +189,7 @@ async def _checked_by_code(context: EngineContext, wait: Wait, value: Encoded) -
         alike = (c for c in pending if isinstance(c, OpenWait) and c.kind == wait.kind)
         return next((c for c in alike if wait_id(wait.run_id, c.id) == wait.id), None)
 
-    if command := await look_at(context, wait.run_id, find):
+    if command := await look_at(context, run_id, find):
         return command.check(value)
     waits.require_open(await context.database.read(waits.get, wait.id), context.clock.now())
     raise NondeterminismError(

@@ -11,6 +11,8 @@ from outlast.engine.executor_pool import ExecutorPool
 from outlast.engine.failure_detector import FailureDetector
 from outlast.engine.heartbeat import Heartbeat
 from outlast.engine.jobs import Jobs, cancel_all, start_all
+from outlast.engine.run_executor import RunExecutor
+from outlast.engine.store.claims import Claim
 
 
 class Worker:
@@ -42,10 +44,21 @@ class Worker:
         self._context.alerts.worker_id = self.id
         self._tasks = start_all([*await self.dispatcher.start(), *self._jobs.of_process()])
 
+    async def show_deploy(self) -> None:
+        """Tell the others what this worker now runs, ahead of its next heartbeat."""
+        if self._tasks and not self._stopping:
+            await self._heartbeat.beat_now()
+
     async def sweep(self) -> datetime | None:
         """Fire schedules and start runs now, and return when the next run will be due."""
         await self._jobs.fire_schedules()
         return await self.dispatcher.sweep()
+
+    async def execute(self, claim: Claim) -> bool:
+        """Execute a run that another process's worker holds. Return whether that has failed."""
+        left = asyncio.Future[RunExecutor]()
+        self._pool.launch(claim, left.set_result)
+        return (await asyncio.shield(left)).has_failed
 
     async def stop(self) -> None:
         """Stop after the grace period. A step that is still running then records no outcome."""

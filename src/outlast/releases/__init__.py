@@ -1,1 +1,1 @@
-"""Versions of a workspace's code."""
+"""Releases of a workspace's code: storing them, deploying them, and running old ones."""

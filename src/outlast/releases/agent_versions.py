@@ -11,7 +11,7 @@ from outlast.core.errors import OutlastError
 from outlast.core.ids import digest
 from outlast.db.rows import add_new
 from outlast.db.transaction import Tx
-from outlast.releases.tables import releases
+from outlast.releases.tables import agent_versions
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ def digest_of(folder: Path) -> str:
 
 def require_unchanged(tx: Tx, versions: Sequence[AgentVersion]) -> None:
     for each in versions:
-        served = sa.select(releases.c.digest).filter_by(agent=each.agent, version=each.version)
+        served = sa.select(agent_versions.c.digest).filter_by(
+            agent=each.agent, version=each.version
+        )
         if tx.scalar(served) not in (None, each.digest):
             raise OutlastError(
                 "version_changed",
@@ -42,5 +44,5 @@ def require_unchanged(tx: Tx, versions: Sequence[AgentVersion]) -> None:
 
 
 def publish(tx: Tx, versions: Sequence[AgentVersion]) -> None:
-    add_new(tx, releases, [vars(each) for each in versions])
+    add_new(tx, agent_versions, [vars(each) for each in versions])
     require_unchanged(tx, versions)

@@ -8,6 +8,7 @@ from outlast.db.transaction import Tx
 from outlast.engine.tables import runs, schedules
 from outlast.models.tables import usage
 from outlast.rag.tables import collections
+from outlast.releases.tables import releases
 from outlast.sandboxes.tables import sandboxes
 from outlast.services.tables import analytics, objects, secrets, versions
 
@@ -21,6 +22,7 @@ _HAS_ROWS = {
     "documents": collections.select().exists(),
     "keys": keys.select().exists(),
     "prompts": versions.select().filter_by(space="prompts", owner="").exists(),
+    "releases": sa.select(releases.c.id).exists(),
     "schedules": schedules.select().exists(),
     "secrets": secrets.select().where(~secrets.c.owner.startswith("connection:")).exists(),
     "storage": objects.select().exists(),

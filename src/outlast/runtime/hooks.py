@@ -13,6 +13,7 @@ from outlast.editor import store as editor_sessions
 from outlast.engine.run_hooks import RunHooks
 from outlast.models import spending, usage
 from outlast.notify import recording
+from outlast.releases.old_releases import prune_releases
 from outlast.sandboxes import sandbox
 from outlast.services.app_database import receipts
 from outlast.services.app_database.outbox import Outbox
@@ -41,6 +42,7 @@ def run_hooks(platform: Platform) -> RunHooks:
         hourly={
             "Removing partial uploads": platform.remove_partial_uploads,
             "Deleting the bytes of deleted files": platform.finish_discarding,
+            "Pruning releases": partial(prune_releases, platform),
             "Building indexes": partial(invoke, indexes.build_missing, platform.store),
             "Deleting old reservations": lambda: platform.store.write(
                 spending.expire, platform.clock.now()

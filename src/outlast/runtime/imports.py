@@ -29,26 +29,37 @@ def mounted(root: Path, *, fresh: bool = False) -> Iterator[None]:
     Unchanged modules are kept, so that a test and its runtime share the same objects.
     """
     edited = any(_read(path) != text for path, text in _Mount.sources.items())
-    stale = own_modules(_Mount.root) if fresh or edited or root != _Mount.root else {}
-    for name in stale:
-        del sys.modules[name]
-    _put_on_path(root)
-    # Write no bytecode: its timestamp has whole seconds, so a quick second edit would be missed.
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        _claim_packages(root)
-        yield
+    is_stale = fresh or edited or root != _Mount.root
+    with kept_on_failure() if is_stale else contextlib.nullcontext():
+        for name in own_modules(_Mount.root) if is_stale else ():
+            del sys.modules[name]
+        _put_on_path(root)
+        # Write no bytecode: its timestamp has whole seconds, so a quick edit would be missed.
+        writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            _claim_packages(root)
+            yield
+        finally:
+            sys.dont_write_bytecode = writes_bytecode
         _Mount.sources = {
             path: _read(path) for path in map(_file, own_modules(root).values()) if path
         }
+
+
+@contextlib.contextmanager
+def kept_on_failure() -> Iterator[None]:
+    """If the block fails, put back the workspace that was mounted before it."""
+    root, sources, modules = _Mount.root, _Mount.sources, own_modules(_Mount.root)
+    try:
+        yield
     except BaseException:
-        if stale:
-            for name in own_modules(root):
+        if root:
+            for name in own_modules(_Mount.root):
                 del sys.modules[name]
-            sys.modules.update({name: m for name, m in stale.items() if _is_under(m, root)})
+            sys.modules.update(modules)
+            _Mount.sources = sources
+            _put_on_path(root)
         raise
-    finally:
-        sys.dont_write_bytecode = writes_bytecode
 
 
 def _put_on_path(root: Path) -> None:

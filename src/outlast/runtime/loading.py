@@ -22,6 +22,7 @@ from outlast.core.runs import RunKind
 from outlast.durable.steps import Step
 from outlast.durable.workflows import Workflow
 from outlast.releases.agent_versions import digest_of
+from outlast.releases.archives import manifest_in
 from outlast.runtime.imports import mounted, own_modules
 from outlast.runtime.workspace import SYSTEM_WORKFLOWS, Workspace
 from outlast.services.conventions import authenticate_function, config_model
@@ -39,15 +40,21 @@ from outlast.services.workspace_file import (
 MAX_PROMPT_BYTES = 2**20
 
 
-def load(root: Path, *, fresh: bool = False) -> Workspace:
-    """Import a workspace. Raises one error that lists every problem with its file and line."""
+def load(root: Path, *, home: Path | None = None, fresh: bool = False) -> Workspace:
+    """Import a workspace. Raises one error that lists every problem with its file and line.
+
+    If `root` is an unpacked release, `home` is the folder that has `.env` and the projects.
+    """
     require_workspace(root)
     hidden: set[tuple[RunKind, str]] = {("workflow", name) for name in SYSTEM_WORKFLOWS}
-    workspace = Workspace(
-        root, WorkspaceFile.read(root), workflows=dict(SYSTEM_WORKFLOWS), internal=hidden
-    )
+    toml, system = WorkspaceFile.read(root), dict(SYSTEM_WORKFLOWS)
+    workspace = Workspace(root, home or root, toml, workflows=system, internal=hidden)
     with mounted(root, fresh=fresh):
-        return _Loader(workspace).load()
+        _Loader(workspace).load()
+    if root != workspace.home and (manifest := manifest_in(root)):
+        workspace.release = root.name
+        workspace.digests |= manifest.agent_digests
+    return workspace
 
 
 class _Misplaced(Exception):
@@ -60,7 +67,7 @@ class _Loader:
         self._root = workspace.root
         self._problems: list[str] = []
 
-    def load(self) -> Workspace:
+    def load(self) -> None:
         toml = self._workspace.toml
         scanned = toml.workflows is None
         files = self._visible("workflows/*.py")
@@ -93,7 +100,16 @@ class _Loader:
                 self._problems.append(f"{self._definition(step)}: {error}")
         if self._problems:
             raise OutlastError("workspace_invalid", "\n".join(dict.fromkeys(self._problems)))
-        return self._workspace
+        self._workspace.files += self._sources()
+
+    def _sources(self) -> Iterator[Path]:
+        """The modules that have been imported, and the folders of skills."""
+        workspace, modules = self._workspace, own_modules(self._root).values()
+        yield from (Path(file) for each in modules if (file := getattr(each, "__file__", None)))
+        blueprints = [each for each in workspace.workflows.values() if isinstance(each, Blueprint)]
+        skills = [role.skills for agent in workspace.agents.values() for role in agent.roles]
+        skills += [[*step.skills] for each in blueprints for step in each.agent_specs.values()]
+        yield from (skill.folder for some in skills for skill in some)
 
     def _load_middleware(self, reference: str) -> None:
         module, _, name = reference.partition(":")
@@ -167,7 +183,7 @@ class _Loader:
             raise UsageError(
                 f"there is no blueprint '{name}'. For a package's, add installed = true."
             )
-        if entry.project is not None and not (self._root / entry.project).is_dir():
+        if entry.project is not None and not (self._workspace.home / entry.project).is_dir():
             raise UsageError(f"the project of the blueprint '{name}' is no folder.")
 
     def _add_workflow(self, workflow: Workflow[..., Any]) -> None:
@@ -211,6 +227,7 @@ class _Loader:
         self._workspace.agents[agent.name] = agent
         self._workspace.digests[agent.name] = digest_of(self._root / folder)
         files = self._visible(f"{glob.escape(folder)}/prompts/*.md")
+        self._workspace.files += files
         self._workspace.prompts[agent.name] = {file.stem: self._prompt(file) for file in files}
         self._check_instructions(agent, self._root / folder, where)
         if entry.internal:

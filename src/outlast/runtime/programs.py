@@ -37,7 +37,7 @@ def programs_of(
         workspace.middleware,
         links,
         {
-            name: str((workspace.root / entry.project).resolve())
+            name: str((workspace.home / entry.project).resolve())
             for name, entry in workspace.toml.blueprints.items()
             if entry.project is not None
         },

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from datetime import tzinfo
@@ -27,9 +26,10 @@ from outlast.core.errors import OutlastError, UsageError
 from outlast.core.files import File, sent_files
 from outlast.core.ids import checked_run_id
 from outlast.core.messages import Message
-from outlast.core.runs import Priority, Run
+from outlast.core.runs import Priority, Run, RunKind
 from outlast.core.threads import executors_with_context
 from outlast.db import schema
+from outlast.durable.instance import Program
 from outlast.durable.policy import checked_priority
 from outlast.durable.scope import open_runners
 from outlast.durable.workflows import Workflow
@@ -50,19 +50,19 @@ from outlast.models.daily_usage import Day, last_days
 from outlast.models.interface import ModelChoice
 from outlast.models.manual import ManualModel
 from outlast.notify.operations import Notifications
-from outlast.releases import agent_versions
-from outlast.runtime import loading
+from outlast.releases.old_releases import OldReleases
+from outlast.releases.operations import Releases
+from outlast.runtime import loading, publishing
 from outlast.runtime.engines import open_engine, options_of
 from outlast.runtime.hooks import session_hooks
 from outlast.runtime.identity_providers import IdentityProviders
+from outlast.runtime.imports import kept_on_failure
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.programs import programs_of
 from outlast.runtime.workspace import Workspace
 from outlast.services.app_database.outbox import Outbox
-from outlast.services.conventions import has_migrations
 from outlast.services.environment import Environment
 from outlast.services.platform import Platform
-from outlast.services.prompt_files import seed
 from outlast.services.scope import PlatformSource
 from outlast.sessions.operations import Sessions
 from outlast.users.eraser import Eraser
@@ -102,6 +102,7 @@ class Runtime:
     waits: Waits
     inbox: Inbox
     queues: Queues
+    releases: Releases
     notifications: Notifications
     schedules: Schedules
     sessions: Sessions
@@ -141,8 +142,8 @@ class Runtime:
     async def __aenter__(self) -> Self:
         if self._exits:
             raise UsageError("This runtime has been opened before. Make another.")
-        self.workspace = loading.load(self.directory)
-        environment = Environment.of(self.directory, **self._env)
+        self.workspace = loading.load(await self._find_code(), home=self.directory)
+        environment = self._environment()
         self.workspace.require(environment)
         async with contextlib.AsyncExitStack() as exits:
             environment.make_data_folder()
@@ -157,6 +158,8 @@ class Runtime:
             self.engine = platform.engine = engine = await open_engine(
                 platform, self._options(), exits
             )
+            self._old = engine.context.old_code = OldReleases(platform, engine.context)
+            exits.push_async_callback(self._old.close)
             self._offer_operations(engine, platform)
             await self._deploy(self.workspace, environment)
             exits.push_async_callback(self._mcp.close)
@@ -168,6 +171,12 @@ class Runtime:
             self._exits = exits.pop_all()
         return self
 
+    async def _find_code(self) -> Path:
+        return self.directory
+
+    def _environment(self) -> Environment:
+        return Environment.of(self.directory, **self._env)
+
     async def _join_deployment(self) -> None:
         await self.platform.require_same_objects()
         self.needs_keys = not self.is_dev or await self.platform.store.read(keys.are_in_use)
@@ -177,6 +186,7 @@ class Runtime:
         self.runs = Runs(engine, lambda: self.workspace.internal)
         self.waits, self.schedules = Waits(engine), Schedules(engine)
         self.queues = Queues(engine, lambda: self.workspace.listed("workflow"))
+        self.releases = Releases(platform, engine, self.queues, self._old)
         self._budgets = Budgets(
             platform.store, self._clock, lambda: engine.context.alerts.worker_id
         )
@@ -351,37 +361,40 @@ class Runtime:
 
     async def reload(self) -> None:
         """Load the workspace again. If it is invalid, this raises and the old code stays in use."""
+        await self._load(self.workspace.root)
+
+    async def _load(self, code: Path) -> None:
         try:
-            environment = Environment.of(self.directory, **self._env)
-            (loaded := loading.load(self.directory, fresh=True)).require(environment)
-            await self._deploy(loaded, environment)
+            environment = self._environment()
+            with kept_on_failure():
+                (loaded := loading.load(code, home=self.directory, fresh=True)).require(environment)
+                await self._deploy(loaded, environment)
         except OutlastError as error:
             self.load_error = error
             raise
         self.load_error = None
 
     async def _deploy(self, workspace: Workspace, environment: Environment) -> None:
-        store = self.platform.store
-        identity_providers = IdentityProviders.of(workspace.toml.auth, environment)
-        if not self.is_dev and workspace.agent_versions:
-            await store.write(agent_versions.publish, workspace.agent_versions)
-        if self.is_dev and has_migrations(self.directory):
-            from outlast.services.app_database.migrations import Migrations
+        identity_providers, release = IdentityProviders.of(workspace.toml.auth, environment), None
+        if self.is_dev:
+            await publishing.apply_adding_migrations(workspace, environment)
+        else:
+            release = await publishing.store_release(workspace, self.platform)
+        await publishing.seed_prompts(workspace, self.platform)
+        self.identity_providers = identity_providers  # No check that could reject it is left.
+        await self.engine.deploy(self._adopt(workspace, environment), release)
+        await declare(self.engine, workspace.workflows.values())
 
-            if advice := await Migrations(self.directory, environment).upgrade_adding():
-                logging.getLogger("outlast").warning(advice)
-        for name, agent in workspace.agents.items():
-            files = workspace.prompt_files(name)
-            declared = {role.prompt_key: sorted(role.prompt_variables) for role in agent.roles}
-            await store.write(seed, name, files, declared, self._clock.now())
-        self.workspace = workspace  # Assign it last, after every check that could reject it.
-        self.identity_providers = identity_providers
+    def _adopt(
+        self, workspace: Workspace, environment: Environment
+    ) -> dict[tuple[RunKind, str], Program]:
+        self.workspace, platform = workspace, self.platform
         has_handlers = any(agent.on_message for agent in workspace.agents.values())
         self._budgets.declared = Declared(workspace.limits, workspace.toml.limits, has_handlers)
-        self.platform.reconfigure(environment, workspace.toml)
-        store, clock, links = self.platform.store, self.platform.clock, self.platform.links
-        await self.engine.deploy(programs_of(workspace, self.model, store, clock, self._mcp, links))
-        await declare(self.engine, workspace.workflows.values())
+        platform.code_root = self._mcp.root = workspace.root
+        platform.reconfigure(environment, workspace.toml)
+        store, clock, links = platform.store, platform.clock, platform.links
+        return programs_of(workspace, self.model, store, clock, self._mcp, links)
 
     def model(self, choice: ModelChoice) -> BoundModel:
         """Resolve a model choice. In development mode, a missing provider gives the stand-in."""

@@ -29,7 +29,14 @@ SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
 @dataclass
 class Workspace:
     root: Path
+    """Where its code is."""
+    home: Path
+    """Where `.env`, the data folder and the projects are. It differs only for a release."""
     toml: WorkspaceFile
+    release: str | None = None
+    """The id of the stored release from which it was loaded."""
+    files: list[Path] = field(default_factory=list)
+    """The modules, prompts and folders of skills that it has loaded."""
     agents: dict[str, Agent] = field(default_factory=dict)
     prompts: dict[str, dict[str, str]] = field(default_factory=dict)
     """The text of each agent's prompt files, by key."""

@@ -22,6 +22,7 @@ from outlast.server import (
     platform,
     prompts,
     rag,
+    releases,
     runs,
     sandboxes,
     schedules,
@@ -120,6 +121,7 @@ def create_app(
         platform,
         administration,
         users,
+        releases,
         metrics,
     ):
         app.include_router(part.router(runtime))

@@ -30,7 +30,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     async def migrations() -> Migrations:
         await runtime.platform.enter("database.direct")
-        return Migrations(runtime.directory, runtime.platform.environment)
+        return Migrations(runtime.workspace.root, runtime.platform.environment)
 
     @routes.get("/contract", response_model=Contract)
     async def contract() -> Response:

@@ -124,6 +124,7 @@ class Environment(BaseSettings):
     lease: Seconds = Field(30, alias="OUTLAST_LEASE")
     max_block: Seconds = Field(300, alias="OUTLAST_MAX_BLOCK")
     cached_runs: int = Field(200, alias="OUTLAST_CACHED_RUNS", ge=0)
+    max_old_releases: int = Field(4, alias="OUTLAST_MAX_OLD_RELEASES", gt=0)
     pool_size: int = Field(10, alias="OUTLAST_POOL_SIZE", ge=2)
     max_backlog: int = Field(10_000, alias="OUTLAST_MAX_BACKLOG", gt=0)
     max_held_back: int = Field(250_000, alias="OUTLAST_MAX_HELD_BACK", gt=0)
@@ -181,6 +182,11 @@ class Environment(BaseSettings):
     @classmethod
     def names(cls) -> list[str]:
         return [field.alias for field in cls.model_fields.values() if field.alias]
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        """What another process needs, beside the environment, to have the same values."""
+        return self._overrides
 
     def variable(self, name: str) -> str | None:
         """Read any variable, such as a provider's key, from overrides, environment or `.env`."""

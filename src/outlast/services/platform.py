@@ -58,7 +58,8 @@ class Platform:
     def __init__(
         self, root: Path, environment: Environment, toml: WorkspaceFile, clock: Clock
     ) -> None:
-        self.root = root
+        self.root = self.code_root = root
+        """The two differ if the code is that of a stored release."""
         self.environment = environment
         self.toml = toml
         self.clock = clock
@@ -170,7 +171,7 @@ class Platform:
 
     @cached_property
     def config_model(self) -> type[BaseModel] | None:
-        return config_model(self.root)
+        return config_model(self.code_root)
 
     async def close(self) -> None:
         for resource in reversed([*self._resources.values()]):

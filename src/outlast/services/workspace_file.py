@@ -1,10 +1,11 @@
 """`outlast.toml`: bindings, capabilities, who may call, and lists of agents and workflows."""
 
 import tomllib
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ByteSize,
     ConfigDict,
@@ -22,6 +23,7 @@ from outlast.core.contract import Capability
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError, explain
 from outlast.core.notifications import Subscription
+from outlast.core.runs import OnChange
 from outlast.models.config import ModelBinding
 
 FILE = "outlast.toml"
@@ -81,6 +83,13 @@ def _dotted(table: object) -> object:
     return flat | {f"{a}.{b}": value for a, inner in nested.items() for b, value in inner.items()}
 
 
+def _within(pattern: str) -> str:
+    path = PureWindowsPath(pattern)  # It knows both separators.
+    if not path.parts or path.anchor or ".." in path.parts:
+        raise ValueError(f"{pattern!r} must name files inside the workspace")
+    return pattern
+
+
 class WorkspaceFile(_Table):
     """The content of `outlast.toml`."""
 
@@ -88,6 +97,9 @@ class WorkspaceFile(_Table):
     limits: dict[Per, dict[Period, Allowance]] = {}
     notify: list[Subscription] = []
     middleware: list[str] = []
+    on_change: OnChange = "block"
+    include: list[Annotated[str, AfterValidator(_within)]] = Field(default=[], max_length=1_000)
+    """Patterns for the files that a release holds beside what the workspace loads."""
     capabilities: Annotated[dict[Capability, StrictBool], BeforeValidator(_dotted)] = {}
     models: dict[str, ModelBinding] = {}
     sandboxes: dict[str, PoolBinding] = {}

@@ -22,13 +22,14 @@ async def inbox(
     visit: Visiting, kind: InboxKind | Literal[""] = "", name: str = "", cursor: str | None = None
 ) -> Response:
     listed, kinds = visit.runtime.inbox, [kind] if kind else []
+    page = await listed.list(kinds=kinds, name=name or None, cursor=cursor, limit=SHOWN)
     return await visit.page(
         "inbox.html",
-        page=await listed.list(kinds=kinds, name=name or None, cursor=cursor, limit=SHOWN),
+        page=page,
         counts=await listed.counts(name=name or None),
         kind=kind,
         name=name,
-        card=Card,
+        cards={item.wait.id: await Card.of(visit, item.wait) for item in page.data if item.wait},
     )
 
 

@@ -27,7 +27,7 @@ GROUPS = {
         "storage",
         "config",
     ),
-    "Administer": ("workers", "secrets", "keys", "audit", "settings"),
+    "Administer": ("workers", "releases", "secrets", "keys", "audit", "settings"),
 }
 
 

@@ -84,7 +84,7 @@ async def _progress(visit: RequestContext, run_id: str) -> Progress:
     is_running = diagnosis.run.status == "running"
     events = [event async for event in runs.events(run_id, follow=False)] if is_running else []
     rows = waterfall.with_running(await runs.steps(run_id), events)
-    waits = [Card(wait) for wait in diagnosis.waits if wait.kind in FOR_PEOPLE]
+    waits = [await Card.of(visit, wait) for wait in diagnosis.waits if wait.kind in FOR_PEOPLE]
     ended = {event.step_id for event in events if isinstance(event, StepEnded)}
     said = "".join(
         e.delta for e in events if isinstance(e, CommandOutput) and e.step_id not in ended

@@ -87,10 +87,15 @@ async def _for_people(visit: RequestContext, diagnosis: Diagnosis) -> dict[str, 
         run_id=run.id, status="closed", kinds=FOR_PEOPLE, limit=MAX_WAITS
     )
     unusual = [w for w in closed.data if w.outcome not in ("approved", "confirmed", "answered")]
-    is_failed = run.status == "failed"
+    is_failed, answerable = (
+        run.status == "failed",
+        [w for w in waits if w.kind in (*FOR_PEOPLE, "hook")],
+    )
     blocked = await runtime.runs.list(parent_id=run.id, status="blocked") if is_failed else None
     return {
-        "waits": [Card(w) for w in waits if w.kind in (*FOR_PEOPLE, "hook")][:MAX_WAITS],
+        "waits": [await Card.of(visit, wait) for wait in answerable[:MAX_WAITS]],
+        "may_pin": diagnosis.reason.kind == "code_changed"
+        and run.release not in (None, runtime.engine.context.release),
         "is_asleep": any(w.kind == "timer" and w.run_id == run.id for w in waits),
         "unknown": unknown.data,
         "decisions": closed.data[::-1],

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from fastapi import Response
 
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
 from outlast.core.runs import Wait
+from outlast.releases.operations import Misfit
 from outlast.studio import forms
 from outlast.studio.faults import about
 from outlast.studio.formatting import MAX_SHOWN, gist
 from outlast.studio.forms import Field
-from outlast.studio.request_context import HEADER, Visiting
+from outlast.studio.request_context import HEADER, RequestContext, Visiting
 from outlast.studio.routing import section
 
 routes = section()
@@ -23,6 +25,11 @@ class Card:
     """A wait as a page shows it."""
 
     wait: Wait
+    misfit: Misfit | None = None
+
+    @classmethod
+    async def of(cls, visit: RequestContext, wait: Wait) -> Self:
+        return cls(wait, await visit.runtime.releases.misfit(wait))
 
     @property
     def is_whole(self) -> bool:
@@ -68,7 +75,12 @@ async def show(visit: Visiting, wait_id: str) -> Response:
         return visit.done("" if is_open else decided(wait))
     root = await visit.runtime.authenticator.root_of(wait)
     objection = visit.credential.objection_to_deciding(wait, root)
-    shown = {"card": Card(wait), "is_open": is_open, "root": root, "objection": objection}
+    shown = {
+        "card": await Card.of(visit, wait),
+        "is_open": is_open,
+        "root": root,
+        "objection": objection,
+    }
     return visit.fragment("one_wait.html", **shown)
 
 

@@ -35,7 +35,8 @@ _RESULT = Codec[Json](Json, "The tool's result")
 
 class McpPool:
     def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
+        self.root = workspace
+        """Where the servers that start from now on are run."""
         self._connections: dict[object, _Connection] = {}
 
     async def tools(self, agent: str, server: McpServer) -> list[AnyTool]:
@@ -46,7 +47,7 @@ class McpPool:
         given = getattr(values, "__name__", "") if callable(values) else frozenset(values.items())
         key = (agent, server.url, server.command, given)
         if key not in self._connections:
-            self._connections[key] = _Connection(server, self._workspace)
+            self._connections[key] = _Connection(server, self.root)
         connection = self._connections[key]
         offered = await connection.listing()
         if missing := set(server.only or ()) - {tool.name for tool in offered}:

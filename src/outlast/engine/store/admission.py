@@ -56,6 +56,8 @@ class NewRun:
     concurrency_key: str | None = None
     folder: str | None = None
     pinned_to: str | None = None
+    release: str | None = None
+    """That of the code which has validated the input."""
     seed: str = field(default_factory=new_seed)
     epoch: datetime | None = None
     generation: int = 0

@@ -67,6 +67,7 @@ class Claim:
     held_by: str | None
     crashes: int
     suspect_steps: Json
+    release: str | None
     crash_cause: str | None
     """Not None if its last worker died. It is empty unless that worker could say why."""
     history: History | None

@@ -33,6 +33,7 @@ class WorkerInfo(Record):
     is_draining: bool = False
     problems: list[str] = []
     """What keeps failing on it."""
+    release: str | None = None
     dispatcher: str = "database"
     queues: list[str] | None = [DEFAULT_QUEUE]
     """None stands for all."""

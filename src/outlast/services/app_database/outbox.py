@@ -137,7 +137,7 @@ class Outbox(Resource):
         try:
             input = Encoded(start["input"], start["exact_input"])
             new = new_run(engine.find("workflow", start["name"]), input, run_id, None, options)
-            new = replace(new, request=start["request"])
+            new = replace(new, request=start["request"], release=engine.context.release)
             await self._platform.store.write(admission.admit, new, self._platform.clock.now())
         except OutlastError as error:
             if error.code != "idempotency_conflict":
