@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from outlast import Runtime, step, workflow
-from outlast.engine import tables, worker
+from outlast.engine import database_dispatcher, tables
 from outlast.engine.store import admission, claims, leases
 from tests.kit import deploy, eventually
 
@@ -28,7 +28,7 @@ async def job(name: str) -> None:
 
 @pytest.fixture
 async def runtime(workspace, database, monkeypatch):
-    monkeypatch.setattr(worker, "POLL", 3_600)
+    monkeypatch.setattr(database_dispatcher, "POLL", 3_600)
     began.clear()
     gate["open"] = asyncio.Event()
     async with Runtime(workspace, env=database | {"OUTLAST_CONCURRENCY": "2"}) as opened:

@@ -330,7 +330,7 @@ async def test_housekeeping_that_raises_is_reported_and_tried_again(workspace, m
             raise KeyError("a bug")
 
     monkeypatch.setattr(retention, "prune", prune)
-    monkeypatch.setattr("outlast.engine.worker.HOUR", 0.05)
+    monkeypatch.setattr("outlast.engine.jobs.HOUR", 0.05)
     async with Runtime(workspace, env={"OUTLAST_RETENTION": "1d"}) as runtime:
         await eventually(lambda: len(calls) > 1)
         await runtime.require_ready()

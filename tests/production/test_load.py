@@ -11,7 +11,7 @@ from outlast import Agent, Runtime, call_agent, request_approval, step, transact
 from outlast.core.messages import Message
 from outlast.db import engines, indexes
 from outlast.db.database import lock
-from outlast.engine import worker
+from outlast.engine import database_dispatcher
 from outlast.engine.store import concurrency, run_search
 from outlast.sessions import message_history
 from outlast.sessions.message_history import MessageHistory, StoredMessage
@@ -91,7 +91,7 @@ async def test_a_locked_session_holds_up_no_other(workspace, env):
 async def test_one_worker_is_asked_for_a_run_and_claims_it_in_one_statement(
     workspace, env, monkeypatch
 ):
-    monkeypatch.setattr(worker, "POLL", 3_600)
+    monkeypatch.setattr(database_dispatcher, "POLL", 3_600)
     async with contextlib.AsyncExitStack() as exits:
         fleet = [await exits.enter_async_context(Runtime(workspace, env=env)) for _ in range(3)]
         front = await exits.enter_async_context(Runtime(workspace, env=env, worker=False))

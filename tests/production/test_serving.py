@@ -17,7 +17,7 @@ import pytest
 
 from outlast import Runtime
 from outlast.db import schema
-from outlast.engine import run_watcher, worker
+from outlast.engine import database_dispatcher, run_watcher
 from tests.kit import copy_example, eventually, until
 from tests.kit.clients import OpenAIWindow
 from tests.kit.provider import Plain, delta, says
@@ -114,7 +114,7 @@ def test_a_reply_that_outlasts_its_server_ends_with_an_error_that_names_the_run(
 
 
 async def test_signals_cross_processes_without_polling(plant, postgres, monkeypatch):
-    for module in (run_watcher, worker):
+    for module in (run_watcher, database_dispatcher):
         monkeypatch.setattr(module, "POLL", 3_600)
     env = {"OUTLAST_DATABASE_URL": postgres.new_database()}
     async with Runtime(plant, env=env, worker=False) as front, Runtime(plant, env=env) as back:
