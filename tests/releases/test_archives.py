@@ -50,6 +50,7 @@ FILES = {
 LEFT_OUT = {
     ".env": "BANK_KEY=a-secret-of-ours",
     "production.env": "BANK_KEY=a-secret-of-ours",
+    ".private/keys.csv": "a-secret-of-ours",
     "data/.env": "BANK_KEY=a-secret-of-ours",
     "data/own/secret.key": "a-secret-of-ours",
     "agents/a/notes.txt": "",
@@ -154,8 +155,9 @@ async def test_releases_are_stored_once_compared_and_pruned(workspace, database)
         for archive in others:
             await runtime.platform.store.write(store.add, archive, "a test")
         folder = others[0].unpack(runtime.platform.environment.data_dir / "releases")
+        foreign = write(folder.parent, {"0123456789abcdef/ours.txt": ""}) / "0123456789abcdef"
         await runtime.releases.retire(others[1].id)
         await prune_releases(runtime.platform)
         kept = {release.id for release in await runtime.releases.list()}
         assert kept == {first.id, second.id, *(archive.id for archive in others[1:])}
-        assert not folder.exists()
+        assert (folder.exists(), foreign.exists()) == (False, True)

@@ -287,3 +287,30 @@ async def test_a_handler_finishes_with_its_own_shared_modules(runtime):
     await runtime.waits.answer((await pending(runtime, run))[0].id, {"confirmed": True})
     assert await runtime.runs.result(run.id) == "a"
     assert (await runtime.sessions.get("desk", "s")).messages[-1].content == "a"
+
+
+LOOPING = """
+    import asyncio
+    from outlast import step, workflow
+
+    @step
+    async def {name}() -> None:
+        await asyncio.sleep(0.05)
+
+    @workflow
+    async def looping() -> None:
+        while True:
+            await {name}()
+"""
+
+
+@on_sqlite
+async def test_retiring_also_stops_a_run_that_was_executing_during_the_deploy(runtime):
+    write(runtime.directory, {"workflows/looping.py": LOOPING.format(name="old")})
+    await runtime.reload()
+    run = await runtime.start("looping")
+    await eventually(lambda: runtime.runs.steps(run.id))
+    write(runtime.directory, {"workflows/looping.py": LOOPING.format(name="new")})
+    await runtime.reload()
+    await runtime.releases.retire(run.release)
+    assert (await runtime.runs.settle(run.id)).status == "blocked"

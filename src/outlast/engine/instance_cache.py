@@ -20,6 +20,8 @@ KEPT_FOR = 900.0
 @dataclass
 class CachedRun:
     instance: WorkflowInstance
+    release: str | None
+    """That of the instance's code, which a deploy may since have replaced."""
     rewrites: int
     position: int
     """How many entries of the journal it has seen."""

@@ -23,6 +23,10 @@ class LeaseWatch:
             self._held_since = now
         self._last_beat_at = now
 
+    def adopt(self, other: "LeaseWatch") -> None:
+        """For a child process, whose parent sends the heartbeats. They share the monotonic clock."""
+        self._held_since, self._last_beat_at = other._held_since, other._last_beat_at
+
     @property
     def is_beating(self) -> bool:
         return time.monotonic() - self._last_beat_at <= self._lease / 2

@@ -62,7 +62,7 @@ class LoadedRun:
         origin, end = self.history.origin, self.end
         if self.cached is None:
             instance = WorkflowInstance(self._context.program(origin.kind, origin.name), origin)
-            self.cached = CachedRun(instance, self.history.rewrites, 0)
+            self.cached = CachedRun(instance, self._context.release, self.history.rewrites, 0)
         if self.history.journal or not self.cached.position:
             await between_tasks(self.cached.instance.replay, self.history.journal, muted=muted)
         self.cached.position = end

@@ -18,6 +18,7 @@ from outlast.core.journal import (
     Failed,
     History,
     Origin,
+    Outcome,
     Started,
 )
 from outlast.core.runs import Run
@@ -57,7 +58,7 @@ async def resolve(
         raise OutlastError(
             "run_state_conflict", f"The step '{item.call.name}' has just been resolved."
         )
-    await _apply(context, item.run_id, item)
+    await _apply(context, item)
     return await read(unknown_outcomes.find, run_id, item.step_id) or item
 
 
@@ -76,7 +77,7 @@ async def store_late_results(
             )
             if await retrying(context.problems, store):
                 with contextlib.suppress(OutlastError):  # A worker's `apply_resolved` tries again.
-                    await _apply(context, item.run_id, item)
+                    await _apply(context, item)
 
 
 async def apply_resolved(context: EngineContext, foreign: Collection[str]) -> None:
@@ -86,7 +87,7 @@ async def apply_resolved(context: EngineContext, foreign: Collection[str]) -> No
         run = await context.database.read(runs.get, item.run_id)
         if f"{run.kind}:{run.name}" not in foreign:
             with contextlib.suppress(OutlastError):  # It is tried again, perhaps after a deploy.
-                await _apply(context, item.run_id, item)
+                await _apply(context, item)
 
 
 def _late(run_id: str, outcome: Completed | Failed) -> UnknownOutcome:
@@ -149,11 +150,10 @@ async def _accepted(
     return Encoded(given)  # The code had stopped waiting for it.
 
 
-@on_own_code
-async def _apply(context: EngineContext, run_id: str, item: UnknownOutcome) -> None:
+async def _apply(context: EngineContext, item: UnknownOutcome) -> None:
     read = context.database.read
     # In this order: a run that has failed by now has its failure in the history.
-    run = await read(runs.get, run_id)
+    run = await read(runs.get, item.run_id)
     history = await read(journal.history, run.id, context.clock.now())
     last = _last_entry(history, item.step_id)
     if not run.finished and (isinstance(last, Started) or getattr(last, "retry_at", None)):
@@ -165,16 +165,23 @@ async def _apply(context: EngineContext, run_id: str, item: UnknownOutcome) -> N
         and is_cause
         and await _may_go_on(context, run)
     ):
-        program = context.program(run.kind, run.name)
         outcome = item.as_outcome(last.at, last.attempt)
         parents = await read(run_admin.failed_with, run)
-        entries = await history_reset.replacing(program, history, outcome)
+        history, entries = await _replacing(context, run.id, history, outcome)
         await recovery.revive(context, run, history, entries)
         for parent_id in parents:
             with contextlib.suppress(OutlastError):  # It stays failed, for an operator to retry.
                 await recovery.retry(context, parent_id, may_repeat=False)
     else:
         await context.database.write(_record, run, item.step_id)
+
+
+@on_own_code
+async def _replacing(
+    context: EngineContext, run_id: str, history: History, outcome: Outcome
+) -> tuple[History, list[Entry]]:
+    program = context.program(history.origin.kind, history.origin.name)
+    return history, await history_reset.replacing(program, history, outcome)
 
 
 def _record(tx: Tx, seen: Run, step_id: str) -> None:

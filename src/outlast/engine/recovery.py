@@ -25,7 +25,7 @@ async def retry(context: EngineContext, run_id: str, *, may_repeat: bool) -> Run
     elif run.status == "blocked":
         await database.write(runs.signal, run_id, now)
     elif run.status == "failed" and run.error:
-        await _repeat(context, run_id, run, run.error.step_ids, may_repeat)
+        await _repeat(context, run, run.error.step_ids, may_repeat)
     else:
         problem = f"The run {run_id} is {run.status}. Only a failed or blocked one is retried."
         raise OutlastError("run_state_conflict", problem)
@@ -44,19 +44,15 @@ async def revive(context: EngineContext, run: Run, old: History, entries: list[E
     context.announce()
 
 
-@on_own_code
-async def _repeat(
-    context: EngineContext, run_id: str, run: Run, failed: list[str], may_repeat: bool
-) -> None:
+async def _repeat(context: EngineContext, run: Run, failed: list[str], may_repeat: bool) -> None:
     read = context.database.read
     await read(run_admin.require_latest, run)
-    history = await read(journal.history, run_id, context.clock.now())
+    history = await read(journal.history, run.id, context.clock.now())
     if not may_repeat and (name := history_reset.unknown_outcome(run, history)):
         raise _may_be_repeated(run, f"does not know whether '{name}' had its effect")
-    program = context.program(run.kind, run.name)
     spent = await read(run_admin.children_out_of_budget, run.id)
     failed = [*failed, *_also_out_of_budget(history, failed, spent)]
-    entries = await history_reset.without(program, history, failed, uncancel=False)
+    history, entries = await _without(context, run.id, history, failed)
     seen = {
         e.call.input.get("run_id")
         for e in entries
@@ -66,6 +62,15 @@ async def _repeat(
     for child_id in dict.fromkeys([*blamed, *(id for id in spent if id not in seen)]):
         await retry(context, child_id, may_repeat=may_repeat)
     await revive(context, run, history, entries)
+
+
+@on_own_code
+async def _without(
+    context: EngineContext, run_id: str, history: History, failed: list[str]
+) -> tuple[History, list[Entry]]:
+    """The history comes back too, because `revive` finds the entries in it by their identity."""
+    program = context.program(history.origin.kind, history.origin.name)
+    return history, await history_reset.without(program, history, failed, uncancel=False)
 
 
 def _also_out_of_budget(history: History, failed: list[str], children: list[str]) -> list[str]:

@@ -46,6 +46,8 @@ class RunExecutor:
     def __init__(self, context: EngineContext, runner: Runner, claim: Claim) -> None:
         self.wakeups = Wakeups()
         self.writer = RunWriter(context, claim, self.wakeups.wake)
+        self.release: str | None = None
+        """That of the code which it executes in this process."""
         self.has_failed = False
         """Whether it has raised, and so may have left the run leased to this worker."""
         self._crashes = CrashRecord(claim, context.clock.now())
@@ -73,7 +75,6 @@ class RunExecutor:
         if transition := transition or await self._begin_trial():
             await self.writer.commit(CommitBatch().ending_in(transition))
             return
-        release = self._context.release  # A deploy may come during the replay.
         try:
             cached = await loaded.replay(muted=self.claim.begun)
         except NondeterminismError as divergence:
@@ -81,7 +82,8 @@ class RunExecutor:
                 await self.writer.commit(CommitBatch().ending_in(transition))
             return
         run, batch = await self._resume(cached, signals)
-        batch.columns |= {"release": release} if release != self.claim.release else {}
+        self.release = cached.release
+        batch.columns |= {"release": self.release} if self.release != self.claim.release else {}
         last = await self._cycle(run, batch, signals)
         await run.steps.close()
         cached.position, cached.waits = self.writer.position, run.waits

@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import pickle
+import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from outlast.core.errors import OutlastError
+from outlast.engine.context import EngineContext
 from outlast.engine.store.claims import Claim
 from outlast.releases.pipe import HEADER, Reply, Request, Setup, framed
 
@@ -22,11 +25,12 @@ CLOSING = 5.0
 class ChildProcess:
     """Implements the engine's `ReleaseProcess`."""
 
-    def __init__(self, setup: Callable[[], Awaitable[Setup]], max_block: float) -> None:
+    def __init__(self, setup: Callable[[], Awaitable[Setup]], context: EngineContext) -> None:
         self.users, self.used_at = 0, time.monotonic()
         self.retired_at: float | None = None
         self._process: asyncio.subprocess.Process | None = None
-        self._max_block, self._numbers = max_block, itertools.count()
+        self._max_block, self._lease = context.options.max_block, context.lease
+        self._numbers = itertools.count()
         self._replies: dict[int, asyncio.Future[Reply]] = {}
         self._reading: asyncio.Task[None] | None = None
         self._opening = asyncio.create_task(self._open(setup))
@@ -59,9 +63,10 @@ class ChildProcess:
         return value
 
     def kill(self) -> None:
-        if self._process:
+        """With the processes that its steps have started, which may also hold the pipe open."""
+        if self._process and not (self._reading and self._reading.done()):
             with contextlib.suppress(ProcessLookupError):
-                self._process.kill()
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     async def close(self) -> None:
         self._opening.cancel()
@@ -91,7 +96,7 @@ class ChildProcess:
     async def _end(self) -> None:
         self.kill()
         if self._reading:
-            await asyncio.shield(self._reading)
+            await asyncio.wait([self._reading], timeout=CLOSING)
 
     async def _ask(self, method: str, *arguments: Any) -> Any:
         if not (self._process and self._process.stdin and self._reading) or self._reading.done():
@@ -99,7 +104,7 @@ class ChildProcess:
         number = next(self._numbers)
         self._replies[number] = replied = asyncio.Future[Reply]()
         try:
-            self._process.stdin.write(framed(Request(number, method, arguments)))
+            self._process.stdin.write(framed(Request(number, method, arguments, self._lease)))
             reply = await replied
         finally:
             del self._replies[number]

@@ -16,6 +16,7 @@ from outlast.durable.nondeterminism import NondeterminismError
 from outlast.engine.context import EngineContext
 from outlast.engine.jobs import cancel_all, start_all
 from outlast.releases import pins, store
+from outlast.releases.archives import MANIFEST
 from outlast.releases.child_process import ChildProcess
 from outlast.releases.pipe import Setup
 from outlast.services.environment import Environment
@@ -41,11 +42,22 @@ async def unpacked(database: Database, environment: Environment, id: str) -> Pat
 
 async def prune_releases(platform: Platform) -> None:
     """Delete the releases that nothing needs, and this machine's copies of them."""
-    folders = [*folder_of(platform.environment).glob("[!.]*")]
+    manifests = folder_of(platform.environment).glob(f"{'[0-9a-f]' * 16}/{MANIFEST}")
+    folders = [manifest.parent for manifest in manifests]
     kept = await platform.store.write(store.prune, timedelta(seconds=platform.environment.lease))
     for folder in folders:
         if folder.name not in kept and folder != platform.code_root:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+async def drain_retired(platform: Platform) -> None:
+    """A run that was executing during a deploy is still on the old code, in this process."""
+    assert platform.engine
+    executors, deployed = platform.engine.worker.executors, platform.engine.context.release
+    for id in {each.release for each in executors.values()} - {deployed}:
+        if id and await platform.store.read(store.is_retired, id):
+            for executor in (each for each in executors.values() if each.release == id):
+                executor.drain()
 
 
 class OldReleases:
@@ -82,6 +94,12 @@ class OldReleases:
         finally:
             process.users -= 1
 
+    async def problem_with(self, id: str) -> str | None:
+        """Say why a release does not load, if it does not."""
+        async with contextlib.AsyncExitStack() as exits:
+            exits.push_async_callback((process := self._new_process(id)).close)
+            return await process.problem()
+
     async def close(self) -> None:
         await cancel_all(self._watching)
         await asyncio.gather(*map(self._stop, [*self.processes]))
@@ -97,11 +115,7 @@ class OldReleases:
             while not (process := self._living(id)):
                 idle = {key: each.used_at for key, each in self.processes.items() if not each.users}
                 if id not in self.processes and len(self.processes) < most:
-                    setup, max_block = (
-                        functools.partial(self._setup, id),
-                        self._context.options.max_block,
-                    )
-                    self.processes[id] = ChildProcess(setup, max_block)
+                    self.processes[id] = self._new_process(id)
                     self._watching = self._watching or start_all([self._watch()])
                 elif id in idle or (idle and id not in self.processes):
                     await self._stop(id if id in idle else min(idle, key=idle.__getitem__))
@@ -111,6 +125,9 @@ class OldReleases:
                     problem = f"{most} old releases are at work here (OUTLAST_MAX_OLD_RELEASES)."
                     raise OutlastError("busy", f"{problem} Try again soon.")
         return process
+
+    def _new_process(self, id: str) -> ChildProcess:
+        return ChildProcess(functools.partial(self._setup, id), self._context)
 
     async def _setup(self, id: str) -> Setup:
         platform, log = self._platform, logging.getLogger()

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from outlast.engine.lease_watch import LeaseWatch
+
 HEADER = 8
 """The bytes that give a message's length."""
 
@@ -28,6 +30,7 @@ class Request:
     number: int
     method: str
     arguments: tuple[Any, ...]
+    lease: LeaseWatch
 
 
 @dataclass(frozen=True)

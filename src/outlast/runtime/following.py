@@ -16,6 +16,8 @@ from outlast.runtime.runtime import Runtime
 LOOK_EVERY = 2.0
 RETRY_AFTER = 30.0
 
+log = logging.getLogger("outlast")
+
 
 class FollowingRuntime(Runtime):
     """Its folder gives `.env` and the data folder. The code there is only the first release."""
@@ -24,25 +26,34 @@ class FollowingRuntime(Runtime):
         self._changing, self._failed = asyncio.Lock(), ("", 0.0)
         await super().__aenter__()
         assert self._exits
+        async with contextlib.AsyncExitStack() as exits:
+            exits.push_async_exit(self)
+            await self._begin()
+            exits.pop_all()
         self._exits.push_async_callback(cancel_all, start_all([self._keep_following()]))
         return self
 
     async def follow(self) -> None:
         """Change to the current release. If that fails, the code that is running goes on."""
-        context, now = self.engine.context, asyncio.get_running_loop().time()
+        now = asyncio.get_running_loop().time()
         async with self._changing:
-            if (id := await self.platform.store.read(store.current)) is None and context.release:
-                await self.platform.store.write(
-                    store.make_current, context.release, only_first=True
-                )
+            id = await self.platform.store.read(store.current)
             if id == self._failed[0] and now < self._failed[1]:
                 return
-            with context.problems.watching("Changing to the current release"):
-                if id and id != context.release:
+            with self.engine.context.problems.watching("Changing to the current release"):
+                if id and (id != self.engine.context.release or self._failed[0]):
                     self._failed = id, now + RETRY_AFTER
                     await self._load(await unpacked(self.platform.store, self._environment(), id))
                     self._failed = "", 0.0
-                    logging.getLogger("outlast").info("This process now runs the release %s.", id)
+                    log.info("This process now runs the release %s.", id)
+
+    async def _begin(self) -> None:
+        """Make the folder's code the first release, unless no later start could load that."""
+        if self.workspace.release is None and (id := self.engine.context.release):
+            if problem := await self._old.problem_with(id):
+                log.error("The release does not load, and may need `include`. %s", problem)
+            else:
+                await self.platform.store.write(store.make_current, id, only_first=True)
 
     async def _keep_following(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from outlast.editor import store as editor_sessions
 from outlast.engine.run_hooks import RunHooks
 from outlast.models import spending, usage
 from outlast.notify import recording
-from outlast.releases.old_releases import prune_releases
+from outlast.releases.old_releases import drain_retired, prune_releases
 from outlast.sandboxes import sandbox
 from outlast.services.app_database import receipts
 from outlast.services.app_database.outbox import Outbox
@@ -50,6 +50,7 @@ def run_hooks(platform: Platform) -> RunHooks:
         },
         polls={"Starting the runs in the outbox": lambda: platform.resource(Outbox).relay()},
         often={
+            "Stopping retired code": partial(drain_retired, platform),
             "Dropping idle conversations from memory": platform.resource(BranchCache).expire,
         },
     )

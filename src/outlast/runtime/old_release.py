@@ -7,7 +7,6 @@ the leases are the parent's.
 import asyncio
 import contextlib
 import logging
-import math
 import os
 import pickle
 import signal
@@ -39,7 +38,6 @@ class _OldRuntime(Runtime):
         context = self.engine.context
         context.programs, context.release = self._adopt(workspace, environment), workspace.release
         context.old_code = None
-        context.lease = LeaseWatch(math.inf)  # The parent sends the heartbeats.
 
 
 class _Server:
@@ -47,12 +45,14 @@ class _Server:
 
     def __init__(self) -> None:
         self._exits = contextlib.AsyncExitStack()
+        self.lease: LeaseWatch | None = None
 
     async def open(self, setup: Setup) -> None:
         (handler := logging.StreamHandler()).setFormatter(setup.log_format)
         logging.basicConfig(level=max(setup.log_level, logging.WARNING), handlers=[handler])
         logging.getLogger("outlast").setLevel(setup.log_level)
         self._engine = (await self._exits.enter_async_context(_OldRuntime(setup))).engine
+        self.lease = self._engine.context.lease
 
     async def execute(self, claim: Claim) -> bool:
         return await self._engine.worker.execute(claim)
@@ -87,8 +87,10 @@ async def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
     def read() -> None:
         while header := requests.read(HEADER):
             request = pickle.loads(requests.read(int.from_bytes(header)))
+            if server.lease:
+                server.lease.adopt(request.lease)
             asyncio.run_coroutine_threadsafe(answer(request), loop)
-        os._exit(0)
+        os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=read, daemon=True).start()
     await asyncio.Event().wait()

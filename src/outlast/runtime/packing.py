@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import glob
 import importlib.metadata
 import os
 import sys
@@ -21,7 +22,7 @@ def pack(workspace: Workspace, data_dir: Path) -> Archive:
     root, data_dir = workspace.root, data_dir.resolve()
     named = [found for pattern in _BY_CONVENTION for found in root.glob(pattern)]
     for pattern in workspace.toml.include:
-        if not (found := [*root.glob(pattern)]):
+        if not (found := _matches(root, pattern)):
             raise OutlastError("release_invalid", f"{FILE} includes {pattern!r}, which is no file.")
         named += found
     files = {file for place in (*workspace.files, *named) for file in _files_in(place)}
@@ -42,6 +43,11 @@ def pack(workspace: Workspace, data_dir: Path) -> Archive:
         packages=_packages(imported), pinned=pinned, agent_digests=workspace.digests
     )
     return Archive({FILE: b"", **contents}, manifest)
+
+
+def _matches(root: Path, pattern: str) -> list[Path]:
+    """As in a shell, a wildcard matches no hidden name."""
+    return [root / name for name in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
 
 
 def _is_data(file: Path, data_dir: Path, root: Path) -> bool:

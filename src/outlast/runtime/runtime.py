@@ -368,20 +368,30 @@ class Runtime:
             environment = self._environment()
             with kept_on_failure():
                 (loaded := loading.load(code, home=self.directory, fresh=True)).require(environment)
-                await self._deploy(loaded, environment)
+                release = await self._publish(loaded, environment)
+            await self._change_to(loaded, environment, release)
         except OutlastError as error:
             self.load_error = error
             raise
         self.load_error = None
 
     async def _deploy(self, workspace: Workspace, environment: Environment) -> None:
+        await self._change_to(workspace, environment, await self._publish(workspace, environment))
+
+    async def _publish(self, workspace: Workspace, environment: Environment) -> str | None:
+        """Do all that could reject a workspace, and return the id of its release."""
         identity_providers, release = IdentityProviders.of(workspace.toml.auth, environment), None
         if self.is_dev:
             await publishing.apply_adding_migrations(workspace, environment)
         else:
             release = await publishing.store_release(workspace, self.platform)
         await publishing.seed_prompts(workspace, self.platform)
-        self.identity_providers = identity_providers  # No check that could reject it is left.
+        self.identity_providers = identity_providers
+        return release
+
+    async def _change_to(
+        self, workspace: Workspace, environment: Environment, release: str | None
+    ) -> None:
         await self.engine.deploy(self._adopt(workspace, environment), release)
         await declare(self.engine, workspace.workflows.values())
 

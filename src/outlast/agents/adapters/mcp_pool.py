@@ -45,10 +45,16 @@ class McpPool:
         # The key stays the same after a code reload, so calls in flight survive the reload.
         values = server.values
         given = getattr(values, "__name__", "") if callable(values) else frozenset(values.items())
-        key = (agent, server.url, server.command, given)
-        if key not in self._connections:
-            self._connections[key] = _Connection(server, self.root)
-        connection = self._connections[key]
+        key, root = (agent, server.url, server.command, given), self.root
+        if (connection := self._connections.get(key)) is None or (
+            server.command and connection.root != root
+        ):
+            # The server of the release before is kept for its calls in flight, until the next one.
+            older = self._connections.pop((key, "replaced"), None)
+            self._connections |= {(key, "replaced"): connection} if connection else {}
+            connection = self._connections[key] = _Connection(server, root)
+            if older:
+                await older.close()
         offered = await connection.listing()
         if missing := set(server.only or ()) - {tool.name for tool in offered}:
             raise UsageError(f"{connection} has no tool {min(missing)!r}. Correct only=.")
@@ -105,7 +111,7 @@ class _Connection:
     """
 
     def __init__(self, server: McpServer, workspace: Path) -> None:
-        self._server, self._workspace = server, workspace
+        self._server, self.root = server, workspace
         self._opening = asyncio.Lock()
         self._keeper: asyncio.Task[None] | None = None
         self._client: mcp.Client
@@ -191,7 +197,7 @@ class _Connection:
             http = httpx2.AsyncClient(headers=values, timeout=httpx2.Timeout(30, read=None))
             session = mcp_client.over_http(url, http, elicitation_callback=self._elicit)
         else:
-            command, cwd = self._server.command, self._workspace
+            command, cwd = self._server.command, self.root
             session = mcp_client.over_stdio(command, values, cwd, elicitation_callback=self._elicit)
         async with session as self._client:
             tools = await mcp_client.list_tools(self._client)
