@@ -90,7 +90,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     later_tables += (
         " facts views measures analytics releases artifacts records desks markers "
         "unknown_outcomes run_texts earlier_attempts memories usage "
-        "permits turns allowances spending reservations code_releases deploys"
+        "eval_results evals permits turns allowances spending reservations code_releases deploys"
     )
     is_postgres = "postgres" in database["OUTLAST_DATABASE_URL"]
     store = connect()
@@ -98,7 +98,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
     for statement in (
         *([stemming] if is_postgres else []),
         *(f"DROP TABLE outlast_{name}" for name in later_tables.split()),
-        "DROP INDEX outlast_runs_by_dispatch",
+        *(f"DROP INDEX outlast_runs_by_{name}" for name in ("dispatch", "rating")),
         "DROP TRIGGER outlast_old_claims" + " ON outlast_leases" * is_postgres,
         *(
             f"DROP INDEX outlast_runs_by_{name}"
@@ -140,7 +140,7 @@ async def test_a_run_that_waits_in_the_first_schema_is_checked_and_goes_on(
                 "held_by",
                 *("generation", "rewrites", "suspect_steps", "on_trial", "crash_cause"),
                 *("retry_at", "dismissed_at", "is_reaction", "dispatched_for", "redispatch_at"),
-                *("release", "keeps_release"),
+                *("release", "keeps_release", "trial", "feedback", "rating"),
                 "exact_input",
                 "exact_output",
             )

@@ -90,6 +90,7 @@ async def test_a_session_through_approvals_questions_interrupt_resume_and_fork(p
         assert "plan mode" in (await ask(["pay", {"amount": 3}]))["result"]
         assert all(map(of, ("feedback_ack", "resume_ack", "slash_command_result", "plan_update")))
         assert of("system")[1]["downgraded"]
+        assert of("feedback_ack")[0]["ok"]
         await session.compact()
         await ask("after")
         assert of("compaction")[0]["stats"]["compacted"]

@@ -97,10 +97,22 @@ async def fill(runtime, provider):
         "mail", openapi=document, base_url="http://127.0.0.1:9", credential="shop:secret-secret"
     )
     await runtime.keys.create("shop", scope="chat")
+    provider.script(says("Within 30 days."), says("No idea."))
+    case = {
+        "name": "returns",
+        "inputs": "When can I return it?",
+        "evaluators": [{"Contains": "30"}],
+    }
+    evals = []
+    for _ in "12":
+        [about] = await runtime.evals.run({"agent": "support", "name": "policies", "cases": [case]})
+        evals.append((await runtime.evals.finished(about.id)).id)
     return [
         *(f"/{page}" for pages in GROUPS.values() for page in pages),
         *(f"/runs/{run.id}" for run in (chat, ships[0], ships[4], spec)),
         f"/runs/{ships[3].id}/steps/1",
+        f"/evals/{evals[1]}",
+        f"/evals/compare?before={evals[0]}&after={evals[1]}",
         "/inbox/history",
         "/search?q=e",
         "/agents/support",

@@ -189,7 +189,9 @@ class Context:
             return Evaluation.model_validate_json(reply.message.content)
 
         shown = {"state": judged, "questions": [*asked]}
-        return await effects.as_step("evaluate", shown, perform, Evaluation, "read", MODEL_RETRIES)
+        return await effects.as_step(
+            "evaluate", shown, perform, Evaluation, "read", MODEL_RETRIES, is_safe_in_trial=True
+        )
 
     @must_be_awaited
     async def commit(self, value: object, *, kind: str | None = None) -> Fact:

@@ -152,6 +152,7 @@ class Conversation:
             limits=run_context.model_limits,
             stamp={"turns": slot.number} if slot.is_counted else {},
             effect="read",
+            is_safe_in_trial=True,
             retries=MODEL_RETRIES,
             retry_any_error=False,
         )
@@ -168,6 +169,7 @@ class Conversation:
                 perform=functools.partial(compact, run_context, self.tip),
                 decode=lambda value: value and Summary.model_validate(value),
                 effect="read",
+                is_safe_in_trial=True,
                 retries=MODEL_RETRIES,
                 retry_any_error=False,
             )

@@ -95,10 +95,13 @@ class AgentProgram:
                     decode=Setup.model_validate,
                     effect="read",
                     is_local=True,
+                    is_safe_in_trial=True,
                 )
             )
             conversation = Conversation(instance, setup.after)
-            run_context = AgentRunContext(self.agent, self.dependencies, given, setup)
+            run_context = AgentRunContext(
+                self.agent, self.dependencies, given, setup, trial=instance.origin.trial
+            )
             if setup.taken:
                 return setup.taken.output
             if given.deferred:
@@ -165,7 +168,11 @@ class AgentProgram:
                 self.name, origin.session_id
             ).messages.head(tx)
         address = VersionKey("prompts", self.name, key)
-        published = self.dependencies.prompts[address] = versions.get(tx, address)
+        trial = origin.trial
+        tried = (
+            trial.prompt if trial and (trial.agent, trial.prompt_key) == (self.name, key) else None
+        )
+        published = self.dependencies.prompts[address] = versions.get(tx, address, tried)
         return Setup(
             loop_version=loop.VERSION,
             after=after,

@@ -8,6 +8,7 @@ from outlast.agents.adapters.mcp_pool import McpPool
 from outlast.agents.gates import Gate, Gates
 from outlast.agents.middleware.interface import Middleware
 from outlast.agents.middleware.models import ModelChain
+from outlast.agents.recorded_tools import for_trial
 from outlast.agents.records import AgentInput, ExecutionMode, Setup
 from outlast.agents.roles import MainRole, Role
 from outlast.agents.tools import AnyTool, Toolset
@@ -22,6 +23,7 @@ from outlast.core.messages import ToolSpec
 from outlast.core.runs import Run, RunKind
 from outlast.core.signed_urls import UrlSigner
 from outlast.core.templates import render
+from outlast.core.trials import Trial
 from outlast.db.database import Database
 from outlast.durable.scope import require_step
 from outlast.engine.store import runs
@@ -120,6 +122,7 @@ class AgentRunContext:
     given: AgentInput
     setup: Setup
     options: TurnOptions = TurnOptions()
+    trial: Trial | None = None
 
     @property
     def role(self) -> Role:
@@ -129,7 +132,8 @@ class AgentRunContext:
     def model(self) -> BoundModel:
         subagent = self.agent.subagents.get(self.given.subagent or "")
         hosting = self.setup.home.hosting
-        usual = (hosting and hosting.model) or self.agent.model
+        tried = self.trial.model if self.trial and self.trial.agent == self.agent.name else None
+        usual = tried or (hosting and hosting.model) or self.agent.model
         return self.dependencies.models(
             self.options.model or (subagent and subagent.model) or usual
         )
@@ -167,6 +171,15 @@ class AgentRunContext:
         return gates | self.role.interrupt_on
 
     async def toolbox(self) -> dict[str, AnyTool]:
+        tools = await self._chosen_tools()
+        return (
+            {name: self._as_it_runs(tool) for name, tool in tools.items()} if self.trial else tools
+        )
+
+    def _as_it_runs(self, tool: AnyTool) -> AnyTool:
+        return for_trial(tool, self.trial.recording) if self.trial else tool
+
+    async def _chosen_tools(self) -> dict[str, AnyTool]:
         if (wanted := self.options.tools) is None:
             return await self._every_tool()
         hidden = self.agent.built_in(self.role, has_caller=False)
@@ -219,7 +232,7 @@ class AgentRunContext:
         tool = (self.options.tools or {}).get(name)
         if role and not tool and not (role.servers and name not in role.tools):
             tool = role.tools.get(name) or self.agent.built_in(role).get(name)
-        return None if tool and tool.is_late else tool
+        return None if tool is None or tool.is_late else self._as_it_runs(tool)
 
     async def instruction(self) -> str:
         """Render the prompt version that the run began with, or else the current version."""

@@ -7,6 +7,7 @@ from outlast.agents import attachments, deferred_calls, tool_context
 from outlast.agents.built_in import results
 from outlast.agents.middleware.interface import Refused
 from outlast.agents.middleware.tools import AWAITED, ToolChain
+from outlast.agents.recorded_tools import answer_to_gate
 from outlast.agents.records import DeferredCall, ToolCallPlan
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tool_step import perform_tool, tool_step
@@ -88,7 +89,11 @@ class ToolExecutor:
 
     async def _approval(self, asked: Encoded) -> Decision[Encoded]:
         name, arguments, schema = self.call.name, asked.json, self.plan.gate
-        tool, terms = self.run_context.declared(name), self.plan.terms
+        tool, terms, trial = (
+            self.run_context.declared(name),
+            self.plan.terms,
+            self.run_context.trial,
+        )
 
         def check(edit: Encoded) -> Encoded:
             if tool:
@@ -110,6 +115,7 @@ class ToolExecutor:
                 timeout=terms.timeout,
                 fallback=terms.fallback,
                 check=check,
+                recorded=trial and answer_to_gate(trial.recording, name, arguments),
                 restore=decision_on(asked, typed=Encoded.of),
             )
         )
@@ -128,6 +134,7 @@ class ToolExecutor:
         policy = self.plan.model_copy(update={"effect": "once"}) if is_once else self.plan
         perform = functools.partial(self._perform, arguments)
         command = tool_step(self.call.name, arguments, perform, policy, fingerprint=self.number)
+        command.is_safe_in_trial = True  # The run's context has only recorded tools then.
         if tool and self.plan.way == "step":
             command.limits = functools.partial(
                 tool.limits, arguments, self.instance.origin.partition
@@ -178,7 +185,9 @@ class ToolExecutor:
         try:
             return str(
                 await self.instance.issue(
-                    RunStep(name="spill", fingerprint=self.number, perform=spill)
+                    RunStep(
+                        name="spill", fingerprint=self.number, perform=spill, is_safe_in_trial=True
+                    )
                 )
             )
         except Exception as error:

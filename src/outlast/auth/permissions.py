@@ -19,7 +19,7 @@ _FOR_CLIENTS: list[_Rule] = [
     (r"POST /api/workflows/[^/]+/start", lambda c: c.workflows),
     (r"POST /api/workflows/[^/]+/start-many", lambda c: c.workflows and c.trust == TRUSTED),
     (r"POST /api/hooks/.+/resume", lambda c: c.may_signal),
-    (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/cancel", lambda c: True),
+    (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/(cancel|feedback)", lambda c: True),
     (r"GET /api/waits(/[^/]+(/screenshot)?)?|POST /api/waits/[^/]+/answer", lambda c: True),
     (r"(GET|POST) /waits/[^/]+", lambda c: c.caller),
     (r"GET /api/releases(/[^/]+)?", lambda c: c.may_deploy),

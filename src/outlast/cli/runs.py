@@ -30,6 +30,7 @@ from outlast.client import Client, path_segment
 from outlast.core.codec import Json, dumps_strict
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
+from outlast.core.feedback import Rating
 from outlast.core.reasons import Reason
 from outlast.core.runs import Priority, Progress, RunError, RunKind, RunOrder, RunStatus
 
@@ -134,6 +135,7 @@ def list_runs(
     parent: Annotated[str | None, typer.Option(help="Children of this run.")] = None,
     since: Annotated[str | None, typer.Option(help="Started in the last 2h, 7d, ...")] = None,
     search: Annotated[str | None, typer.Option(help="Words of its id, input or error.")] = None,
+    feedback: Rating | None = None,
     order: RunOrder = "newest",
     limit: int = 20,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
@@ -144,6 +146,7 @@ def list_runs(
     """List runs, the newest first."""
     filters = {
         "status": status,
+        "feedback": feedback,
         "kind": kind,
         "name": name,
         "session_id": session,
@@ -181,6 +184,9 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         progress=found["progress"] and Progress(**found["progress"]).text,
         tried_again=local_time(found["retry_at"]) if found["outcome"] == "retrying" else None,
         release=found["release"],
+        feedback="\n".join(
+            f"{f['rating']}, by {f['by']}. {f['comment'] or ''}" for f in found["feedback"]
+        ),
         version=" ".join(filter(None, (found["version"], found["digest"]))),
         user=found["caller"] and found["caller"]["user"],
         tenant=found["tenant"],

@@ -214,10 +214,11 @@ class Credential:
             return run
         session = run.session_id and run.session_id.removeprefix(self.prefix)
         shown = {"session_id": session, "error": run.error and run.error.for_client}
+        own = [each for each in run.feedback if each.by == self.name]
         hidden = ["input", "output"] if self._is_hidden(run) else []
         if run.kind == "agent" and run.input and run.input["messages"][-1:]:
             hidden += ["input"] * (run.input["messages"][-1].get("source") == "decision")
-        return run.model_copy(update=shown | dict.fromkeys(hidden))
+        return run.model_copy(update={**shown, "feedback": own, **dict.fromkeys(hidden)})
 
     def view_of_event(self, event: events.Event, run: Run) -> events.Event | None:
         """Return an event of the run, or None to leave it out. Only staff see logs and errors."""

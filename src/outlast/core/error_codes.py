@@ -37,6 +37,7 @@ ErrorCode = Literal[
     "crash_loop",
     "database_damaged",
     "database_unavailable",
+    "dataset_invalid",
     "document_empty",
     "document_exists",
     "document_not_found",
@@ -44,6 +45,7 @@ ErrorCode = Literal[
     "document_unreadable",
     "document_unsupported",
     "embedding_model_mismatch",
+    "eval_not_found",
     "extra_missing",
     "forbidden",
     "hook_backlog_full",
@@ -211,6 +213,9 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
         500, "The database answers, but a table or a column is missing or corrupt."
     ),
     "database_unavailable": ErrorInfo(503, "The database cannot be reached or written.", True),
+    "dataset_invalid": ErrorInfo(
+        400, "A dataset or a case cannot be used. The message says where."
+    ),
     "document_empty": ErrorInfo(400, "The document has no text that could be read."),
     "document_exists": ErrorInfo(409, "A document with that id was read from another file."),
     "document_not_found": ErrorInfo(404, "The collection has no document with that id."),
@@ -222,6 +227,7 @@ CATALOGUE: dict[ErrorCode, ErrorInfo] = {
     ),
     "document_unsupported": ErrorInfo(415, "The file is in no format that can be read."),
     "embedding_model_mismatch": ErrorInfo(409, "The collection was embedded with another model."),
+    "eval_not_found": ErrorInfo(404, "There is no eval with that id."),
     "extra_missing": ErrorInfo(501, "An optional part of Outlast is not installed."),
     "forbidden": ErrorInfo(
         403, "A foreign host or origin, a missing right, or another agent's or tenant's data."

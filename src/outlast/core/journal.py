@@ -13,6 +13,7 @@ from outlast.core.callers import Caller, Partition, partition_of
 from outlast.core.codec import Json, Record
 from outlast.core.failures import Failure
 from outlast.core.runs import QueueClass, RunKind, WaitKind
+from outlast.core.trials import Trial
 
 Effect = Literal["read", "idempotent", "once"]
 CallKind = Literal["step", "turn", "tool", "timeout"] | WaitKind
@@ -136,6 +137,7 @@ class Origin(Record):
     caller: Caller | None = None
     tenant: str | None = None
     priority: QueueClass = "normal"
+    trial: Trial | None = Field(default=None, exclude_if=lambda trial: trial is None)
     seed: str
     generation: int = 0
     """How often the run has called `continue_as_new`. Each generation has its own seed."""
@@ -144,6 +146,11 @@ class Origin(Record):
     @property
     def partition(self) -> Partition | None:
         return partition_of(self.caller, self.tenant)
+
+    @property
+    def payer(self) -> Partition | None:
+        """Whose budget and usage its model calls count against."""
+        return None if self.trial else self.partition
 
     @property
     def is_first_format(self) -> bool:

@@ -12,6 +12,7 @@ from outlast.core.codec import Json, Record
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.core.failures import text_of, traceback_of
+from outlast.core.feedback import Feedback
 from outlast.core.messages import Cost
 from outlast.core.outcomes import Fallback, RunOutcome, WaitOutcome
 
@@ -42,8 +43,14 @@ but is never held.
 RESTORE = "restore"
 """The value of `Run.held_by` for runs that are held because their database was restored."""
 
-SYSTEM = ("outlast.approval", "rag-ingest", "outlast.erasure", "outlast.notification")
-APPROVAL, RAG_INGEST, ERASURE, NOTIFICATION = SYSTEM
+SYSTEM = (
+    "outlast.approval",
+    "rag-ingest",
+    "outlast.erasure",
+    "outlast.notification",
+    "outlast.eval",
+)
+APPROVAL, RAG_INGEST, ERASURE, NOTIFICATION, EVAL = SYSTEM
 """The names of Outlast's built-in workflows."""
 
 ELICITATION = "mcp.elicitation"
@@ -154,6 +161,8 @@ class Run(Record):
     held_back: str | None = None
     """The limit, the pause or the debounce that it waits for, in words."""
     progress: Progress | None = None
+    feedback: Annotated[list[Feedback], BeforeValidator(lambda stored: stored or [])] = []
+    """What people have said of it, one entry for each."""
     cost: Cost | None = None
     """The cost of the run's own model calls, without those of its children."""
     created_at: datetime

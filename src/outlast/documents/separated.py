@@ -17,6 +17,10 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
 
 
 def read(file: DocumentFile) -> Parsed:
+    return Parsed(parts=[Part(text=as_markdown(rows_of(file)))])
+
+
+def rows_of(file: DocumentFile) -> list[list[str]]:
     text = file.text(filler=",;\t\r\n")
     declared = _DECLARED.match(text)
     text = text[declared.end() :] if declared else text
@@ -39,7 +43,7 @@ def read(file: DocumentFile) -> Parsed:
         lines.seek(0)
         rows = list(itertools.islice(csv.reader(lines, delimiter=separator), len(rows)))
         rows += csv.reader(lines, delimiter=separator, quoting=csv.QUOTE_NONE)
-    return Parsed(parts=[Part(text=as_markdown(rows))])
+    return rows
 
 
 def _separator(text: str) -> str:

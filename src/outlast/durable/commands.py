@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeVar
 
-from outlast.core.codec import Encoded, Json
+from outlast.core.codec import Encoded, Json, dumps
 from outlast.core.journal import Call, CallKind, Effect, Failed
 from outlast.core.limits import Limit
 from outlast.core.outcomes import Fallback
@@ -18,6 +18,7 @@ T = TypeVar("T")
 LINGER = 2.0
 """A pause shorter than this many seconds is spent in memory: suspending would cost more."""
 FIRST_BACKOFF = 0.5
+MAX_INPUT_SHOWN = 2_000
 
 
 def _as_is(value: T) -> T:
@@ -69,6 +70,8 @@ class RunStep(Command):
     """
     is_local: bool = False
     """True for a quick read that nobody can see. It need not wait for the commit before it."""
+    is_safe_in_trial: bool = False
+    """Whether it may run in a trial. Any other step is answered from the recording there."""
     stamp: Mapping[str, object] = field(default_factory=dict)
     """Columns of the run's row, which the commit before its first attempt sets."""
 
@@ -122,6 +125,8 @@ class OpenWait(Command):
     due: datetime | None = None
     """A fixed deadline, in place of a timeout."""
     fallback: Fallback | None = None
+    recorded: Json = None
+    """Its answer in a trial, if that is known without the recording's list of waits."""
     check: Callable[[Encoded], Encoded] = _as_is
     """Validates an answer before the wait closes, so that an invalid answer leaves it open."""
 
@@ -131,3 +136,9 @@ class Timer(Command):
     """Resume at a time. Timeouts and short sleeps need no row in the waits table."""
 
     due: datetime
+
+
+def shortened(value: Json) -> Json:
+    """Truncate a long input. Otherwise a loop that passes a growing list needs quadratic space."""
+    text = dumps(value)
+    return value if len(text) <= MAX_INPUT_SHOWN else f"{text[:MAX_INPUT_SHOWN]}..."

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from outlast.core.codec import Encoded, Json, dumps
+from outlast.core.codec import Encoded, Json
 from outlast.core.durations import later
 from outlast.core.errors import OutlastError, UsageError
 from outlast.core.events import Event, RunStarted, StepEnded
@@ -32,13 +32,13 @@ from outlast.core.journal import (
 )
 from outlast.core.runs import Concurrency, RunError, RunKind
 from outlast.durable import scope
-from outlast.durable.commands import LINGER, Command, OpenWait, RunStep, Timer
+from outlast.durable.commands import LINGER, Command, OpenWait, RunStep, Timer, shortened
 from outlast.durable.loop import WorkflowLoop
 from outlast.durable.nondeterminism import NondeterminismError
+from outlast.durable.playback import Playback
 from outlast.durable.policy import RunPolicy
 
 MAX_CALLS = 50_000
-MAX_INPUT_SHOWN = 2_000
 _AFTER_CLOSING, _MAX_AFTER_CLOSING = "", 1_000
 
 
@@ -96,6 +96,7 @@ class WorkflowInstance:
 
         self.loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
         self.program = program
+        self._playback = origin.trial and Playback(origin.trial.recording)
         self._main: asyncio.Task[Json] | None = None
         self._history: Sequence[Entry] = ()
         self._guards: dict[str, bool] = {}
@@ -183,6 +184,9 @@ class WorkflowInstance:
     def issue(self, command: Command) -> "asyncio.Future[Any]":
         if asyncio.get_running_loop() is not self.loop:
             self.loop.refuse("start another event loop or thread")
+        if self._playback and (stand_in := self._playback.in_place_of(command)):
+            command.future = self.issue(stand_in)
+            return command.future
         command.future = self.loop.create_future()
         if self._closed:
             # A loop that swallows each cancel would never yield, so in the end it is left waiting.
@@ -199,7 +203,7 @@ class WorkflowInstance:
             id=f"{key}:{generation}{self._counts[key]}",
             kind=command.kind,
             name=command.name,
-            input=_shortened(command.input),
+            input=shortened(command.input),
         )
         command.future.add_done_callback(functools.partial(self._abandon, command))
         self.pending[command.id] = command
@@ -368,9 +372,3 @@ def _step_ended(outcome: Outcome) -> StepEnded:
         error=failed.error.message if failed else None,
         retry_at=failed.retry_at if failed else None,
     )
-
-
-def _shortened(value: Json) -> Json:
-    """Truncate a long input. Otherwise a loop that passes a growing list needs quadratic space."""
-    text = dumps(value)
-    return value if len(text) <= MAX_INPUT_SHOWN else f"{text[:MAX_INPUT_SHOWN]}..."

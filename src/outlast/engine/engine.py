@@ -193,6 +193,8 @@ class Engine:
             raise OutlastError("step_not_found", problem)
         program = self.find(origin.kind, origin.name)
         source = await self._database.read(runs.get, run_id)
+        if origin.trial:
+            raise OutlastError("run_state_conflict", "A run of an eval cannot be forked.")
         if source.parent_id and source.session_id:
             raise OutlastError("run_state_conflict", "A subtask is forked by forking its parent.")
         fork_id, afresh = new_id("run"), {row.id for row in rows[step - 1 :]}

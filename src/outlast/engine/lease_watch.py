@@ -24,7 +24,7 @@ class LeaseWatch:
         self._last_beat_at = now
 
     def adopt(self, other: "LeaseWatch") -> None:
-        """For a child process, whose parent sends the heartbeats. They share the monotonic clock."""
+        """For a child process, whose parent sends the heartbeats. The clock is the same."""
         self._held_since, self._last_beat_at = other._held_since, other._last_beat_at
 
     @property

@@ -3,22 +3,25 @@
 import builtins
 from collections.abc import AsyncGenerator, Callable, Collection
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, get_args
 
 from outlast.core.codec import Json
 from outlast.core.credentials import Reach, actor
 from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError
 from outlast.core.events import Event
+from outlast.core.feedback import MAX_COMMENT, Feedback, Rating
 from outlast.core.journal import History
 from outlast.core.pages import Page
 from outlast.core.runs import Run, RunKind, RunOrder, RunStatus
+from outlast.core.secrets import masked
 from outlast.core.timeline import StepRow, timeline
 from outlast.core.unknown_outcomes import UnknownOutcome
 from outlast.db.paging import MAX_PAGE, PAGE
 from outlast.db.transaction import Tx
 from outlast.engine import outcome_resolver, retention, wait_resolver
 from outlast.engine.engine import Engine
+from outlast.engine.store import feedback as stored_feedback
 from outlast.engine.store import journal, run_search, runs, stop_conditions, unknown_outcomes, waits
 
 _CENTURY = 100 * 365 * 86_400
@@ -53,6 +56,7 @@ class Runs:
         since: datetime | None = None,
         until: datetime | None = None,
         search: str = "",
+        feedback: Rating | None = None,
         children: bool = True,
         internal: bool = True,
         order: RunOrder = "newest",
@@ -71,6 +75,7 @@ class Runs:
             since: Only runs created at or after this time.
             until: Only runs created before this time.
             search: Words that must each appear in the id, name, session, input or error.
+            feedback: Only runs with a negative rating, or with none but positive ones.
             children: Whether to include runs that have a parent.
             internal: Whether to include the runs of internal workflows and agents.
             order: `"slowest"` and `"costliest"` give a single page, of the runs that have ended or
@@ -85,7 +90,7 @@ class Runs:
             "name": name,
         }
         equal |= {"session_id": session_id, "parent_id": parent_id, "key_id": key_id}
-        equal |= {"user_id": user, "tenant": tenant}
+        equal |= {"user_id": user, "tenant": tenant, "rating": feedback}
         conditions = [runs.created(since, until)]
         conditions += [runs.within(reach)] if reach else []
         conditions += [runs.retrying] if status == "retrying" else []
@@ -131,6 +136,17 @@ class Runs:
     async def cancel(self, run_id: str) -> Run:
         """Ask the run and its children to stop. Their workflow code may clean up first."""
         return await self._engine.cancel(run_id)
+
+    async def give_feedback(
+        self, run_id: str, rating: Rating, comment: str | None = None, *, by: str | None = None
+    ) -> Run:
+        """Record that somebody found a run good or bad. It replaces their earlier feedback."""
+        if rating not in get_args(Rating) or len(comment or "") > MAX_COMMENT:
+            problem = f"Rate it positive or negative, with up to {MAX_COMMENT:,} characters."
+            raise OutlastError("request_invalid", problem)
+        now, who = self._context.clock.now(), by or actor.get()
+        given = Feedback(rating=rating, comment=masked(comment) or None, by=who, at=now)
+        return await self._context.database.write(stored_feedback.give, run_id, given)
 
     async def retry(self, run_id: str, *, may_repeat: bool = False) -> Run:
         """Resume a run that has failed, is blocked or is held. Completed steps keep their results.

@@ -87,6 +87,10 @@ runs = Table(
     # The release that it last ran on, and whether an operator has let it finish there.
     Column("release", Label),
     Column("keeps_release", Boolean),
+    Column("trial", JsonText),
+    Column("feedback", JsonText),
+    # The worst rating among that.
+    Column("rating", Label),
     Index("outlast_runs_by_queue", "name", "tenant", "rank", "wake_at"),
     Index("outlast_runs_by_backlog", "status", "tenant", "held_back", "priority"),
     Index("outlast_runs_by_user", "user_id", "number"),
@@ -103,6 +107,15 @@ runs = Table(
     Index("outlast_runs_by_request", "request"),
     Index("outlast_runs_by_key", "key_id", "number"),
     Index("outlast_runs_by_creation", "created_at"),
+)
+
+_is_rated = runs.c.rating.is_not(None)
+Index(
+    "outlast_runs_by_rating",
+    runs.c.rating,
+    runs.c.number,
+    sqlite_where=_is_rated,
+    postgresql_where=_is_rated,
 )
 
 dispatch_at = sa.case(

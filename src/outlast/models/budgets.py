@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from weakref import WeakValueDictionary
@@ -21,6 +22,7 @@ from outlast.core.ids import new_id
 from outlast.core.journal import Origin
 from outlast.core.messages import Cost, Tokens
 from outlast.core.runs import RunKind
+from outlast.core.trials import Trial
 from outlast.db.database import Database
 from outlast.db.transaction import Tx
 from outlast.durable.scope import current_step
@@ -37,6 +39,10 @@ USUAL_MOST = Tokens(input=100_000, output=32_000)
 ANYTHING = 1e30
 RECHECK = 0.25
 """Seconds between a waiting call's looks at the calls of other processes."""
+
+EVAL = "The eval"
+scoring: ContextVar[Trial | None] = ContextVar("outlast_scoring", default=None)
+"""The trial that is being judged. The judge spends from the same budget."""
 
 
 @dataclass(frozen=True)
@@ -72,12 +78,14 @@ class Budgets:
     ) -> AsyncIterator[None]:
         """`charged` gets what the block's call has cost, whether or not it succeeds."""
         step = current_step()
-        partition = step.origin.partition if step else metering.payer.get()
+        partition = step.origin.payer if step else metering.payer.get()
         run_id = step.origin.run_id if step and self.declared.concerns(step.origin) else None
         budgets = []
         if run_id or partition:
             async with self._turns.setdefault(id(step), asyncio.Lock()):  # Keep a step's order.
                 budgets = await self._database.read(self._find, run_id, partition)
+        if (trial := step.origin.trial if step else None) or (trial := scoring.get()):
+            budgets += _of_trial(trial)
         if not budgets:
             yield
             return
@@ -202,6 +210,13 @@ async def _bound(route: Route, size: Size | None) -> tuple[float, float]:
         seen = largest.tokens.input + largest.tokens.output
         usd = ANYTHING if largest.usd is None else largest.usd * (5 * tokens / seen if seen else 5)
     return tokens, max(usd, largest.usd or 0)
+
+
+def _of_trial(trial: Trial) -> list[Budget]:
+    if trial.max_cost is None:
+        return []
+    allowance = Allowance(cost=trial.max_cost)
+    return [Budget(name=f"run {trial.budget}", owner=EVAL, allowance=allowance)]
 
 
 def _learn(route: Route, charged: list[Usage]) -> None:

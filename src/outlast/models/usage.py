@@ -44,7 +44,7 @@ def add_costs(tx: Tx, commit: Commit) -> None:
         return
     run_id, costs = commit.origin.run_id, [call.cost for call in calls]
     so_far = runs.row_of(tx, run_id, only=["cost"])["cost"]
-    metering.record(tx, calls, commit.origin.name, commit.origin.partition, commit.now)
+    metering.record(tx, calls, commit.origin.name, commit.origin.payer, commit.now)
     runs.update(tx, run_id, cost=sum(costs, Cost.model_validate(so_far or {"usd": 0})))
 
 

@@ -8,7 +8,7 @@ from outlast.core.codec import Json
 from outlast.core.events import WaitOpened
 from outlast.core.ids import derived_id
 from outlast.core.notifications import Notification, Subscription, WaitSummary
-from outlast.core.runs import FOR_PEOPLE, NOTIFICATION, Run, Wait
+from outlast.core.runs import EVAL, FOR_PEOPLE, NOTIFICATION, Run, Wait
 from outlast.db.transaction import Tx
 from outlast.engine.run_hooks import Commit
 from outlast.engine.store import admission, runs, waits
@@ -20,7 +20,9 @@ MAX_TEXT = 500
 
 def record(platform: Platform, tx: Tx, commit: Commit) -> None:
     origin = commit.origin
-    if origin.name == NOTIFICATION or not (happened := [*_events_in(tx, commit)]):
+    if origin.name in (NOTIFICATION, EVAL) or origin.trial:
+        return
+    if not (happened := [*_events_in(tx, commit)]):
         return
     programs = platform.engine.context.programs.values() if platform.engine else ()
     handlers = [program for program in programs if program.policy.on]

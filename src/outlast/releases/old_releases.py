@@ -54,8 +54,8 @@ async def drain_retired(platform: Platform) -> None:
     """A run that was executing during a deploy is still on the old code, in this process."""
     assert platform.engine
     executors, deployed = platform.engine.worker.executors, platform.engine.context.release
-    for id in {each.release for each in executors.values()} - {deployed}:
-        if id and await platform.store.read(store.is_retired, id):
+    for id in {each.release or "" for each in executors.values()} - {deployed, ""}:
+        if await platform.store.read(store.is_retired, id):
             for executor in (each for each in executors.values() if each.release == id):
                 executor.drain()
 

@@ -6,6 +6,7 @@ from outlast.auth.tables import keys
 from outlast.connect.tables import connections
 from outlast.db.transaction import Tx
 from outlast.engine.tables import runs, schedules
+from outlast.evals.tables import evals
 from outlast.models.tables import usage
 from outlast.rag.tables import collections
 from outlast.releases.tables import releases
@@ -20,6 +21,7 @@ _HAS_ROWS = {
     "config": versions.select().filter_by(space="config").exists(),
     "connections": connections.select().exists() | sandboxes.select().exists(),
     "documents": collections.select().exists(),
+    "evals": evals.select().exists(),
     "keys": keys.select().exists(),
     "prompts": versions.select().filter_by(space="prompts", owner="").exists(),
     "releases": sa.select(releases.c.id).exists(),

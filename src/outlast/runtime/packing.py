@@ -12,10 +12,17 @@ from pathlib import Path
 from outlast.core.errors import OutlastError
 from outlast.releases.archives import Archive, Manifest, is_env_file, require_small
 from outlast.runtime.workspace import Workspace
-from outlast.services.conventions import MIGRATIONS
+from outlast.services.conventions import EVALS, MIGRATIONS
 from outlast.services.workspace_file import FILE
 
-_BY_CONVENTION = (FILE, "auth.py", "config.py", "tables.py", f"{MIGRATIONS}/*.py")
+_BY_CONVENTION = (
+    FILE,
+    "auth.py",
+    "config.py",
+    "tables.py",
+    f"{EVALS}/scorers.py",
+    f"{MIGRATIONS}/*.py",
+)
 
 
 def pack(workspace: Workspace, data_dir: Path) -> Archive:

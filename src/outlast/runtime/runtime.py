@@ -43,6 +43,7 @@ from outlast.engine.run_operations import Runs
 from outlast.engine.schedule_operations import Schedules, declare
 from outlast.engine.store import runs, stats
 from outlast.engine.wait_operations import Waits
+from outlast.evals.operations import Evals
 from outlast.models.bound import BoundModel
 from outlast.models.budgets import Budgets, Declared
 from outlast.models.config import NoProvider
@@ -103,6 +104,7 @@ class Runtime:
     inbox: Inbox
     queues: Queues
     releases: Releases
+    evals: Evals
     notifications: Notifications
     schedules: Schedules
     sessions: Sessions
@@ -197,7 +199,7 @@ class Runtime:
         self.connections, self.tasks = Connections(platform.resource(Broker)), Tasks(engine)
         self.keys = Keys(platform.store, self._clock)
         self.notifications = Notifications(engine)
-        self.users = Users(platform, engine)
+        self.users, self.evals = Users(platform, engine), Evals(platform, engine)
         platform.provide(Eraser(platform, session_hooks(platform)))
         self.authenticator = Authenticator(
             platform.store, self._clock, platform.environment.rate_limit

@@ -13,6 +13,7 @@ from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.runs import RunKind
 from outlast.durable.workflows import Workflow
+from outlast.evals.eval_run import eval_run
 from outlast.notify.delivery import notification_run
 from outlast.rag.ingest_run import ingest_run
 from outlast.releases.agent_versions import AgentVersion
@@ -22,7 +23,7 @@ from outlast.services.workspace_file import WorkspaceFile
 from outlast.users.erasure import erasure_run
 
 SYSTEM_WORKFLOWS: dict[str, Workflow[..., Any]] = {
-    flow.name: flow for flow in (approval_run, ingest_run, erasure_run, notification_run)
+    flow.name: flow for flow in (approval_run, ingest_run, erasure_run, notification_run, eval_run)
 }
 
 

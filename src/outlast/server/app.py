@@ -16,6 +16,7 @@ from outlast.server import (
     config,
     connections,
     errors,
+    evals,
     inbox,
     metrics,
     objects,
@@ -122,6 +123,7 @@ def create_app(
         administration,
         users,
         releases,
+        evals,
         metrics,
     ):
         app.include_router(part.router(runtime))

@@ -18,6 +18,7 @@ from outlast.core.codec import Record, dumps
 from outlast.core.credentials import Credential
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
+from outlast.core.feedback import Rating
 from outlast.core.journal import History
 from outlast.core.pages import Page
 from outlast.core.reasons import Reason
@@ -57,6 +58,7 @@ class RunFilters(BaseModel):
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
     search: str = ""
+    feedback: Rating | None = None
     children: bool = True
     internal: bool = True
     order: RunOrder = "newest"
@@ -108,7 +110,7 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         """Runs, the newest first."""
         given, reach = dict(filters), credential.reach
         if reach:
-            if filters.search:  # A search would match error text that only staff may see.
+            if filters.search or filters.feedback:  # They would match what only staff may see.
                 raise OutlastError("forbidden", "Only staff may search runs.")
             if filters.parent_id:
                 given["parent_id"] = (await own_run(credential, filters.parent_id)).id

@@ -1,4 +1,4 @@
-"""The workspace's optional modules: `auth.py`, `config.py` and `tables.py`."""
+"""The workspace's optional modules: `auth.py`, `config.py`, `tables.py` and `evals/scorers.py`."""
 
 import importlib.util
 import sys
@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-MIGRATIONS = "migrations"
+MIGRATIONS, EVALS = "migrations", "evals"
 
 
 def has_migrations(root: Path) -> bool:
@@ -25,6 +25,10 @@ def config_model(root: Path) -> type[BaseModel] | None:
 def authenticate_function(root: Path) -> Callable[..., Any] | None:
     found = getattr(_module(root, "auth"), "authenticate", None)
     return found if callable(found) else None
+
+
+def scorers_module(root: Path) -> ModuleType | None:
+    return _module(root / EVALS, "scorers")
 
 
 def table_metadata(root: Path) -> sa.MetaData | None:

@@ -22,6 +22,7 @@ GROUPS = {
         "agents",
         "blueprints",
         "prompts",
+        "evals",
         "documents",
         "connections",
         "storage",

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from outlast.core.ids import require_not_blank
 from outlast.core.templates import placeholders, render
+from outlast.evals.results import Eval
 from outlast.services.prompts import Prompt
 from outlast.services.versions import VersionKey, last_retired, previous
 from outlast.studio.diffs import Change, changes
@@ -57,6 +58,8 @@ class Panel:
     against: Prompt | None
     diff: list[Change]
     preview: Preview
+    backtests: dict[int, Eval] | None
+    """The latest of each version. None unless the prompt is an agent's instruction."""
 
 
 async def panel(visit: RequestContext, owner: str, choice: VersionForm) -> Panel:
@@ -93,7 +96,13 @@ async def panel(visit: RequestContext, owner: str, choice: VersionForm) -> Panel
         against,
         diff,
         preview,
+        await _backtests(visit, owner, key),
     )
+
+
+async def _backtests(visit: RequestContext, owner: str, key: str) -> dict[int, Eval] | None:
+    is_instruction = key in _declared(visit, owner)
+    return await visit.runtime.evals.backtests_of(owner, key) if is_instruction else None
 
 
 def _declared(visit: RequestContext, owner: str) -> dict[str, Mapping[str, object]]:
@@ -153,7 +162,13 @@ async def save(visit: Visiting, key: str, agent: str = "") -> Response:
 async def publish(visit: Visiting, key: str, version: int, agent: str = "") -> Response:
     catalogue, base = visit.owner(agent).prompts, version_in(await visit.form())
     is_empty = not (await catalogue.get(key, version)).unwrap().text.strip()
-    visit.confirm(f"Publish version {version}{', which is empty' if is_empty else ''}?")
+    question = f"Publish version {version}{', which is empty' if is_empty else ''}?"
+    if (backtests := await _backtests(visit, agent, key)) is not None:
+        offer = "To try it on real conversations first, cancel and press Backtest."
+        question += (
+            f" Its backtest: {backtests[version].summary}" if version in backtests else f" {offer}"
+        )
+    visit.confirm(question)
     published = await catalogue.publish(key, version, force=True, if_version=base)
     return _told(visit, agent, published.unwrap())
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
+from outlast.core.feedback import Rating
 from outlast.core.runs import RunOrder, RunStatus
 from outlast.models.daily_usage import bounds
 from outlast.studio.request_context import Visiting
@@ -25,6 +26,7 @@ class Filters(BaseModel):
     day: Annotated[date, Field(gt=date(1970, 1, 1), lt=date(9999, 1, 1))] | None = None
     level: Literal["", "top", "all"] = ""
     """By default children are listed only among blocked and failed runs, which may hide there."""
+    feedback: Rating | Literal[""] = ""
     order: RunOrder = "newest"
     cursor: str | None = None
 
@@ -45,6 +47,7 @@ async def list_runs(visit: Visiting, filters: Annotated[Filters, Query()]) -> Re
         name=filters.name or None,
         user=filters.user or None,
         tenant=filters.tenant or None,
+        feedback=filters.feedback or None,
         since=since,
         until=until,
         children=is_trouble or filters.level == "all",

@@ -15,6 +15,7 @@ from outlast.core.ids import wait_id
 from outlast.core.runs import FOR_PEOPLE, Run, Wait
 from outlast.core.timeline import WORK, StepRow
 from outlast.engine.store.diagnostics import Diagnosis
+from outlast.evals.observing import is_repeatable
 from outlast.studio import forms, waterfall
 from outlast.studio.diagrams import graph_of
 from outlast.studio.faults import about
@@ -75,6 +76,7 @@ async def _run_page(
         place=places[-1] if places else None,
         temporal_url=(temporal := runtime.platform.environment.temporal)
         and temporal.link_to(run.id),
+        is_repeatable=run.finished and is_repeatable(run),
         seq=events[-1].seq if events else 0,
     )
 

@@ -7,6 +7,6 @@ from outlast.testing.histories import replay
 from outlast.testing.runtime import TestRuntime
 from outlast.testing.scripted import ScriptedModel, call
 
-pytest_plugins = ["outlast.testing.fixtures"]
+pytest_plugins = ["outlast.testing.fixtures", "outlast.testing.evals"]
 
 __all__ = ["ScriptedModel", "TestRuntime", "call", "replay"]

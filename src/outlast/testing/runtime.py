@@ -24,6 +24,23 @@ from outlast.services.platform import Platform
 from outlast.testing.scripted import ScriptedModel
 
 
+def own_storage(temporary: str, given: Mapping[str, str]) -> dict[str, str]:
+    """The variables that keep a runtime away from the environment's databases and services."""
+    env = dict(given)
+    folder = env.setdefault("OUTLAST_DATA_DIR", temporary)
+    env.setdefault("OUTLAST_DATABASE_URL", f"sqlite:///{folder}/outlast.db")
+    env.setdefault("OUTLAST_STORAGE_URL", f"file://{quote(folder)}/objects")
+    if env["OUTLAST_DATABASE_URL"].startswith("sqlite"):
+        env.setdefault("OUTLAST_APP_DATABASE_URL", f"sqlite:///{folder}/app.db")
+    unset = (
+        "OUTLAST_APP_DATABASE_URL",
+        "OUTLAST_TEMPORAL_ADDRESS",
+        "OUTLAST_QUEUES",
+        "OTEL_EXPORTER_OTLP_ENDPOINT",
+    )
+    return dict.fromkeys(unset, "") | env
+
+
 class TestRuntime(Runtime):
     """A runtime for tests, with a temporary database, a scripted model and a clock that can skip.
 
@@ -57,19 +74,11 @@ class TestRuntime(Runtime):
 
     async def __aenter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory(prefix="outlast-")
-        folder = self._env.setdefault("OUTLAST_DATA_DIR", self._folder.name)
-        self._env.setdefault("OUTLAST_DATABASE_URL", f"sqlite:///{folder}/outlast.db")
-        self._env.setdefault("OUTLAST_STORAGE_URL", f"file://{quote(folder)}/objects")
-        if self._env["OUTLAST_DATABASE_URL"].startswith("sqlite"):
-            self._env.setdefault("OUTLAST_APP_DATABASE_URL", f"sqlite:///{folder}/app.db")
-        self._env.setdefault("OUTLAST_APP_DATABASE_URL", "")
-        self._env.setdefault("OUTLAST_TEMPORAL_ADDRESS", "")
-        self._env.setdefault("OUTLAST_QUEUES", "")
+        self._env = own_storage(self._folder.name, self._env)
         self._env.setdefault("OUTLAST_PROVIDER", "")
         self._env.setdefault("MODEL_PROVIDER_BASE_URL", "")
         self._env.setdefault("MODEL_PROVIDER_API_KEY", "")
         self._env.setdefault("OUTLAST_EMBEDDING_MODEL", "")
-        self._env.setdefault("OTEL_EXPORTER_OTLP_ENDPOINT", "")
         try:
             return await super().__aenter__()
         except BaseException:

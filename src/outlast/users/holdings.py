@@ -12,6 +12,7 @@ from outlast.db.partitions import Condition, names_of, rows_of
 from outlast.db.transaction import Tx
 from outlast.engine.store.runs import unfinished
 from outlast.engine.tables import hook_values, runs, schedules
+from outlast.evals.tables import results
 from outlast.memory.tables import memories
 from outlast.models.tables import allowances, spending
 from outlast.rag.tables import collections, documents
@@ -34,6 +35,7 @@ class Holdings(Record):
     hook_values: int = 0
     artifacts: int = 0
     records: int = 0
+    eval_results: int = 0
     limits: int = 0
     spending: int = 0
     config: int = 0
@@ -63,6 +65,7 @@ PLAIN = (
     Plain("hook_values", hook_values, never_shown=("exact",)),
     Plain("artifacts", artifacts),
     Plain("records", records),
+    Plain("eval_results", results),
     Plain("limits", allowances, "owner"),
     Plain("spending", spending, "name"),
     Plain("config", versions, "owner"),

@@ -30,6 +30,8 @@ async def as_step(
     hint: type[T] | None,
     effect: Effect = "idempotent",
     retries: int = 8,
+    *,
+    is_safe_in_trial: bool = False,
 ) -> T:
     """Run `perform` as a step, identified by its name and input.
 
@@ -50,6 +52,7 @@ async def as_step(
         effect=effect,
         retries=retries,
         retry_any_error=False,
+        is_safe_in_trial=is_safe_in_trial,
     )
     result: T = await require_workflow(f"ctx's {name}").issue(work)
     return result

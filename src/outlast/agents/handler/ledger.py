@@ -61,7 +61,12 @@ class Ledger:
         if isinstance(view, View):
             hint, name = _state_type(view), f"view {checked_label('A view', view.name)}"
             return await as_step(
-                name, None, functools.partial(self._fold, view, hint), hint, "read"
+                name,
+                None,
+                functools.partial(self._fold, view, hint),
+                hint,
+                "read",
+                is_safe_in_trial=True,
             )
         if not re.fullmatch(r"\d{1,9}:\w*", cursor or "0:"):
             raise UsageError("cursor must be the next_cursor of a page.")
@@ -70,7 +75,9 @@ class Ledger:
         read = functools.partial(
             self._database.read, self._page, self._conversation.tip, cursor, limit
         )
-        return await as_step("view history", {"limit": limit}, read, HistoryView, "read")
+        return await as_step(
+            "view history", {"limit": limit}, read, HistoryView, "read", is_safe_in_trial=True
+        )
 
     async def _commit(self, value: object, kind: str | None) -> Fact:
         kind = kind or (type(value).__name__ if isinstance(value, BaseModel) else None)
@@ -87,7 +94,7 @@ class Ledger:
                 self._facts.append, id, label, encoded, step.origin.run_id, now
             )
 
-        return await as_step("commit", encoded, commit, Fact)
+        return await as_step("commit", encoded, commit, Fact, is_safe_in_trial=True)
 
     def _page(self, tx: Tx, tip: str | None, cursor: str | None, limit: int) -> HistoryView:
         """Read a page. A cursor holds the count of older facts, and the next older message's id."""

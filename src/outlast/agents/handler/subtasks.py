@@ -59,7 +59,7 @@ class Subtask(Generic[T]):
             ).id
 
         shown = given.messages[0].content or given.messages[0].payload
-        run_id = await as_step(f"spawn {self._name}", shown, start, str)
+        run_id = await as_step(f"spawn {self._name}", shown, start, str, is_safe_in_trial=True)
         require_workflow("A subtask").emit(
             ChildStarted(run_id=run_id, kind="agent", name=self._name)
         )
@@ -74,7 +74,13 @@ class Subtask(Generic[T]):
             except OutlastError as error:
                 if error.code not in ("run_failed", "model_reply_incomplete"):
                     raise
-            await as_step(f"retry {self._name}", None, functools.partial(_retry, child.id), None)
+            await as_step(
+                f"retry {self._name}",
+                None,
+                functools.partial(_retry, child.id),
+                None,
+                is_safe_in_trial=True,
+            )
         return await child.result()
 
 

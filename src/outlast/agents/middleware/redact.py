@@ -46,10 +46,10 @@ class Redact(Middleware):
     def __init__(self, *kinds: Kind) -> None:
         named = [(name.upper(), find) for name, find in KINDS.items() if name in kinds or not kinds]
         own = [("VALUE", _finder(kind)) for kind in kinds if kind not in KINDS]
-        self._finders = [*own, *named]
+        self.finders = [*own, *named]
 
     async def wrap_model(self, request: ModelCall, proceed: ToModel) -> ModelReply:
-        values, messages = _Values(self._finders, request.salt), request.messages
+        values, messages = _Values(self.finders, request.salt), request.messages
         if any(message.files for message in messages):
             messages = await request.files_as_text(messages)
         system, hidden = await asyncio.to_thread(values.hide_all, request.system, messages)

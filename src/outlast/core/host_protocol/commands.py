@@ -51,7 +51,14 @@ class Send(Record):
 
 
 class Control(Record):
-    type: Literal["interrupt", "compact", "feedback", "resume"]
+    type: Literal["interrupt", "compact", "resume"]
+
+
+class Feedback(Record):
+    type: Literal["feedback"] = "feedback"
+    kind: Literal["positive", "negative", "correction"]
+    turn_id: Short | None = None
+    comment: str | None = None
 
 
 class Approve(Record):
@@ -87,7 +94,7 @@ class SlashCommand(Record):
     command: str = Field(min_length=1, max_length=128)
 
 
-Command = Send | Control | Approve | Answer | Hello | Plan | SlashCommand
+Command = Send | Control | Feedback | Approve | Answer | Hello | Plan | SlashCommand
 
 _COMMAND: TypeAdapter[Command] = TypeAdapter(
     Annotated[Command, Field(discriminator="type")], config={"defer_build": True}

@@ -10,11 +10,12 @@ import sqlalchemy as sa
 
 from outlast.core.callers import Caller, partition_of
 from outlast.core.codec import Json
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.ids import digest
 from outlast.core.journal import new_seed
 from outlast.core.limits import BEHIND, DEBOUNCED, Burst, Limit
 from outlast.core.runs import Link, QueueClass, Run, RunKind
+from outlast.core.trials import Trial
 from outlast.db import markers, partitions
 from outlast.db.transaction import Tx
 from outlast.durable.scope import current_step
@@ -26,6 +27,7 @@ MERGED_FOR = timedelta(days=7)
 """For how long a repeat of a start that joined a burst is known as one."""
 
 _ADD, _ADD_LEASE = table.insert(), leases.insert()
+_INHERITED = ("is_reaction", "trial")
 _MOMENT = timedelta(microseconds=1)
 
 Row = dict[str, Any]
@@ -58,6 +60,7 @@ class NewRun:
     pinned_to: str | None = None
     release: str | None = None
     """That of the code which has validated the input."""
+    trial: Trial | None = None
     seed: str = field(default_factory=new_seed)
     epoch: datetime | None = None
     generation: int = 0
@@ -122,8 +125,11 @@ def _row(tx: Tx, new: NewRun, now: datetime) -> Row:
     row |= {"priority": priority, "rank": runs.RANKS[priority], "wake_at": now, "held_back": None}
     row["held_by"] = parent.held_by if parent and new.link == "attached" else None
     row["root_session_id"] = above and (above["root_session_id"] or above["session_id"])
-    if cause := above or (new.started_by and runs.row_of(tx, new.started_by, only=["is_reaction"])):
+    if cause := above or (new.started_by and runs.row_of(tx, new.started_by, only=_INHERITED)):
         row["is_reaction"] = new.is_reaction or cause["is_reaction"]
+        row["trial"] = new.trial or cause["trial"]
+        if cause["trial"] and not (above and new.kind == "agent"):
+            raise UsageError(f"An eval has no effects, so it cannot start '{new.name}'.")
     if new.folder and above:
         row["pinned_to"] = above["pinned_to"]
     if new.burst:

@@ -92,7 +92,8 @@ def dismiss_all(tx: Tx, name: str | None, until: datetime, now: datetime) -> int
 
 
 def _named(name: str | None) -> runs.Condition:
-    return _runs.c.name == name if name else sa.true()
+    """A trial needs nobody, since its eval reports whatever becomes of it."""
+    return _runs.c.trial.is_(None) & (_runs.c.name == name if name else sa.true())
 
 
 def _sources(name: str | None) -> dict[InboxKind, _Source]:

@@ -18,8 +18,18 @@ _APPEND_EVENTS = events.insert()
 _BATCHES_PER_READ = 200
 _ADDED_IN = {"exact_input": "0012", "generation": "0013", "rewrites": "0013"}
 _WHOSE = ("caller", "tenant", "root_session_id")
-_ADDED_IN |= dict.fromkeys(_WHOSE, "0016") | {"priority": "0017"}
-_AS_STORED = ("kind", "name", "input", "session_id", "parent_id", "seed", *_WHOSE, "priority")
+_ADDED_IN |= dict.fromkeys(_WHOSE, "0016") | {"priority": "0017", "trial": "0022"}
+_AS_STORED = (
+    "kind",
+    "name",
+    "input",
+    "session_id",
+    "parent_id",
+    "seed",
+    *_WHOSE,
+    "priority",
+    "trial",
+)
 BEGINNING = ("id", *_AS_STORED, "exact_input", "generation", "rewrites")
 """The columns from which a run's code begins."""
 _ENTRIES = (

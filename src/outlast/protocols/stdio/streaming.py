@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from outlast.core.codec import Json, dumps
 from outlast.core.errors import OutlastError
+from outlast.core.feedback import Rating
 from outlast.core.host_protocol import commands
 from outlast.core.host_protocol import events as host_events
 from outlast.core.host_protocol.commands import PermissionMode
@@ -107,10 +108,27 @@ class Stream:
                 await session.interrupt()
             case commands.Control(type="compact"):
                 self._runs.put_nowait(await session.compact())
+            case commands.Feedback():
+                await self._feedback(command)
             case commands.Control():
                 self._emit(
                     note(f"{command.type}_ack", ok=False, error="Outlast has no use for it.")
                 )
+
+    async def _feedback(self, given: commands.Feedback) -> None:
+        """`turn_id` is the id of one of the session's runs. By default, the latest is meant."""
+        runs, agent = self._sessions.runtime.runs, self._sessions.program.name
+        own = (await runs.list(name=agent, session_id=self._session.id, children=False)).data
+        try:
+            if (
+                run := next((each for each in own if given.turn_id in (None, each.id)), None)
+            ) is None:
+                raise OutlastError("run_not_found", "This session has no such turn.")
+            rating: Rating = "positive" if given.kind == "positive" else "negative"
+            await runs.give_feedback(run.id, rating, given.comment, by="the editor's user")
+            self._emit(note("feedback_ack", ok=True, kind=given.kind, turn_id=run.id))
+        except OutlastError as error:
+            self._emit(note("feedback_ack", ok=False, error=error.message))
 
     async def _follow(self) -> int:
         """Emit the events of each run in order, and return how many messages were handled."""

@@ -49,6 +49,8 @@ class Analytics(Service):
         """
         fields, name, step = fields_of(event), type(event).__name__, current_step()
         refuse_revealed(fields, "The event")
+        if step and step.origin.trial:
+            return
         id = step.key_for("analytics", name) if step else new_id("event")
         origin = {"agent": self._scope.owner, "run_id": self._author, "at": self._now}
         origin |= partitions.values(self._scope.partition)

@@ -9,7 +9,7 @@ from outlast.core.callers import Partition
 from outlast.core.codec import Record
 from outlast.core.errors import OutlastError
 from outlast.core.ids import checked_label
-from outlast.core.secrets import Secret
+from outlast.core.secrets import MIN_MASKED, Secret
 from outlast.db import audit
 from outlast.db.database import lock
 from outlast.db.transaction import Tx
@@ -86,6 +86,19 @@ class Secrets(Service):
         logs.install()  # Mask secrets in logs. A script has no runtime to set this up.
         vault = Vault(self._platform.keys.all())
         return {name: Secret(name, vault.open(found[name]).decode()) for name in names}
+
+
+async def every_value(platform: Platform, partition: Partition | None) -> builtins.list[str]:
+    """The secrets that a run for this person could have seen, so that they can be masked."""
+
+    def read(tx: Tx) -> builtins.list[EncryptedSecret]:
+        return secrets.visible_to(tx, partition)
+
+    if not (sealed := await platform.store.read(read)):
+        return []
+    vault = Vault(platform.keys.all())
+    values = (vault.open(each).decode(errors="replace") for each in sealed)
+    return [value for value in values if len(value) >= MIN_MASKED]
 
 
 async def rotate_key(platform: Platform) -> int:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+import sqlalchemy as sa
+
+from outlast.core.callers import Partition
 from outlast.db import audit, rows
 from outlast.db.transaction import Tx
 from outlast.services.tables import secrets
@@ -43,3 +46,11 @@ def remove(tx: Tx, owner: str, name: str) -> bool:
     if existed := tx.execute(this).rowcount > 0:
         audit.record_owned(tx, "secret.removed", owner, name)
     return existed
+
+
+def visible_to(tx: Tx, partition: Partition | None) -> list[EncryptedSecret]:
+    """Those of the workspace and of every agent, and those of this partition."""
+    owners = tx.scalars(sa.select(secrets.c.owner).distinct()).all()
+    own = [o for o in owners if (whose := Partition.split(o)[0]) is None or whose.holds(partition)]
+    rows = tx.execute(secrets.select().where(secrets.c.owner.in_(own))).mappings()
+    return [EncryptedSecret(**row) for row in rows]

@@ -1,0 +1,86 @@
+"""Answering a trial's steps and waits from its recording.
+
+Every command passes through here, and only a step that says it is safe is left as it is. So a new
+kind of step or wait has no effect in a trial, even if nobody has thought of trials.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from outlast.core.codec import Json
+from outlast.core.errors import FatalError
+from outlast.core.trials import RecordedCall, Recording
+from outlast.durable.commands import Command, OpenWait, RunStep, shortened
+
+WAITED = "recorded "
+"""How the name of a step begins that stands in for a wait."""
+_NO_RUN = "recorded-run"
+_EXPIRED = {"status": "expired", "answer": None}
+
+
+def nth_of(recorded: Sequence[RecordedCall], earlier: int) -> RecordedCall | None:
+    """A call that is made more often than it was recorded gets the last result again."""
+    return recorded[min(earlier, len(recorded) - 1)] if recorded else None
+
+
+class Playback:
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._counts = recording, Counter[object]()
+
+    def in_place_of(self, command: Command) -> RunStep | None:
+        if isinstance(command, RunStep):
+            return None if command.is_safe_in_trial else self._for_step(command)
+        if isinstance(command, OpenWait) and (command.kind != "child" or command.token == _NO_RUN):
+            named = f"{WAITED}{command.kind}"
+            return _giving(command, named, *self._for_wait(command))
+        return None
+
+    def _for_step(self, step: RunStep) -> RunStep | None:
+        """A step with new arguments gets a namesake's result, so that its handler can go on."""
+        input, recorded = shortened(step.input), self._recording.steps
+        same = [each for each in recorded if each.is_for(step.name, input)]
+        if not same and self._recording.live and step.effect == "read":
+            return None
+        if step.name.startswith("start "):
+            return _giving(step, step.name, _NO_RUN, None)
+        alike = same or [each for each in recorded if each.name == step.name]
+        if found := nth_of(alike, self._count(step.name, *map(id, alike))):
+            return _giving(step, step.name, found.result, found.error)
+        is_event = step.name.startswith("emit ")
+        problem = None if is_event else f"The step '{step.name}' has no recorded result."
+        return _giving(step, step.name, None, problem)
+
+    def _for_wait(self, wait: OpenWait) -> tuple[Json, str | None]:
+        if wait.kind == "timer":
+            return _EXPIRED, None
+        if wait.recorded is not None:
+            return {"status": "answered", "answer": wait.recorded}, None
+        of_kind = [each for each in self._recording.waits if each.kind == wait.kind]
+        found = next(iter(of_kind[self._count(wait.kind) :]), None)
+        if wait.kind == "child":
+            return (found.answer, None) if found else (None, f"{wait.title} is not recorded.")
+        if found is None or found.is_expired:
+            return _EXPIRED, None
+        return {"status": "answered", "answer": found.answer}, None
+
+    def _count(self, *key: object) -> int:
+        self._counts[key] += 1
+        return self._counts[key] - 1
+
+
+def _giving(command: Command, name: str, value: Json, error: str | None) -> RunStep:
+    async def perform() -> Json:
+        if error is not None:
+            raise FatalError(error)
+        return value
+
+    return RunStep(
+        name=name,
+        fingerprint=command.fingerprint,
+        input=command.input,
+        decode=command.decode,
+        restore=command.restore,
+        perform=perform,
+        effect="read",
+        is_safe_in_trial=True,
+    )
