@@ -5,8 +5,10 @@ import json
 import pytest
 
 from outlast import Caller, ambient, tool
+from outlast.core.secrets import MASK
 from outlast.evals import dataset_files
-from outlast.evals.cases import Case
+from outlast.evals.anonymising import anonymised
+from outlast.evals.cases import Case, Inputs
 from outlast.evals.importing import cases_in
 from tests.evals.conftest import results_of
 from tests.kit import refused
@@ -41,6 +43,20 @@ async def test_a_case_of_a_real_run_passes_and_names_nobody(shop, live, provider
     plain = dataset_files.as_yaml("a", (await live.evals.case_of(run.id, redact=False)).cases)
     assert "4111" in plain
     assert not any(private in plain for private in ("ada-1815", "engines-ltd", "horse"))
+
+
+def test_nothing_hides_in_escapes_numbers_or_claims():
+    arguments = json.dumps({"key": 'a "quoted"\nsecret', "customer": 48213, "amount": 500})
+    call = {"id": "1", "name": "pay", "arguments": arguments}
+    inputs = Inputs(
+        messages="I am ada@engines.org",
+        history=[{"role": "assistant", "tool_calls": [call]}],
+        caller=Caller("48213", claims={"email": "ada@engines.org"}),
+    )
+    safe = anonymised(inputs, ['a "quoted"\nsecret'], None)
+    assert safe.messages[0].content == "I am claim-1@example.com"
+    kept = json.loads(safe.history[0].tool_calls[0].arguments)
+    assert kept == {"key": MASK, "customer": "user-1", "amount": 500}
 
 
 async def test_feedback_filters_runs_and_a_bad_run_is_no_model(shop, live, api):

@@ -6,8 +6,8 @@ import pytest
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from outlast import Agent, Caller, Runtime, ambient, request_approval, sleep, step, workflow
-from outlast.agents import Middleware, Subagent
+from outlast import Agent, Caller, Runtime, ambient, request_approval, sleep, step, tool, workflow
+from outlast.agents import Middleware, Subagent, ask_user
 from outlast.engine import tables
 from tests.evals.conftest import Shop, clerk, refund_case, results_of, tried
 from tests.kit import deploy, eventually, refused, write
@@ -75,7 +75,9 @@ async def test_a_trial_leaves_only_its_result_and_its_cost(
     before = await live.platform.store.read(row_counts)
     inputs = refund_case() | {"caller": {"user": "ada", "tenant": "acme"}}
     assert "add_memory" in (await tried(live, inputs)).details.findings[1]
-    assert (await tried(live, inputs, {"ApprovalAsked": "refund"})).outcome == "passed"
+    assert (
+        await tried(live, inputs, {"ApprovalAsked": "refund"}, {"Judge": "Kind?"})
+    ).outcome == "passed"
 
     after = await live.platform.store.read(row_counts)
     assert {name for name in after if after[name] != before[name]} <= {
@@ -134,6 +136,31 @@ async def test_a_handlers_steps_and_waits_are_answered_alike(live, provider):
     other = await tried(live, case.inputs.model_dump() | {"messages": "Wait, and 9"}, "SameCalls")
     assert "It did not take pay(amount=5). It did take pay(amount=9)." in other.details.findings[0]
     assert executed == []
+    unscored = await tried(live, case.inputs.model_dump() | {"messages": "Pay 500"})
+    assert unscored.outcome == "failed"
+
+
+async def test_a_tool_that_is_named_as_a_file_tool_is_scored_as_any_other(shop, live, provider):
+    @tool(effect="once")
+    async def write_file(path: str) -> None:
+        shop.executed.append(path)
+
+    await shop.deploy(tools=[write_file], interrupt_on={})
+    provider.script(calls("write_file", {"path": "a"}))
+    assert ((await tried(live, "Hello")).outcome, shop.executed) == ("failed", [])
+
+
+async def test_an_agent_and_its_subagent_each_get_their_own_answer(shop, live, provider):
+    inner = Subagent(name="inner", description="Asks.", instructions="Ask.", tools=[ask_user])
+    await shop.deploy(tools=[ask_user], interrupt_on={}, subagents=[inner])
+    asking = calls("ask_user", {"question": "Which?"})
+    provider.script(asking, calls("inner", {"task": "Ask"}, id="2"), asking, says("A"), says("B"))
+    waits = [
+        {"kind": "question", "answer": {"answers": {"answer": text}}, "subagent": who}
+        for text, who in (("Red", None), ("Blue", "inner"))
+    ]
+    await tried(live, {"messages": "Hello", "waits": waits})
+    assert [provider.texts(n)[-1] for n in (1, 3)] == ["Red", "Blue"]
 
 
 async def test_a_subagent_is_part_of_the_trial(shop, live, provider):
@@ -188,7 +215,7 @@ async def test_an_eval_stops_at_its_cost(shop, live, provider):
     assert [request["model"] for request in provider.requests] == ["dear-model"] * 3
 
 
-async def test_cancelling_an_eval_removes_its_trials(shop, live, provider):
+async def test_a_trial_is_hidden_from_its_caller_and_goes_with_its_eval(shop, live, api):
     class Stuck(Middleware):
         async def wrap_model(self, request, proceed):
             await asyncio.Event().wait()
@@ -197,8 +224,12 @@ async def test_cancelling_an_eval_removes_its_trials(shop, live, provider):
         return (await live.runs.list(kind="agent")).data
 
     await shop.deploy(middleware=[Stuck()])
-    [about] = await live.evals.run({"agent": "a", "cases": [{"name": "one", "inputs": "Hello"}]})
-    assert [run.priority for run in await eventually(trials)] == ["low"]
+    case = {"name": "one", "inputs": {"messages": "Hello", "caller": {"user": "ada"}}}
+    [about] = await live.evals.run({"agent": "a", "cases": [case]})
+    [trial], ada = await eventually(trials), {"x-outlast-on-behalf-of": "ada"}
+    assert trial.priority == "low"
+    assert (await api.get("/api/runs", headers=ada)).json()["data"] == []
+    assert (await api.get(f"/api/runs/{trial.id}", headers=ada)).status_code == 404
     await live.runs.cancel(about.id)
     assert ((await live.evals.finished(about.id)).status, await trials()) == ("cancelled", [])
 

@@ -169,7 +169,7 @@ async def _system(run_context: AgentRunContext, shape: OutputSchema | None) -> s
     if (home := run_context.setup.home).hosting and home.has_project:
         texts.append(await project.briefing(home.hosting, run_context.mode))
     has_caller = require_step().origin.caller is not None
-    if run_context.agent.remembers(run_context.role, has_caller):
+    if run_context.agent.remembers(run_context.role, has_caller) and not run_context.trial:
         texts.append(await memory.recalled())
     return "\n\n".join(filter(None, [*texts, shape.demand if shape else ""]))
 

@@ -41,13 +41,13 @@ def without_refusals(messages: Sequence[Message]) -> list[Message]:
 
 def _changed(message: Message) -> Message | None:
     """The message as a model gets it, or None if that is how it is stored."""
-    said = _spoken(_rewritten(message))
+    said = _spoken(as_rewritten(message))
     if (calls := [_parsable(call) for call in said.tool_calls]) != said.tool_calls:
         said = said.model_copy(update={"tool_calls": calls})
     return None if said is message else said
 
 
-def _rewritten(message: Message) -> Message:
+def as_rewritten(message: Message) -> Message:
     return (
         Message.model_validate(dict(message) | message.rewritten) if message.rewritten else message
     )

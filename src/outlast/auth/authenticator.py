@@ -116,6 +116,6 @@ def _first_own(tx: Tx, credential: Credential, ids: list[str]) -> Run | None:
     for id in dict.fromkeys(ids):
         with contextlib.suppress(OutlastError):
             line = runs.lineage(tx, id)
-            if credential.owns(line[-1]):
+            if credential.staff or (credential.owns(line[-1]) and not runs.is_trial(tx, id)):
                 return line[0]
     return None

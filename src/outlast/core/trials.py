@@ -38,6 +38,8 @@ class RecordedWait(_Recorded):
     answer: Json = None
     """As the API takes it. For a child, its output."""
     is_expired: bool = False
+    subagent: str | None = None
+    """Who has asked, if not the agent itself."""
 
 
 class Recording(_Recorded):

@@ -35,7 +35,7 @@ from outlast.durable import scope
 from outlast.durable.commands import LINGER, Command, OpenWait, RunStep, Timer, shortened
 from outlast.durable.loop import WorkflowLoop
 from outlast.durable.nondeterminism import NondeterminismError
-from outlast.durable.playback import Playback
+from outlast.durable.playback import Playback, subagent_of
 from outlast.durable.policy import RunPolicy
 
 MAX_CALLS = 50_000
@@ -96,7 +96,7 @@ class WorkflowInstance:
 
         self.loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
         self.program = program
-        self._playback = origin.trial and Playback(origin.trial.recording)
+        self._playback = origin.trial and Playback(origin.trial.recording, subagent_of(origin))
         self._main: asyncio.Task[Json] | None = None
         self._history: Sequence[Entry] = ()
         self._guards: dict[str, bool] = {}

@@ -9,11 +9,15 @@ from collections.abc import Sequence
 
 from outlast.core.codec import Json
 from outlast.core.errors import FatalError
+from outlast.core.journal import Origin
+from outlast.core.runs import Run
 from outlast.core.trials import RecordedCall, Recording
 from outlast.durable.commands import Command, OpenWait, RunStep, shortened
 
 WAITED = "recorded "
 """How the name of a step begins that stands in for a wait."""
+WITH_EFFECT = "+effect"
+"""What the id of a step has in it that stands in for one which does more than read."""
 _NO_RUN = "recorded-run"
 _EXPIRED = {"status": "expired", "answer": None}
 
@@ -23,9 +27,13 @@ def nth_of(recorded: Sequence[RecordedCall], earlier: int) -> RecordedCall | Non
     return recorded[min(earlier, len(recorded) - 1)] if recorded else None
 
 
+def subagent_of(run: Origin | Run) -> str | None:
+    return (run.input.get("subagent") or run.name) if run.parent_id else None
+
+
 class Playback:
-    def __init__(self, recording: Recording) -> None:
-        self._recording, self._counts = recording, Counter[object]()
+    def __init__(self, recording: Recording, subagent: str | None) -> None:
+        self._recording, self._subagent, self._counts = recording, subagent, Counter[object]()
 
     def in_place_of(self, command: Command) -> RunStep | None:
         if isinstance(command, RunStep):
@@ -55,7 +63,8 @@ class Playback:
             return _EXPIRED, None
         if wait.recorded is not None:
             return {"status": "answered", "answer": wait.recorded}, None
-        of_kind = [each for each in self._recording.waits if each.kind == wait.kind]
+        own = (each for each in self._recording.waits if each.subagent == self._subagent)
+        of_kind = [each for each in own if each.kind == wait.kind]
         found = next(iter(of_kind[self._count(wait.kind) :]), None)
         if wait.kind == "child":
             return (found.answer, None) if found else (None, f"{wait.title} is not recorded.")
@@ -69,6 +78,8 @@ class Playback:
 
 
 def _giving(command: Command, name: str, value: Json, error: str | None) -> RunStep:
+    has_effect = isinstance(command, RunStep) and command.effect != "read"
+
     async def perform() -> Json:
         if error is not None:
             raise FatalError(error)
@@ -76,7 +87,7 @@ def _giving(command: Command, name: str, value: Json, error: str | None) -> RunS
 
     return RunStep(
         name=name,
-        fingerprint=command.fingerprint,
+        fingerprint=command.fingerprint + WITH_EFFECT * has_effect,
         input=command.input,
         decode=command.decode,
         restore=command.restore,

@@ -1,5 +1,6 @@
 """Making a real run's case fit for git, where no erasure can reach it."""
 
+import contextlib
 import itertools
 import re
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from outlast.agents.middleware.personal_data import KINDS, Finder
 from outlast.core.callers import Caller
-from outlast.core.codec import Json
+from outlast.core.codec import Json, dumps, loads
 from outlast.core.redaction import redacted
 from outlast.core.secrets import MASK, pattern_for
 from outlast.evals.cases import Inputs
@@ -29,16 +30,8 @@ def anonymised(
     `finders` are beside the usual ones. With None, only the caller and the secrets are taken out.
     """
     caller, tenant = inputs.caller, inputs.caller.tenant if inputs.caller else inputs.tenant
-    names = (
-        {}
-        if caller is None
-        else {
-            text: f"claim-{n}"
-            for n, text in enumerate(_texts(caller.claims), 1)
-            if len(text) >= MIN_NAME
-        }
-    )
-    names = {text: name for text, name in names.items() if finders is not None and "@" not in text}
+    claims = [text for text in _texts(caller.claims if caller else {}) if len(text) >= MIN_NAME]
+    names = {text: f"claim-{n}{'@example.com' * ('@' in text)}" for n, text in enumerate(claims, 1)}
     names |= {tenant: "tenant-1"} if tenant else {}
     names |= {caller.user: "user-1"} if caller else {}
     usual = [(kind.upper(), find) for kind, find in KINDS.items()]
@@ -77,13 +70,19 @@ class _Replacer:
             return {self._text(key): self.all_in(each) for key, each in value.items()}
         if isinstance(value, list):
             return [*map(self.all_in, value)]
-        if (
-            type(value) is int
-            and (text := self._found_in(str(value))) != str(value)
-            and len(str(value)) > 13
-        ):
-            return text  # A card's number. A shorter one is more often an amount or a time.
-        return self._text(value) if isinstance(value, str) else value
+        if type(value) is int and len(digits := str(value)) >= MIN_NAME:
+            # A number that is shorter than a card's is more often an amount than a phone's.
+            is_searched = len(digits) > 13 or self._is_known(digits)
+            return text if is_searched and (text := self._text(digits)) != digits else value
+        if not isinstance(value, str):
+            return value
+        with contextlib.suppress(ValueError, RecursionError):  # Escapes would hide a secret.
+            if isinstance(inner := loads(value), dict | list) and not self._is_known(value):
+                return value if (changed := self.all_in(inner)) == inner else dumps(changed)
+        return self._text(value)
+
+    def _is_known(self, text: str) -> bool:
+        return text in self._names or bool(self._secrets and self._secrets.fullmatch(text))
 
     def _text(self, text: str) -> str:
         if text in self._names:

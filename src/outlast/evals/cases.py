@@ -39,6 +39,7 @@ class Said(_Strict):
         calls = [call.model_dump(include={*CalledTool.model_fields}) for call in message.tool_calls]
         kept = message.model_dump(include={*cls.model_fields})
         files = "".join(f"\n[The file {each.name} was attached.]" for each in message.files)
+        files += "\n[An image was attached.]" * len(message.images)
         return cls.model_validate(kept | {"tool_calls": calls, "content": message.text + files})
 
     def message(self) -> Message:

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from outlast.agents.recorded_tools import SCRATCH
 from outlast.core.codec import Json, dumps
 from outlast.core.trials import RecordedCall, Recording
 from outlast.evals.observing import Observed, SeenCall
 from outlast.evals.results import Difference
-
-_SCRATCH = {tool.name for tool in SCRATCH}
 
 
 def spelled(call: RecordedCall) -> str:
@@ -31,7 +28,7 @@ def unrecorded(recording: Recording, seen: Observed) -> Iterator[Difference]:
     for step in seen.steps:
         if not _is_in(recording.steps, step):
             text = f"It took the step {spelled(step)}, which is not recorded."
-            yield Difference(text=text, is_failure=False)
+            yield Difference(text=text, is_failure=not step.is_read)
     for kind in dict.fromkeys(wait.kind for wait in seen.waits):
         now, before = (sum(w.kind == kind for w in some) for some in (seen.waits, recording.waits))
         if now > before:
@@ -40,7 +37,7 @@ def unrecorded(recording: Recording, seen: Observed) -> Iterator[Difference]:
 
 def changed_calls(recording: Recording, seen: Observed) -> list[str]:
     """Compare in any order, since a model may make the same calls side by side."""
-    tools = [call for call in recording.tools if call.name not in _SCRATCH]
+    tools = [call for call in recording.tools if call.name not in seen.scratch]
     made = [call for call in seen.calls if not (call.is_incidental or call.problem)]
     return [*_unmatched(tools, made, "call"), *_unmatched(recording.steps, seen.steps, "take")]
 

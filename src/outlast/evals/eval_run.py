@@ -12,7 +12,7 @@ from outlast.durable.progress import progress
 from outlast.durable.scope import require_step
 from outlast.durable.workflows import workflow
 from outlast.evals import store
-from outlast.evals.trials import Trials, trial_id
+from outlast.evals.trials import ATTEMPTS, Trials, trial_id
 from outlast.services.scope import step_platform
 
 AT_ONCE = 8
@@ -48,7 +48,9 @@ eval_run.name = EVAL
 
 
 async def _step(name: str, input: Json, perform: Callable[[], Awaitable[Json]]) -> Json:
-    step = RunStep(name=name, fingerprint=str(input), input=input, perform=perform, retries=8)
+    step = RunStep(
+        name=name, fingerprint=str(input), input=input, perform=perform, retries=ATTEMPTS + 2
+    )
     return await require_workflow("An eval").issue(step)
 
 

@@ -7,16 +7,18 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from outlast.agents import attachments
+from outlast.agents.agent import Agent
 from outlast.agents.recorded_tools import SCRATCH
 from outlast.agents.records import AgentInput, Setup, ToolCallPlan, TurnRecord
+from outlast.agents.transcript import as_rewritten
 from outlast.core.codec import Json, Record
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message, ToolCall
 from outlast.core.runs import Run
 from outlast.core.timeline import StepRow, timeline
-from outlast.core.trials import RecordedCall, RecordedWait
+from outlast.core.trials import MAX_RECORDED, RecordedCall, RecordedWait
 from outlast.db.transaction import Tx
-from outlast.durable.playback import WAITED
+from outlast.durable.playback import WAITED, WITH_EFFECT, subagent_of
 from outlast.engine import tables
 from outlast.engine.store import journal
 from outlast.evals.cases import Inputs, Said
@@ -25,7 +27,6 @@ from outlast.sessions import message_history
 
 _OF_THE_LOOP = ("setup", "compact", "spill", "defer", "report", "evaluate", "commit")
 _OF_THE_CONTEXT = ("view ", "spawn ", "retry ", "emit ")
-_SCRATCH = {tool.name for tool in SCRATCH}
 
 
 class SeenCall(RecordedCall):
@@ -38,23 +39,30 @@ class SeenCall(RecordedCall):
     """True for a subagent, a question and the file tools. Their wording differs from run to run."""
     needs_recording: bool = True
 
+    @property
+    def recorded(self) -> RecordedCall:
+        return RecordedCall(**self.model_dump(include={*RecordedCall.model_fields}))
+
 
 class Observed(Record):
     """What a run and its subagents have done."""
 
     output: Json = None
     calls: list[SeenCall] = []
-    steps: list[RecordedCall] = []
+    steps: list[SeenCall] = []
     waits: list[RecordedWait] = []
     turns: int = 0
     cost: float | None = None
     """In dollars. None if a model's price is unknown."""
     seconds: float = 0
     messages: list[Message] = []
+    scratch: set[str] = set()
+    """The tools that touch only the run's own files and state."""
 
 
-def observe(tx: Tx, run: Run, now: datetime) -> Observed:
-    seen, family = _Seen(), [run]
+def observe(tx: Tx, run: Run, agent: Agent, now: datetime) -> Observed:
+    declared = {n for role in agent.roles for n, tool in role.tools.items() if tool not in SCRATCH}
+    seen, family = _Seen({tool.name for tool in SCRATCH} - declared), [run]
     for member in family:
         children = sa.select(tables.runs).filter_by(parent_id=member.id, kind="agent")
         below = map(Run.model_validate, tx.execute(children.order_by("number")).mappings())
@@ -64,6 +72,7 @@ def observe(tx: Tx, run: Run, now: datetime) -> Observed:
     prices = [each.cost.usd for each in family if each.cost]
     return Observed(
         output=run.output,
+        scratch=seen.scratch,
         calls=[*seen.calls.values()],
         steps=seen.steps,
         waits=seen.waits,
@@ -75,41 +84,44 @@ def observe(tx: Tx, run: Run, now: datetime) -> Observed:
 
 
 def is_repeatable(run: Run) -> bool:
-    """Whether it answered a person's message, with no tools of their client."""
+    """Whether it answered a person's text, with no attachment and no tools of their client."""
     if run.kind != "agent" or run.parent_id:
         return False
     given = AgentInput.model_validate(run.input)
     last = given.messages[-1] if given.messages else None
-    return bool(last and last.role == "user" and not last.source and not given.tools)
+    is_text = last and last.role == "user" and not (last.source or last.images or last.files)
+    return bool(is_text and not given.tools)
 
 
 def inputs_of(tx: Tx, run: Run, observed: Observed) -> Inputs:
     """What is needed to try a real run again."""
     rows = timeline(journal.entries_from(tx, run.id, 0))
     if not (is_repeatable(run) and run.finished and rows and rows[0].status == "completed"):
-        problem = "Only an agent's finished answer to a person's message can become a case."
+        problem = "Only an agent's finished answer to a person's text, with no attachment, can become a case."
         raise OutlastError("run_state_conflict", f"{problem} The run {run.id} is none.")
     given, setup = AgentInput.model_validate(run.input), Setup.model_validate(rows[0].output)
     earlier = [*message_history.since_summary(tx, setup.after), *given.messages[:-1]]
     recorded = (call for call in observed.calls if call.needs_recording and not call.problem)
+    if max(map(len, (observed.calls, observed.steps, observed.waits))) > MAX_RECORDED:
+        problem = f"The run {run.id} has over {MAX_RECORDED:,} calls, which no case may have."
+        raise OutlastError("run_state_conflict", problem)
     return Inputs(
         messages=[Said.of(given.messages[-1])],
-        history=[*map(Said.of, earlier)],
+        history=[Said.of(as_rewritten(message)) for message in earlier],
         system=given.system,
         caller=run.caller,
         tenant=None if run.caller else run.tenant,
-        tools=[
-            RecordedCall(**c.model_dump(include={*RecordedCall.model_fields})) for c in recorded
-        ],
-        steps=observed.steps,
+        tools=[call.recorded for call in recorded],
+        steps=[step.recorded for step in observed.steps],
         waits=observed.waits,
     )
 
 
 @dataclass
 class _Seen:
+    scratch: set[str]
     calls: dict[tuple[str, str], SeenCall] = field(default_factory=dict)
-    steps: list[RecordedCall] = field(default_factory=list)
+    steps: list[SeenCall] = field(default_factory=list)
     waits: list[RecordedWait] = field(default_factory=list)
 
     def add(self, tx: Tx, run: Run, own_children: set[str]) -> None:
@@ -130,22 +142,26 @@ class _Seen:
                 and child.get("kind", "agent") == "agent"
             )
             own_children = own_children | {child.get("run_id", "")}
-            self.calls[key] = _call(call, plan, gate, ran, told.get(call.id), is_subagent)
+            self.calls[key] = _call(
+                call, plan, gate, ran, told.get(call.id), is_subagent, self.scratch
+            )
         for row in rows.values():
-            self._add_row(row, own_children)
+            self._add_row(row, own_children, subagent_of(run))
 
-    def _add_row(self, row: StepRow, own_children: set[str]) -> None:
+    def _add_row(self, row: StepRow, own_children: set[str], subagent: str | None) -> None:
         kind = row.name.removeprefix(WAITED) if row.name.startswith(WAITED) else row.kind
         if kind == "child":
             if row.input["run_id"] not in own_children and row.status == "completed":
-                self.waits.append(RecordedWait(kind="child", answer=row.output))
+                self.waits.append(RecordedWait(kind="child", answer=row.output, subagent=subagent))
         elif kind in ("approval", "question", "confirmation", "hook"):
             closed = row.output or {}
             answer = {
                 "answer": closed.get("answer"),
                 "is_expired": closed.get("status") != "answered",
             }
-            self.waits.append(RecordedWait.model_validate({"kind": kind, **answer}))
+            self.waits.append(
+                RecordedWait.model_validate({"kind": kind, "subagent": subagent, **answer})
+            )
         elif (
             kind == "step"
             and row.name not in _OF_THE_LOOP
@@ -153,9 +169,8 @@ class _Seen:
         ):
             result = None if row.name.startswith("start ") else row.output
             error = row.error.message if row.error else None
-            self.steps.append(
-                RecordedCall(name=row.name, arguments=row.input, result=result, error=error)
-            )
+            taken = {"name": row.name, "arguments": row.input, "result": result, "error": error}
+            self.steps.append(SeenCall(**taken, is_read=WITH_EFFECT not in row.id))
 
 
 def _asked_in(rows: Mapping[str, StepRow]) -> Iterator[tuple[ToolCall, ToolCallPlan, str]]:
@@ -173,9 +188,10 @@ def _call(
     ran: StepRow | None,
     told: Message | None,
     is_subagent: bool,
+    scratch: set[str],
 ) -> SeenCall:
     is_part = is_subagent or plan.way in ("question", "client")
-    is_scratch, is_read = call.name in _SCRATCH, plan.effect == "read"
+    is_scratch, is_read = call.name in scratch, plan.effect == "read"
     found: dict[str, Json] = {}
     if plan.gate is not None:
         closed = (gate.output if gate else None) or {}

@@ -152,7 +152,7 @@ class Evals:
             run = runs.get(tx, run_id)
             if run.kind != "agent":
                 raise OutlastError("run_state_conflict", f"The run {run_id} is not an agent's.")
-            return run, inputs_of(tx, run, observe(tx, run, now))
+            return run, inputs_of(tx, run, observe(tx, run, self._program(run.name).agent, now))
 
         run, inputs = await self._read(read, self._clock.now())
         program = self._program(run.name)

@@ -3,6 +3,7 @@
 Importing this takes over a second, so it is done in a thread and only when needed.
 """
 
+import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,6 +27,8 @@ from outlast.evals.cases import Case, Inputs
 from outlast.evals.observing import Observed
 from outlast.evals.results import Score
 from outlast.services.conventions import scorers_module
+
+TIMEOUT = 600
 
 Context = EvaluatorContext[Inputs, Json, Json]
 Scorer = Evaluator[Inputs, Json, Json]
@@ -161,7 +164,8 @@ async def scores_of(case: Case, seen: Observed, scorers: Sequence[Scorer], ask: 
 async def _scored(scorer: Scorer, context: Context) -> list[Score]:
     name, is_judge = scorer.get_default_evaluation_name(), isinstance(scorer, _JUDGES)
     try:
-        given = await scorer.evaluate_async(context)
+        async with asyncio.timeout(TIMEOUT):
+            given = await scorer.evaluate_async(context)
         if not (named := given if isinstance(given, dict) else {name: given}):
             raise ValueError("it gave no score")
         return [_score(key, each, scorer, is_judge) for key, each in named.items()]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import importlib
 from collections.abc import Iterator
 from datetime import datetime
@@ -17,9 +18,10 @@ from outlast.core.errors import OutlastError
 from outlast.core.evaluation import Evaluation, Noul
 from outlast.core.events import Usage
 from outlast.core.ids import derived_id
-from outlast.core.runs import Run
+from outlast.core.runs import Run, RunError
 from outlast.core.trials import RecordedCall, Trial
 from outlast.db.transaction import Tx
+from outlast.durable import scope
 from outlast.durable.scope import require_step
 from outlast.engine import tables
 from outlast.engine.engine import Engine
@@ -34,6 +36,7 @@ from outlast.models import budgets, metering
 from outlast.services.platform import Platform
 
 JUDGE = "judge"
+ATTEMPTS = 6
 COSTS_MORE = 1.25
 """A backtest reports a trial that costs more than this many times its real run."""
 
@@ -57,8 +60,9 @@ class Trials:
             return True
         about, run_id = await self._read(store.get, eval_id), trial_id(eval_id, number)
         try:
-            case, real = await self._read(_case_of, subject, self._clock.now())
-            case = _as_tools_take_it(case, self._program(about.agent).agent)
+            agent = self._program(about.agent).agent
+            case, real = await self._read(_case_of, subject, agent, self._clock.now())
+            case = _as_tools_take_it(case, agent)
             variant = about.model_dump(include={*Trial.model_fields})
             trial = Trial(recording=case.inputs.recording, **variant)
             run = await self._run(run_id, case, trial)
@@ -66,10 +70,11 @@ class Trials:
                 await self.delete(run_id)
                 return False
             details, usd = await self._scored(run, case, trial, real)
-        except OutlastError as error:
-            if error.transient:
+        except Exception as error:  # One trial must not end the eval.
+            is_lasting = isinstance(error, OutlastError) and not error.transient
+            if not is_lasting and require_step().step.attempt < ATTEMPTS:
                 raise
-            details, usd = Details(error=error.message), None
+            details, usd = Details(error=RunError.of(error).summary), None
         await self.delete(run_id, (eval_id, number, details, usd))
         return True
 
@@ -118,7 +123,7 @@ class Trials:
     async def _scored(
         self, run: Run, case: Case, trial: Trial, real: Observed | None
     ) -> tuple[Details, float | None]:
-        seen = await self._read(observe, run, self._clock.now())
+        seen = await self._read(observe, run, self._program(trial.agent).agent, self._clock.now())
         found, judged = [*differences.unrecorded(trial.recording, seen)], list[Usage]()
         error = None
         if run.status != "completed":
@@ -167,10 +172,12 @@ def _has_stopped(tx: Tx, run_id: str, now: datetime) -> bool:
     return bool(is_stuck) or stop_conditions.stopped(tx, run_id, now)
 
 
-def _case_of(tx: Tx, subject: Case | Run, now: datetime) -> tuple[Case, Observed | None]:
+def _case_of(
+    tx: Tx, subject: Case | Run, agent: Agent, now: datetime
+) -> tuple[Case, Observed | None]:
     if isinstance(subject, Case):
         return subject, None
-    real = observe(tx, subject, now)
+    real = observe(tx, subject, agent, now)
     return Case(name=subject.id, inputs=inputs_of(tx, subject, real)), real
 
 
@@ -206,9 +213,12 @@ def _against(real: Observed, trial: Trial, seen: Observed) -> list[Score]:
 
 @contextlib.contextmanager
 def _judging(trial: Trial, calls: list[Usage]) -> Iterator[None]:
-    token = budgets.scoring.set(trial)
+    """Scorers, and the middleware around a judge, have the trial's budget and its lack of effects."""
+    step = require_step()
+    within = dataclasses.replace(step, origin=step.origin.model_copy(update={"trial": trial}))
+    token = scope.current.set(within)
     try:
         with metering.collected_in(calls):
             yield
     finally:
-        budgets.scoring.reset(token)
+        scope.current.reset(token)

@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from weakref import WeakValueDictionary
@@ -41,8 +40,6 @@ RECHECK = 0.25
 """Seconds between a waiting call's looks at the calls of other processes."""
 
 EVAL = "The eval"
-scoring: ContextVar[Trial | None] = ContextVar("outlast_scoring", default=None)
-"""The trial that is being judged. The judge spends from the same budget."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +81,8 @@ class Budgets:
         if run_id or partition:
             async with self._turns.setdefault(id(step), asyncio.Lock()):  # Keep a step's order.
                 budgets = await self._database.read(self._find, run_id, partition)
-        if (trial := step.origin.trial if step else None) or (trial := scoring.get()):
-            budgets += _of_trial(trial)
+        if step and step.origin.trial:
+            budgets += _of_trial(step.origin.trial)
         if not budgets:
             yield
             return

@@ -71,6 +71,9 @@ class NewRun:
     is_reaction: bool = False
     is_id_random: bool = False
     """If so, the request cannot be a repeat."""
+    is_from_trial: bool = field(
+        default_factory=lambda: bool((s := current_step()) and s.origin.trial)
+    )
     started_by: str | None = field(default_factory=_current_run_id)
     """The run whose step starts this one, even if it is not the parent."""
 
@@ -128,7 +131,7 @@ def _row(tx: Tx, new: NewRun, now: datetime) -> Row:
     if cause := above or (new.started_by and runs.row_of(tx, new.started_by, only=_INHERITED)):
         row["is_reaction"] = new.is_reaction or cause["is_reaction"]
         row["trial"] = new.trial or cause["trial"]
-        if cause["trial"] and not (above and new.kind == "agent"):
+        if (cause["trial"] or new.is_from_trial) and not (above and new.kind == "agent"):
             raise UsageError(f"An eval has no effects, so it cannot start '{new.name}'.")
     if new.folder and above:
         row["pinned_to"] = above["pinned_to"]

@@ -159,7 +159,7 @@ def within(reach: Reach) -> Condition:
     ]
     named += [runs.c.key_id == reach.key_id] if reach.key_id else []
     is_theirs = [runs.c[column] == value for column, value in whose.items()]
-    return sa.and_(top_level, *is_theirs, sa.or_(sa.false(), *named))
+    return sa.and_(top_level, runs.c.trial.is_(None), *is_theirs, sa.or_(sa.false(), *named))
 
 
 def record_action(tx: Tx, action: str, subject: str, run_id: str) -> None:
@@ -170,6 +170,10 @@ def record_action(tx: Tx, action: str, subject: str, run_id: str) -> None:
 
 def is_cancelled(tx: Tx, run_id: str) -> bool:
     return row_of(tx, run_id, only=["cancelled_at"])["cancelled_at"] is not None
+
+
+def is_trial(tx: Tx, run_id: str) -> bool:
+    return bool(tx.scalar(sa.select(runs.c.trial.is_not(None)).where(runs.c.id == run_id)))
 
 
 def unfinished_ids(tx: Tx) -> Sequence[str]:
