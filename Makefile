@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FRONTEND := tests/kit/frontend
+NODE_MODULES := tests/kit/frontend/node_modules clients/typescript/node_modules
 
 .PHONY: dev check test test-ci pytest test-slow lint format docs promise bench chaos fleet
 
@@ -10,10 +10,10 @@ dev: .venv/.installed
 check: .venv/.installed
 	$(MAKE) --no-print-directory -j2 lint pytest TIER='not (process or ci or slow)'
 
-test: .venv/.installed $(FRONTEND)/node_modules
+test: .venv/.installed $(NODE_MODULES)
 	$(MAKE) --no-print-directory -j2 lint pytest TIER='not (ci or slow)'
 
-test-ci: .venv/.installed $(FRONTEND)/node_modules
+test-ci: .venv/.installed $(NODE_MODULES)
 	$(MAKE) --no-print-directory pytest TIER='ci and not slow'
 
 # Compiled first, because the tests start hundreds of processes that may not write bytecode.
@@ -55,8 +55,8 @@ fleet: .venv/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@
 
-# The official AG-UI client, and axe-core. Without npm, the tests that need them skip.
-$(FRONTEND)/node_modules: $(FRONTEND)/package.json
+# The frontends' official clients, axe-core and TypeScript. Without npm, their tests skip.
+$(NODE_MODULES): %/node_modules: %/package.json
 	if command -v npm >/dev/null; then \
-	  npm install --prefix $(FRONTEND) --silent --no-package-lock --no-audit --no-fund && touch $@; \
+	  npm install --prefix $* --silent --no-package-lock --no-audit --no-fund && touch $@; \
 	fi

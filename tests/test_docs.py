@@ -7,7 +7,9 @@ import sys
 import typing
 
 import pytest
+import typer
 
+from outlast.cli import app
 from outlast.core.error_codes import CATALOGUE, ErrorCode
 from outlast.services.environment import Environment
 from tests.kit import PYTEST, ROOT, copy_example, references, write
@@ -91,3 +93,19 @@ def test_every_variable_and_code_is_documented():
     )
     assert [f.alias for f in Environment.model_fields.values() if f.alias not in text] == []
     assert set(typing.get_args(ErrorCode)) == set(CATALOGUE)
+
+
+def test_each_command_and_option_that_the_docs_name_exists():
+    root, unknown = typer.main.get_command(app), []
+    for page in (*PAGES, *ROOT.glob("examples/*/README.md")):
+        for line in re.findall(r"(?:`|\$ |^ *)outlast ([a-z][^`\n|<>#]*)", page.read_text(), re.M):
+            command, words = root, line.split()
+            while getattr(command, "commands", None) and words and words[0][0].islower():
+                command = command.commands.get(words.pop(0))
+            options = {
+                "--help",
+                *(o for p in getattr(command, "params", ()) for o in (*p.opts, *p.secondary_opts)),
+            }
+            if command is None or {*re.findall(r"--[a-z-]+", line)} - options:
+                unknown.append((page.name, line))
+    assert unknown == []

@@ -19,7 +19,15 @@ paths:
         content:
           application/json:
             schema: { $ref: "#/components/schemas/Message" }
-      responses: { 200: { description: The message. } }
+      responses:
+        200:
+          description: The message.
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - $ref: "#/components/schemas/Message"
+                  - { properties: { id: { type: integer, readOnly: true } }, required: [id] }
 components:
   schemas:
     Message:

@@ -104,3 +104,11 @@ def test_documents(cli, server):
     assert "OUTLAST_EMBEDDING_MODEL" in cli("rag reembed -c policies", fails=True)
     assert server.get("/api/rag")["data"][0]["documents"] == 3
     assert server.get("/api/storage/rag-uploads")["data"] == []
+
+
+def test_listing_agents_and_workflows(serve, tmp_path):
+    server = serve(copy_example("support", tmp_path), "--no-reload")
+    listed = [line.split()[:2] for line in server.cli("list").stdout.splitlines()[1:]]
+    assert listed == [["support", "agent"], ["refund", "workflow"]]
+    assert "give --workspace" in outlast("checkpoints", "list", cwd=tmp_path).stdout
+    assert not (tmp_path / ".outlast").exists()

@@ -271,10 +271,12 @@ def test_mypy_knows_the_operations(serve, tmp_path, site):
     add = f"connections add mail --openapi mail.yaml --base-url {site.url} --auth none"
     server.cli(*add.split())
     wrong = (
-        "from outlast import ambient\nx = ambient.connection('mail').send_mail(to=1, subject='')"
+        "from outlast import ambient\nasync def f() -> int:\n"
+        "    sent = await ambient.connection('mail').send_mail(to=1, subject='')\n"
+        "    print(sent['subjct'])\n    return sent['id']"
     )
     write(server.workspace, {"wrong.py": wrong})
     until((server.workspace / "outlast_connections.pyi").exists)
     command = [sys.executable, "-m", "mypy", "--strict", "wrong.py", "workflows/welcome.py"]
     found = subprocess.run(command, cwd=server.workspace, capture_output=True, text=True).stdout
-    assert ('Argument "to"' in found, "Found 1 error" in found) == (True, True), found
+    assert all(each in found for each in ('Argument "to"', 'no key "subjct"', "2 errors")), found

@@ -42,9 +42,13 @@ async def test_from_a_thumb_to_a_case_and_from_a_draft_to_its_backtest(shop, liv
         assert case.inputs.tools[1].approval == "approved"
 
         await page.goto("/agents/a")
-        page.on("dialog", lambda dialog: dialog.accept())
+        page.once("dialog", lambda dialog: dialog.accept())
         await page.get_by_role("button", name="Backtest version 2").click()
         await page.get_by_role("link", name="0 of 1 the same").wait_for()
-        asked = await api.post("/prompts/publish?agent=a&key=a&version=2", data={"base": "1"})
-        assert "Its backtest: 0 of 1 went as they really did" in asked.text
+        asked = []
+        page.once("dialog", lambda dialog: asked.append(dialog.message) or dialog.dismiss())
+        await page.get_by_role("button", name="Publish version 2").click()
+        assert (
+            "Its backtest: 0 of 1 went as they really did" in (await eventually(lambda: asked))[0]
+        )
     assert shop.executed.count("refund") == 1

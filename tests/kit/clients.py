@@ -1,5 +1,6 @@
 """The three official clients, each as a chat window that resends all that it shows."""
 
+import asyncio
 import json
 import shutil
 import subprocess
@@ -25,6 +26,15 @@ def find_node():
     return ((FRONTEND / "node_modules").exists() and shutil.which("node")) or missing(
         "@ag-ui/client"
     )
+
+
+async def run_node(*arguments, **options):
+    command = [find_node(), *arguments]
+    done = await asyncio.to_thread(
+        subprocess.run, command, capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 class Window:

@@ -21,6 +21,10 @@ _HTTP = httpx2.Client(limits=httpx2.Limits(max_keepalive_connections=0))
 """One for all, because making one takes longer than a request."""
 
 
+PROTOCOLS = r"/(openai|anthropic|agui|ai-sdk)/(?!v1/responses/)"
+"""The routes that every chat client reaches. A response is its owner's alone."""
+
+
 def outlast(*arguments, cwd, env=None, input=None):
     with tempfile.TemporaryDirectory() as folder:
         stdin, *outputs = streams = [Path(folder, name) for name in ("in", "out", "err")]
@@ -103,12 +107,12 @@ async def serving(runtime, app=None, *, require_keys=False):
             reused = idle.pop() if idle else _Reusable(runtime, require_keys)
             reused.runtime, app = runtime, reused.app
             exits.callback(idle.append, reused)
-        async with _serving(app) as url:
+        async with serving_app(app) as url:
             yield url
 
 
 @contextlib.asynccontextmanager
-async def _serving(app):
+async def serving_app(app, port=0):
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -116,7 +120,7 @@ async def _serving(app):
         ws="none",
     )
     server = uvicorn.Server(config)
-    with listening("127.0.0.1", 0) as listener:
+    with listening("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         task = asyncio.create_task(server.serve([listener]))
         await eventually(lambda: server.started)

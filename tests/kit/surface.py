@@ -20,7 +20,7 @@ from tests.kit import ROOT, write
 
 FILE = ROOT / "tests/promises/api.json"
 MODULES = ("", ".agents", ".blueprints", ".connect", ".host", ".models", ".server", ".testing")
-MODULES += (".flow", ".webhooks")
+MODULES += (".client", ".flow", ".webhooks")
 _WIRING = (
     "needs_keys chat authenticator tasks monitor daily_usage workspace platform model engine "
     "require_ready identity_providers "
@@ -33,7 +33,7 @@ INTERNAL = {
     "Agent": "briefs built_in files has_tool reached require_gated roles",
     "Subagent": "files require_gated",
     "Bindings": "require_in",
-    "AnyTool": "access check described has_sandbox is_late limits perform preview require revise "
+    "AnyTool": "access check connections described has_sandbox is_late limits perform preview require revise "
     "spec way works_in_plan_mode",
     "AgentStep": "all_tools",
     "Blueprint": "kind prepare stamp validate",
@@ -42,7 +42,7 @@ INTERNAL = {
     "Secret": "refusal",
     "Approval": "of",
     "Service": "platform owner owners capability",
-    "Connections": "authorization_page authorized",
+    "Connections": "authorization_page authorized awaited_from",
     "ScriptedModel": "reply window",
     "Wait": "exact is_open",
     "Run": "exact_output",

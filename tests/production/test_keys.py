@@ -17,7 +17,7 @@ from outlast.server import create_app
 from tests.kit import deploy, pending
 from tests.kit.browser import browsing
 from tests.kit.provider import calls, says
-from tests.kit.servers import every_route, serving
+from tests.kit.servers import PROTOCOLS, every_route, serving
 
 OPEN = {"/health", "/ready", "/api/contract", "/sign-in"}
 SIGNING = {"/sign-in/provider", "/sign-in/callback", "/sign-out", "/api/webhooks/{name}"}
@@ -101,7 +101,7 @@ async def test_every_route_refuses_whoever_it_is_not_for(live, api, key, provide
         assert "Private" not in response.text
         if response.status_code not in (403, 404):
             reached.add(template)
-    wires = {path for _, path in routes if re.match("/(openai|anthropic|agui)/", path)}
+    wires = {path for _, path in routes if re.match(PROTOCOLS, path)}
     assert reached == {"/mcp", "/api/agents/{name}/runs", "/api/runs", "/api/sessions", *wires}
     assert (await live.runs.get(run_id)).status == "waiting"
     for path in (f"/api/runs/{run_id}", f"/api/waits/{wait.id}", "/api/sessions/a/s", *OPEN):

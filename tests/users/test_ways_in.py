@@ -15,7 +15,7 @@ from outlast.testing import TestRuntime, call
 from tests.kit import deploy, pending, refused, write
 from tests.kit.identity import OTHER_KEY
 from tests.kit.people import ADA, COLLEAGUE, NAMESAKE, chat, on_behalf, user
-from tests.kit.servers import every_route, serving
+from tests.kit.servers import PROTOCOLS, every_route, serving
 
 OPEN = re.compile(r"/(health|ready|api/contract|sign-in.*|sign-out|api/webhooks/.*)")
 SECRET = "a secret of more than thirty-two bytes"
@@ -103,7 +103,7 @@ async def test_no_route_shows_a_person_s_data_to_anybody_else(runtime, model, ap
             if status != 403:
                 assert answer == await send(method, template, headers, nobody_s), template
             reached |= {template} if status not in (403, 404) else set()
-    protocols = {path for _, path in routes if re.match("/(openai|anthropic|agui)/", path)}
+    protocols = {path for _, path in routes if re.match(PROTOCOLS, path)}
     lists = {"/api/runs", "/api/sessions", "/api/memories"}
     assert reached == {
         "/mcp",

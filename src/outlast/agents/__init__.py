@@ -16,6 +16,7 @@ from outlast.core.extras import on_first_use
 from outlast.core.messages import Message
 
 if TYPE_CHECKING:
+    from outlast.agents.adapters.connectors import connector_tool, connector_tools
     from outlast.agents.context import Context
     from outlast.agents.conversation import Turn
     from outlast.agents.gates import Gate
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from outlast.agents.middleware.redact import Redact
     from outlast.agents.toolsets.asking import ask_user
     from outlast.agents.toolsets.browser import browser_subagent, browser_tools
-    from outlast.agents.toolsets.connectors import connector_tool, connector_tools
     from outlast.agents.toolsets.project import project_tools
     from outlast.agents.toolsets.rag import rag_tool
     from outlast.agents.toolsets.sandbox import sandbox_tools
@@ -46,7 +46,7 @@ else:
             "agents.middleware.redact": ["Redact"],
             "agents.toolsets.asking": ["ask_user"],
             "agents.toolsets.browser": ["browser_subagent", "browser_tools"],
-            "agents.toolsets.connectors": ["connector_tool", "connector_tools"],
+            "agents.adapters.connectors": ["connector_tool", "connector_tools"],
             "agents.toolsets.project": ["project_tools"],
             "agents.toolsets.rag": ["rag_tool"],
             "agents.toolsets.sandbox": ["sandbox_tools"],

@@ -10,10 +10,12 @@ from outlast.agents.records import GateTerms, ToolCallPlan
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tools import AnyTool
 from outlast.agents.transcript import arguments_of
+from outlast.connect import store as installed
 from outlast.core.errors import FatalError, OutlastError
 from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.messages import ToolCall
 from outlast.core.runs import Run
+from outlast.services.scope import step_platform
 
 _ASKS: dict[PermissionMode, tuple[str, ...]] = {
     "default": ("edit", "command"),
@@ -58,10 +60,12 @@ async def plan_call(
     try:
         tool_context.current.set(run_context.setup.home)
         preview = await tool.preview(arguments) if is_gated else None
+        connections = [id for id in tool.connections if await _is_per_user(id)]
     except (OutlastError, FatalError) as error:
         return ToolCallPlan(problem=f"The tool did not run. {error}")
     return ToolCallPlan(
         preview=preview,
+        connections=connections,
         arguments=arguments.json,
         exact=arguments.exact,
         way=tool.way,
@@ -72,6 +76,10 @@ async def plan_call(
         terms=terms or GateTerms(),
         has_gate=bool(gate or tool.is_sensitive),
     )
+
+
+async def _is_per_user(connection: str) -> bool:
+    return (await step_platform().store.read(installed.get, connection)).settings.per_user
 
 
 def _may_defer(tool: AnyTool, run_context: AgentRunContext, root: Run) -> bool:

@@ -29,6 +29,11 @@ def notice(run_id: str, waits: Sequence[Wait]) -> str:
     return f"[Waiting for a person: {titles}{more}. This goes on once they answer. Run {run_id}.]"
 
 
+def reference(run_id: str) -> Message:
+    """A reply that stands for the messages of a run, as one with a notice does."""
+    return Message(role="assistant", content=f"[Waiting: nothing. Run {run_id}.]")
+
+
 def sole_question(waits: Sequence[Wait]) -> Json:
     """Return the question that a chat message would answer, or None.
 

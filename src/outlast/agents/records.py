@@ -108,6 +108,8 @@ class ToolCallPlan(Record):
     has_gate: bool = False
     """Whether the tool has a gate, even if that has let this call pass."""
     preview: Preview | None = None
+    connections: list[str] = Field(default=[], exclude_if=lambda ids: not ids)
+    """Those per user, which the caller must have authorized before the call starts."""
 
 
 class DeferredCall(Record):

@@ -13,6 +13,7 @@ from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tool_step import perform_tool, tool_step
 from outlast.agents.tools import AnyTool
 from outlast.agents.transcript import as_text
+from outlast.connect.authorizing import authorized
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import FatalError, OutcomeUnknown, OutlastError, RetryableError
 from outlast.core.events import ChildStarted
@@ -65,6 +66,9 @@ class ToolExecutor:
         if self.plan.way == "client":
             return None
         try:
+            for connection in self.plan.connections:
+                if not await authorized(connection):
+                    raise Refused(f"The user has not connected their {connection} account.")
             value, returned = await self._carry_out(arguments)
             text = as_text(value)
         except OutcomeUnknown as error:

@@ -2,7 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -61,6 +62,8 @@ class AnyTool:
     """What the tool does to a host's project. If set, only runs that a host starts get the tool."""
     is_sensitive: Callable[[Hosting, Json], bool] | None = None
     """Whether these arguments need the host's approval even if the permission mode does not."""
+    connections: Sequence[str] = ()
+    """If one of these is per user, a call waits until the caller has authorized it."""
     has_sandbox = False
     is_late = False
     """Whether the tool's schema and effect are known only after a call to `described`."""
@@ -127,6 +130,10 @@ class AnyTool:
         raise NotImplementedError
 
 
+def mcp_tool_name(prefix: str, name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", prefix + name)[:64]
+
+
 class Toolset:
     """Tools that are known only once a connection has been read."""
 
@@ -149,7 +156,9 @@ class Tool(AnyTool, Generic[P, R]):
         check: Callable[..., Any] | None = None,
         concurrency: MaxConcurrent | None = None,
         rate: Rate | None = None,
+        connections: Sequence[str] = (),
     ) -> None:
+        self.connections = [connections] if isinstance(connections, str) else [*connections]
         check_decorated(function)
         functools.update_wrapper(self, function := seen_through(function), updated=())
         self.name = checked_name("a tool", name or name_of(function))
@@ -247,6 +256,7 @@ def tool(
     check: Callable[..., Any] | None = None,
     concurrency: MaxConcurrent | None = None,
     rate: Rate | None = None,
+    connections: Sequence[str] = (),
 ) -> _ToolDecorator: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -260,6 +270,7 @@ def tool(
     check: Callable[..., Any] | None = None,
     concurrency: MaxConcurrent | None = None,
     rate: Rate | None = None,
+    connections: Sequence[str] = (),
 ) -> object:
     """Turn a sync or async function into a tool. Each call by a model is a step.
 
@@ -278,6 +289,8 @@ def tool(
             idempotency key, and returns the tool's result or raises `NotDone` to have it run.
         concurrency: `MaxConcurrent(n)`, from `outlast.flow`: how many calls may execute at once.
         rate: `Rate("5/s")`: how often an attempt may start.
+        connections: The ids of the connections that it uses. If one is per user, a call waits
+            until the person has authorized it.
 
     Example:
         ```python
@@ -297,5 +310,6 @@ def tool(
         check=check,
         concurrency=concurrency,
         rate=rate,
+        connections=connections,
     )
     return make(function) if function else make

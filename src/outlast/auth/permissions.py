@@ -12,7 +12,7 @@ from outlast.core.errors import OutlastError
 _Rule = tuple[str, Callable[[Credential], object]]
 
 _FOR_CLIENTS: list[_Rule] = [
-    (r"(GET|POST) /(openai|anthropic|agui)/v1/.+", lambda c: c.agents != ()),
+    (r"(GET|POST) /(openai|anthropic|agui|ai-sdk)/v1/.+", lambda c: c.agents != ()),
     (r"POST /api/agents/[^/]+/runs|GET /api/agents/[^/]+/files(/.+)?", lambda c: c.agents != ()),
     (r"(GET|POST|DELETE) /api/sessions(/[^/]+/.+)?", lambda c: c.agents != ()),
     (r"GET /api/memories|DELETE /api/memories/[^/]+", lambda c: c.caller),
@@ -22,6 +22,10 @@ _FOR_CLIENTS: list[_Rule] = [
     (r"GET /api/runs(/[^/]+(/events)?)?|POST /api/runs/[^/]+/(cancel|feedback)", lambda c: True),
     (r"GET /api/waits(/[^/]+(/screenshot)?)?|POST /api/waits/[^/]+/answer", lambda c: True),
     (r"(GET|POST) /waits/[^/]+", lambda c: c.caller),
+    (
+        r"GET /connect/.+|(POST|DELETE) /api/connections/[^/]+/authorization(/finish)?",
+        lambda c: c.caller,
+    ),
     (r"GET /api/releases(/[^/]+)?", lambda c: c.may_deploy),
     (r"(GET|POST|DELETE) /mcp", lambda c: True),
 ]

@@ -26,6 +26,7 @@ from outlast.db.transaction import Tx
 from outlast.engine.engine import Engine
 from outlast.engine.store import concurrency, journal, runs, stop_conditions
 from outlast.engine.store.admission import Backlog, NewRun, admit
+from outlast.engine.store.stop_conditions import Until
 from outlast.services.platform import Platform
 from outlast.sessions import message_history
 from outlast.sessions.exchanges import Exchange, SessionRuns
@@ -45,6 +46,8 @@ class ChatRequest:
     credential: Credential = CODE
     session: str | None = None
     """The session's id as it is stored, including the caller's prefix."""
+    previous: str | None = None
+    """The id of the run whose conversation this goes on with. The sender must own that run."""
     state: Mapping[str, Json] = field(default_factory=dict)
     """Changes to the shared state.
 
@@ -77,6 +80,7 @@ class ChatRequest:
     @property
     def digest(self) -> str:
         said = [part.model_dump(exclude_defaults=True) for part in (self.asks, *self.messages)]
+        said += [{"previous": self.previous}] if self.previous else []
         return digest(self.credential.namespace, self.agent, self.session, said, self.state)
 
 
@@ -87,6 +91,8 @@ class AcceptedRun:
     run: Run
     after: int = 0
     """The run's events up to this `seq` had happened before the request."""
+    is_reattached: bool = False
+    """Whether the request had no new message."""
 
     @property
     def marker(self) -> str:
@@ -130,6 +136,9 @@ class ChatService:
         """Record that the user saw the question in these waits, so that a message can answer it."""
         if sole_question(waits):
             await self._engine.context.database.write(answers.note_shown, waits[0])
+
+    async def has_reply(self, run_id: str, is_over: Until) -> bool:
+        return await self._platform.store.read(is_over, run_id, self._platform.clock.now())
 
     async def messages_of(self, run: Run) -> list[Message]:
         return await self._platform.store.read(message_history.of_run, run)
@@ -183,6 +192,10 @@ class _Admission:
             located = reconcile.by_id(tx, agent, request.session, self._sent, again=again)
             after, new = believed(self._sent, located)
             found = self._answer(tx, new, now) if new else self._reattach(tx)
+        elif request.previous:
+            previous, sent = runs.get(tx, request.previous), [*reconcile.plain(self._sent)]
+            if (found := self._answer(tx, sent, now, previous)) is None:
+                after, new = reconcile.after_run(tx, previous, sent, request.credential.trust)
         else:
             sent = reconcile.vouched(tx, agent, request.credential, self._sent)
             if (found := self._answer(tx, sent, now)) is None:
@@ -220,7 +233,9 @@ class _Admission:
         last = runs.last_with_key(tx, self._concurrency_key) if self._concurrency_key else run
         return last is None or last.id != run.id or answers.last_given(tx, run) != answered
 
-    def _answer(self, tx: Tx, sent: Sequence[Message], now: datetime) -> AcceptedRun | None:
+    def _answer(
+        self, tx: Tx, sent: Sequence[Message], now: datetime, previous: Run | None = None
+    ) -> AcceptedRun | None:
         """Use the message as the answer to a run's question, if it is meant as that.
 
         Raises if the run is blocked, or waits for a person and this message does not answer it.
@@ -231,10 +246,13 @@ class _Admission:
             if self._request.credential.owns(repeated.run):
                 return repeated
         holder = concurrency.holder(tx, self._concurrency_key) if self._concurrency_key else None
-        run = runs.get(tx, holder) if holder else before and reconcile.named(tx, before)
+        run = (
+            runs.get(tx, holder) if holder else previous or (before and reconcile.named(tx, before))
+        )
         if not isinstance(run, Run) or not sent:
             return None
         may_answer = self._request.may_answer and not sent[-1].is_structured
+        may_answer &= previous is None or previous.id == run.id
         is_meant = may_answer and answers.is_meant_for(tx, run, sent)
         if is_meant and self._request.sees_only_replies and not (before and named_question(before)):
             answers.require_seen(tx, run, self._request.credential)
@@ -252,7 +270,7 @@ class _Admission:
         if run := next(
             iter(runs.unfinished_with_key(tx, concurrency_key)), None
         ) or runs.last_with_key(tx, concurrency_key):
-            return AcceptedRun(run, journal.last_seq(tx, run.id))
+            return AcceptedRun(run, journal.last_seq(tx, run.id), is_reattached=True)
         code: ErrorCode = "request_invalid" if self._sent else "run_not_found"
         raise OutlastError(code, "There is no new message of the user's to answer.")
 

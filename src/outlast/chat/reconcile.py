@@ -1,13 +1,13 @@
 """Finding which messages in a chat client's history the session does not have yet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from outlast.agents.notices import named_run, without_notice
 from outlast.agents.records import HEAD
 from outlast.chat.answers import given_after
 from outlast.chat.branches import Place, Tree, says_the_same
 from outlast.core import key_prefixes
-from outlast.core.credentials import ANONYMOUS, Credential
+from outlast.core.credentials import ANONYMOUS, Credential, Trust
 from outlast.core.errors import OutlastError
 from outlast.core.ids import derived_id
 from outlast.core.messages import Message
@@ -61,13 +61,32 @@ def by_text(
     tree = Tree(stored, {run.id for run in unfinished})
     after, rest = tree.locate_by_text(sent) if sent else (HEAD, [])
     new = list(unfolded(tx, rest))
-    owed = tree.owed(after) | {c.id for m in new for c in m.tool_calls if c.for_client}
-    if new and new[-1].role == "tool" and new[-1].tool_call_id not in owed:
-        problem = (
-            f"No call of the client's tools awaits a result for {new[-1].tool_call_id!r:.200}."
-        )
-        raise OutlastError("request_invalid", problem)
+    _require_owed(new[-1:], tree.owed(after) | _client_calls(new))
     return after, new
+
+
+def after_run(
+    tx: Tx, run: Run, sent: Sequence[Message], trust: Trust
+) -> tuple[Place, list[Message]]:
+    """Go on from the end of a run. With no session, its whole conversation is sent again."""
+    own = message_history.of_run(tx, run)
+    new = [message for message in sent if trust.history or message.is_input]
+    _require_owed(new, _client_calls([*own, *new]) - {message.tool_call_id for message in own})
+    if run.session_id is None:
+        _require_finished(tx, run)
+        return HEAD, [*_copies(run, own or [Message(**m) for m in run.input["messages"]]), *new]
+    head = SessionData.named(run.name, run.session_id).messages.head(tx)
+    return own[-1].id if own and run.finished and own[-1].id != head else HEAD, new
+
+
+def _client_calls(messages: Sequence[Message]) -> set[str]:
+    return {call.id for message in messages for call in message.tool_calls if call.for_client}
+
+
+def _require_owed(messages: Sequence[Message], owed: Collection[str]) -> None:
+    for id in (m.tool_call_id for m in messages if m.role == "tool" and m.tool_call_id not in owed):
+        problem = f"No call of the client's tools awaits a result for {id!r:.200}."
+        raise OutlastError("request_invalid", problem)
 
 
 def _without_queued(run: Run, sent: Sequence[Message]) -> list[Message]:
@@ -139,11 +158,15 @@ def unfolded(tx: Tx, sent: Sequence[Message]) -> Iterator[Message]:
         elif run.id not in told:
             told.add(run.id)
             _require_finished(tx, run)
-            for real in message_history.of_run(tx, run)[len(run.input["messages"]) :]:
-                if real.source != "summary":
-                    area = key_prefixes.of(run.id, run.session_id)
-                    files = [f.model_copy(update={"area": f.area or area}) for f in real.files]
-                    yield real.model_copy(update={"id": "", "parent_id": None, "files": files})
+            yield from _copies(run, message_history.of_run(tx, run)[len(run.input["messages"]) :])
+
+
+def _copies(run: Run, messages: Sequence[Message]) -> Iterator[Message]:
+    """A run's messages as the input of another run. Their files stay where they are."""
+    area = key_prefixes.of(run.id, run.session_id)
+    for real in (message for message in messages if message.source != "summary"):
+        files = [f.model_copy(update={"area": f.area or area}) for f in real.files]
+        yield real.model_copy(update={"id": "", "parent_id": None, "files": files})
 
 
 def plain(sent: Sequence[Message]) -> Iterator[Message]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from outlast.agents.notices import notice
+from outlast.agents.notices import notice, sole_question
 from outlast.chat.admission import AcceptedRun
 from outlast.core.credentials import Credential
 from outlast.core.documents import Citation
@@ -94,6 +95,22 @@ class RunFollower:
         return self._inputs < 0 and not event.message.is_internal
 
 
+FOR_EVER = math.inf
+"""A `hold` that only a question ends, because the client must answer that itself."""
+
+
+def is_over(tx: Tx, run_id: str, now: datetime, credential: Credential, hold: float) -> bool:
+    """Whether a reply ends now, if there are `hold` seconds left."""
+    if 0 < hold < FOR_EVER:
+        return stop_conditions.stopped(tx, run_id, now)
+    if not stop_conditions.held_long(tx, run_id, now):
+        return False
+    pending = (
+        [*map(credential.view_of, stop_conditions.long_waits(tx, run_id, now))] if hold > 0 else []
+    )
+    return not pending or bool(sole_question(pending))
+
+
 async def reply(
     engine: Engine, accepted: AcceptedRun, credential: Credential, *, live: bool, hold: float = 0
 ) -> ReplyParts:
@@ -103,14 +120,11 @@ async def reply(
     """
     run, context, release_at = accepted.run, engine.context, time.monotonic() + hold
 
-    if hold:  # It has no effect if the reply has ended by then.
+    if 0 < hold < FOR_EVER:  # It has no effect if the reply has ended by then.
         asyncio.get_running_loop().call_later(hold + 0.01, context.watcher.notify, run.id)
 
     def over(tx: Tx, run_id: str, now: datetime) -> bool:
-        is_patient = time.monotonic() < release_at
-        return (stop_conditions.stopped if is_patient else stop_conditions.held_long)(
-            tx, run_id, now
-        )
+        return is_over(tx, run_id, now, credential, release_at - time.monotonic())
 
     follower, writer = RunFollower(engine, run), _Writer(run.id, live)
     last, shown = Message(role="assistant"), list[Wait]()

@@ -9,12 +9,14 @@ from outlast.core.codec import Json
 from outlast.core.credentials import Credential
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message, Tokens
-from outlast.core.runs import Wait
+from outlast.core.runs import Run, Wait
 from outlast.db.transaction import Tx
 from outlast.engine import wait_resolver
 from outlast.engine.engine import Engine
 from outlast.engine.store import concurrency, runs, waits
+from outlast.engine.store.stop_conditions import SOON
 from outlast.models import usage
+from outlast.sessions import message_history
 from outlast.sessions.session import SessionData
 
 
@@ -34,6 +36,36 @@ class SessionView:
     async def messages(self) -> list[Message]:
         branch = await self.engine.context.database.read(self._data.messages.current_branch)
         return [self.credential.reading(message) for message in branch if not message.is_internal]
+
+    async def runs_under_way(self) -> list[Run]:
+        """Return the unfinished runs in their order, or else one that has only just ended."""
+        key, now = (
+            concurrency.session_key(self.agent, self.session),
+            self.engine.context.clock.now(),
+        )
+
+        def read(tx: Tx) -> list[Run]:
+            last = runs.last_with_key(tx, key)
+            is_recent = last and last.status == "completed" and now - (last.ended_at or now) < SOON
+            return runs.unfinished_with_key(tx, key) or ([last] if last and is_recent else [])
+
+        return await self.engine.context.database.read(read)
+
+    async def with_inputs_of(self, under_way: Sequence[Run]) -> tuple[list[Message], set[str]]:
+        """Return the messages, with those of runs yet to begin, and the ids that these have added."""
+
+        def read(tx: Tx) -> tuple[list[Message], set[str]]:
+            shown, added = [*self._data.messages.current_branch(tx)], set[str]()
+            for run in under_way:
+                own, given = message_history.of_run(tx, run), run.input["messages"]
+                added |= {message.id for message in own[len(given) :]}
+                if not {message.id for message in own[:1]} & {message.id for message in shown}:
+                    shown += own[: len(given)] or [
+                        Message(**each | {"id": run.id}) for each in given
+                    ]
+            return [self.credential.reading(m) for m in shown if not m.is_internal], added
+
+        return await self.engine.context.database.read(read)
 
     async def state(self) -> dict[str, Json]:
         return await self.engine.context.database.read(self._data.state.get)

@@ -71,6 +71,7 @@ for command in (
     backups.release,
 ):
     app.command()(command)
+app.command("list")(agents.list_all)
 for group in (
     runs,
     notifications,

@@ -1,4 +1,4 @@
-"""`outlast send` and `outlast analytics`."""
+"""`outlast list`, `outlast send` and `outlast analytics`."""
 
 from typing import Annotated, Literal
 
@@ -6,8 +6,20 @@ import typer
 
 from outlast.cli import runs
 from outlast.cli.client import api_client, client_on_behalf
-from outlast.cli.output import AsJson, Tenant, User, listing, parse_json
-from outlast.client import path_segment
+from outlast.cli.output import AsJson, Tenant, User, headed, listing, parse_json
+from outlast.client.api import path_segment
+
+
+def list_all(as_json: AsJson = False) -> None:
+    """List the server's agents and workflows."""
+    manifest = api_client().get("/api/manifest")
+    data = [
+        {"kind": kind, **each, "description": each["description"].partition("\n")[0]}
+        for kind in ("agent", "workflow")
+        for each in manifest[f"{kind}s"]
+    ]
+    columns, none = headed("name", "kind", "description"), "No agents and no workflows."
+    listing({"data": data, "next_cursor": None}, as_json, columns, none)
 
 
 def send(

@@ -6,7 +6,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, parse_json, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 
 app = typer.Typer(no_args_is_help=True, help="Ask for approvals that hold no run up.")
 

@@ -7,7 +7,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, headed, listing, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.errors import OutlastError
 
 app = typer.Typer(no_args_is_help=True, help="Read what blueprints have stored.")

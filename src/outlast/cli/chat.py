@@ -15,7 +15,7 @@ import typer
 from outlast.cli import runs, waits
 from outlast.cli.client import api_client, client_on_behalf
 from outlast.cli.output import AsJson, Tenant, User, compact, complain, print_json, say
-from outlast.client import Client
+from outlast.client.api import Api
 from outlast.core.codec import Json, loads
 from outlast.core.errors import OutlastError, UsageError, error_in
 from outlast.core.files import File
@@ -101,9 +101,7 @@ def _content(text: str, files: list[File]) -> Json:
     return [{"type": "text", "text": text}, *parts] if parts else text
 
 
-def _send(
-    client: Client, agent: str, session: str, content: Json, *, show: bool
-) -> tuple[str, str]:
+def _send(client: Api, agent: str, session: str, content: Json, *, show: bool) -> tuple[str, str]:
     body = {"model": agent, "stream": True, "messages": [{"role": "user", "content": content}]}
     headers, reply = {"x-outlast-session": session}, ""
     with client.open("POST", "/openai/v1/chat/completions", body=body, headers=headers) as response:
@@ -128,7 +126,7 @@ def _send(
     raise OutlastError("runtime_unreachable", problem)
 
 
-def _decide_here(client: Client, run_id: str) -> None:
+def _decide_here(client: Api, run_id: str) -> None:
     """Prompt for each pending approval or confirmation.
 
     A question stays open, because the user's next message answers it.

@@ -20,9 +20,11 @@ Workspace = Annotated[Path, typer.Option(help="The workspace whose data folder k
 @app.command("list")
 def list_checkpoints(workspace: Workspace = Path(), as_json: AsJson = False) -> None:
     """List the folder's checkpoints, the newest first."""
-    data = [each.model_dump(mode="json") for each in _here(workspace).every()]
+    kept_in = Environment.of(workspace.resolve()).data_dir
+    data = [e.model_dump(mode="json") for e in _here(workspace).every()] if kept_in.exists() else []
+    none = f"{kept_in} has no checkpoint of this folder. If the agent is in another workspace, give --workspace."
     columns = {"ID": "id", "AT": "created_at", "FILES": "files", "LABEL": "label"}
-    listing({"data": data, "next_cursor": None}, as_json, columns, "No checkpoints.")
+    listing({"data": data, "next_cursor": None}, as_json, columns, none)
 
 
 @app.command()

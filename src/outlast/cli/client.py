@@ -6,27 +6,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from outlast.client import Client
+from outlast.client.api import Api
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError, error_in
 from outlast.services.environment import Environment
 
 
-def api_client(tenant: str | None = None, user: str | None = None) -> Client:
+def api_client(tenant: str | None = None, user: str | None = None) -> Api:
     """Return an operator's client, for the data of a tenant or a user if one is given."""
     return _client(params={"tenant": tenant, "user": user})
 
 
-def client_on_behalf(user: str | None, tenant: str | None, roles: Sequence[str] = ()) -> Client:
+def client_on_behalf(user: str | None, tenant: str | None, roles: Sequence[str] = ()) -> Api:
     """Return a client that is that person, if one is given."""
     named = {"x-outlast-on-behalf-of": user, "x-outlast-tenant": tenant}
     named["x-outlast-roles"] = ",".join(roles) or None
     return _client(headers={name: id for name, id in named.items() if id is not None})
 
 
-def _client(**options: Any) -> Client:
+def _client(**options: Any) -> Api:
     environment = Environment.of(Path.cwd())
-    return Client(
+    return Api(
         environment.url, environment.key, user=user_name(), read_error=_with_advice, **options
     )
 

@@ -7,8 +7,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Owner, Tenant, compact, headed, listing, report
-from outlast.client import path_segment
-from outlast.client.api import RequestOptions
+from outlast.client.api import RequestOptions, path_segment
 from outlast.core.codec import Json
 
 app = typer.Typer(no_args_is_help=True, help="Values that code reads, and that you change live.")

@@ -9,7 +9,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, headed, listing, read_text, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.connections import AuthKind, python_name
 
 app = typer.Typer(no_args_is_help=True, help="Other systems' APIs, with their credentials.")
@@ -29,6 +29,10 @@ def add(
     authorize_url: str | None = None,
     scope: Annotated[list[str] | None, typer.Option(help="Give it once for each.")] = None,
     client_auth: Literal["basic", "post"] = "basic",
+    per_user: Annotated[
+        bool, typer.Option("--per-user", help="Each person authorizes their own account.")
+    ] = False,
+    return_url: Annotated[str | None, typer.Option(help="Your own page for that.")] = None,
     idempotency_header: str | None = None,
     timeout: Annotated[float, typer.Option(help="Seconds for each call.")] = 30,
     as_json: AsJson = False,
@@ -36,12 +40,21 @@ def add(
     """Install or replace a connection. Its credential is read from stdin."""
     how = {"kind": auth, "header": header, "query": query, "scopes": scope, "client_id": client_id}
     how |= {"token_url": token_url, "authorize_url": authorize_url, "client_auth": client_auth}
+    how["return_url"] = return_url
     new = {"openapi": openapi and read_text(openapi), "mcp_url": mcp, "base_url": base_url}
-    rest = {"auth": how, "idempotency_header": idempotency_header, "timeout": timeout}
+    rest = {
+        "auth": how,
+        "idempotency_header": idempotency_header,
+        "timeout": timeout,
+        "per_user": per_user,
+    }
     rest["credential"] = "" if auth == "none" else _credential()
     added = api_client().call("PUT", _path(id), body=new | rest)
     lines = [f"Installed {id}: {added['operations']} operations, with {added['auth']['kind']}."]
     lines += [f"Authorize it at {link}"] if (link := added["authorization_url"]) else []
+    if per_user and not (mcp and not client_id):
+        callback = return_url or f"{api_client().url}/connect/{id}/callback"
+        lines.append(f"Register {callback} with the provider.")
     report(added, as_json, "\n".join([*lines, *added["warnings"]]))
 
 

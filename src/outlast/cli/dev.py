@@ -93,6 +93,7 @@ def _banner(runtime: "Runtime", url: str) -> None:
         OpenAI_base_URL=f"{url}/openai/v1{'' if runtime.needs_keys else ' (any key)'}",
         Anthropic_base_URL=f"{url}/anthropic",
         AG_UI_URL=f"{url}/agui/v1/agents/NAME",
+        AI_SDK_URL=f"{url}/ai-sdk/v1/agents/NAME",
         MCP_URL=f"{url}/mcp",
         operator_API=f"{url}/openapi.json",
     )

@@ -9,7 +9,7 @@ from outlast.cli import runs
 from outlast.cli.client import api_client
 from outlast.cli.database import Workspace
 from outlast.cli.output import AsJson, headed, listing, print_json, report, say
-from outlast.client import Client, path_segment
+from outlast.client.api import Api, path_segment
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.feedback import Rating
@@ -168,9 +168,7 @@ def _add(path: Path, agent: str, cases: list["Case"], as_json: bool) -> None:
     report({"added": names}, as_json, f"Cases added to {path}: {len(names):,}.{known}")
 
 
-def _show(
-    client: Client, ids: list[str], min_pass: float, junit: Path | None, as_json: bool
-) -> None:
+def _show(client: Api, ids: list[str], min_pass: float, junit: Path | None, as_json: bool) -> None:
     from outlast.evals import reports
     from outlast.evals.comparing import compare
     from outlast.evals.results import Eval, Result

@@ -6,7 +6,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, headed, listing, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.errors import OutlastError
 from outlast.core.inbox import InboxKind
 

@@ -13,7 +13,7 @@ import typer
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Tenant, User, parse_json, report
 from outlast.cli.progress import progress_bar
-from outlast.client import Client, path_segment
+from outlast.client.api import Api, path_segment
 from outlast.core.codec import Json, dumps
 from outlast.core.documents import IngestReport, SourceFile, SyncPlan
 from outlast.core.errors import OutlastError
@@ -87,7 +87,7 @@ def _listing(path: Path, *, whole: bool) -> Listing:
 
 class _Sender:
     def __init__(
-        self, client: Client, collection: str, options: dict[str, Json], replace: bool
+        self, client: Api, collection: str, options: dict[str, Json], replace: bool
     ) -> None:
         self._client, self._collection = client, collection
         self._options, self._replace = options, replace
@@ -166,7 +166,7 @@ def patiently(request: Callable[[], Json]) -> Json:
         time.sleep(_PAUSE)
 
 
-def follow(client: Client, run_id: str) -> Json:
+def follow(client: Api, run_id: str) -> Json:
     """Show the run's progress and return its output. Ctrl-C cancels the run."""
     path = f"/api/runs/{run_id}"
 

@@ -8,7 +8,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Owner, headed, listing, plain, read_text, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 

@@ -7,7 +7,7 @@ import typer
 from outlast.cli import runs
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Tenant, User, headed, listing, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 

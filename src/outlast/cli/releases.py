@@ -9,7 +9,7 @@ from outlast.cli.check import say_what_happens
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, fields, headed, listing, local_time, print_json, report, say
 from outlast.cli.serving import Directory
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.codec import Json
 from outlast.services.environment import Environment
 

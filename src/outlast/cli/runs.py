@@ -26,7 +26,7 @@ from outlast.cli.output import (
     table,
 )
 from outlast.cli.progress import progress_bar
-from outlast.client import Client, path_segment
+from outlast.client.api import Api, path_segment
 from outlast.core.codec import Json, dumps_strict
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
@@ -67,7 +67,7 @@ def run(
     )
 
 
-def follow(client: Client, run_id: str, through_pauses: bool = False) -> Json:
+def follow(client: Api, run_id: str, through_pauses: bool = False) -> Json:
     """Poll the run and return it when it has ended, is blocked, or may wait for a long time."""
     delay, has_warned = 0.02, False
     with progress_bar() as show:
@@ -102,7 +102,7 @@ def _no_worker(reason: Json) -> str:
     return "No worker is running." if reason["kind"] == "no_worker" else ""
 
 
-def show_outcome(client: Client, found: Json, as_json: bool) -> None:
+def show_outcome(client: Api, found: Json, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:

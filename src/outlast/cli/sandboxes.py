@@ -4,7 +4,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, headed, listing, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 
 app = typer.Typer(no_args_is_help=True, help="Live sandboxes, and their images.")
 
@@ -25,10 +25,10 @@ def delete(agent: str, session: str, pool: str = "default", as_json: AsJson = Fa
 
 
 @app.command()
-def images(pool: str = "default", as_json: AsJson = False) -> None:
-    """List a pool's images."""
+def images(pool: str | None = None, as_json: AsJson = False) -> None:
+    """List the images of every pool, or of one."""
     page = api_client().get("/api/sandboxes/images", pool=pool)
-    listing(page, as_json, {"ID": "id", "CACHE KEY": "cache_key"}, "No images.")
+    listing(page, as_json, {"ID": "id", "POOL": "pool", "CACHE KEY": "cache_key"}, "No images.")
 
 
 @app.command()

@@ -6,7 +6,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, local_time, parse_json, print_json, report, table
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.codec import Json
 from outlast.core.schedules import Schedule
 

@@ -7,7 +7,7 @@ import typer
 
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Owner, Tenant, listing, read_text, report
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.secrets import MIN_MASKED
 
 app = typer.Typer(no_args_is_help=True, help="Values that are encrypted, and only code can read.")

@@ -21,7 +21,7 @@ from outlast.cli.output import (
     report,
     table,
 )
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
 from outlast.core.messages import Message

@@ -12,7 +12,7 @@ import typer
 from outlast.cli.client import api_client
 from outlast.cli.database import Workspace, with_database
 from outlast.cli.output import AsJson, Owner, Tenant, User, listing, report, say
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.errors import OutlastError
 from outlast.services.disk import replacing
 from outlast.services.environment import Environment

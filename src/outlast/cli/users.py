@@ -11,7 +11,7 @@ from outlast.cli import runs
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, Tenant, User, headed, listing, plain, report
 from outlast.cli.storage import save
-from outlast.client import path_segment
+from outlast.client.api import path_segment
 from outlast.core.callers import Partition
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError

@@ -19,7 +19,7 @@ from outlast.cli.output import (
     report,
     say,
 )
-from outlast.client import Client, path_segment
+from outlast.client.api import Api, path_segment
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.runs import WaitKind
@@ -143,9 +143,7 @@ def answer(
     _done(client.post(f"{_path(wait_id)}/answer", body), "Answered", as_json)
 
 
-def decide(
-    client: Client, wait_id: str, yes: bool, reason: str | None, edited: Json = None
-) -> Json:
+def decide(client: Api, wait_id: str, yes: bool, reason: str | None, edited: Json = None) -> Json:
     kind = client.get(_path(wait_id))["kind"]
     if kind == "approval":
         body = {"approved": yes, "payload": edited, "reason": reason}
@@ -156,7 +154,7 @@ def decide(
     return client.post(f"{_path(wait_id)}/answer", body)
 
 
-def pending(client: Client, run_id: str) -> list[Json]:
+def pending(client: Api, run_id: str) -> list[Json]:
     return client.get_all("/api/waits", status="pending", run_id=run_id)[::-1]
 
 

@@ -1,5 +1,9 @@
-"""The client of a runtime's HTTP API. It imports only `core`, so it loads quickly."""
+"""Use an Outlast server from another program, with only its URL and a key.
 
-from outlast.client.api import AsyncClient, Client, path_segment
+This package imports only `core` and HTTP, so it loads quickly and needs no database.
+"""
 
-__all__ = ["AsyncClient", "Client", "path_segment"]
+from outlast.client.asynchronous import AsyncClient, AsyncHandle, SessionInfo
+from outlast.client.blocking import Client, Handle
+
+__all__ = ["AsyncClient", "AsyncHandle", "Client", "Handle", "SessionInfo"]

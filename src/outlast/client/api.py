@@ -1,6 +1,6 @@
 """Requests to the API, with its errors raised as `OutlastError`.
 
-`_Api` decides what is sent and what a reply means. The two clients only add how they wait.
+`_Requests` decides what is sent and what a reply means. Its subclasses only add how they wait.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError, error_in
 
 PAGE = 1_000
+SILENCE = 45
+"""Seconds after which a stream counts as broken. The server sends something every ten."""
 
 
 class RequestOptions(TypedDict, total=False):
@@ -39,7 +41,7 @@ class RequestOptions(TypedDict, total=False):
     timeout: float
 
 
-class _Api:
+class _Requests:
     def __init__(
         self,
         url: str,
@@ -80,11 +82,21 @@ class _Api:
             "timeout": httpx2.Timeout(options.get("timeout", 120), connect=5),
         }
 
+    def _error(self, response: httpx2.Response, body: bytes) -> OutlastError:
+        error, after = self._read_error(loads(body)), response.headers.get("retry-after", "")
+        error.retry_after = float(after) if after.isdecimal() else None
+        return error
+
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (httpx2.HTTPError, httpx2.InvalidURL, json.JSONDecodeError) as error:
+        except (
+            httpx2.HTTPError,
+            httpx2.InvalidURL,
+            json.JSONDecodeError,
+            UnicodeDecodeError,
+        ) as error:
             raise OutlastError(
                 "runtime_unreachable",
                 f"No Outlast runtime answers at {self.url} ({str(error) or type(error).__name__}). "
@@ -92,7 +104,7 @@ class _Api:
             ) from None
 
 
-class Client(_Api):
+class Api(_Requests):
     """A blocking client of the HTTP API."""
 
     def get(self, path: str, **params: Json) -> Json:
@@ -126,11 +138,11 @@ class Client(_Api):
         """A successful response, whose body is still to be read."""
         with self._reaching(), httpx2.stream(**self._arguments(method, path, options)) as response:
             if not response.is_success:
-                raise self._read_error(loads(response.read()))
+                raise self._error(response, response.read())
             yield response
 
 
-class AsyncClient(_Api):
+class AsyncApi(_Requests):
     """An async client. It keeps no connection, so it works on any loop and needs no closing."""
 
     async def call(self, method: str, path: str, **options: Unpack[RequestOptions]) -> Json:
@@ -139,7 +151,7 @@ class AsyncClient(_Api):
 
     async def events(self, path: str, **params: Json) -> AsyncGenerator[Json]:
         """The JSON of each server-sent event."""
-        async with self.open("GET", path, params=params) as response:
+        async with self.open("GET", path, params=params, timeout=SILENCE) as response:
             async for event in httpx2.EventSource(response, None):
                 yield loads(event.data)
 
@@ -155,7 +167,7 @@ class AsyncClient(_Api):
                 http.stream(**arguments) as response,
             ):
                 if not response.is_success:
-                    raise self._read_error(loads(await response.aread()))
+                    raise self._error(response, await response.aread())
                 yield response
 
 

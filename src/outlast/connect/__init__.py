@@ -1,5 +1,6 @@
 """Call other systems through the broker. It adds the credential, so your code never sees it."""
 
+from outlast.connect.authorizing import authorized
 from outlast.connect.client import call_connector, connect, connect_headers, fetch, with_connect
 from outlast.connect.errors import (
     ConnectionArgumentsError,
@@ -23,6 +24,7 @@ __all__ = [
     "ConnectorError",
     "Grant",
     "Reply",
+    "authorized",
     "call_connector",
     "connect",
     "connect_headers",

@@ -13,6 +13,7 @@ from outlast.connect.resolving import resolved
 from outlast.core.errors import OutlastError
 from outlast.core.secrets import masked
 from outlast.core.url_policy import CONFIG_KEY, Rules
+from outlast.db.database import Database
 from outlast.services import versions
 
 MAX_REDIRECTS = 5
@@ -23,6 +24,11 @@ _REFUSED = "The provider refused the credential (401)."
 
 def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
+
+
+async def rules_in(store: Database, own_url: str) -> Rules:
+    config = await store.read(versions.current, "config", [versions.WORKSPACE], [CONFIG_KEY])
+    return Rules.of(config[CONFIG_KEY].value if config else None, httpx2.URL(own_url).port)
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,7 @@ class AuthTransport(httpx2.AsyncBaseTransport):
         Connect to the IP address that was checked, so that a second DNS lookup cannot change it.
         """
         oauth, url = self.oauth, request.url
-        config = await oauth.store.read(
-            versions.current, "config", [versions.WORKSPACE], [CONFIG_KEY]
-        )
-        allowed = config[CONFIG_KEY].value if config else None
-        rules = Rules.of(allowed, httpx2.URL(oauth.own_url).port)
+        rules = await rules_in(oauth.store, oauth.own_url)
         try:
             address = (await resolved(rules, url.host, url.port or _PORTS[url.scheme]))[0]
         except PermissionError as refusal:
@@ -86,7 +88,8 @@ class AuthTransport(httpx2.AsyncBaseTransport):
                 await write(connections.note_fault, installed, error.message)
             raise
         fault = _REFUSED if response.status_code == 401 else None
-        if fault != installed.fault and (fault or response.is_success):
+        is_shared = self.oauth.credential_store.person is None
+        if is_shared and fault != installed.fault and (fault or response.is_success):
             with contextlib.suppress(OutlastError):  # The call has been made, so its reply counts.
                 await write(connections.note_fault, installed, fault)
         return response

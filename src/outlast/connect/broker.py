@@ -24,6 +24,7 @@ from outlast.connect.requests import (
     within_base,
 )
 from outlast.connect.store import InstalledConnection
+from outlast.core.callers import Partition
 from outlast.core.codec import Json
 from outlast.core.connections import Connector
 from outlast.core.errors import OutlastError
@@ -43,15 +44,24 @@ class Broker(Resource):
 
     def __init__(self, platform: Platform) -> None:
         self.store, self.links, self.clock = platform.store, platform.links, platform.clock
-        self.http = ProviderHttp()
+        self.platform, self.http = platform, ProviderHttp()
         self._connectors: dict[str, tuple[str, Connector]] = {}
 
     async def close(self) -> None:
         await self.http.close()
 
-    def oauth(self, installed: InstalledConnection) -> OAuth:
-        credential_store = CredentialStore(installed, self.links.keys)
+    def oauth(self, installed: InstalledConnection, person: Partition | None = None) -> OAuth:
+        credential_store = CredentialStore(installed, self.links.keys, person)
         return OAuth(credential_store, self.store, self.http, self.clock, self.links.base_url)
+
+    def oauth_for_call(self, installed: InstalledConnection) -> OAuth:
+        """A connection per user has only the tokens of the current run's caller."""
+        if not installed.settings.per_user:
+            return self.oauth(installed)
+        if (step := current_step()) is None or step.origin.caller is None:
+            problem = f"The connection '{installed.id}' is per user, so only a run with a caller can use it."
+            raise OutlastError("caller_required", problem)
+        return self.oauth(installed, step.origin.caller.partition)
 
     async def open(self, id: str) -> tuple[InstalledConnection, Connector]:
         """Return a connection and its connector. Connectors can be large, so they are cached."""
@@ -68,7 +78,7 @@ class Broker(Resource):
         installed, connector = await self.open(id)
         # An MCP server's tools are unknown until the connection has been authorized.
         if installed.settings.kind == "mcp" and url is None:
-            transport = AuthTransport(self.oauth(installed))
+            transport = AuthTransport(self.oauth_for_call(installed))
             connector = connector if connector.operations else await mcp.discover(transport)
             found = operation_named(connector, id, operation)
             arguments = checked(connector, found, arguments)
@@ -95,11 +105,12 @@ class Broker(Resource):
             is_safe: The request is known to be a read, or to have an idempotency key.
         """
         is_safe |= request.method in _READS or any("idempotency" in h for h in request.headers)
+        transport = AuthTransport(self.oauth_for_call(installed))
         async with (
             self.http.within(installed.id, installed.settings.timeout),
             _writing(not is_safe) as refused,
         ):
-            response = await AuthTransport(self.oauth(installed)).handle_async_request(request)
+            response = await transport.handle_async_request(request)
             if response.status_code == 429:
                 refused()
             return await self.http.whole(installed.id, response)

@@ -8,6 +8,7 @@ import httpx2
 
 from outlast.connect import store as connections
 from outlast.connect.store import InstalledConnection
+from outlast.core.callers import Partition
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.connections import Auth
 from outlast.core.secrets import MIN_MASKED, Secret
@@ -25,13 +26,15 @@ class CredentialStore:
 
     installed: InstalledConnection
     keys: Callable[[], Sequence[bytes]]
+    person: Partition | None = None
+    """Whose tokens are meant. They are in that person's partition, so an erasure removes them."""
 
     def get(self, tx: Tx, name: str) -> Json:
         """Return a secret, or None if it is missing or the connection has been reinstalled.
 
         After a reinstall, the stored credential may belong to another origin.
         """
-        sealed = secrets.of(tx, [self.installed.owner], [name]).get(name)
+        sealed = secrets.of(tx, [self._owner_of(name)], [name]).get(name)
         if connections.get(tx, self.installed.id).installation != self.installed.installation:
             return None
         return sealed and loads(Vault(self.keys()).open(sealed))
@@ -41,10 +44,15 @@ class CredentialStore:
         if not connections.lock_current(tx, self.installed):
             return
         if value is None:
-            connections.forget(tx, self.installed, name)
+            connections.forget_one(tx, self._owner_of(name), name)
         else:
             plain = dumps(value).encode()
-            Vault(self.keys()).put(tx, self.installed.owner, name, plain, database_time(tx))
+            Vault(self.keys()).put(tx, self._owner_of(name), name, plain, database_time(tx))
+
+    def _owner_of(self, name: str) -> str:
+        return (
+            self.person.path if self.person and name != CREDENTIAL else ""
+        ) + self.installed.owner
 
 
 def revealed(id: str, value: str) -> str:

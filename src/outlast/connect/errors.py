@@ -46,7 +46,7 @@ class ConnectionProviderError(ConnectorError):
 
 
 class ConnectionAuthorizationRequiredError(ConnectorError):
-    """The connection needs OAuth authorization. An operator has to open `url`."""
+    """The connection needs OAuth authorization. An operator, or its user, has to open `url`."""
 
 
 class ConnectionAuthorizationFailedError(ConnectorError):

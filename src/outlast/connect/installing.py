@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -9,20 +10,24 @@ from collections.abc import Mapping
 import httpx2
 from pydantic import ValidationError
 
-from outlast.connect import mcp
+from outlast.connect import discovery, mcp
 from outlast.connect import store as connections
 from outlast.connect.auth_transport import AuthTransport
+from outlast.connect.authorizing import TOPIC, wait_token
 from outlast.connect.broker import Broker
 from outlast.connect.credentials import CREDENTIAL, TOKENS
 from outlast.connect.documents import invalid
 from outlast.connect.requests import require_success
 from outlast.connect.store import InstalledConnection
 from outlast.connect.validation import NewConnection, planned
+from outlast.core.callers import Partition
 from outlast.core.connections import ConnectionInfo, Connector, Operation
 from outlast.core.errors import OutlastError, explain, faults_in
 from outlast.core.ids import new_id
 from outlast.db import audit
 from outlast.db.transaction import Tx
+from outlast.engine import wait_resolver
+from outlast.engine.store import runs, waits
 from outlast.services.secrets import store as secrets
 
 _ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
@@ -43,12 +48,13 @@ class Connections:
         Args:
             id: A letter, followed by up to 62 letters, digits, `_` and `-`.
             openapi: The text of an OpenAPI 3 document, in JSON or YAML. It is not a path.
-            mcp_url: The URL of a remote MCP server.
+            mcp_url: The URL of a remote MCP server. If it needs OAuth, that is found out.
             base_url: Where requests go. By default, the document's first server.
             auth: How the credential is sent. By default, as the document declares.
             credential: The API key, token, `USER:PASSWORD` or OAuth client secret.
             idempotency_header: The header in which the provider takes an idempotency key.
             timeout: The seconds that a call may take: 30 by default, and 600 at most.
+            per_user: Whether each person authorizes their own account, by OAuth.
 
         Example:
             document = Path("mail.yaml").read_text()
@@ -61,6 +67,7 @@ class Connections:
         if not _ID.fullmatch(id):
             rule = "must be a letter, and up to 62 more letters, digits, '_' and '-'"
             raise invalid(f"its id {rule}", {"id": rule})
+        new = await discovery.with_its_auth(self._broker, id, new)
         settings, connector, secret, warnings = await asyncio.to_thread(planned, new)
         installed = InstalledConnection(
             id, new_id("installation"), settings, self._broker.clock.now()
@@ -115,10 +122,9 @@ class Connections:
     async def _try(self, installed: InstalledConnection, connector: Connector) -> str:
         id = installed.id
         if installed.settings.kind == "mcp":
-            found = await mcp.discover(AuthTransport(self._broker.oauth(installed)))
-            if found != connector:
-                await self._store.write(_rediscovered, installed, found)
-            return f"The server answers, with {len(found.operations)} tools."
+            return f"The server answers, with {await self._rediscover(installed, connector)} tools."
+        if installed.settings.per_user:
+            return "Each person authorizes their own account, so there is nothing to try."
         for read in connector.operations.values():
             if read.is_read and not read.arguments["required"]:
                 await self._broker.call(id, read.name, {}, None)
@@ -130,29 +136,85 @@ class Connections:
             require_success(id, response.status_code, response.text, response.headers)
         return "The provider answers. No operation is safe to try, so the credential is unproven."
 
-    async def authorization_page(self, id: str) -> str:
-        """Begin an OAuth authorization. Returns the provider's URL for the operator to open."""
-        installed = await self._store.read(connections.get, id)
-        if installed.settings.auth.kind != "authorization-code":
-            raise OutlastError("request_invalid", f"The connection '{id}' needs no authorization.")
-        return await self._broker.oauth(installed).begin()
+    async def _rediscover(
+        self, installed: InstalledConnection, connector: Connector, person: Partition | None = None
+    ) -> int:
+        found = await mcp.discover(AuthTransport(self._broker.oauth(installed, person)))
+        if found != connector:
+            await self._store.write(_rediscovered, installed, found)
+        return len(found.operations)
 
-    async def authorized(self, state: str, code: str) -> str:
+    async def authorization_page(self, id: str, person: Partition | None = None) -> str:
+        """Begin an OAuth authorization. Returns the provider's URL that is to be opened."""
+        installed = await self._authorizable(id, person)
+        return await self._broker.oauth(installed, person).begin()
+
+    async def authorized(
+        self, state: str, code: str, issuer: str | None = None, person: Partition | None = None
+    ) -> str:
         """Finish what `authorization_page` began, and return the connection's id.
 
-        Args:
-            state: The `state` parameter of the provider's redirect to the callback URL.
-            code: The `code` parameter of the same redirect.
+        `state`, `code` and `issuer` are the parameters with which the provider has redirected.
         """
-        installed = await self._store.read(connections.get, state.partition(".")[0])
-        await self._broker.oauth(installed).finish(state, code)
-        if installed.settings.kind == "mcp":
-            await self.test(installed.id)
-        return installed.id
+        installed = await self._authorizable(id := state.partition(".")[0], person)
+        await self._broker.oauth(installed, person).finish(state, code, issuer)
+        if person:
+            await self._let_go_on(id, person)
+        if installed.settings.kind == "mcp" and not person:
+            await self.test(id)
+        elif installed.settings.kind == "mcp" and not installed.settings.operations:
+            await self._rediscover(*await self._broker.open(id), person)
+        return id
+
+    async def awaited_from(self, id: str, person_id: str) -> Partition | None:
+        """Return the person with that short id, if a run waits for their authorization."""
+
+        def read(tx: Tx) -> Partition | None:
+            found = waits.pending_with(tx, TOPIC, wait_token(id, person_id))
+            return runs.get(tx, found[0].run_id).partition if found else None
+
+        return await self._store.read(read)
+
+    async def revoke(self, id: str, user: str, tenant: str | None = None) -> None:
+        """Delete a person's tokens, so that they are asked again. The provider is not told."""
+        installed = await self._authorizable(id, person := Partition(tenant, user))
+
+        def forget(tx: Tx) -> None:
+            self._broker.oauth(installed, person).credential_store.put(tx, TOKENS, None)
+            audit.record(tx, "connection.revoked", id, None, person)
+
+        await self._store.write(forget)
+
+    async def _authorizable(self, id: str, person: Partition | None) -> InstalledConnection:
+        if person is None:
+            installed = await self._store.read(connections.get, id)
+            if installed.settings.auth.kind != "authorization-code":
+                raise OutlastError(
+                    "request_invalid", f"The connection '{id}' needs no authorization."
+                )
+            return installed
+        for installed in await self._store.read(connections.every):
+            if installed.id == id and installed.settings.per_user:
+                return installed
+        raise OutlastError("connection_not_found", f"There is no connection {id!r:.100} per user.")
+
+    async def _let_go_on(self, id: str, person: Partition) -> None:
+        engine = self._broker.platform.engine
+        assert engine
+        for wait in await self._store.read(waits.pending_with, TOPIC, wait_token(id, person.id)):
+            with contextlib.suppress(OutlastError):  # It has just closed.
+                await wait_resolver.answer(engine.context, wait, {"confirmed": True}, person.user)
 
     def _described(self, tx: Tx, installed: InstalledConnection) -> ConnectionInfo:
-        asks = installed.settings.auth.kind == "authorization-code"
-        is_ready = not asks or secrets.of(tx, [installed.owner], [TOKENS])
+        settings = installed.settings
+        # For one per user, an operator authorizes only so that an MCP server's tools can be read.
+        asks = (
+            settings.kind == "mcp"
+            if settings.per_user
+            else settings.auth.kind == "authorization-code"
+        )
+        is_known = settings.per_user and settings.operations
+        is_ready = not asks or is_known or secrets.of(tx, [installed.owner], [TOKENS])
         return ConnectionInfo(
             **dict(installed.settings),
             id=installed.id,

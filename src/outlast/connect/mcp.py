@@ -27,6 +27,7 @@ async def discover(transport: AuthTransport) -> Connector:
                 name=tool.name,
                 description=masked(tool.description or ""),
                 arguments=masked(tool.input_schema),
+                result=masked(tool.output_schema),
                 is_read=mcp_client.is_read_only(tool),
             )
             for tool in await mcp_client.list_tools(client)

@@ -1,9 +1,7 @@
 """OAuth 2: client credentials, the authorization code with PKCE, and token refresh."""
 
 import asyncio
-import base64
 import contextlib
-import hashlib
 import hmac
 import re
 import secrets
@@ -26,6 +24,7 @@ from outlast.connect.http import ProviderHttp
 from outlast.connect.requests import require_success
 from outlast.core.clock import Clock
 from outlast.core.codec import Json
+from outlast.core.connections import Auth
 from outlast.core.error_codes import ErrorCode
 from outlast.core.errors import OutlastError
 from outlast.db import audit
@@ -33,6 +32,7 @@ from outlast.db.database import Database
 from outlast.db.transaction import Tx
 
 CALLBACK = "/connections/callback"
+FOR_PEOPLE = "/connect"
 PATIENCE = 30.0
 """The timeout for the token endpoint, in seconds. The lease on a refresh is a little longer."""
 EARLY = 60.0
@@ -55,6 +55,10 @@ _PASSING = (
 _under_way: set["asyncio.Task[str]"] = set()
 
 
+def callback_for_people(own_url: str, id: str, auth: Auth) -> str:
+    return auth.return_url or f"{own_url}{FOR_PEOPLE}/{id}/callback"
+
+
 class _GrantRefused(Exception):
     """The provider will never accept this refresh token again."""
 
@@ -71,7 +75,11 @@ class OAuth:
 
     @property
     def link(self) -> str:
-        return f"{self.own_url}/connections/{self._id}/authorize"
+        if (person := self.credential_store.person) is None:
+            return f"{self.own_url}/connections/{self._id}/authorize"
+        if own_page := self._auth.return_url:
+            return str(httpx2.URL(own_page).copy_set_param("connection", self._id))
+        return f"{self.own_url}{FOR_PEOPLE}/{self._id}?for={person.id}"
 
     async def token(self, refused: str | None) -> str:
         """Return an access token that has not expired and is not the `refused` token."""
@@ -88,23 +96,24 @@ class OAuth:
         return token
 
     async def begin(self) -> str:
-        """Begin an authorization, and return the provider's URL for the operator to open."""
-        auth = self.credential_store.installed.settings.auth
+        """Begin an authorization, and return the provider's URL that is to be opened."""
+        from authlib.oauth2 import OAuth2Client
+
         verifier, state = secrets.token_urlsafe(48), f"{self._id}.{secrets.token_urlsafe(24)}"
         pending = {"state": state, "verifier": verifier, "expires": self._now + TO_AUTHORIZE}
         await self.store.write(self.credential_store.put, PENDING, pending)
-        challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
-        asked = {
-            "response_type": "code",
-            "client_id": auth.client_id,
-            "redirect_uri": self.own_url + CALLBACK,
-            "state": state,
-            "code_challenge": challenge.decode().rstrip("="),
-            "code_challenge_method": "S256",
-        }
-        return str(httpx2.URL(auth.authorize_url or "").copy_merge_params(asked | self._scope))
+        client = OAuth2Client(
+            None, self._auth.client_id, redirect_uri=self._callback, code_challenge_method="S256"
+        )
+        url, _ = client.create_authorization_url(
+            self._auth.authorize_url or "", state, verifier, **self._scope, **self._resource
+        )
+        return str(url)
 
-    async def finish(self, state: str, code: str) -> None:
+    async def finish(self, state: str, code: str, issuer: str | None) -> None:
+        if self._auth.issuer and issuer not in (None, self._auth.issuer):
+            raise OutlastError("request_invalid", "This authorization is from another issuer.")
+
         def take(tx: Tx) -> str:
             connections.lock_current(tx, self.credential_store.installed)
             pending = self.credential_store.get(tx, PENDING) or {"state": "", "expires": 0}
@@ -118,12 +127,10 @@ class OAuth:
         def keep(tx: Tx) -> None:
             self.credential_store.put(tx, TOKENS, tokens)
             connections.note_fault(tx, self.credential_store.installed, None)
-            audit.record(tx, "connection.authorized", self._id)
+            audit.record(tx, "connection.authorized", self._id, None, self.credential_store.person)
 
         grant = {"code": code, "code_verifier": await self.store.write(take)}
-        tokens = await self._exchange(
-            "authorization_code", redirect_uri=self.own_url + CALLBACK, **grant
-        )
+        tokens = await self._exchange("authorization_code", redirect_uri=self._callback, **grant)
         await self.store.write(keep)
 
     async def _refresh_alone(self, refused: str | None) -> str:
@@ -139,13 +146,14 @@ class OAuth:
         finally:
             await self.store.write(connections.end_refresh, self._id)
         if new is None:
-            problem = f"The connection '{self._id}' needs an operator to authorize it: {self.link}"
+            who = "its user" if self.credential_store.person else "an operator"
+            problem = f"The connection '{self._id}' needs {who} to authorize it: {self.link}"
             raise failure("connection_authorization_required", problem, url=self.link)
         return str(new["access_token"])
 
     async def _renewed(self, refresh_token: str | None) -> Json:
         """Fetch new tokens. Returns None if a person must authorize the connection again."""
-        if self.credential_store.installed.settings.auth.kind == "client-credentials":
+        if self._auth.kind == "client-credentials":
             return await self._exchange("client_credentials", **self._scope)
         try:
             old = refresh_token and revealed(self._id, refresh_token)
@@ -154,22 +162,22 @@ class OAuth:
             return None
 
     async def _exchange(self, grant_type: str, **grant: str) -> dict[str, Json]:
-        auth, headers = (
-            self.credential_store.installed.settings.auth,
-            {"accept": "application/json"},
-        )
-        form = {"grant_type": grant_type, **grant}
-        secret = revealed(
-            self._id, await self.store.read(self.credential_store.get, CREDENTIAL) or ""
-        )
-        if secret and auth.client_auth == "basic":
-            pair = quote_plus(auth.client_id or ""), quote_plus(secret)
-            headers["authorization"] = basic(self._id, *pair)
+        from authlib.oauth2.auth import ClientAuth
+        from authlib.oauth2.rfc6749.parameters import prepare_token_request
+
+        auth, stored = self._auth, await self.store.read(self.credential_store.get, CREDENTIAL)
+        secret, client_id = revealed(self._id, stored or ""), auth.client_id or ""
+        headers = {
+            "accept": "application/json",
+            "content-type": "application/x-www-form-urlencoded",
+        }
+        form = prepare_token_request(grant_type, **grant, **self._resource)
+        if secret and auth.client_auth == "basic":  # Ours, so that the header is masked too.
+            headers["authorization"] = basic(self._id, quote_plus(client_id), quote_plus(secret))
         else:
-            form["client_id"] = auth.client_id or ""
-            if secret:
-                form["client_secret"] = secret
-        request = httpx2.Request("POST", auth.token_url or "", headers=headers, data=form)
+            method = "client_secret_post" if secret else "none"
+            form = ClientAuth(client_id, secret, method).prepare("POST", "", {}, form)[2]
+        request = httpx2.Request("POST", auth.token_url or "", headers=headers, content=form)
         async with self.http.within(self._id, PATIENCE):
             response = await self.http.whole(self._id, await self.http.send(request), mask=False)
         return self._tokens_in(response, grant.get("refresh_token"))
@@ -210,10 +218,24 @@ class OAuth:
         return self.credential_store.installed.id
 
     @property
+    def _auth(self) -> Auth:
+        return self.credential_store.installed.settings.auth
+
+    @property
+    def _callback(self) -> str:
+        if self.credential_store.person is None:
+            return self.own_url + CALLBACK
+        return callback_for_people(self.own_url, self._id, self._auth)
+
+    @property
+    def _resource(self) -> dict[str, str]:
+        return {"resource": self._auth.resource} if self._auth.resource else {}
+
+    @property
     def _now(self) -> float:
         return self.clock.now().timestamp()
 
     @property
     def _scope(self) -> dict[str, str]:
-        scopes = self.credential_store.installed.settings.auth.scopes
+        scopes = self._auth.scopes
         return {"scope": " ".join(scopes)} if scopes else {}

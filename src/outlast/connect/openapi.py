@@ -43,7 +43,7 @@ class OpenApi:
 
     def __init__(self, document: dict[str, Json]) -> None:
         self._document = document
-        self._schemas = Schemas(document)
+        self._schemas, self._results = Schemas(document), Schemas(document, for_results=True)
         self.warnings: list[str] = []
 
     def connector(self, auth: Auth, idempotency_header: str | None) -> Connector:
@@ -70,7 +70,10 @@ class OpenApi:
         info = self._document.get("info")
         title = str(info.get("title", ""))[:200] if isinstance(info, dict) else ""
         return Connector(
-            title=title, operations=operations, definitions=self._schemas.definitions()
+            title=title,
+            operations=operations,
+            definitions=self._schemas.definitions(),
+            result_definitions=self._results.definitions(),
         )
 
     @property
@@ -148,6 +151,7 @@ class OpenApi:
             path=path.partition("#")[0],
             parameters=arguments.parameters,
             arguments=arguments.schema,
+            result=self._result(given),
             media_type=media_type,
             files=arguments.files,
             **_accepted(given),
@@ -155,6 +159,19 @@ class OpenApi:
             idempotency_header=None if method in ("get", "head") else key,
             is_read=method in ("get", "head"),
         )
+
+    def _result(self, operation: Json) -> Json:
+        """A flaw here costs only the result's type, and not the operation."""
+        with contextlib.suppress(*_FLAWS):
+            options: list[Json] = []
+            for code, response in operation["responses"].items():
+                if code.startswith("2"):
+                    content = followed(self._document, response).get("content") or {}
+                    as_json = (each["schema"] for kind, each in content.items() if "json" in kind)
+                    schema = {"type": "null"} if code == "204" else next(as_json, {})
+                    options += [s for s in [self._results.converted(schema)] if s not in options]
+            return ({"anyOf": options} if options[1:] else options[0]) or None
+        return None
 
     def _add_parameter(self, arguments: _Arguments, place: Json, name: str, given: Json) -> None:
         style = given.get("style", "form")

@@ -4,7 +4,7 @@ import base64
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from outlast.client import AsyncClient
+from outlast.client.api import AsyncApi
 from outlast.connect.errors import failure_in
 from outlast.connect.grants import BrokerClient, Grant, Reply
 from outlast.core.codec import Json
@@ -22,7 +22,7 @@ class RemoteBroker(BrokerClient):
     """The broker of the runtime at `OUTLAST_URL`, so that a script holds no credential."""
 
     def __init__(self, environment: Environment) -> None:
-        self._remote = AsyncClient(environment.url, environment.key, read_error=failure_in)
+        self._remote = AsyncApi(environment.url, environment.key, read_error=failure_in)
 
     async def call(
         self, id: str, operation: str, arguments: Json, key: str | None, url: str | None = None

@@ -21,8 +21,8 @@ _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 class Schemas:
     """Converts one document's schemas. Keeps only reliable keywords, as many have mistakes."""
 
-    def __init__(self, document: Json) -> None:
-        self._document = document
+    def __init__(self, document: Json, *, for_results: bool = False) -> None:
+        self._document, self._left_out = document, "writeOnly" if for_results else "readOnly"
         self._waiting: dict[str, str] = {}
         self._definitions: dict[str, Json] = {}
 
@@ -35,7 +35,7 @@ class Schemas:
         return self._definitions
 
     def converted(self, schema: Json, read_only: Set[str] = frozenset()) -> Json:
-        """Convert a schema, leaving out its read-only fields.
+        """Convert a schema, leaving out its read-only fields or, for a result, its write-only ones.
 
         Args:
             read_only: Fields that another schema in the same `allOf` marks as read-only.
@@ -96,7 +96,7 @@ class Schemas:
 
     def _is_read_only(self, schema: Json) -> bool:
         with contextlib.suppress(LookupError, AttributeError, TypeError):
-            return followed(self._document, schema).get("readOnly") is True
+            return followed(self._document, schema).get(self._left_out) is True
         return False
 
     def _named(self, reference: str) -> str:

@@ -79,10 +79,15 @@ def lock_current(tx: Tx, installed: InstalledConnection) -> bool:
     return bool(tx.scalar(this) == installed.installation)
 
 
-def forget(tx: Tx, installed: InstalledConnection, name: str | None = None) -> None:
-    """Delete the connection's secret with this name, or all its secrets if `name` is None."""
-    these = secrets.delete().filter_by(owner=installed.owner)
-    tx.execute(these if name is None else these.filter_by(name=name))
+def forget(tx: Tx, installed: InstalledConnection) -> None:
+    """Delete the connection's secrets, with the tokens of every person."""
+    ending = f"/{installed.owner}"  # LIKE would ignore the letter case on SQLite.
+    end = sa.func.substr(secrets.c.owner, sa.func.length(secrets.c.owner) - len(ending) + 1)
+    tx.execute(secrets.delete().where((secrets.c.owner == installed.owner) | (end == ending)))
+
+
+def forget_one(tx: Tx, owner: str, name: str) -> None:
+    tx.execute(secrets.delete().filter_by(owner=owner, name=name))
 
 
 def remove(tx: Tx, id: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from outlast.connect.result_types import SCALARS, ResultTypes
 from outlast.core.codec import Json
 from outlast.core.connections import Connector, Operation, by_python_name
 
@@ -19,16 +20,19 @@ class _Any:
     def __getattr__(self, name: b.str) -> c.Callable[..., c.Coroutine[t.Any, t.Any, t.Any]]: ...
 """
 _CALL = "    async def call(self, operation: b.str, arguments: c.Mapping[b.str, b.object] | None = ...) -> t.Any: ..."  # noqa: E501
-_TYPES = {"string": "b.str", "integer": "b.int", "number": "b.float", "boolean": "b.bool"}
-_TYPES |= {"null": "None", "object": "c.Mapping[b.str, t.Any]"}
+_TYPES = SCALARS | {"object": "c.Mapping[b.str, t.Any]"}
 
 
 def stub_for(connectors: Mapping[str, Connector]) -> str:
     lines, overloads = [_HEAD], []
     for number, (id, connector) in enumerate(connectors.items()):
+        results = ResultTypes(f"_Of{number}", connector.result_definitions)
         lines += [f"class _Connection{number}:", _CALL]
         for name, own in by_python_name(connector.operations).items():
-            lines += _method(name, connector.operations[own], connector.definitions)
+            operation = connector.operations[own]
+            result = results.of(operation.result, name)
+            lines += _method(name, operation, connector.definitions, result)
+        lines += results.declarations()
         overloads.append((f"t.Literal[{id!r}]", f"_Connection{number}"))
     lines.append("class Connections:")
     for id, kind in [*overloads, ("b.str", "_Any")]:
@@ -38,14 +42,16 @@ def stub_for(connectors: Mapping[str, Connector]) -> str:
     return '# mypy: disable-error-code="overload-overlap"\n' + "\n".join(lines) + "\n"
 
 
-def _method(name: str, operation: Operation, definitions: dict[str, Json]) -> Iterator[str]:
+def _method(
+    name: str, operation: Operation, definitions: dict[str, Json], result: str
+) -> Iterator[str]:
     members, required = (operation.arguments.get(key) or {} for key in ("properties", "required"))
     parameters = [
         f"{spelled}: {_type(members[own], definitions)}{'' if own in required else ' = ...'}"
         for spelled, own in reversed(by_python_name(members).items())
     ]
     listed = ", ".join(["self", "*", *parameters] if parameters else ["self"])
-    yield f"    async def {name}({listed}) -> t.Any:"
+    yield f"    async def {name}({listed}) -> {result}:"
     yield f"        {(operation.description or operation.name)!a}"
 
 

@@ -29,19 +29,27 @@ class NewConnection(Record):
     credential: SecretStr = Field(SecretStr(""), max_length=2**14)
     idempotency_header: str | None = Field(None, pattern=_TOKEN)
     timeout: float = Field(30, gt=0, le=600)
+    per_user: bool = False
 
 
 def planned(new: NewConnection) -> tuple[ConnectionSettings, Connector, str, list[str]]:
     if bool(new.openapi) == bool(new.mcp_url):
         raise invalid("give either an OpenAPI document or an MCP server's URL")
     api = OpenApi(documents.read(new.openapi)) if new.openapi else None
-    base_url = _url("its base URL", new.mcp_url or new.base_url or (api.server if api else None))
+    base_url = checked_url(
+        "its base URL", new.mcp_url or new.base_url or (api.server if api else None)
+    )
     if api and "?" in (base_url := base_url.rstrip("/")):
         raise invalid("its base URL has a query. For an API key there, name the parameter")
     secret = new.credential.get_secret_value().strip()
+    needed = {"kind": new.auth.kind or "authorization-code"} if new.per_user else {}
     auth, secret = _completed(
-        _chosen(new.auth, [*api.auths()] if api else [], secret), secret, base_url
+        _chosen(new.auth.model_copy(update=needed), [*api.auths()] if api else [], secret),
+        secret,
+        base_url,
     )
+    if new.per_user and auth.kind != "authorization-code":
+        raise invalid(f"one per user needs OAuth's authorization-code, and this has {auth.kind}")
     connector = api.connector(auth, new.idempotency_header) if api else Connector()
     settings = ConnectionSettings(
         kind="openapi" if api else "mcp",
@@ -50,6 +58,7 @@ def planned(new: NewConnection) -> tuple[ConnectionSettings, Connector, str, lis
         base_url=base_url,
         auth=auth,
         timeout=new.timeout,
+        per_user=new.per_user,
     )
     return settings, connector, secret, api.warnings[:50] if api else []
 
@@ -77,7 +86,14 @@ def _completed(auth: Auth, secret: str, base_url: str) -> tuple[Auth, str]:
         given = {"token_url": auth.token_url}
         if auth.kind == "authorization-code":
             given["authorize_url"] = auth.authorize_url
-        urls = {n: _url(f"its {n}", u and urljoin(f"{base_url}/", u)) for n, u in given.items()}
+        urls = {
+            n: checked_url(f"its {n}", u and urljoin(f"{base_url}/", u)) for n, u in given.items()
+        }
+        urls |= (
+            {"return_url": checked_url("its return_url", auth.return_url)}
+            if auth.return_url
+            else {}
+        )
         auth = auth.model_copy(update={"client_id": client_id, **urls})
     if auth.kind == "none" or (auth.kind == "authorization-code" and not secret):
         return auth, ""
@@ -93,7 +109,7 @@ def _completed(auth: Auth, secret: str, base_url: str) -> tuple[Auth, str]:
     return auth, re.sub(r"(?i)^bearer +", "", secret) if auth.kind == "bearer" else secret
 
 
-def _url(what: str, url: str | None) -> str:
+def checked_url(what: str, url: str | None) -> str:
     try:
         parts = urlsplit(url := (url or "").strip())
         is_usable = parts.scheme in ("http", "https") and httpx2.URL(url).host and parts.port != 0

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from outlast.core.codec import Json, Record
 
@@ -30,6 +30,12 @@ class Auth(Record):
     scopes: list[str] | None = None
     client_auth: Literal["basic", "post"] = "basic"
     """How the client secret is sent to the token endpoint."""
+    resource: str | None = Field(default=None, exclude_if=lambda given: given is None)
+    """What the tokens are asked for, as RFC 8707 has it."""
+    issuer: str | None = Field(default=None, exclude_if=lambda given: given is None)
+    """An authorization that says it comes from another issuer is refused."""
+    return_url: str | None = Field(default=None, exclude_if=lambda given: given is None)
+    """For a connection per user: a page of your own that begins and finishes an authorization."""
 
     @property
     def is_oauth(self) -> bool:
@@ -59,6 +65,8 @@ class Operation(Record):
     parameters: dict[str, Parameter] = {}
     arguments: Json
     """The schema of all its arguments, as one object."""
+    result: Json = None
+    """The schema of what it returns, if that is known."""
     media_type: str | None = None
     accepts: str = "application/json, */*;q=0.5"
     files: list[str] = []
@@ -76,6 +84,8 @@ class Connector(Record):
     operations: dict[str, Operation] = {}
     definitions: dict[str, Json] = {}
     """What the operations' schemas refer to, as `#/$defs/NAME`."""
+    result_definitions: dict[str, Json] = {}
+    """The same for their results, which also have the fields that are only read."""
 
 
 class ConnectionSettings(Record):
@@ -85,6 +95,8 @@ class ConnectionSettings(Record):
     base_url: str
     auth: Auth
     timeout: float
+    per_user: bool = False
+    """Whether each person authorizes their own account."""
 
 
 class ConnectionInfo(ConnectionSettings):

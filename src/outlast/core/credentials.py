@@ -238,7 +238,7 @@ class Credential:
             case events.CommandOutput() if not self.trust.raw_results:
                 return None
             case events.StepEnded():
-                return event.model_copy(update={"error": None})
+                return event.model_copy(update={"error": None, "error_type": None})
         return None if isinstance(event, events.Notice) else event
 
     def _is_hidden(self, run: Run) -> bool:

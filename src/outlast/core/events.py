@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from outlast.core.codec import Json
 from outlast.core.error_codes import ErrorCode
 from outlast.core.journal import CallKind
-from outlast.core.messages import Cost, Message, ToolCall
+from outlast.core.messages import Completion, Cost, Message, ToolCall
 from outlast.core.runs import RunError, RunKind, RunStatus, Wait
 
 
@@ -82,6 +82,8 @@ class StepEnded(Stamped):
     attempt: int
     status: Literal["completed", "retrying", "failed", "dropped"]
     error: str | None = None
+    error_type: str | None = Field(default=None, exclude_if=lambda given: given is None)
+    """The code of one of our errors, or else the name of the exception's class."""
     retry_at: datetime | None = None
     """When the next attempt is due, if the status is `retrying`."""
 
@@ -150,6 +152,8 @@ class Usage(Stamped):
     model: str
     cost: Cost
     step_id: str | None = None
+    provider: str | None = Field(default=None, exclude_if=lambda given: given is None)
+    completion: Completion | None = Field(default=None, exclude_if=lambda given: given is None)
 
 
 class Notice(Stamped):

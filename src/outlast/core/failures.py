@@ -49,6 +49,12 @@ class Failure(Record):
     """If None, the exception is rebuilt from `args` and `fields`."""
 
     @property
+    def kind(self) -> str:
+        """The code of one of our errors, or else the name of the class."""
+        code = self.fields.get("code") if self.classes[0].startswith("outlast.") else None
+        return str(code or self.classes[0].rpartition(":")[2])
+
+    @property
     def type(self) -> str:
         return self.classes[0].rpartition(":")[2].rpartition(".")[2]
 

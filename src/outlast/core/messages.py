@@ -163,6 +163,8 @@ class Tokens(Record):
     """The part of `input` that was read from the provider's cache."""
     cache_write: int = Field(default=0, exclude_if=lambda count: not count)
     """The part of `input` that was written to that cache."""
+    reasoning: int = Field(default=0, exclude_if=lambda count: not count)
+    """The part of `output` that was reasoning, if the provider says."""
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
@@ -170,6 +172,7 @@ class Tokens(Record):
             output=self.output + other.output,
             cached=self.cached + other.cached,
             cache_write=self.cache_write + other.cache_write,
+            reasoning=self.reasoning + other.reasoning,
         )
 
 

@@ -370,5 +370,6 @@ def _step_ended(outcome: Outcome) -> StepEnded:
         attempt=outcome.attempt,
         status="retrying" if failed and failed.retry_at else outcome.type,
         error=failed.error.message if failed else None,
+        error_type=failed.error.kind if failed else None,
         retry_at=failed.retry_at if failed else None,
     )

@@ -40,7 +40,8 @@ class WorkerParts:
     @property
     def eligible(self) -> Eligibility:
         context = self.context
-        foreign = [*self.detector.foreign, *context.unserved]
+        # A deploy may have brought a program since the detector last looked.
+        foreign = [*{*self.detector.foreign}.difference(context.served), *context.unserved]
         return Eligibility(foreign, context.options.folder, [*context.pinned_keys])
 
 

@@ -137,6 +137,11 @@ class Runs:
         """Ask the run and its children to stop. Their workflow code may clean up first."""
         return await self._engine.cancel(run_id)
 
+    async def _stopped(self, run_id: str) -> None:
+        """Wait as a stream does, which a stopping server ends with `not_ready`."""
+        async for _ in self._engine.follow(run_id, 2**62, stop_conditions.stopped):
+            pass
+
     async def give_feedback(
         self, run_id: str, rating: Rating, comment: str | None = None, *, by: str | None = None
     ) -> Run:

@@ -79,11 +79,10 @@ class StepExecutor:
         if not command.is_effect_stated:
             self._watch_writes(command, inside)
         context.run(scope.current.set, inside)
-        self._emit(
-            StepStarted(
-                step_id=command.id, kind=command.kind, name=command.name, attempt=command.attempt
-            )
+        started = StepStarted(
+            step_id=command.id, kind=command.kind, name=command.name, attempt=command.attempt
         )
+        context.run(self._emit, started)  # So that a listener can give the step its span.
         self.running[command.id] = asyncio.create_task(
             self._attempt(command, held_at), context=context
         )

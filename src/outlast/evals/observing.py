@@ -102,7 +102,7 @@ def inputs_of(tx: Tx, run: Run, observed: Observed) -> Inputs:
     given, setup = AgentInput.model_validate(run.input), Setup.model_validate(rows[0].output)
     earlier = [*message_history.since_summary(tx, setup.after), *given.messages[:-1]]
     recorded = (call for call in observed.calls if call.needs_recording and not call.problem)
-    if max(map(len, (observed.calls, observed.steps, observed.waits))) > MAX_RECORDED:
+    if max(len(observed.calls), len(observed.steps), len(observed.waits)) > MAX_RECORDED:
         problem = f"The run {run.id} has over {MAX_RECORDED:,} calls, which no case may have."
         raise OutlastError("run_state_conflict", problem)
     return Inputs(

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Collection
 from typing import Self
 
-from outlast.client import AsyncClient, path_segment
+from outlast.client.api import AsyncApi, path_segment
 from outlast.core.codec import Json
 from outlast.core.contract import DEFAULT_PORT
 from outlast.core.errors import OutlastError, UsageError
@@ -56,7 +56,7 @@ def attach(
             print((await session.next_result()).result)
         ```
     """
-    client = AsyncClient(
+    client = AsyncApi(
         url or os.environ.get("OUTLAST_URL") or DEFAULT_URL,
         api_key or os.environ.get("OUTLAST_API_KEY"),
     )
@@ -135,7 +135,7 @@ class AttachedSession(SessionClient):
 class _RemoteSession:
     """The session operations that `Relay` needs, implemented over the HTTP API."""
 
-    def __init__(self, client: AsyncClient, id: str, agent: str | None) -> None:
+    def __init__(self, client: AsyncApi, id: str, agent: str | None) -> None:
         self._client, self.id, self._agent = client, id, agent
         self._grants: set[str] = set()
 

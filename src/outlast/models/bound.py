@@ -103,14 +103,10 @@ class BoundModel:
         message, cost = reply.message, reply.cost
         if route.binding.price and cost == Cost():  # No usage was reported, so estimate it.
             cost = Cost(tokens=Tokens(input=request.tokens, output=tokens_of(message)))
-        usual = "tool_calls" if message.tool_calls else "complete"
-        whole = {
-            "model": message.model or route.binding.model,
-            "completion": message.completion or usual,
-        }
-        return ModelReply(
-            message.model_copy(update=whole), await route.charge(cost), reply.logprobs
-        )
+        completion = message.completion or ("tool_calls" if message.tool_calls else "complete")
+        whole = {"model": message.model or route.binding.model, "completion": completion}
+        priced = await route.charge(cost, completion=completion)
+        return ModelReply(message.model_copy(update=whole), priced, reply.logprobs)
 
     async def _with_files(self, route: Route, request: ModelRequest, stream: Stream) -> ModelReply:
         """Call the model. Resend a refused PDF as text, and a refused earlier image as a note."""

@@ -28,6 +28,7 @@ def cost_in(usage: Mapping[str, Json]) -> Cost:
         cache_write=details.get("cache_write_tokens")
         or usage.get("cache_creation_input_tokens")
         or 0,
+        reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
     )
     stated = usage.get("cost")
     return Cost(tokens=tokens, usd=stated if isinstance(stated, int | float) else None)

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from outlast.core.errors import OutlastError
 from outlast.core.events import Usage
 from outlast.core.limits import Limit
-from outlast.core.messages import Cost, Tokens
+from outlast.core.messages import Completion, Cost, Tokens
 from outlast.durable.scope import current_step
 from outlast.models import metering
 from outlast.models.config import ModelBinding
@@ -56,6 +57,13 @@ class Route:
         return known or (await self.listing.window() if self.listing else None)
 
     @property
+    def provider(self) -> str | None:
+        """Its binding's, or else the host of its OpenAI-compatible server."""
+        endpoint = getattr(self._model, "endpoint", None)
+        host = urlsplit(endpoint.base_url).hostname if isinstance(endpoint, Endpoint) else None
+        return self.binding.provider or ("ollama" if self.is_ollama else host)
+
+    @property
     def is_ollama(self) -> bool:
         """Whether the server is Ollama, which silently truncates a prompt that is too long."""
         return self.binding.provider == "ollama" or self.port == OLLAMA_PORT
@@ -78,14 +86,24 @@ class Route:
             return dollars(tokens, self.binding.price)
         return await self.listing.dollars(tokens) if self.listing else None
 
-    async def charge(self, cost: Cost, *, has_failed: bool = False) -> Cost:
+    async def charge(
+        self, cost: Cost, *, has_failed: bool = False, completion: Completion | None = None
+    ) -> Cost:
         """Price a call, and add it to the current run or to the metered request."""
         is_reported = cost.usd is not None and not self.binding.price
         usd = cost.usd if is_reported else await self.price_of(cost.tokens)
         # OpenRouter prices only complete replies. Use 0 for a failure, to keep the total known.
         priced = Cost(tokens=cost.tokens, usd=(usd or 0) if has_failed else usd)
         if step := current_step():
-            step.emit(Usage(model=self.binding.model, cost=priced, step_id=step.step.step_id))
+            step.emit(
+                Usage(
+                    model=self.binding.model,
+                    cost=priced,
+                    step_id=step.step.step_id,
+                    provider=self.provider,
+                    completion=completion,
+                )
+            )
         for calls in metering.collecting.get():
             calls.append(Usage(model=self.binding.model, cost=priced))
         return priced

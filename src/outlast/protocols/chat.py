@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from outlast.agents.records import ChatOptions
-from outlast.chat.admission import ChatRequest
+from outlast.chat.admission import AcceptedRun, ChatRequest
 from outlast.chat.replies import ReplyEnd, ReplyParts, TextDelta, reply
 from outlast.chat.side_requests import side_reply
 from outlast.core.codec import Json
@@ -106,7 +106,7 @@ def forced(tools: Sequence[ToolSpec], name: str | None) -> list[str]:
 
 async def chat_body(request: Request, model: type[M]) -> M:
     body, limit = await json_body(request, if_empty={}), environment_of(request).max_messages
-    messages = body.get("messages") if isinstance(body, dict) else None
+    messages = body.get("messages", body.get("input")) if isinstance(body, dict) else None
     if isinstance(messages, list) and len(messages) > limit:
         raise OutlastError("request_invalid", f"A request may have {limit:,} messages at most.")
     return parsed(body, model)
@@ -151,6 +151,8 @@ class Exchange:
     reply: ReplyParts
     headers: dict[str, str]
     request: Request
+    after: int = 0
+    """The `seq` of the run's event after which the reply starts."""
 
     @classmethod
     async def begin(
@@ -161,8 +163,9 @@ class Exchange:
         bounds: TextBounds,
         *,
         live: bool,
+        hold: float | None = None,
     ) -> "Exchange":
-        engine, hold = runtime.engine, _hold(request)
+        engine, hold = runtime.engine, hold or _hold(request)
         program = runtime.chat.program(require_agent(runtime, request, chat.agent))
         if request.headers.get("x-openwebui-task"):
             return cls(
@@ -173,21 +176,33 @@ class Exchange:
                 {},
                 request,
             )
-        accepted = await runtime.chat.send(chat)
+        accepted, is_keyed = await runtime.chat.send(chat), chat.idempotency_key is not None
+        parts = bounds.applied(reply(engine, accepted, chat.credential, live=live, hold=hold))
+        return cls.of(runtime, request, accepted, parts, live=live, may_be_retried=not is_keyed)
 
-        async def parts() -> ReplyParts:
-            whole = reply(engine, accepted, chat.credential, live=live, hold=hold)
-            async with contextlib.aclosing(bounds.applied(whole)) as bounded:
-                async for part in bounded:
+    @classmethod
+    def of(
+        cls,
+        runtime: Runtime,
+        request: Request,
+        accepted: AcceptedRun,
+        parts: ReplyParts,
+        *,
+        live: bool = False,
+        may_be_retried: bool = False,
+    ) -> "Exchange":
+        async def noted() -> ReplyParts:
+            async with contextlib.aclosing(parts):
+                async for part in parts:
                     # A stream needs no check: it is cancelled when its client disconnects.
                     if isinstance(part, ReplyEnd) and (live or not await request.is_disconnected()):
                         await runtime.chat.note_shown(part.waits)
-                        if chat.idempotency_key is None:
+                        if may_be_retried:
                             await runtime.chat.note_delivered(accepted)
                     yield part
 
-        run = accepted.run
-        return cls(run.id, run.name, run.created_at, parts(), {RUN_HEADER: run.id}, request)
+        run, headers = accepted.run, {RUN_HEADER: accepted.run.id}
+        return cls(run.id, run.name, run.created_at, noted(), headers, request, accepted.after)
 
     def streamed(self, frames: AsyncGenerator[bytes]) -> Response:
         return event_stream(frames, self.headers)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from outlast.auth.config import AuthConfig
-from outlast.core.extras import needing
 from outlast.services.environment import Environment
 
 if TYPE_CHECKING:
@@ -19,14 +18,14 @@ class IdentityProviders:
 
     @classmethod
     def of(cls, config: AuthConfig, environment: Environment) -> "IdentityProviders":
-        """Raise if a secret or an extra is missing. Nothing is fetched yet."""
+        """Raise if a secret is missing. Nothing is fetched yet."""
         providers = cls()
         if config.takes_tokens:
             from outlast.auth.tokens import TokenVerifier
 
             providers.tokens = TokenVerifier(config, environment.variable)
         if config.studio:
-            with needing("oidc", "[auth.studio]"):
-                from outlast.auth.openid import OpenIdProvider
+            from outlast.auth.openid import OpenIdProvider
+
             providers.staff = OpenIdProvider(config.studio, environment.variable)
         return providers

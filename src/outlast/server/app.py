@@ -4,7 +4,7 @@ from fastapi import FastAPI, Response
 
 from outlast import studio
 from outlast.core.contract import release
-from outlast.protocols import agui, anthropic, mcp, openai, systemone
+from outlast.protocols import agui, ai_sdk, anthropic, mcp, openai, systemone
 from outlast.protocols.http import JsonResponse
 from outlast.runtime.manifest import Manifest
 from outlast.runtime.runtime import Runtime
@@ -12,6 +12,7 @@ from outlast.server import (
     administration,
     agents,
     analytics,
+    authorizing,
     blueprints,
     config,
     connections,
@@ -101,7 +102,7 @@ def create_app(
         return JsonResponse(runtime.manifest())
 
     # Routes are tried in order, so those that get the most requests come first.
-    for protocol in (openai, anthropic, agui, systemone, mcp):
+    for protocol in (openai, anthropic, agui, ai_sdk, systemone, mcp):
         app.include_router(protocol.router(runtime))
     for part in (
         runs,
@@ -118,6 +119,7 @@ def create_app(
         objects,
         rag,
         connections,
+        authorizing,
         sandboxes,
         platform,
         administration,

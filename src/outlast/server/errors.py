@@ -78,7 +78,7 @@ def _named(request: Request, error: Exception) -> OutlastError:
 def no_route(scope: Scope) -> OutlastError:
     line = f"{scope['method']} {scope['path'][:200]}"
     if route(scope).startswith(f"{openai.PREFIX}/"):
-        hint = "Of OpenAI's API, only chat completions and the list of models are served"
+        hint = "Of OpenAI's API, only responses, chat completions and the list of models are served"
     else:
         hint = "Base URLs end in /openai/v1 or /anthropic, and /openapi.json lists the rest"
     return OutlastError("not_found", f"There is no route {line}. {hint}.")

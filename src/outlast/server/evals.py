@@ -91,8 +91,8 @@ def router(runtime: Runtime) -> APIRouter:
     )
     async def give_feedback(run_id: str, credential: Calling, request: Request) -> Response:
         """Say whether a run was good. It replaces the same person's earlier feedback."""
-        given = await parsed_body(request, FeedbackRequest)
         run = await runtime.authenticator.own_run(credential, run_id)
+        given = await parsed_body(request, FeedbackRequest)
         run = await runtime.runs.give_feedback(run.id, **dict(given), by=credential.name)
         return JsonResponse(credential.view_of_run(run))
 

@@ -18,7 +18,7 @@ from outlast.services.environment import Environment
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _PORT = re.compile(r":\d+$")
 _PROBES = ("/health", "/ready")
-_FOR_FRONTENDS = re.compile(r"/(openai|anthropic|agui)/v1/.+|/api/runs/[^/]+/events")
+_FOR_FRONTENDS = re.compile(r"/(openai|anthropic|agui|ai-sdk)/v1/.+|/api/runs/[^/]+/events")
 _SIGNED = re.compile(r"POST /api/hooks/.+/resume|(GET|PUT) /api/signed/object|GET /citation")
 _WEBHOOK = re.compile(r"POST /api/webhooks/[^/]+")
 _UPLOAD = re.compile(r"PUT /api/(signed/object|storage/[^/]+/.+)|POST /api/rag/[^/]+/files")

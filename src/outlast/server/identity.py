@@ -23,7 +23,7 @@ Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 ON_BEHALF = ("x-outlast-on-behalf-of", "x-outlast-tenant", "x-outlast-roles")
 
-_FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|v1)/.*|/mcp")
+_FOR_PROGRAMS = re.compile(r"/(api|openai|anthropic|agui|ai-sdk|connect|v1)/.*|/mcp")
 _ALSO_FOR_THE_STUDIO = re.compile(
     r"/api/(runs/[^/]+/events|waits/[^/]+/screenshot|.+/export|storage/.+)"
 )

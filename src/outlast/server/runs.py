@@ -1,5 +1,6 @@
 """The operator API: starting, reading and operating runs."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any, Literal
@@ -10,6 +11,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    RootModel,
     StrictBool,
     StrictInt,
 )
@@ -18,6 +20,7 @@ from outlast.core.codec import Record, dumps
 from outlast.core.credentials import Credential
 from outlast.core.durations import seconds
 from outlast.core.errors import OutlastError
+from outlast.core.events import Event
 from outlast.core.feedback import Rating
 from outlast.core.journal import History
 from outlast.core.pages import Page
@@ -29,6 +32,8 @@ from outlast.db.paging import MAX_PAGE, PAGE
 from outlast.protocols.http import JsonResponse, event_stream, frame, parsed_body
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Actor, Calling, Strict, takes
+
+MAX_WAIT = 60
 
 Seq = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -44,6 +49,14 @@ class RunWithReason(Run):
     """A run, with the reason why it is or is not making progress."""
 
     reason: Reason
+
+
+class RunEvent(RootModel[Event]):
+    """The data of one server-sent event."""
+
+
+class _EventStream(Response):
+    media_type = "text/event-stream"
 
 
 class RunFilters(BaseModel):
@@ -120,8 +133,16 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         return JsonResponse(page.model_copy(update={"data": shown}))
 
     @routes.get("/runs/{run_id}", response_model=RunWithReason)
-    async def get_run(run_id: str, credential: Calling) -> Response:
-        diagnosis = await runtime.monitor.diagnose((await own_run(credential, run_id)).id)
+    async def get_run(
+        run_id: str, credential: Calling, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
+    ) -> Response:
+        """With `wait`, answer when the run has ended or is blocked, or after that many seconds."""
+        id = (await own_run(credential, run_id)).id
+        if wait:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await runtime.runs._stopped(id)
+        diagnosis = await runtime.monitor.diagnose(id)
         run, reason = credential.view_of_run(diagnosis.run), diagnosis.reason
         if not credential.staff:
             reason = Reason(kind=reason.kind, is_resting=reason.is_resting)
@@ -136,7 +157,9 @@ def _add_reading(routes: APIRouter, runtime: Runtime) -> None:
         more = str(end) if end < len(rows) else None
         return JsonResponse(Page(data=rows[cursor:end], next_cursor=more))
 
-    @routes.get("/runs/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
+    @routes.get(
+        "/runs/{run_id}/events", response_class=_EventStream, responses={200: {"model": RunEvent}}
+    )
     async def follow_events(
         run_id: str,
         credential: Calling,

@@ -23,9 +23,13 @@ def router(runtime: Runtime) -> APIRouter:
         return {"deleted": deleted.unwrap()}
 
     @routes.get("/images")
-    async def list_images(pool: str = "default") -> Response:
-        images = (await runtime.client.sandboxes(pool).list_images()).unwrap()
-        return JsonResponse(Page(data=[{"id": i.id, "cache_key": i.cache_key} for i in images]))
+    async def list_images(pool: str | None = None) -> Response:
+        found = [
+            {"id": image.id, "pool": name, "cache_key": image.cache_key}
+            for name in ([pool] if pool else {"default": None, **runtime.workspace.toml.sandboxes})
+            for image in (await runtime.client.sandboxes(name).list_images()).unwrap()
+        ]
+        return JsonResponse(Page(data=found))
 
     @routes.delete("/images/{id}")
     async def delete_image(id: str, pool: str = "default") -> dict[str, bool]:

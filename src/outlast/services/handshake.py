@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from outlast.client import AsyncClient
+from outlast.client.api import AsyncApi
 from outlast.core.contract import OLDEST, VERSION, Capability, Contract
 from outlast.core.errors import OutlastError
 from outlast.services.environment import Environment
@@ -74,7 +74,7 @@ class Handshake:
         return None
 
 
-async def fetch_contract(runtime: AsyncClient) -> Contract:
+async def fetch_contract(runtime: AsyncApi) -> Contract:
     try:
         async with runtime.open("GET", "/api/contract", timeout=30) as response:
             content = await response.aread()

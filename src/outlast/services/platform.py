@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from pydantic import BaseModel
 
-from outlast.client import AsyncClient
+from outlast.client.api import AsyncApi
 from outlast.core.clock import Clock
 from outlast.core.contract import SERVED, Capability, Contract
 from outlast.core.errors import OutlastError, RetryableError
@@ -73,7 +73,7 @@ class Platform:
         self.keys = Keyring(environment)
         self.links = UrlSigner(environment.url, self.keys.all)
         self.models = self._new_models()
-        self.remote = AsyncClient(environment.url, environment.key)
+        self.remote = AsyncApi(environment.url, environment.key)
         self.handshake = Handshake(environment, self._fetch_contract)
         self._resources: dict[type[Resource], Resource] = {}
         self._is_migrated = self._has_objects = False

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from outlast.client import AsyncClient
+from outlast.client.api import AsyncApi
 from outlast.core.callers import Partition, own_id
 from outlast.core.codec import Codec, Json
 from outlast.core.errors import OutlastError
@@ -214,7 +214,7 @@ def _schedule_path(name: str) -> str:
     return f"/api/schedules/{quote(name, safe='')}"
 
 
-async def _poll(remote: AsyncClient, run_id: str) -> Run:
+async def _poll(remote: AsyncApi, run_id: str) -> Run:
     delay = 0.02
     while not (run := Run(**await remote.call("GET", f"/api/runs/{run_id}"))).finished:  # noqa: ASYNC110
         await asyncio.sleep(delay := min(delay * 1.5, 2))

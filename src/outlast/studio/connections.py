@@ -25,11 +25,13 @@ async def list_connections(visit: Visiting) -> Response:
 
 
 @routes.get(CALLBACK)
-async def come_back(visit: Visiting, state: str = "", code: str = "", error: str = "") -> Response:
+async def come_back(
+    visit: Visiting, state: str = "", code: str = "", error: str = "", iss: str | None = None
+) -> Response:
     if not code:
         problem = f"The provider did not authorize the connection: {error[:200] or 'no code came'}."
         raise failure("connection_authorization_failed", problem)
-    await visit.runtime.connections.authorized(state, code)
+    await visit.runtime.connections.authorized(state, code, iss)
     return RedirectResponse(visit.url("connections"), 303)
 
 

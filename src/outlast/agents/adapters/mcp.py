@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from outlast.agents.adapters.connectors import McpConnection
+from outlast.agents.tools import Toolset
 from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 
@@ -32,11 +34,14 @@ def mcp_tools(
     headers: Values | None = None,
     command: Sequence[str] | None = None,
     env: Values | None = None,
+    connection: str | None = None,
     only: Sequence[str] | None = None,
     prefix: str = "",
     timeout: Duration | None = None,
-) -> McpServer:
-    """Declare the tools of an MCP server, as one item for `tools=`. Give `url` or `command`.
+) -> McpServer | Toolset:
+    """Declare the tools of an MCP server, as one item for `tools=`.
+
+    Give one of `url`, `command` and `connection`.
 
     Args:
         url: The address of a server that uses streamable HTTP.
@@ -44,6 +49,8 @@ def mcp_tools(
             called before each connection, and may read `ambient.secrets`.
         command: A program and its arguments. It starts in the workspace, and uses stdio.
         env: The environment variables for `command`, or an async function that returns them.
+        connection: The id of an installed MCP connection, which has the URL, the credential or
+            the OAuth tokens, and the timeout.
         only: The tools to use, by the names that the server gives them. The default is all.
         prefix: Text to put before each tool's name, to keep two servers' tools apart.
         timeout: The time that each call may take, including any wait for a person.
@@ -54,10 +61,14 @@ def mcp_tools(
         agent = Agent(name="support", tools=[docs])
         ```
     """
-    if bool(url) == bool(command) or (env if url else headers):
-        raise UsageError("mcp_tools takes either url= and headers=, or command= and env=.")
     if isinstance(command, str) or isinstance(only, str):
         raise UsageError('command= and only= are lists, as in command=["python", "server.py"].')
+    if connection and not (url or headers or command or env or timeout):
+        return McpConnection(connection, only, prefix)
+    if connection or bool(url) == bool(command) or (env if url else headers):
+        raise UsageError(
+            "mcp_tools takes either url= and headers=, or command= and env=, or else only connection=."
+        )
     if url and not url.startswith(("http://", "https://")):
         raise UsageError("An MCP server's URL must begin with http:// or https://.")
     return McpServer(

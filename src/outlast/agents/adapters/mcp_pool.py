@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import re
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -12,7 +11,7 @@ from urllib.parse import urlsplit
 
 from outlast.agents.adapters.elicitation import elicit
 from outlast.agents.adapters.mcp import McpServer
-from outlast.agents.tools import AnyTool
+from outlast.agents.tools import AnyTool, mcp_tool_name
 from outlast.agents.transcript import as_text
 from outlast.connect import mcp_client
 from outlast.connect.mcp_client import content_of
@@ -67,7 +66,7 @@ class McpPool:
 
 class _McpTool(AnyTool):
     def __init__(self, connection: "_Connection", server: McpServer, tool: "types.Tool") -> None:
-        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", server.prefix + tool.name)[:64]
+        self.name = mcp_tool_name(server.prefix, tool.name)
         self.effect = "read" if mcp_client.is_read_only(tool) else "once"
         self.timeout, self._is_local = server.timeout, server.url is None
         self._connection, self._tool = connection, tool

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from outlast.agents.toolsets.connectors import call_in_step
+from outlast.agents.adapters.connectors import call_in_step
 from outlast.ambient_client.client import ambient
 from outlast.core.codec import Codec, Json
 from outlast.core.fingerprints import fingerprint

@@ -107,6 +107,10 @@ def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) ->
     return where(tx, pending, waits.c.kind.in_(kinds), waits.c.run_id.in_(family))
 
 
+def pending_with(tx: Tx, topic: str, token: str) -> list[Wait]:
+    return where(tx, pending, waits.c.token == token, waits.c.topic == topic)
+
+
 def stopping(tx: Tx, run: Run) -> list[Wait]:
     """Return the waits for people that stop a run. A child that is not awaited does not count."""
     found = holding_up(tx, run.id)

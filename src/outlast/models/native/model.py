@@ -257,6 +257,10 @@ def _forward(piece: object, stream: Stream) -> int:
     return 0
 
 
+_REASONING = ("reasoning_tokens", "thoughts_tokens", "thinking_tokens")
+"""What OpenAI, Google and Anthropic call that count."""
+
+
 def _cost_of(response: theirs.ModelResponse) -> Cost:
     usage = response.usage
     tokens = Tokens(
@@ -264,6 +268,7 @@ def _cost_of(response: theirs.ModelResponse) -> Cost:
         output=usage.output_tokens,
         cached=usage.cache_read_tokens,
         cache_write=usage.cache_write_tokens,
+        reasoning=next(filter(None, map(usage.details.get, _REASONING)), 0),
     )
     return Cost(tokens=tokens, usd=None if usage.cost is None else float(usage.cost))
 

@@ -1,4 +1,4 @@
-"""The OpenAI protocol: an agent is a model, and a chat completion is a run."""
+"""The OpenAI protocol: an agent is a model, and a chat completion or a response is a run."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -11,6 +11,7 @@ from outlast.protocols.chat import (
     require_agent,
 )
 from outlast.protocols.http import JsonResponse
+from outlast.protocols.openai import responses
 from outlast.protocols.openai.request import CompletionRequest
 from outlast.protocols.openai.response import chunks, completion, error_response
 from outlast.runtime.runtime import Runtime
@@ -42,6 +43,7 @@ def router(runtime: Runtime) -> APIRouter:
             return exchange.streamed(chunks(exchange, with_usage=body.wants_usage))
         return await exchange.whole(completion, error_response)
 
+    responses.add_routes(routes, runtime)
     return routes
 
 

@@ -17,7 +17,7 @@ _FINISH = {"length": "length", "filtered": "content_filter"}
 
 def completion(exchange: Exchange, reasoning: str, text: str, ending: ReplyEnd) -> Json:
     message: Json = {"role": "assistant", "content": text, "refusal": None}
-    message["annotations"] = _annotations(text, ending)
+    message["annotations"] = annotations_of(text, ending)
     if reasoning:
         message["reasoning_content"] = reasoning
     if ending.calls:
@@ -43,7 +43,7 @@ async def chunks(exchange: Exchange, *, with_usage: bool) -> AsyncGenerator[byte
                     yield before + dumps(part.text).encode() + after
                     written.append(part.text)
                 continue
-            if annotations := _annotations("".join(written), part):
+            if annotations := annotations_of("".join(written), part):
                 yield chunk({"annotations": annotations})
             for index, call in enumerate(part.calls):
                 yield chunk({"tool_calls": [{"index": index, **_call(call)}]})
@@ -51,21 +51,21 @@ async def chunks(exchange: Exchange, *, with_usage: bool) -> AsyncGenerator[byte
             if with_usage:
                 yield frame(_envelope(exchange, "chat.completion.chunk", []) | _usage(part.tokens))
     except OutlastError as error:
-        yield frame(_error(error))
+        yield frame(error_body(error))
     else:
         yield frame("[DONE]")
 
 
 def error_response(error: OutlastError) -> Response:
-    return refusal(error, _error(error))
+    return refusal(error, error_body(error))
 
 
-def _error(error: OutlastError) -> Json:
+def error_body(error: OutlastError) -> Json:
     kind = "server_error" if CATALOGUE[error.code].status >= 500 else "invalid_request_error"
     return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
 
 
-def _annotations(text: str, ending: ReplyEnd) -> list[Json]:
+def annotations_of(text: str, ending: ReplyEnd) -> list[Json]:
     found = []
     for citation in ending.citations:
         if (start := text.find(words := citation.cited_as or "")) >= 0:

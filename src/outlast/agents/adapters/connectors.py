@@ -12,9 +12,10 @@ from email.message import Message
 from urllib.parse import urlsplit
 
 from outlast.agents.tool_context import current_folder
-from outlast.agents.tools import AnyTool, Toolset
+from outlast.agents.tools import AnyTool, Toolset, mcp_tool_name
 from outlast.connect.broker import Broker
 from outlast.connect.client import fetch
+from outlast.connect.errors import failure
 from outlast.connect.grants import Reply
 from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.connections import Connector, Operation, python_name
@@ -90,6 +91,35 @@ class _Many(Toolset):
         ]
 
 
+@dataclass
+class McpConnection(Toolset):
+    """The tools of an MCP server that is installed as a connection, under their own names."""
+
+    connection: str
+    only: Sequence[str] | None
+    prefix: str
+
+    async def tools(self) -> list[AnyTool]:
+        broker, id = step_platform().resource(Broker), self.connection
+        installed, connector = await broker.open(id)
+        if installed.settings.kind != "mcp":
+            raise UsageError(f"'{id}' is no MCP server. Use connector_tools for it.")
+        if not (every := connector.operations):
+            problem = (
+                f"The tools of '{id}' are not known yet. An operator must authorize or test it."
+            )
+            raise failure(
+                "connection_authorization_required", problem, url=broker.oauth(installed).link
+            )
+        if missing := set(self.only or ()) - every.keys():
+            raise UsageError(f"The connection '{id}' has no tool {min(missing)!r}. Correct only=.")
+        return [
+            _Described(_Declared(mcp_tool_name(self.prefix, name), id, name, None), connector, each)
+            for name, each in sorted(every.items())
+            if self.only is None or name in self.only
+        ]
+
+
 @dataclass(eq=False)
 class _Declared(AnyTool):
     """A connector tool as the code declares it, before its connection is read."""
@@ -121,7 +151,7 @@ class _Described(AnyTool):
     def __init__(self, declared: _Declared, connector: Connector, operation: Operation) -> None:
         self.name, self._declared = declared.name, declared
         self._connector, self._operation = connector, operation
-        is_keyed = operation.idempotency_header
+        self.connections, is_keyed = [declared.connection], operation.idempotency_header
         self.effect = "read" if operation.is_read else "idempotent" if is_keyed else "once"
 
     @property
