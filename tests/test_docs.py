@@ -16,7 +16,7 @@ from tests.kit import PYTEST, ROOT, copy_example, references, write
 from tests.kit.clients import FRONTEND, find_node
 from tests.kit.servers import outlast
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, *languages):
@@ -82,7 +82,7 @@ def test_a_generated_page_is_current(page):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for file, anchor in re.findall(r"\]\(([\w./]+\.md)(?:#([\w-]+))?\)", page.read_text()):
+        for file, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.M)
             assert anchor in ["", *(h.lower().replace(".", "").replace(" ", "-") for h in headings)]
 
