@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := $(shell command -v uv)
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NODE_MODULES := tests/kit/frontend/node_modules clients/typescript/node_modules
 
-.PHONY: dev check test test-ci pytest test-slow lint format docs promise bench chaos fleet
+.PHONY: dev check test test-ci pytest test-slow lint format docs site promise bench chaos fleet
 
-dev: .venv/.installed
+dev: .venv/.serves
 	$(BIN)/outlast dev examples/support
 
 check: .venv/.installed
@@ -37,6 +39,9 @@ format: .venv/.installed
 docs: .venv/.installed
 	$(BIN)/python -m tests.kit.references
 
+site: .venv/.installed
+	$(BIN)/mkdocs build --strict --quiet
+
 promise: .venv/.installed
 	$(BIN)/python -m tests.kit.surface
 
@@ -50,10 +55,18 @@ chaos: .venv/.installed
 fleet: .venv/.installed
 	$(BIN)/python -m tests.production.fleet
 
-.venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
-	touch $@
+# Only what the example needs. The tools for tests and benchmarks take far longer to install.
+.venv/.serves: pyproject.toml constraints.txt | .venv
+	@echo 'Installing Outlast in .venv'
+	@$(if $(UV),uv pip install --quiet --python $(BIN)/python,$(PIP) --no-compile) -c constraints.txt -e '.[rag]'
+	@touch $@
+
+.venv/.installed: pyproject.toml constraints.txt | .venv
+	$(PIP) -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.serves
+
+.venv:
+	@$(if $(UV),uv venv --quiet --seed --python $(PYTHON),$(PYTHON) -m venv) .venv
 
 # The frontends' official clients, axe-core and TypeScript. Without npm, their tests skip.
 $(NODE_MODULES): %/node_modules: %/package.json

@@ -84,7 +84,10 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.M)
-            assert anchor in ["", *(h.lower().replace(".", "").replace(" ", "-") for h in headings)]
+            assert anchor in [
+                "",
+                *(re.sub("[.']", "", h.lower()).replace(" ", "-") for h in headings),
+            ]
 
 
 def test_every_variable_and_code_is_documented():
@@ -109,3 +112,14 @@ def test_each_command_and_option_that_the_docs_name_exists():
             if command is None or {*re.findall(r"--[a-z-]+", line)} - options:
                 unknown.append((page.name, line))
     assert unknown == []
+
+
+@pytest.mark.ci
+@pytest.mark.process
+def test_the_site_builds_with_no_warning(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "request_approval" in (tmp_path / "api/outlast/index.html").read_text()
+    listed = re.findall(r"\]\((.+)\)", (tmp_path / "llms.txt").read_text())
+    assert {*listed} == {str(page.relative_to(tmp_path)) for page in tmp_path.rglob("*.md")}

@@ -1,11 +1,15 @@
 """An MCP server that is added by its URL alone, and accounts that are each person's own."""
 
+import asyncio
+
 import httpx2
 import pytest
 
 from outlast import Agent, Caller, ambient, step, tool, workflow
 from outlast.agents import mcp_tools
 from outlast.connect import ConnectionAuthorizationRequiredError, authorized
+from outlast.connect.stubs import stub_for
+from outlast.core.connections import Connector, Operation
 from outlast.server import create_app
 from outlast.testing import call
 from tests.kit import deploy, pending, refused
@@ -175,3 +179,52 @@ async def test_a_workflow_a_step_and_a_tool_with_a_page_of_the_applications(runt
             assert (await runtime.result(run), await secrets_of(ADA)) == ([link, True, 0], 1)
         await runtime.connections.add("mail", **given)
         assert await secrets_of(ADA) == 0
+        model.script("It is gone.")
+        await runtime.connections.remove("mail")
+        assert await runtime.result(chat) == "It is gone."
+
+
+async def test_a_refresh_does_not_bring_back_tokens_that_were_revoked_meanwhile(runtime):
+    with Mail() as mail:
+        given = {"openapi": MAIL_DOCUMENT, "base_url": mail.url, "credential": mail.secret}
+        await runtime.connections.add("mail", **given, per_user=True, auth={"client_id": "shop"})
+        async with httpx2.AsyncClient() as browser:
+            back = await browser.get(
+                await runtime.connections.authorization_page("mail", ADA.partition)
+            )
+        sent = httpx2.URL(back.headers["location"]).params
+        await runtime.connections.authorized(**sent, person=ADA.partition)
+        loop, answer = asyncio.get_running_loop(), mail.respond
+
+        def revoke_first(seen):
+            asyncio.run_coroutine_threadsafe(
+                runtime.connections.revoke("mail", "u1", "acme"), loop
+            ).result()
+            return answer(seen)
+
+        @workflow
+        async def main() -> bool:
+            return await authorized("mail", timeout="1h")
+
+        mail.respond = revoke_first
+        await runtime.advance("2h")
+        await deploy(runtime, main)
+        assert await runtime.result(await runtime.start(main, caller=ADA)) is False
+        assert mail.grants == ["authorization_code", "refresh_token"]
+
+
+def test_each_mcp_tool_has_its_own_types_and_a_bad_schema_has_none():
+    def returning(name, item):
+        result = {"$defs": {"Item": item}, "$ref": "#/$defs/Item"}
+        return Operation(name=name, arguments={}, result=result)
+
+    items = {
+        "first": {"properties": {"a": {"$ref": "#/$defs/Item"}}, "required": True},
+        "second": {"properties": {"b": {"type": "integer"}}, "required": ["b"]},
+        "third": {"type": "object", "properties": 5, "allOf": 5},
+    }
+    operations = {name: returning(name, item) for name, item in items.items()}
+    stub = stub_for({"notes": Connector(operations=operations)})
+    assert "{'a': 't.NotRequired[_Of0_0_item]'}" in stub
+    assert "{'b': 'b.int'}" in stub
+    assert "third(self) -> b.dict[b.str, t.Any]" in stub

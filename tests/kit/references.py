@@ -1,10 +1,21 @@
 """The reference pages that are generated from the code. `make docs` writes them."""
 
+import json
+import typing
+from collections.abc import Sized
+
 import typer
+import yaml
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from benchmarks import chart
+from outlast import Runtime
 from outlast.cli import app
 from outlast.core.error_codes import CATALOGUE
+from outlast.server import create_app
+from outlast.services.environment import Environment
+from outlast.services.workspace_file import WorkspaceFile
 from tests.kit import ROOT
 
 
@@ -50,17 +61,97 @@ def cli():
             "A failure exits with status 1, as does a run that fails, is blocked",
             "or is cancelled while a command follows it. A wrong option exits with 2.",
             "`--help` explains each option.\n",
-            "| Command | |\n|---|---|",
+            "| Command | What it does |\n|---|---|",
             *_commands(typer.main.get_command(app), ["outlast"]),
             "",
         ]
     )
 
 
+def routes():
+    paths, lines = create_app(Runtime(ROOT / "examples/support")).openapi()["paths"], {}
+    for path, methods in paths.items():
+        for method, route in methods.items():
+            text = route.get("description", route["summary"].capitalize() + ".").split("\n\n")[0]
+            row = f"| `{method.upper()} {path}` | {' '.join(text.split())} |"
+            lines.setdefault(route.get("tags", ["the server"])[0], []).append(row)
+
+    def section(tag, rows):
+        return "\n".join(
+            [f"## {tag.capitalize()}\n\n| Route | What it does |\n|---|---|", *rows, ""]
+        )
+
+    return "\n".join(
+        [
+            "# HTTP routes\n",
+            "These are the routes of the API. The server's `/openapi.json` has their parameters and",
+            "bodies. [Keys and security](security.md) says who may use each, and",
+            "[chat clients](chat.md) have routes of their own.\n",
+            *(section(tag, rows) for tag, rows in lines.items()),
+        ]
+    )
+
+
+def _keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        hint, key = field.annotation, prefix + name
+        while parts := [part for part in typing.get_args(hint) if part is not type(None)]:
+            key += {dict: ".NAME", list: "[]"}.get(typing.get_origin(hint), "")
+            hint = parts[0 if typing.get_origin(hint) is typing.Annotated else -1]
+        if isinstance(hint, type) and issubclass(hint, BaseModel):
+            yield from _keys(hint, f"{key}.")
+        else:
+            yield f"| `{prefix}{name}` | {_default(field)} |"
+
+
+def _default(field):
+    if field.is_required():
+        return "It is required"
+    value = field.get_default(call_default_factory=True)
+    is_empty = value is None or (isinstance(value, Sized) and not value)
+    return "" if is_empty else f"`{json.dumps(to_jsonable_python(value))}`"
+
+
+def configuration():
+    variables = [f"| `{f.alias}` | {_default(f)} |" for f in Environment.model_fields.values()]
+    return "\n".join(
+        [
+            "# Configuration\n",
+            "This page lists every setting with its default. Times are in seconds, and sizes in",
+            "bytes. [The workspace](workspace.md#configuration) says what each setting does, and",
+            "what holds where no default is shown.\n",
+            "## Variables\n\n| Variable | Default |\n|---|---|",
+            *variables,
+            "\n## outlast.toml\n\n| Key | Default |\n|---|---|",
+            *_keys(WorkspaceFile),
+            "",
+        ]
+    )
+
+
+def _pages_in(entries):
+    for entry in entries:
+        yield from [entry] if isinstance(entry, str) else _pages_in(*entry.values())
+
+
+def llms():
+    site = yaml.safe_load((ROOT / "mkdocs.yml").read_text())
+    lines = [f"# {site['site_name']}\n\n> {site['site_description']}."]
+    for section in site["nav"]:
+        lines.append(f"\n## {next(iter(section))}\n")
+        for page in _pages_in(*section.values()):
+            title = (ROOT / "docs" / page).read_text().partition("\n")[0].removeprefix("# ")
+            lines.append(f"- [{title}]({page})")
+    return "\n".join([*lines, ""])
+
+
 PAGES = {
+    ROOT / "docs/routes.md": routes,
+    ROOT / "docs/configuration.md": configuration,
     ROOT / "docs/errors.md": errors,
     ROOT / "docs/cli.md": cli,
     ROOT / "docs/benchmarks.svg": chart.svg,
+    ROOT / "docs/llms.txt": llms,
 }
 
 if __name__ == "__main__":

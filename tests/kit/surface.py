@@ -33,8 +33,8 @@ INTERNAL = {
     "Agent": "briefs built_in files has_tool reached require_gated roles",
     "Subagent": "files require_gated",
     "Bindings": "require_in",
-    "AnyTool": "access check connections described has_sandbox is_late limits perform preview require revise "
-    "spec way works_in_plan_mode",
+    "AnyTool": "access check connections described has_sandbox is_late limits perform preview "
+    "require revise spec way works_in_plan_mode",
     "AgentStep": "all_tools",
     "Blueprint": "kind prepare stamp validate",
     "Stage": "by_name",
@@ -46,6 +46,7 @@ INTERNAL = {
     "ScriptedModel": "reply window",
     "Wait": "exact is_open",
     "Run": "exact_output",
+    "Message": "text_with_file_names",
 }
 """By class: what the layers use among themselves, and no page of the docs tells of."""
 NEEDED = {"feed", "finished", "import_", "transient", "verify", "to_json", "parameters"}

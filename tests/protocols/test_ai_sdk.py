@@ -28,6 +28,7 @@ class Page:
         self._process.stdin.write(json.dumps(call).encode() + b"\n")
         done = json.loads(await self._process.stdout.readline())
         self.messages, self.error = done["messages"], done.get("error")
+        self.called = done["called"]
         return self.shown
 
     async def say(self, text):
@@ -136,9 +137,26 @@ async def test_a_tool_of_the_page(load, provider):
     result = {"tool": "locate", "toolCallId": page.parts[-1]["toolCallId"], "output": "Oslo"}
     await page.do("addToolOutput", result)
     expected = [["Where?"], ["locate: output-available", "In Oslo."]]
-    assert await page.do("sendMessage") == await (await load()).do("resumeStream") == expected
+    assert (
+        await page.do("sendMessage") == await (other := await load()).do("resumeStream") == expected
+    )
+    assert (len(page.called), other.called) == (1, [])
     await page.say("Sure?")
     assert provider.texts() == ["Where?", "locate", "Oslo", "In Oslo.", "Sure?"]
+
+
+async def test_a_file_and_what_followed_it_survive_a_reload(load, provider):
+    provider.script(says("Read."), says("Again."), says("Welcome."))
+    file = {
+        "type": "file",
+        "mediaType": "text/plain",
+        "filename": "a.txt",
+        "url": "data:;base64,VGVh",
+    }
+    await (await load()).do("sendMessage", {"text": "Look", "files": [file]})
+    await (page := await load()).do("regenerate")
+    await page.say("Thanks")
+    assert ("Tea" in provider.texts()[0], provider.texts()[1:]) == (True, ["Again.", "Thanks"])
 
 
 async def test_the_next_message_answers_a_question(load, provider):

@@ -210,8 +210,8 @@ async def test_a_body_that_is_too_large_or_deep_is_refused(api, live):
 
 
 async def test_a_missing_route_is_refused_in_the_shape_of_its_own_wire(api):
-    responses = await api.post("/openai/v1/responses", json={})
-    assert "only chat completions" in responses.json()["error"]["message"]
+    responses = await api.post("/openai/v1/assistants", json={})
+    assert "only responses, chat completions" in responses.json()["error"]["message"]
     assert "type" in responses.json()["error"]
     lookalike = await api.get("/api/nothing/openai/v1/models")
     assert [*lookalike.json()["error"]] == ["code", "message"]

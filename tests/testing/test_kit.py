@@ -1,11 +1,12 @@
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from outlast import Agent, request_approval, workflow
 from outlast.testing import ScriptedModel, TestRuntime, replay
-from tests.kit import PYTEST, copy_example, deploy, launch, refused
+from tests.kit import PYTEST, ROOT, copy_example, deploy, launch, refused
 from tests.kit.servers import outlast
 
 
@@ -41,10 +42,19 @@ async def test_a_file_that_is_no_history_is_named(workspace):
 
 @pytest.mark.process
 @pytest.mark.parametrize(
-    "name", ["support", "onboarding", "research", "triage", "spec", "saas", "billing", "new"]
+    "name",
+    [
+        *("support", "onboarding", "research", "triage", "spec", "saas", "billing"),
+        *("new", "chat", "approval", "tenants"),
+    ],
 )
 def test_the_examples_and_a_new_workspace_pass_their_own_tests(name, tmp_path):
-    outlast("init", "new", cwd=tmp_path) if name == "new" else copy_example(name, tmp_path)
+    if (ROOT / "examples" / name).exists():
+        copy_example(name, tmp_path)
+    else:
+        outlast("init", name, *["--template", name] * (name != "new"), cwd=tmp_path)
+        project = tomllib.loads((tmp_path / name / "pyproject.toml").read_text())["project"]
+        assert project["dependencies"] == [f"outlast @ {ROOT.resolve().as_uri()}"]
     tested = subprocess.run(
         [sys.executable, *PYTEST], cwd=tmp_path / name, capture_output=True, text=True
     )

@@ -41,7 +41,7 @@ class StageTool(AnyTool):
     way: ExecutionMode = "body"
 
     def __post_init__(self) -> None:
-        self.name = self.tool.name
+        self.name, self.connections = self.tool.name, self.tool.connections
 
     @property
     def spec(self) -> ToolSpec:

@@ -48,6 +48,8 @@ class ChatRequest:
     """The session's id as it is stored, including the caller's prefix."""
     previous: str | None = None
     """The id of the run whose conversation this goes on with. The sender must own that run."""
+    previous_after: int = 0
+    """Where in that run the reply began which the sender has seen."""
     state: Mapping[str, Json] = field(default_factory=dict)
     """Changes to the shared state.
 
@@ -80,7 +82,7 @@ class ChatRequest:
     @property
     def digest(self) -> str:
         said = [part.model_dump(exclude_defaults=True) for part in (self.asks, *self.messages)]
-        said += [{"previous": self.previous}] if self.previous else []
+        said += [{"previous": [self.previous, self.previous_after]}] if self.previous else []
         return digest(self.credential.namespace, self.agent, self.session, said, self.state)
 
 
@@ -252,8 +254,12 @@ class _Admission:
         if not isinstance(run, Run) or not sent:
             return None
         may_answer = self._request.may_answer and not sent[-1].is_structured
-        may_answer &= previous is None or previous.id == run.id
-        is_meant = may_answer and answers.is_meant_for(tx, run, sent)
+        if previous:  # A message after an earlier reply must not answer a later question.
+            last = answers.last_given(tx, run)
+            seen = previous.id, self._request.previous_after
+            is_meant = may_answer and seen == (run.id, last.answer.get("seq", 0) if last else 0)
+        else:
+            is_meant = may_answer and answers.is_meant_for(tx, run, sent)
         if is_meant and self._request.sees_only_replies and not (before and named_question(before)):
             answers.require_seen(tx, run, self._request.credential)
         if is_meant and (

@@ -59,7 +59,9 @@ class Tree:
             is_new = not is_edited and all(message.is_input for message in rest)
             place = self._latest if is_new else None
         elif again and not rest and twin.role == "user":
-            return twin.parent_id, [sent[count - 1]]
+            has_lost_files = twin.files and not sent[count - 1].files
+            copy = twin.model_copy(update={"id": "", "parent_id": None})
+            return twin.parent_id, [copy if has_lost_files else sent[count - 1]]
         else:
             place = self._past_unseen_reply(twin.id)[-1]
         # A client puts a result next to its call, so a late result is among the known messages.
@@ -167,4 +169,6 @@ def says_the_same(stored: Message, shown: Message) -> bool:
         files = [file.sha256 for file in message.files]
         return message.tool_call_id or (squeezed(message.content), message.images, files)
 
+    if stored.files and not shown.files:  # A client that has reloaded knows only their names.
+        stored = stored.model_copy(update={"content": stored.text_with_file_names, "files": []})
     return stored.is_input and gist(stored) == gist(shown)

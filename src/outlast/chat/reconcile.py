@@ -71,7 +71,8 @@ def after_run(
     """Go on from the end of a run. With no session, its whole conversation is sent again."""
     own = message_history.of_run(tx, run)
     new = [message for message in sent if trust.history or message.is_input]
-    _require_owed(new, _client_calls([*own, *new]) - {message.tool_call_id for message in own})
+    called = _client_calls([*own, *new] if trust.tool_results else own)
+    _require_owed(new, called - {message.tool_call_id for message in own})
     if run.session_id is None:
         _require_finished(tx, run)
         return HEAD, [*_copies(run, own or [Message(**m) for m in run.input["messages"]]), *new]

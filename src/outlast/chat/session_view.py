@@ -52,7 +52,7 @@ class SessionView:
         return await self.engine.context.database.read(read)
 
     async def with_inputs_of(self, under_way: Sequence[Run]) -> tuple[list[Message], set[str]]:
-        """Return the messages, with those of runs yet to begin, and the ids that these have added."""
+        """Return the messages, also of runs yet to begin, and the ids of what those runs wrote."""
 
         def read(tx: Tx) -> tuple[list[Message], set[str]]:
             shown, added = [*self._data.messages.current_branch(tx)], set[str]()

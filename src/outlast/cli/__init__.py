@@ -1,8 +1,11 @@
 """The `outlast` command."""
 
 import gc
+import io
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from types import ModuleType
+from typing import Annotated, Any
 
 import typer
 
@@ -44,60 +47,58 @@ from outlast.cli.output import complain
 from outlast.core.contract import release
 from outlast.core.errors import OutlastError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    scaffold.init,
-    scaffold.add,
-    dev.dev,
-    production.serve,
-    production.worker,
-    releases.deploy,
-    check.check,
-    check.doctor,
-    blueprints.build,
-    runs.run,
-    chat.chat,
-    hosting.agent,
-    agents.send,
-    agents.analytics,
-    users.usage,
-    platform.contract,
-    platform.models,
-    monitoring.workers,
-    monitoring.audit,
-    backups.backup,
-    backups.restore,
-    backups.hold,
-    backups.release,
-):
-    app.command()(command)
-app.command("list")(agents.list_all)
-for group in (
-    runs,
-    notifications,
-    queues,
-    releases,
-    evals,
-    inbox,
-    waits,
-    approvals,
-    sessions,
-    checkpoints,
-    schedules,
-    config,
-    secrets,
-    prompts,
-    storage,
-    rag,
-    blueprints,
-    connections,
-    sandboxes,
-    db,
-    keys,
-    users,
-):
-    app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
-app.add_typer(config.settings, name="settings")
+_BY_JOB: dict[str, list[Callable[..., None] | ModuleType]] = {
+    "Build": [
+        scaffold.init,
+        scaffold.add,
+        dev.dev,
+        check.check,
+        check.doctor,
+        evals,
+        blueprints.build,
+    ],
+    "Use": [agents.list_all, runs.run, chat.chat, agents.send, hosting.agent],
+    "Operate runs": [
+        runs,
+        inbox,
+        waits,
+        approvals,
+        queues,
+        schedules,
+        notifications,
+        sessions,
+        blueprints,
+    ],
+    "Manage data": [
+        prompts,
+        config,
+        secrets,
+        storage,
+        rag,
+        connections,
+        sandboxes,
+        checkpoints,
+        db,
+    ],
+    "Deploy": [
+        *(production.serve, production.worker, releases.deploy, releases, monitoring.workers),
+        *(backups.backup, backups.restore, backups.hold, backups.release),
+    ],
+    "Administer": [
+        *(keys, users, users.usage, agents.analytics, monitoring.audit),
+        *(platform.models, platform.contract),
+    ],
+}
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+for job, members in _BY_JOB.items():
+    for member in members:
+        name = member.__name__.rpartition(".")[2].removesuffix("_all")
+        if isinstance(member, ModuleType):
+            app.add_typer(member.app, name=name, rich_help_panel=job)
+        else:
+            app.command(name, rich_help_panel=job)(member)
+app.add_typer(config.settings, name="settings", rich_help_panel="Administer")
 
 
 def _show_version(asked: bool) -> None:
@@ -115,10 +116,23 @@ def _options(
     """AI agents and workflows that outlast crashes, deploys and long waits for a person."""
 
 
+def _with_plain_flags(command: Any) -> Any:
+    """Typer would show `<bool>` after each flag, as if that took a value."""
+    for option in (*command.params, command.get_help_option(typer.Context(command))):
+        if getattr(option, "is_flag", False):
+            option.metavar = ""
+    for child in getattr(command, "commands", {}).values():
+        _with_plain_flags(child)
+    return command
+
+
 def main() -> None:
     gc.set_threshold(20_000)  # With the default, the collector takes a quarter of startup time.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A console may lack some characters.
+            stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="outlast")
+        _with_plain_flags(typer.main.get_command(app))(prog_name="outlast")
     except OutlastError as error:
         complain(error)
         sys.exit(1)

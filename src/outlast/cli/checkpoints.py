@@ -22,7 +22,7 @@ def list_checkpoints(workspace: Workspace = Path(), as_json: AsJson = False) -> 
     """List the folder's checkpoints, the newest first."""
     kept_in = Environment.of(workspace.resolve()).data_dir
     data = [e.model_dump(mode="json") for e in _here(workspace).every()] if kept_in.exists() else []
-    none = f"{kept_in} has no checkpoint of this folder. If the agent is in another workspace, give --workspace."
+    none = f"{kept_in} has no checkpoint of this folder. For another workspace, give --workspace."
     columns = {"ID": "id", "AT": "created_at", "FILES": "files", "LABEL": "label"}
     listing({"data": data, "next_cursor": None}, as_json, columns, none)
 

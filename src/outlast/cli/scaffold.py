@@ -1,5 +1,6 @@
 """`outlast init` and `outlast add`: files to start from."""
 
+import json
 import keyword
 import re
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import typer
 
 from outlast.cli.output import say
 from outlast.core.errors import UsageError
+from outlast.core.extras import requirement
 from outlast.core.ids import checked_name
 from outlast.services.workspace_file import require_workspace
 
@@ -19,13 +21,37 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 def init(
     directory: Annotated[Path, typer.Argument(help="A folder, which need not exist.")],
+    template: Annotated[
+        Literal["chat", "approval", "tenants"] | None,
+        typer.Option(
+            help="A chat agent, a workflow with an approval, or a FastAPI app with tenants. By "
+            "default, the first two."
+        ),
+    ] = None,
 ) -> None:
-    """Make a workspace with an agent, a workflow and their tests."""
-    _write(directory, _agent("assistant") | _workflow("announce") | _rendered(_PROJECT))
-    for name, text in _rendered({".env": "env", ".gitignore": "gitignore"}).items():
+    """Make a workspace, with its tests."""
+    parts = {
+        "chat": _agent("assistant") | _rendered({"tests/test_assistant.py": "test_agent.py"}),
+        "approval": _workflow("announce")
+        | _rendered({"tests/test_announce.py": "test_workflow.py"}),
+        "tenants": _rendered(_TENANTS),
+    }
+    chosen = parts[template] if template else parts["chat"] | parts["approval"]
+    _write(directory, chosen | _rendered({name: name for name in ("outlast.toml", "pytest.ini")}))
+    about = {
+        "name": re.sub(r"[^a-z0-9]+", "-", directory.resolve().name.lower()).strip("-") or "app",
+        "outlast": json.dumps(requirement()),
+        "for_tests": json.dumps(requirement("testing")),
+    }
+    for name, text in _rendered(_IF_MISSING, **about).items():
         if not (directory / name).exists():
             _write(directory, {name: text})
-    say(f"\nServe it with: outlast dev {directory}")
+    serving = (
+        f"cd {directory} && uvicorn app:app"
+        if template == "tenants"
+        else f"outlast dev {directory}"
+    )
+    say(f"\nServe it with: {serving}")
 
 
 def add(
@@ -44,10 +70,12 @@ def add(
     _write(directory, _agent(name) if kind == "agent" else _workflow(name))
 
 
-_PROJECT = {
-    "outlast.toml": "outlast.toml",
-    "pytest.ini": "pytest.ini",
-    "tests/test_workspace.py": "test_workspace.py",
+_IF_MISSING = {".env": "env", ".gitignore": "gitignore", "pyproject.toml": "pyproject.toml"}
+_TENANTS = {
+    "app.py": "tenants/app.py",
+    "agents/assistant/agent.py": "tenants/agent.py",
+    "agents/assistant/prompts/assistant.md": "prompt.md",
+    "tests/test_app.py": "tenants/test_app.py",
 }
 
 
@@ -68,7 +96,7 @@ def _workflow(name: str) -> dict[str, str]:
 
 def _rendered(files: Mapping[str, str], **values: str) -> dict[str, str]:
     return {
-        path: Template((TEMPLATES / f"{template}.tmpl").read_text()).substitute(values)
+        path: Template((TEMPLATES / f"{template}.tmpl").read_text("utf-8")).substitute(values)
         for path, template in files.items()
     }
 
@@ -80,7 +108,7 @@ def _write(directory: Path, files: Mapping[str, str]) -> None:
         try:
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
             (directory / name).touch(0o600 if name == ".env" else 0o666)
-            (directory / name).write_text(text)
+            (directory / name).write_text(text, "utf-8")
         except OSError as error:
             raise UsageError(f"{directory / name} cannot be written: {error.strerror}.") from None
         say(f"Created {directory / name}")

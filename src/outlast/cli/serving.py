@@ -84,8 +84,12 @@ def stop_signal(grace: float) -> asyncio.Event:
         stopping.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
+    loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
+        try:
+            loop.add_signal_handler(number, stop)
+        except NotImplementedError:  # On Windows.
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
     return stopping
 
 

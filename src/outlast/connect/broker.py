@@ -59,7 +59,7 @@ class Broker(Resource):
         if not installed.settings.per_user:
             return self.oauth(installed)
         if (step := current_step()) is None or step.origin.caller is None:
-            problem = f"The connection '{installed.id}' is per user, so only a run with a caller can use it."
+            problem = f"'{installed.id}' is per user, so only a run with a caller can use it."
             raise OutlastError("caller_required", problem)
         return self.oauth(installed, step.origin.caller.partition)
 

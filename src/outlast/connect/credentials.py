@@ -35,7 +35,7 @@ class CredentialStore:
         After a reinstall, the stored credential may belong to another origin.
         """
         sealed = secrets.of(tx, [self._owner_of(name)], [name]).get(name)
-        if connections.get(tx, self.installed.id).installation != self.installed.installation:
+        if connections.get(tx, self.installed.id).created_at != self.installed.created_at:
             return None
         return sealed and loads(Vault(self.keys()).open(sealed))
 

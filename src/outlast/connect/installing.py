@@ -2,7 +2,6 @@
 
 import asyncio
 import builtins
-import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -80,6 +79,7 @@ class Connections:
             audit.record(tx, "connection.added", id)
 
         await self._store.write(put)
+        await self._let_go_on(wait_token(id, ""))
         if settings.kind == "mcp" and settings.auth.kind != "authorization-code":
             try:
                 await self.test(id)
@@ -104,6 +104,7 @@ class Connections:
     async def remove(self, id: str) -> None:
         """Delete a connection, with its credential and tokens."""
         await self._store.write(connections.remove, id)
+        await self._let_go_on(wait_token(id, ""))
 
     async def test(self, id: str) -> str:
         """Test a connection with a request that changes nothing, and describe the outcome.
@@ -159,7 +160,7 @@ class Connections:
         installed = await self._authorizable(id := state.partition(".")[0], person)
         await self._broker.oauth(installed, person).finish(state, code, issuer)
         if person:
-            await self._let_go_on(id, person)
+            await self._let_go_on(wait_token(id, person.id))
         if installed.settings.kind == "mcp" and not person:
             await self.test(id)
         elif installed.settings.kind == "mcp" and not installed.settings.operations:
@@ -171,7 +172,7 @@ class Connections:
 
         def read(tx: Tx) -> Partition | None:
             found = waits.pending_with(tx, TOPIC, wait_token(id, person_id))
-            return runs.get(tx, found[0].run_id).partition if found else None
+            return runs.get(tx, found[0].run_id).partition if found and person_id else None
 
         return await self._store.read(read)
 
@@ -198,12 +199,16 @@ class Connections:
                 return installed
         raise OutlastError("connection_not_found", f"There is no connection {id!r:.100} per user.")
 
-    async def _let_go_on(self, id: str, person: Partition) -> None:
+    async def _let_go_on(self, token_prefix: str) -> None:
+        """Close the waits for an authorization. Each run then looks whether it has one."""
         engine = self._broker.platform.engine
         assert engine
-        for wait in await self._store.read(waits.pending_with, TOPIC, wait_token(id, person.id)):
-            with contextlib.suppress(OutlastError):  # It has just closed.
-                await wait_resolver.answer(engine.context, wait, {"confirmed": True}, person.user)
+        for wait in await self._store.read(waits.pending_with, TOPIC, token_prefix):
+            try:
+                await wait_resolver.answer(engine.context, wait, {"confirmed": True}, TOPIC)
+            except OutlastError as error:
+                if error.code != "wait_closed":
+                    raise
 
     def _described(self, tx: Tx, installed: InstalledConnection) -> ConnectionInfo:
         settings = installed.settings

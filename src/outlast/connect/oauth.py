@@ -106,9 +106,12 @@ class OAuth:
             None, self._auth.client_id, redirect_uri=self._callback, code_challenge_method="S256"
         )
         url, _ = client.create_authorization_url(
-            self._auth.authorize_url or "", state, verifier, **self._scope, **self._resource
+            "", state, verifier, **self._scope, **self._resource
         )
-        return str(url)
+        # Merged, because the given URL may already have some of these parameters.
+        return str(
+            httpx2.URL(self._auth.authorize_url or "").copy_merge_params(httpx2.URL(url).params)
+        )
 
     async def finish(self, state: str, code: str, issuer: str | None) -> None:
         if self._auth.issuer and issuer not in (None, self._auth.issuer):
@@ -135,6 +138,9 @@ class OAuth:
 
     async def _refresh_alone(self, refused: str | None) -> str:
         """Refresh the token and return it. Returns "" while another caller is refreshing it."""
+        is_shared = self.credential_store.person is None
+        if not (is_shared or await self.store.read(self.credential_store.get, TOKENS)):
+            raise self._unauthorized()  # People who have no tokens must not hold up the others.
         if not await self.store.write(connections.claim_refresh, self._id, PATIENCE + 10):
             return ""
         try:
@@ -142,14 +148,25 @@ class OAuth:
             if token := self._usable(old, refused):
                 return token
             new = await self._renewed(old and old["refresh_token"])
-            await self.store.write(self.credential_store.put, TOKENS, new)
+            if not await self.store.write(self._replace, old, new):
+                return ""
         finally:
             await self.store.write(connections.end_refresh, self._id)
         if new is None:
-            who = "its user" if self.credential_store.person else "an operator"
-            problem = f"The connection '{self._id}' needs {who} to authorize it: {self.link}"
-            raise failure("connection_authorization_required", problem, url=self.link)
+            raise self._unauthorized()
         return str(new["access_token"])
+
+    def _replace(self, tx: Tx, old: Json, new: Json) -> bool:
+        """A refresh must not undo an erasure, a revocation or a new authorization."""
+        connections.lock_current(tx, self.credential_store.installed)
+        if is_unchanged := self.credential_store.get(tx, TOKENS) == old:
+            self.credential_store.put(tx, TOKENS, new)
+        return bool(is_unchanged)
+
+    def _unauthorized(self) -> OutlastError:
+        who = "its user" if self.credential_store.person else "an operator"
+        problem = f"The connection '{self._id}' needs {who} to authorize it: {self.link}"
+        return failure("connection_authorization_required", problem, url=self.link)
 
     async def _renewed(self, refresh_token: str | None) -> Json:
         """Fetch new tokens. Returns None if a person must authorize the connection again."""

@@ -16,17 +16,19 @@ class ResultTypes:
     """An object with known fields becomes a `TypedDict`, so that a wrong key is an error."""
 
     def __init__(self, prefix: str, definitions: dict[str, Json]) -> None:
-        self._prefix, self._definitions = prefix, dict(definitions)
+        self._prefix, self._shared, self._definitions = prefix, definitions, definitions
         self._names: dict[int, str] = {}
-        self._objects: list[tuple[str, Json]] = []
+        self._objects: list[tuple[str, Json, dict[str, Json]]] = []
 
     def of(self, schema: Json, name: str) -> str:
-        if isinstance(schema, dict):  # An MCP tool's schema has definitions of its own.
-            self._definitions |= schema.get("$defs") or {}
+        self._definitions = (
+            _field(schema, "$defs", dict) or self._shared
+        )  # An MCP tool has its own.
         return self._type(schema, name, 0)
 
     def declarations(self) -> Iterator[str]:
-        for name, schema in self._objects:  # The list grows meanwhile, so nothing here recurses.
+        for name, schema, definitions in self._objects:  # It grows meanwhile, so nothing recurses.
+            self._definitions = definitions
             members, required = self._members(schema, 0)
             fields = (
                 f"{key!a}: {kind if key in required else f't.NotRequired[{kind}]'!a}"
@@ -62,7 +64,7 @@ class ResultTypes:
             return "b.dict[b.str, t.Any]" if "type" in schema else _ANY
         if id(schema) not in self._names:
             self._names[id(schema)] = f"{self._prefix}_{len(self._names)}_{python_name(name)}"
-            self._objects.append((self._names[id(schema)], schema))
+            self._objects.append((self._names[id(schema)], schema, self._definitions))
         return self._names[id(schema)]
 
     def _union(self, kinds: list[str]) -> str:
@@ -77,9 +79,14 @@ class ResultTypes:
             return {}, set()
         referred = self._definitions.get(str(schema.get("$ref")).rpartition("/")[2])
         members, required = dict[str, Json](), set[str]()
-        for part in (referred, *(schema.get("allOf") or ())):
+        for part in (referred, *_field(schema, "allOf", list)):
             more, needed = self._members(part, depth + 2)
             members, required = members | more, required | needed
-        return members | (schema.get("properties") or {}), required | {
-            *(schema.get("required") or ())
-        }
+        needed = {*map(str, _field(schema, "required", list))}
+        return members | _field(schema, "properties", dict), required | needed
+
+
+def _field(schema: Json, key: str, kind: type) -> Json:
+    """An MCP server's schemas are as it has sent them, with any mistakes."""
+    found = schema.get(key) if isinstance(schema, dict) else None
+    return found if isinstance(found, kind) else kind()

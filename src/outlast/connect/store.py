@@ -22,7 +22,7 @@ _LIGHT = sa.select(*connections.c["id", "installation", "settings", "created_at"
 class InstalledConnection:
     id: str
     installation: str
-    """An id that changes each time the connection is installed."""
+    """An id that changes each time the connection is installed, or its MCP server's tools do."""
     settings: ConnectionSettings
     created_at: datetime
     fault: str | None = None
@@ -73,10 +73,10 @@ def put(tx: Tx, installed: InstalledConnection, connector: Connector) -> None:
 
 
 def lock_current(tx: Tx, installed: InstalledConnection) -> bool:
-    """Lock the connection, and return whether `installed` is still its current installation."""
+    """Lock the connection, and return whether nobody has removed or replaced it since."""
     lock(tx, [installed.owner])
-    this = sa.select(connections.c.installation).where(connections.c.id == installed.id)
-    return bool(tx.scalar(this) == installed.installation)
+    this = sa.select(connections.c.created_at).where(connections.c.id == installed.id)
+    return bool(tx.scalar(this) == installed.created_at)
 
 
 def forget(tx: Tx, installed: InstalledConnection) -> None:

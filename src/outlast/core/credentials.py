@@ -213,11 +213,18 @@ class Credential:
         if self.staff:
             return run
         session = run.session_id and run.session_id.removeprefix(self.prefix)
-        shown = {"session_id": session, "error": run.error and run.error.for_client}
+        shown: dict[str, object] = {
+            "session_id": session,
+            "error": run.error and run.error.for_client,
+        }
         own = [each for each in run.feedback if each.by == self.name]
         hidden = ["input", "output"] if self._is_hidden(run) else []
         if run.kind == "agent" and run.input and run.input["messages"][-1:]:
             hidden += ["input"] * (run.input["messages"][-1].get("source") == "decision")
+            # A run with no session begins with copies of earlier runs' messages.
+            given = (self.reading(Message(**each)) for each in run.input["messages"])
+            read = [each.model_dump(mode="json", exclude_defaults=True) for each in given]
+            shown["input"] = run.input | {"messages": read}
         return run.model_copy(update={**shown, "feedback": own, **dict.fromkeys(hidden)})
 
     def view_of_event(self, event: events.Event, run: Run) -> events.Event | None:

@@ -129,6 +129,10 @@ class Message(Derivable):
         return self.content or self.refusal or ""
 
     @property
+    def text_with_file_names(self) -> str:
+        return "\n".join(filter(None, [self.text, *(f"[{file.name}]" for file in self.files)]))
+
+    @property
     def is_empty(self) -> bool:
         has_more = self.images or self.files or self.tool_calls or self.tool_call_id
         return not (self.text.strip() or has_more or self.is_structured)

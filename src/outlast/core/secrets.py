@@ -19,7 +19,6 @@ _CLIPPED = re.compile(r"(?<=input_value=).{0,40}\.\.\..{0,40}(?=, input_type=)")
 
 _revealed: dict[str, str] = {}
 """Maps each encoded form of a revealed value to the name of its secret."""
-_pattern = re.compile("")
 
 
 @final
@@ -51,16 +50,15 @@ class Secret:
 
         A value shorter than six characters is not masked.
         """
-        global _revealed, _pattern
+        global _revealed
         value = self._value
         if len(value) >= MIN_MASKED and value not in _revealed:
             quoted = (quote(value), quote(value, safe=""), quote_plus(value))
             lowered = (re.sub("%..", lambda found: found[0].lower(), each) for each in quoted)
             escaped = (as_json := json.dumps(value)[1:-1], as_json.replace("/", r"\/"))
             spellings = (value, *escaped, repr(value)[1:-1], *quoted, *lowered)
-            known = _revealed | dict.fromkeys(spellings, self.name)
             # Replace the dict instead of changing it, because other threads may be reading it.
-            _pattern, _revealed = pattern_for(known), known
+            _revealed = _revealed | dict.fromkeys(spellings, self.name)
         return value
 
     def __repr__(self) -> str:
@@ -106,8 +104,8 @@ def masked(data: Any) -> Any:
     if not _revealed:
         return data
     if isinstance(data, str):
-        is_there = any(spelling in data for spelling in _revealed)  # Far quicker than the pattern.
-        return _CLIPPED.sub(MASK, _pattern.sub(MASK, data) if is_there else data)
+        there = [spelling for spelling in _revealed if spelling in data]  # Quicker than a pattern.
+        return _CLIPPED.sub(MASK, pattern_for(there).sub(MASK, data) if there else data)
     if isinstance(data, bytes):
         return masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     if isinstance(data, dict):

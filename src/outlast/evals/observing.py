@@ -97,7 +97,7 @@ def inputs_of(tx: Tx, run: Run, observed: Observed) -> Inputs:
     """What is needed to try a real run again."""
     rows = timeline(journal.entries_from(tx, run.id, 0))
     if not (is_repeatable(run) and run.finished and rows and rows[0].status == "completed"):
-        problem = "Only an agent's finished answer to a person's text, with no attachment, can become a case."
+        problem = "A case needs an agent's finished answer to a text with no attachment."
         raise OutlastError("run_state_conflict", f"{problem} The run {run.id} is none.")
     given, setup = AgentInput.model_validate(run.input), Setup.model_validate(rows[0].output)
     earlier = [*message_history.since_summary(tx, setup.after), *given.messages[:-1]]

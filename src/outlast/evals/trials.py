@@ -213,7 +213,7 @@ def _against(real: Observed, trial: Trial, seen: Observed) -> list[Score]:
 
 @contextlib.contextmanager
 def _judging(trial: Trial, calls: list[Usage]) -> Iterator[None]:
-    """Scorers, and the middleware around a judge, have the trial's budget and its lack of effects."""
+    """Scorers and a judge's middleware have the trial's budget, and no effects either."""
     step = require_step()
     within = dataclasses.replace(step, origin=step.origin.model_copy(update={"trial": trial}))
     token = scope.current.set(within)

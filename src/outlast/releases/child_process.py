@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-import os
 import pickle
-import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -15,6 +13,7 @@ from outlast.core.errors import OutlastError
 from outlast.engine.context import EngineContext
 from outlast.engine.store.claims import Claim
 from outlast.releases.pipe import HEADER, Reply, Request, Setup, framed
+from outlast.services.system import kill_tree
 
 T = TypeVar("T")
 
@@ -65,8 +64,7 @@ class ChildProcess:
     def kill(self) -> None:
         """With the processes that its steps have started, which may also hold the pipe open."""
         if self._process and not (self._reading and self._reading.done()):
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            kill_tree(self._process.pid)
 
     async def close(self) -> None:
         self._opening.cancel()

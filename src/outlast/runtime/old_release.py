@@ -24,6 +24,7 @@ from outlast.releases.pipe import HEADER, Reply, Request, Setup, framed
 from outlast.runtime.runtime import Runtime
 from outlast.runtime.workspace import Workspace
 from outlast.services.environment import Environment
+from outlast.services.system import kill_tree
 
 
 class _OldRuntime(Runtime):
@@ -90,7 +91,7 @@ async def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
             if server.lease:
                 server.lease.adopt(request.lease)
             asyncio.run_coroutine_threadsafe(answer(request), loop)
-        os.killpg(os.getpid(), signal.SIGKILL)
+        kill_tree(os.getpid())
 
     threading.Thread(target=read, daemon=True).start()
     await asyncio.Event().wait()

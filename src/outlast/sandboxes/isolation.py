@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -33,7 +34,10 @@ _STRANGERS = 2**16
 def find_bubblewrap() -> str:
     if found := shutil.which("bwrap"):
         return found
-    raise unavailable("it is not installed")
+    system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform)
+    raise unavailable(
+        f"that exists only for Linux, and not for {system}" if system else "it is not installed"
+    )
 
 
 def unavailable(cause: str) -> OutlastError:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from outlast.core.ids import new_id
+from outlast.services.system import IS_POSIX
 
 
 @contextlib.contextmanager
@@ -35,7 +36,9 @@ def replace_file(file: Path, content: bytes) -> None:
 
 def flush_to_disk(path: Path) -> None:
     """Flush a file's content, or a folder's list of names, so that it survives a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if not IS_POSIX and path.is_dir():
+        return  # Windows cannot open a folder, and NTFS journals the names itself.
+    descriptor = os.open(path, os.O_RDONLY if IS_POSIX else os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:

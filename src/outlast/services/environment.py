@@ -27,6 +27,7 @@ from outlast.core.ids import checked_name
 from outlast.core.urls import HttpUrl
 from outlast.engine.temporal.settings import TemporalSettings
 from outlast.services.env_file import keys_with_references_removed, misspelt, read_env_file
+from outlast.services.system import IS_POSIX
 
 MIN_KEY = 16
 
@@ -257,6 +258,8 @@ class Environment(BaseSettings):
         A mounted volume may be shared or belong to another user. In that case, restrict the folders
         and files inside it instead.
         """
+        if not IS_POSIX:
+            return  # On Windows it has the permissions of the folder above it.
         folder = self.data_dir
         is_shared = folder.stat().st_mode & stat.S_ISVTX or folder.stat().st_uid != os.getuid()
         if not is_shared:

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import signal
 import subprocess
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +11,7 @@ from outlast.core.codec import Record
 from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError
 from outlast.core.secrets import masked
+from outlast.services.system import kill_tree
 
 MAX_OUTPUT_BYTES = 2**20
 """The limit for stdout, and separately for stderr."""
@@ -129,8 +128,7 @@ async def run(
         for end in ends:
             end.cancel()
         with contextlib.closing(process):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.get_pid(), signal.SIGKILL)
+            kill_tree(process.get_pid())
             await output.exited.wait()
             with contextlib.suppress(TimeoutError):  # A daemon may keep the pipes open for ever.
                 await asyncio.wait_for(output.drained.wait(), 1)

@@ -67,7 +67,7 @@ def mcp_tools(
         return McpConnection(connection, only, prefix)
     if connection or bool(url) == bool(command) or (env if url else headers):
         raise UsageError(
-            "mcp_tools takes either url= and headers=, or command= and env=, or else only connection=."
+            "mcp_tools takes either url= and headers=, or command= and env=, or connection=."
         )
     if url and not url.startswith(("http://", "https://")):
         raise UsageError("An MCP server's URL must begin with http:// or https://.")

@@ -107,8 +107,9 @@ def holding_up(tx: Tx, run_id: str, kinds: Collection[WaitKind] = FOR_PEOPLE) ->
     return where(tx, pending, waits.c.kind.in_(kinds), waits.c.run_id.in_(family))
 
 
-def pending_with(tx: Tx, topic: str, token: str) -> list[Wait]:
-    return where(tx, pending, waits.c.token == token, waits.c.topic == topic)
+def pending_with(tx: Tx, topic: str, token_prefix: str) -> list[Wait]:
+    has_prefix = sa.func.substr(waits.c.token, 1, len(token_prefix)) == token_prefix
+    return where(tx, pending, waits.c.kind == "confirmation", waits.c.topic == topic, has_prefix)
 
 
 def stopping(tx: Tx, run: Run) -> list[Wait]:

@@ -105,7 +105,7 @@ def _spelled(message: Message) -> ag.Message:
             id=id, tool_call_id=message.tool_call_id or "", content=text, error=error
         )
     if message.role == "user":
-        text = "\n".join(filter(None, [text, *(f"[{file.name}]" for file in message.files)]))
+        text = message.text_with_file_names
         images = [ag.ImagePart(source=ag.UrlSource(value=url)) for url in message.images]
         return ag.UserMessage(id=id, content=[ag.TextPart(text=text), *images] if images else text)
     calls = [

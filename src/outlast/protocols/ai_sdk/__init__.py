@@ -66,7 +66,7 @@ def _reply_to(body: ChatBody, session: SessionView, accepted: AcceptedRun) -> Re
     if last.role != "assistant":
         return Reply(session, run, REPLY + last.id, 0 if accepted.is_reattached else accepted.after)
     seq = last.noted("seq")
-    after = seq if last.noted("runId") == run.id and isinstance(seq, int) else accepted.after
+    after = seq if last.noted("runId") == run.id and isinstance(seq, int) else 0
     decided = [part for part in body.decided if part in last.parts]
     return Reply(session, run, last.id, after, is_continued=True, decided=decided)
 

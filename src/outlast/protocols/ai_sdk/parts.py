@@ -51,8 +51,7 @@ def _call_part(call: ToolCall) -> Chunk:
 
 
 def _sent(message: Message) -> Iterator[Chunk]:
-    text = "\n".join(filter(None, [message.text, *(f"[{file.name}]" for file in message.files)]))
-    yield {"type": "text", "text": text}
+    yield {"type": "text", "text": message.text_with_file_names}
     yield from ({"type": "file", "mediaType": "image/*", "url": url} for url in message.images)
 
 

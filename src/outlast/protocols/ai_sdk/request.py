@@ -1,6 +1,7 @@
 """Converts what `useChat` sends to a chat request."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
@@ -98,7 +99,7 @@ class ChatBody(_Camel):
     def chat_request(self, session: SessionView) -> ChatRequest:
         system = [self.system, *(m.content.text for m in self.messages if m.role == "system")]
         tools = [client_tool(name, **dict(tool)) for name, tool in self.tools.items()]
-        return ChatRequest(
+        request = ChatRequest(
             sees_only_replies=True,
             agent=session.agent,
             credential=session.credential,
@@ -108,6 +109,9 @@ class ChatBody(_Camel):
             has_ids=True,
             is_resume=self.trigger != "regenerate-message",
         )
+        # An answer's id is not stored, so only a key shows that it has been sent before.
+        is_answer = self.messages[1:] and self.messages[-2].ends_with_question
+        return replace(request, idempotency_key=request.digest) if is_answer else request
 
     def _conversation(self) -> Iterator[Message]:
         """The session has our own replies, and the answers to their questions."""

@@ -34,7 +34,11 @@ class Reply:
 
     async def frames(self) -> AsyncGenerator[bytes]:
         yield frame(
-            {"type": "start", "messageId": self.id, "messageMetadata": {"runId": self.run.id}}
+            {
+                "type": "start",
+                "messageId": self.id,
+                "messageMetadata": {"runId": self.run.id, "seq": self.after},
+            }
         )
         try:
             async with contextlib.aclosing(self._chunks()) as chunks:

@@ -43,9 +43,12 @@ class Translation:
     def of_message(self, message: Message) -> Chunks:
         if message.role == "assistant":
             yield from self._said(message)
+        elif answered := [call for call in self.owed if call.id == message.tool_call_id]:
+            # Shown as ours at first, or the page would run its tool again.
+            self.owed.remove(answered[0])
+            yield self._called(answered[0]) | {"providerExecuted": True}
+            yield from (chunk | {"providerExecuted": False} for chunk in self._returned(message))
         elif message.role == "tool":
-            if any(call.id == message.tool_call_id for call in self.owed):
-                yield from self.hand_over()
             yield from self._returned(message)
 
     def hand_over(self) -> Chunks:

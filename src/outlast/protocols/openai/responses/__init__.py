@@ -86,13 +86,15 @@ async def _chat_request(runtime: Runtime, request: Request, body: ResponseReques
         _require_of_agent(found, body.model)
     if body.previous_response_id is None:
         return chat
-    run = await _own(runtime, request, ResponseId.parse(body.previous_response_id))
+    run = await _own(runtime, request, named := ResponseId.parse(body.previous_response_id))
     _require_of_agent(run, body.model)
     if chat.session not in (None, run.session_id):
         raise OutlastError("request_invalid", "The previous response is of another session.")
     inherited = AgentInput.model_validate(run.input).system * chat.credential.trust.system_text
     asks = chat.asks.model_copy(update={"system": chat.asks.system or inherited})
-    return dataclasses.replace(chat, previous=run.id, session=run.session_id, asks=asks)
+    return dataclasses.replace(
+        chat, previous=run.id, previous_after=named.after, session=run.session_id, asks=asks
+    )
 
 
 def _require_of_agent(run: Run, agent: str) -> None:
