@@ -84,7 +84,7 @@ def routes():
     return "\n".join(
         [
             "# HTTP routes\n",
-            "These are the routes of the API. The server's `/openapi.json` has their parameters and",
+            "These are the API's routes. The server's `/openapi.json` has their parameters and",
             "bodies. [Keys and security](security.md) says who may use each, and",
             "[chat clients](chat.md) have routes of their own.\n",
             *(section(tag, rows) for tag, rows in lines.items()),

@@ -98,7 +98,10 @@ def pin(
 def _apply(verb: str, doing: str, asked: dict[str, Json], dry_run: bool, as_json: bool) -> None:
     body = asked | {"dry_run": dry_run}
     done = api_client().call("POST", f"/api/runs/{verb}", body=body, timeout=3_600)
-    summary = f"{f'Would {verb}' if dry_run else doing} {done['runs']:,} runs."
+    summary = (
+        f"{f'Would {verb}' if dry_run else doing} {done['runs']:,} run{'s' * (done['runs'] != 1)}."
+    )
+    summary += " Any that could repeat an effect would be left." * (dry_run and verb == "retry")
     left = [f"Left as they are: {done['refused']:,}.", *done["reasons"].values()]
     report(done, as_json, "\n".join([summary, *(left if done["refused"] else [])]))
     if done["refused"]:

@@ -113,4 +113,5 @@ class Eval(Record):
         rest["to go" if self.status in UNFINISHED else "were not tried"] = untried
         counts = "".join(f", {count:,} {what}" for what, count in rest.items() if count)
         good = "passed" if self.name else "went as they really did"
-        return f"{self.passed:,} of {self.trials:,} {good}{counts}. It cost ${self.usd:.4f}."
+        cost = f" It cost ${self.usd:.4f}." if self.usd else ""  # Its price may be unknown.
+        return f"{self.passed:,} of {self.trials:,} {good}{counts}.{cost}"

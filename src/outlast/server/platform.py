@@ -48,7 +48,9 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/database/upgrade")
     async def upgrade_database() -> dict[str, list[str]]:
-        return {"applied": await (await migrations()).upgrade()}
+        """Apply the pending migrations of your own tables. A SQLite file is copied first."""
+        await (own := await migrations()).copy_sqlite()
+        return {"applied": await own.upgrade()}
 
     return routes
 

@@ -13,7 +13,8 @@ from outlast.releases.store import Release
 from outlast.runtime.runtime import Runtime
 from outlast.server.bodies import Strict, takes
 
-_ZIP: dict[str, object] = {"requestBody": {"content": {"application/zip": {}}}}
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_ZIP: dict[str, object] = {"requestBody": {"description": "A ZIP file.", "content": _BYTES}}
 
 
 class Retirement(Strict):
