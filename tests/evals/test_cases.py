@@ -124,6 +124,7 @@ ROWS = [
         ("a.csv", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.csv", "Our cases\n\nQuestion ; CONTAINS\nWhere is A1?;Tuesday\n;\nCafé, please;5\n"),
         ("a.tsv", "input\tcontains\nWhere is A1?\tTuesday\nCafé, please\t5".encode("utf-16")),
+        ("a.csv", f"```csv\n{CLEAN}```\n"),
         ("a.jsonl", "\n\n".join(map(json.dumps, ROWS))),
         ("a.json", json.dumps(ROWS, indent=2)),
     ],

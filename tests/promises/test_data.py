@@ -55,3 +55,8 @@ async def test_a_released_document_is_outdated_until_it_is_ingested_again(tmp_pa
 async def test_a_released_run_still_catches_the_errors_that_its_journal_names():
     """If one of these classes moves, replay would fall back to its base without a word."""
     assert await replay(HERE / "catching/waiting.json", HERE / "catching") == ["confirm"]
+
+
+async def test_a_run_that_waits_for_an_authorization_still_replays():
+    waiting_on = await replay(HERE / "authorizing/waiting.json", HERE / "authorizing")
+    assert waiting_on == ["authorize"]

@@ -20,6 +20,8 @@ _COLUMNS = {
     "tools": ("tools", "expected_tools"),
     **{name: (name,) for name in ("contains", "pattern", "judge", "user", "tenant")},
 }
+_FENCE = re.compile(r"```\w*")
+"""What stands around a table that was copied from a chat."""
 _MEANING = {spelling: name for name, spellings in _COLUMNS.items() for spelling in spellings}
 
 
@@ -55,7 +57,9 @@ def _objects(path: Path, file: DocumentFile) -> Iterator[tuple[str, Json]]:
 
 def _records(path: Path, file: DocumentFile) -> Iterator[tuple[str, Json]]:
     rows = [(n, [*map(str.strip, row)]) for n, row in enumerate(rows_of(file), 1)]
-    rows = [(number, row) for number, row in rows if any(row)]
+    rows = [
+        (number, row) for number, row in rows if any(row) and not _FENCE.fullmatch("".join(row))
+    ]
     heads = (at for at, (_, row) in enumerate(rows) if "message" in map(_meaning, row))
     if (at := next(heads, None)) is None:
         raise _invalid(path, f"no column is named one of {', '.join(_COLUMNS['message'])}")
