@@ -30,6 +30,7 @@ from outlast.db.transaction import Tx
 from outlast.durable.commands import RunStep
 from outlast.durable.instance import require_workflow
 from outlast.durable.policy import RunPolicy
+from outlast.engine.engine import Engine
 from outlast.engine.store import runs
 from outlast.services import versions
 from outlast.services.objects import store as objects
@@ -224,3 +225,9 @@ def _from_author(input: object) -> AgentInput:
     except ValidationError as error:
         problem = f"The agent's input is invalid: {explain(error)}"
         raise OutlastError("request_invalid", problem) from None
+
+
+def agent_program(engine: Engine, name: str) -> AgentProgram:
+    program = engine.find("agent", name)
+    assert isinstance(program, AgentProgram)
+    return program

@@ -8,8 +8,7 @@ from pydantic import AfterValidator, ConfigDict, StrictBool, model_validator
 
 from outlast.core.codec import Record
 from outlast.core.credentials import StaffRole, Trust
-
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+from outlast.core.url_policy import LOOPBACK
 
 
 def _secure(url: str) -> str:

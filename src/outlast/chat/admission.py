@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from weakref import WeakValueDictionary
 
 from outlast.agents.notices import named_question, sole_question
-from outlast.agents.program import AgentProgram
+from outlast.agents.program import AgentProgram, agent_program
 from outlast.agents.records import AgentInput, ChatOptions
 from outlast.chat import answers, belief, reconcile
 from outlast.chat.branches import Place
@@ -108,9 +108,7 @@ class ChatService:
         """A lock for each session, so that its messages queue in the order of their arrival."""
 
     def program(self, agent: str) -> AgentProgram:
-        program = self._engine.find("agent", agent)
-        assert isinstance(program, AgentProgram)
-        return program
+        return agent_program(self._engine, agent)
 
     async def send(self, request: ChatRequest) -> AcceptedRun:
         admission = _Admission(

@@ -22,6 +22,7 @@ from urllib.parse import quote
 import httpx2
 
 from outlast.core.codec import Json, dumps, loads
+from outlast.core.durations import retry_after
 from outlast.core.errors import OutlastError, error_in
 
 PAGE = 1_000
@@ -84,7 +85,7 @@ class _Requests:
 
     def _error(self, response: httpx2.Response, body: bytes) -> OutlastError:
         error, after = self._read_error(loads(body)), response.headers.get("retry-after", "")
-        error.retry_after = float(after) if after.isdecimal() else None
+        error.retry_after = retry_after(after)
         return error
 
     @contextlib.contextmanager

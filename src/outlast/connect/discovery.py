@@ -1,6 +1,5 @@
 """Finding how an MCP server authorizes, and registering with it, as the MCP specification says."""
 
-import ipaddress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,7 @@ from outlast.connect.errors import ConnectorError
 from outlast.connect.oauth import CALLBACK, callback_for_people
 from outlast.connect.resolving import resolved
 from outlast.connect.validation import NewConnection, checked_url
-from outlast.core.url_policy import CONFIG_KEY
+from outlast.core.url_policy import CONFIG_KEY, LOOPBACK
 
 if TYPE_CHECKING:
     from mcp.shared.auth import OAuthMetadata, ProtectedResourceMetadata
@@ -110,7 +109,7 @@ class _Discovery:
         method = next((each for each in _METHODS if each in (offered or ())), _METHODS[1])
         ours = {"client_name": "Outlast", "redirect_uris": callbacks, "grant_types": _GRANTS}
         ours |= {"scope": " ".join(new.auth.scopes or ())} if new.auth.scopes else {}
-        is_local = all(_is_loopback(httpx2.URL(url).host) for url in callbacks)
+        is_local = all(httpx2.URL(url).host in LOOPBACK for url in callbacks)
         ours |= {
             "token_endpoint_auth_method": method,
             "application_type": "native" if is_local else "web",
@@ -154,10 +153,3 @@ class _Discovery:
             ) from None
         except OSError as error:
             raise invalid(f"its authorization at {url.host} cannot be reached: {error}") from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

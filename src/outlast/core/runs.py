@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, computed_field
 
@@ -15,8 +15,6 @@ from outlast.core.failures import text_of, traceback_of
 from outlast.core.feedback import Feedback
 from outlast.core.messages import Cost
 from outlast.core.outcomes import Fallback, RunOutcome, WaitOutcome
-
-T = TypeVar("T")
 
 RunKind = Literal["workflow", "agent"]
 RunStatus = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 Address = IPv4Address | IPv6Address
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1", "[::1]")
 CONFIG_KEY = "browser_allowed_domains"
 MAX_ENTRIES = 1_000
 

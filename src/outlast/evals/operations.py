@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from typing_extensions import TypedDict
 
 from outlast.agents.middleware.redact import Redact
-from outlast.agents.program import AgentProgram
+from outlast.agents.program import AgentProgram, agent_program
 from outlast.core.codec import Json, Record
 from outlast.core.durations import Duration, seconds
 from outlast.core.errors import OutlastError, explain
@@ -95,7 +95,7 @@ class Evals:
         **options: Unpack[Options],
     ) -> builtins.list[Eval]:
         """Start a backtest on a random sample of the agent's real runs, or two on the same one."""
-        self._program(agent)
+        agent_program(self._engine, agent)
         try:
             if not 1 <= sample <= MAX_CASES:
                 raise ValueError(f"a sample has 1 to {MAX_CASES:,} runs")
@@ -152,10 +152,12 @@ class Evals:
             run = runs.get(tx, run_id)
             if run.kind != "agent":
                 raise OutlastError("run_state_conflict", f"The run {run_id} is not an agent's.")
-            return run, inputs_of(tx, run, observe(tx, run, self._program(run.name).agent, now))
+            return run, inputs_of(
+                tx, run, observe(tx, run, agent_program(self._engine, run.name).agent, now)
+            )
 
         run, inputs = await self._read(read, self._clock.now())
-        program = self._program(run.name)
+        program = agent_program(self._engine, run.name)
         layers = program.dependencies.layers(program.agent)
         finders = [each for layer in layers if isinstance(layer, Redact) for each in layer.finders]
         secrets = await every_value(self._platform, run.partition)
@@ -170,11 +172,6 @@ class Evals:
         )
         return Dataset(agent=run.name, cases=[case])
 
-    def _program(self, agent: str) -> AgentProgram:
-        program = self._engine.find("agent", agent)
-        assert isinstance(program, AgentProgram)
-        return program
-
     async def _start(
         self, agent: str, name: str | None, subjects: Sequence[Case | Run], options: Options
     ) -> builtins.list[Eval]:
@@ -186,7 +183,7 @@ class Evals:
             ) from None
         if len(subjects) * asked.repeat > MAX_TRIALS:
             raise OutlastError("request_invalid", f"An eval makes {MAX_TRIALS:,} trials at most.")
-        program, rows = self._program(agent), [*map(store.row_for, subjects)]
+        program, rows = agent_program(self._engine, agent), [*map(store.row_for, subjects)]
         for model in asked.models:
             program.dependencies.models(model)
         key, count = (

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from outlast.agents.agent import Agent
 from outlast.agents.middleware.evaluations import request_for
-from outlast.agents.program import AgentProgram
+from outlast.agents.program import agent_program
 from outlast.agents.records import AgentInput
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
@@ -60,7 +60,7 @@ class Trials:
             return True
         about, run_id = await self._read(store.get, eval_id), trial_id(eval_id, number)
         try:
-            agent = self._program(about.agent).agent
+            agent = agent_program(self._engine, about.agent).agent
             case, real = await self._read(_case_of, subject, agent, self._clock.now())
             case = _as_tools_take_it(case, agent)
             variant = about.model_dump(include={*Trial.model_fields})
@@ -95,14 +95,9 @@ class Trials:
         for cleanup in await self._platform.store.write(delete, self._clock.now()):
             await cleanup()
 
-    def _program(self, agent: str) -> AgentProgram:
-        program = self._engine.find("agent", agent)
-        assert isinstance(program, AgentProgram)
-        return program
-
     async def _run(self, run_id: str, case: Case, trial: Trial) -> Run:
         """It is a root run, so that erasing its caller finds it."""
-        inputs, program = case.inputs, self._program(trial.agent)
+        inputs, program = case.inputs, agent_program(self._engine, trial.agent)
         said = [each.message() for each in (*inputs.history, *inputs.messages)]
         input = program.validate(AgentInput(messages=said, after=None, system=inputs.system))
         new = NewRun(
@@ -123,7 +118,9 @@ class Trials:
     async def _scored(
         self, run: Run, case: Case, trial: Trial, real: Observed | None
     ) -> tuple[Details, float | None]:
-        seen = await self._read(observe, run, self._program(trial.agent).agent, self._clock.now())
+        seen = await self._read(
+            observe, run, agent_program(self._engine, trial.agent).agent, self._clock.now()
+        )
         found, judged = [*differences.unrecorded(trial.recording, seen)], list[Usage]()
         error = None
         if run.status != "completed":
@@ -150,7 +147,7 @@ class Trials:
         await import_scorers()
         from outlast.evals.scorers import scorers_of, scores_of
 
-        program = self._program(trial.agent)
+        program = agent_program(self._engine, trial.agent)
 
         async def ask(question: str, state: Json) -> float:
             """Through the agent's middleware, so that the judge sees no more than the agent."""

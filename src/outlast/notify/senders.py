@@ -5,12 +5,12 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-from outlast.auth.config import LOOPBACK
 from outlast.core.codec import dumps
 from outlast.core.errors import RetryableError
 from outlast.core.extras import needing
 from outlast.core.notifications import Notification, Subscription
 from outlast.core.secrets import Secret
+from outlast.core.url_policy import LOOPBACK
 from outlast.services.platform import Platform, Resource
 
 TIMEOUT = 15

@@ -10,12 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from outlast.auth.permissions import is_for_clients
 from outlast.core.errors import OutlastError
+from outlast.core.url_policy import LOOPBACK
 from outlast.protocols.chat import RUN_HEADER
 from outlast.protocols.http import route
 from outlast.server.errors import response_for
 from outlast.services.environment import Environment
 
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _PORT = re.compile(r":\d+$")
 _PROBES = ("/health", "/ready")
 _FOR_FRONTENDS = re.compile(r"/(openai|anthropic|agui|ai-sdk)/v1/.+|/api/runs/[^/]+/events")
@@ -88,7 +88,7 @@ class HostAndOriginCheck:
         host, origin = headers.get("host", ""), headers.get("origin")
         any_host = self._has_keys() and (not environment.allowed_hosts or path in _PROBES)
         if not any_host and _PORT.sub("", host).lower() not in (
-            *_LOOPBACK,
+            *LOOPBACK,
             *environment.allowed_hosts,
         ):
             problem = f"The host {host!r:.200} is not this machine, nor in OUTLAST_ALLOWED_HOSTS."

@@ -119,8 +119,8 @@ def _is_name(key: str) -> bool:
     return key.replace(" ", "_").replace("-", "_").isidentifier()
 
 
-def fields_of(schema: Json, values: Json = None, *, nesting: int = MAX_NESTING) -> list[Field]:
-    return list(_members(schema, _resolved(schema, schema)[0], (), values, nesting))
+def fields_of(schema: Json, values: Json = None) -> list[Field]:
+    return list(_members(schema, _resolved(schema, schema)[0], (), values, MAX_NESTING))
 
 
 def whole(schema: Json, value: Json = None) -> Field:

@@ -1,6 +1,7 @@
 """Signing in, with a key or through an identity provider, and out again."""
 
 import hmac
+import math
 import re
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
@@ -10,10 +11,10 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import URL
 
 from outlast.auth.authenticator import COOKIE
-from outlast.auth.config import LOOPBACK
 from outlast.auth.sign_ins import LIFETIME, Attempt
 from outlast.core.error_codes import CATALOGUE
 from outlast.core.errors import OutlastError
+from outlast.core.url_policy import LOOPBACK
 from outlast.studio.request_context import RequestContext, Visiting
 
 if TYPE_CHECKING:
@@ -126,5 +127,5 @@ def _refusal(visit: RequestContext, problem: OutlastError, back: str) -> Respons
     refusal = visit.fragment("sign_in.html", problem=problem, back=back)
     refusal.status_code = CATALOGUE[problem.code].status
     if problem.retry_after:
-        refusal.headers["retry-after"] = f"{problem.retry_after:.0f}"
+        refusal.headers["retry-after"] = str(math.ceil(problem.retry_after))
     return refusal

@@ -5,9 +5,9 @@ from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from outlast.core.runs import DEFAULT_QUEUE
+from outlast.core.url_policy import LOOPBACK
 
 _CLOUD = (".tmprl.cloud", ".api.temporal.io")
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class TemporalSettings:
     def link_to(self, run_id: str) -> str | None:
         """The page of Temporal's UI that lists a run's activations, if its place is known."""
         host = self.address.rpartition(":")[0]
-        usual = f"http://{host}:8233" if host in _LOOPBACK else None
+        usual = f"http://{host}:8233" if host in LOOPBACK else None
         base = self.ui_url or ("https://cloud.temporal.io" if host.endswith(_CLOUD) else usual)
         query = urlencode({"query": activations_of(run_id)})
         return base and f"{base.rstrip('/')}/namespaces/{quote(self.namespace)}/workflows?{query}"
