@@ -79,7 +79,12 @@ def test_any_text_prints_on_a_console_that_is_not_utf_8(tmp_path):
 
 def test_help_is_grouped_and_the_shell_can_complete(tmp_path):
     shown = outlast("--help", cwd=tmp_path).stdout
-    assert shown.index("Build") < shown.index("Operate runs") < shown.index("Administer")
+    assert (
+        shown.index("Build")
+        < shown.index("doctor")
+        < shown.index("Operate runs")
+        < shown.index("inbox")
+    )
     assert "<bool>" not in shown + outlast("runs", "list", "--help", cwd=tmp_path).stdout
     asked = {"_OUTLAST_COMPLETE": "complete_bash", "COMP_WORDS": "outlast ev", "COMP_CWORD": "1"}
     assert outlast(cwd=tmp_path, env=asked).stdout.split() == ["evals"]

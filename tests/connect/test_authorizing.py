@@ -1,6 +1,7 @@
 """An MCP server that is added by its URL alone, and accounts that are each person's own."""
 
 import asyncio
+import re
 
 import httpx2
 import pytest
@@ -225,6 +226,6 @@ def test_each_mcp_tool_has_its_own_types_and_a_bad_schema_has_none():
     }
     operations = {name: returning(name, item) for name, item in items.items()}
     stub = stub_for({"notes": Connector(operations=operations)})
-    assert "{'a': 't.NotRequired[_Of0_0_item]'}" in stub
+    assert re.search(r"(\w+) = .*{'a': 't.NotRequired\[\1]'}", stub)
     assert "{'b': 'b.int'}" in stub
     assert "third(self) -> b.dict[b.str, t.Any]" in stub

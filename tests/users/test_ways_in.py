@@ -385,7 +385,7 @@ async def test_a_viewer_changes_nothing_and_a_key_expires(runtime, api, key):
         denied |= {template} if response.status_code == 403 and method == "GET" else set()
     assert {re.sub(r"/\{.*?}", "", each) for each in denied} == {
         *("/api/broker", "/api/users/export", "/api/tenants/export"),
-        *("/connections/callback", "/connections/authorize"),
+        *("/connections/callback", "/connections/authorize", "/connect", "/connect/callback"),
     }
     await runtime.advance("2h")
     assert "expired" in (await api.get("/api/runs", headers=viewer)).text

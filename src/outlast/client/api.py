@@ -24,6 +24,7 @@ import httpx2
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.durations import retry_after
 from outlast.core.errors import OutlastError, error_in
+from outlast.core.iterators import closing_iterator
 
 PAGE = 1_000
 SILENCE = 45
@@ -152,8 +153,11 @@ class AsyncApi(_Requests):
 
     async def events(self, path: str, **params: Json) -> AsyncGenerator[Json]:
         """The JSON of each server-sent event."""
-        async with self.open("GET", path, params=params, timeout=SILENCE) as response:
-            async for event in httpx2.EventSource(response, None):
+        async with (
+            self.open("GET", path, params=params, timeout=SILENCE) as response,
+            closing_iterator(httpx2.EventSource(response, None)) as events,
+        ):
+            async for event in events:
                 yield loads(event.data)
 
     @contextlib.asynccontextmanager

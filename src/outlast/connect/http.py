@@ -10,6 +10,7 @@ import httpx2
 
 from outlast.connect.errors import failure
 from outlast.core.codec import dumps, loads
+from outlast.core.iterators import closing_iterator
 from outlast.core.secrets import masked
 
 MAX_RESPONSE_BYTES = 16 * 2**20
@@ -39,8 +40,11 @@ class ProviderHttp:
         self, id: str, response: httpx2.Response, *, mask: bool = True
     ) -> httpx2.Response:
         content = bytearray()
-        async with contextlib.aclosing(response):
-            async for chunk in response.aiter_bytes():
+        async with (
+            contextlib.aclosing(response),
+            closing_iterator(response.aiter_bytes()) as chunks,
+        ):
+            async for chunk in chunks:
                 content += chunk
                 if len(content) > MAX_RESPONSE_BYTES:
                     problem = f"The answer of '{id}' is over {MAX_RESPONSE_BYTES // 2**20} MiB."

@@ -29,7 +29,7 @@ _READERS = {
 }
 """Each is imported only for a file of its kind, because the libraries are slow to load."""
 _READER_OF = {suffix: name for name, suffixes in _READERS.items() for suffix in suffixes.split()}
-_ON_SCANS = "To read scans, bind a model as [models.vision], or install Outlast's extra `ocr`."
+_ON_SCANS = "To read scans, bind a model as [models.vision], or install the extra `ocr` for OCR."
 _NOT_TEXT = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff\u200b\ufeff\ufffe]")
 _LINE_END = re.compile(r"\r\n?|[\x0b\x0c\x85\u2028\u2029]")
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from outlast.core.codec import MAX_VALUE_BYTES, Json, dumps
+from outlast.core.iterators import closing_iterator
 from outlast.models.errors import ErrorReader, ModelError
 
 if TYPE_CHECKING:
@@ -51,18 +52,18 @@ class Endpoint:
                 read(json.loads(await response.aread()))
                 return
             response.headers["content-type"] = "text/event-stream"  # Not every server says so.
-            events = aiter(httpx2.EventSource(response, MAX_VALUE_BYTES))
-            async for event in events:
-                if event.data.startswith("[DONE]"):
-                    break
-                if event.data:
-                    feed()
-                    read(json.loads(event.data))
-            # A connection is used again only if its reply was read to the end.
-            with contextlib.suppress(TimeoutError, httpx2.HTTPError):
-                async with asyncio.timeout(LAST_BYTES):
-                    async for _ in events:
-                        pass
+            async with closing_iterator(httpx2.EventSource(response, MAX_VALUE_BYTES)) as events:
+                async for event in events:
+                    if event.data.startswith("[DONE]"):
+                        break
+                    if event.data:
+                        feed()
+                        read(json.loads(event.data))
+                # A connection is used again only if its reply was read to the end.
+                with contextlib.suppress(TimeoutError, httpx2.HTTPError):
+                    async with asyncio.timeout(LAST_BYTES):
+                        async for _ in events:
+                            pass
 
     async def client(self) -> "AsyncOpenAI":
         """Return OpenAI's SDK client, for calls that need its types. Use it in `failures()`."""

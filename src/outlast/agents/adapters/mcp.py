@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from outlast.agents.adapters.connectors import McpConnection
 from outlast.agents.tools import Toolset
 from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
@@ -64,6 +63,8 @@ def mcp_tools(
     if isinstance(command, str) or isinstance(only, str):
         raise UsageError('command= and only= are lists, as in command=["python", "server.py"].')
     if connection and not (url or headers or command or env or timeout):
+        from outlast.agents.adapters.connectors import McpConnection  # It loads HTTP and SQL.
+
         return McpConnection(connection, only, prefix)
     if connection or bool(url) == bool(command) or (env if url else headers):
         raise UsageError(
