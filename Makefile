@@ -58,7 +58,7 @@ fleet: .venv/.installed
 # Only what the example needs. The tools for tests and benchmarks take far longer to install.
 .venv/.serves: pyproject.toml constraints.txt | .venv
 	@echo 'Installing Outlast in .venv'
-	@$(if $(UV),uv pip install --quiet --python $(BIN)/python,$(PIP) --no-compile) -c constraints.txt -e '.[rag]'
+	@$(if $(UV),uv pip install --quiet --python $(BIN)/python,$(PIP) --no-compile) -c constraints.txt -e . semantic-text-splitter
 	@touch $@
 
 .venv/.installed: pyproject.toml constraints.txt | .venv
