@@ -8,8 +8,9 @@ from datetime import timedelta
 
 import pytest
 
-from outlast import Agent, Runtime, ambient
+from outlast import Agent, OutlastError, Runtime, ambient
 from outlast.models.errors import ErrorReader
+from outlast.models.pacing import FIRST_INTERVAL, Pacer
 from tests.kit import deploy, events, free_port, in_step, write
 from tests.kit.models import ask
 from tests.kit.provider import USAGE, Plain, Provider, delta, says
@@ -219,6 +220,14 @@ async def test_200_runs_complete_against_10_calls_a_second(workspace, provider, 
         runs = await asyncio.gather(*(runtime.send("a", "Hello") for _ in range(200)))
         assert [await runtime.runs.result(run.id) for run in runs] == ["Hi"] * 200
     assert len(provider.requests) < 500
+
+
+async def test_refusals_of_one_burst_slow_down_once_although_successes_come_between(runtime):
+    pacer = Pacer("m", runtime.platform.clock, None)
+    for _ in range(10):
+        await pacer.failed(OutlastError("model_rate_limited", "Too many.", retry_after=30))
+        pacer.succeeded()
+    assert pacer._interval <= FIRST_INTERVAL
 
 
 async def test_keep_alives_are_silence(open_runtime, provider):

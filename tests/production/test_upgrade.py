@@ -44,7 +44,9 @@ async def test_with_runs_waiting_and_an_old_worker_alive_nothing_is_lost_or_repe
         exits.callback(old.kill)
         api = exits.enter_context(
             httpx2.Client(
-                base_url=f"http://127.0.0.1:{port}/api", headers={"x-api-key": key.strip()}
+                base_url=f"http://127.0.0.1:{port}/api",
+                headers={"x-api-key": key.strip()},
+                timeout=60,
             )
         )
 

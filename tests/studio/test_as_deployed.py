@@ -51,6 +51,8 @@ async def test_an_operator_s_day(postgres, serve, provider, tmp_path, strips):
             await page.get_by_label("Order id").fill("A2")
             await page.get_by_role("spinbutton").fill("5")
             await press(button(page, "Start"))
+            await page.get_by_label("Reason").wait_for()
+            await page.wait_for_load_state()
             await page.get_by_label("Reason").fill("Used")
             other = await page.context.new_page()
             await other.goto("settings")

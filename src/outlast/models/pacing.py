@@ -101,8 +101,10 @@ class Pacer:
         if error.code != "model_rate_limited" and error.retry_after is None:
             return
         pause = USUAL_PAUSE if error.retry_after is None else min(error.retry_after, MAX_PAUSE)
+        # A refusal during a pause is of a call that was sent before it, with those already counted.
+        is_new = self._paused_until <= self._now()
         self._paused_until, self._refusal = max(self._paused_until, self._now() + pause), error
-        if self._may_slow_down:
+        if self._may_slow_down and is_new:
             self._interval = min(max(self._interval * 2, FIRST_INTERVAL), MAX_INTERVAL)
             self._may_slow_down = False
         if self._database:
