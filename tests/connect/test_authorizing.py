@@ -16,7 +16,7 @@ from outlast.testing import call
 from tests.kit import deploy, pending, refused
 from tests.kit.oauth_mcp import hosted
 from tests.kit.people import ADA, COLLEAGUE, NAMESAKE
-from tests.kit.servers import serving
+from tests.kit.servers import outlast, serving
 from tests.kit.sites import MAIL_DOCUMENT, Mail, Site
 
 PEOPLE = {"ada": ADA, "colleague": COLLEAGUE, "namesake": NAMESAKE}
@@ -229,3 +229,16 @@ def test_each_mcp_tool_has_its_own_types_and_a_bad_schema_has_none():
     assert re.search(r"(\w+) = .*{'a': 't.NotRequired\[\1]'}", stub)
     assert "{'b': 'b.int'}" in stub
     assert "third(self) -> b.dict[b.str, t.Any]" in stub
+
+
+@pytest.mark.process
+async def test_the_command_adds_a_server_per_user_by_its_url(runtime):
+    async with hosted() as notes, serving(runtime) as url:
+        words = f"connections add notes --mcp {notes.url} --per-user".split()
+        done = await asyncio.to_thread(
+            outlast, *words, cwd=runtime.directory, env={"OUTLAST_URL": url}
+        )
+        assert "Authorize it at" in done.stdout, done.stderr
+        assert (await runtime.connections.get("notes")).per_user
+        [client] = notes.clients.values()
+        assert str(client.redirect_uris[1]).endswith("/connect/notes/callback")

@@ -5,7 +5,8 @@ import pytest
 from pydantic import ByteSize
 
 from outlast import FatalError, hook_url, request_approval, sleep, step, wait_for_hook, workflow
-from tests.kit import configure, deploy
+from outlast.sandboxes.pool import IMAGES
+from tests.kit import configure, deploy, write
 
 
 @step
@@ -232,3 +233,12 @@ async def test_a_run_has_a_typed_reason(live, api):
         ("needs_person", wait.id, None, True),
         ("behind", None, first.id, True),
     ]
+
+
+async def test_images_are_listed_from_every_pool_unless_one_is_named(live, api):
+    write(live.directory, {"outlast.toml": "[sandboxes.analysis]"})
+    await live.reload()
+    (await live.client.storage.bucket(IMAGES, shared=True).upload("analysis/one", b"")).unwrap()
+    [image] = (await api.get("/api/sandboxes/images")).json()["data"]
+    assert (image["id"], image["pool"]) == ("one", "analysis")
+    assert (await api.get("/api/sandboxes/images?pool=default")).json()["data"] == []
