@@ -8,6 +8,7 @@ import pytest
 from outlast import Agent, Caller, Runtime, ambient, call_agent, step, workflow
 from outlast.core.messages import Cost, Message
 from outlast.flow import Limits
+from outlast.models import budgets
 from outlast.models.interface import ModelReply
 from tests.kit import copy_example, deploy, eventually, refused, write
 from tests.kit.provider import USAGE, Plain, delta, says
@@ -78,9 +79,25 @@ async def test_a_cap_covers_parallel_work_and_a_retry_goes_on_from_there(opened,
     assert sorted(asked) == sorted(f"Hi {n}" for n in range(12))
 
 
-async def test_calls_run_side_by_side_while_the_budget_has_room(opened, provider):
+@pytest.mark.parametrize("first_ends_as_second_reserves", [False, True])
+async def test_calls_run_side_by_side_while_the_budget_has_room(
+    opened, provider, monkeypatch, first_ends_as_second_reserves
+):
+    estimate, first_ends = budgets._bound, threading.Event()
+
+    async def outdated_estimate(route, size):
+        bound = await estimate(route, size)
+        if provider.requests:
+            first_ends.set()
+            await eventually(lambda: route.largest)
+        return bound
+
+    if first_ends_as_second_reserves:
+        monkeypatch.setattr(budgets, "_bound", outdated_estimate)
+    else:
+        first_ends.set()
     together = threading.Barrier(11, timeout=20)
-    provider.script(says("The first call goes alone"))
+    provider.script([delta(content="The first call goes alone"), first_ends, *says()])
     provider.respond = lambda request: says(f"{together.wait()}")
     async with opened() as runtime:
         await deploy(runtime, batch(ask, cost=100))

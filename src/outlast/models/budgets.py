@@ -173,12 +173,15 @@ class Budgets:
                     await self._require_price(route, budgets)
                     reservation = Reservation(call, *await _bound(route, size), self._worker_id())
                     asked = (budgets, reservation, self._clock.now())
-                    if (spent := await self._database.write(spending.reserve, *asked)) is None:
-                        if reservation.usd == ANYTHING:  # The call before it may just have ended.
-                            await self._require_price(route, budgets)
+                    if spent := await self._database.write(spending.reserve, *asked):
+                        _require_some_left(budgets, spent)
+                        await wait_or_timeout(settled, RECHECK)
+                    elif reservation.usd < ANYTHING:
                         return
-                    _require_some_left(budgets, spent)
-                    await wait_or_timeout(settled, RECHECK)
+                    elif await _bound(route, size) == (reservation.tokens, ANYTHING):
+                        return await self._require_price(route, budgets)
+                    else:  # A call has just ended and shown its size, so reserve less.
+                        await self._database.write(spending.settle, budgets, call, [])
             finally:
                 self._waiters.discard(wake)
 
