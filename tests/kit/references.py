@@ -1,5 +1,7 @@
 """The reference pages that are generated from the code. `make docs` writes them."""
 
+import ast
+import inspect
 import json
 import typing
 from collections.abc import Sized
@@ -112,17 +114,33 @@ def _default(field):
     return "" if is_empty else f"`{json.dumps(to_jsonable_python(value))}`"
 
 
+def _variables():
+    """Variables that share a docstring share a row, and their defaults are where it points."""
+    fields = []
+    for node in ast.parse(inspect.getsource(Environment)).body[0].body[1:]:
+        if isinstance(node, ast.AnnAssign) and node.target.id in Environment.model_fields:
+            fields.append(Environment.model_fields[node.target.id])
+        elif isinstance(node, ast.Expr):
+            names = ", ".join(f"`{field.alias}`" for field in fields)
+            default = _default(fields[0]) if len(fields) == 1 else ""
+            yield f"| {names} | {default} | {' '.join(node.value.value.split())} |"
+            fields = []
+    assert not fields, f"{fields[0].alias} has no docstring"
+
+
 def configuration():
-    variables = [f"| `{f.alias}` | {_default(f)} |" for f in Environment.model_fields.values()]
     return "\n".join(
         [
             "# Configuration\n",
-            "This page lists every setting with its default. Times are in seconds, and sizes in",
-            "bytes. [The workspace](workspace.md#configuration) says what each setting does, and",
-            "what holds where no default is shown.\n",
-            "## Variables\n\n| Variable | Default |\n|---|---|",
-            *variables,
-            "\n## outlast.toml\n\n| Key | Default |\n|---|---|",
+            "This page lists every setting. Times are in seconds, and a variable also takes a",
+            "duration such as `5m`. Sizes are in bytes.\n",
+            "## Variables\n",
+            "They come from [the environment or `.env`](workspace.md#configuration).\n",
+            "| Variable | Default | Meaning |\n|---|---|---|",
+            *_variables(),
+            "\n## outlast.toml\n",
+            "[The workspace](workspace.md#outlasttoml) links to the page of each table.\n",
+            "| Key | Default |\n|---|---|",
             *_keys(WorkspaceFile),
             "",
         ]

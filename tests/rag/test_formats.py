@@ -103,7 +103,7 @@ def test_every_chunk_of_a_table_names_its_columns():
 )
 def test_chunks_fit_and_lose_no_word(lines):
     text = "\n".join(["start", *lines])
-    found = sources.cut("a", sources.parse_text("a", text), 50, 0)
+    found = sources.cut("a", text, 50, 0)
     assert max(len(chunk.content) for chunk in found) <= 50
     for word in "ABwx":
         assert "".join(chunk.content for chunk in found).count(word) >= text.count(word)

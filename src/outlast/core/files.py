@@ -1,5 +1,6 @@
 """Files in a conversation: as authors give them, and as a stored message refers to them."""
 
+import asyncio
 import base64
 import hashlib
 import mimetypes
@@ -12,7 +13,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field
 
 from outlast.core.codec import Record
-from outlast.core.errors import OutlastError
+from outlast.core.errors import OutlastError, UsageError
 from outlast.core.key_prefixes import ATTACHMENTS
 
 MAX_FILE_BYTES = 10 * 2**20
@@ -127,6 +128,16 @@ def sent_files(files: Sequence[File]) -> list[Attachment]:
     if empty := next((file for file in files if not file.data), None):
         raise OutlastError("request_invalid", f"The file {empty.name!r:.200} is empty.")
     return attachments_of(files)
+
+
+async def given_files(files: Sequence[File | str | os.PathLike[str]]) -> list[Attachment]:
+    """Convert the files that an author's code sends, reading those that are paths."""
+    if not isinstance(files, list | tuple) or not all(
+        isinstance(file, File | str | os.PathLike) for file in files
+    ):
+        raise UsageError("files= takes a list of paths, or of File(name=, data=).")
+    read = (file if isinstance(file, File) else File.read(file) for file in files)
+    return await asyncio.to_thread(lambda: sent_files([*read])) if files else []
 
 
 def plain_name(given: str) -> str:

@@ -1,5 +1,6 @@
 """`runtime.monitor`: what operators see of the workers, the backlog and the audit log."""
 
+import asyncio
 import contextlib
 from collections import Counter
 from datetime import timedelta
@@ -7,7 +8,7 @@ from datetime import timedelta
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
 from outlast.core.pages import Page
-from outlast.db import audit
+from outlast.db import audit, schema
 from outlast.db.audit import AuditEntry
 from outlast.db.paging import PAGE
 from outlast.durable.instance import WorkflowInstance
@@ -16,6 +17,8 @@ from outlast.engine.loaded_run import look_at
 from outlast.engine.store import diagnostics, stats
 from outlast.engine.store.diagnostics import Diagnosis
 from outlast.engine.store.stats import Delays, QueueLoad, WorkerInfo
+
+READY_WITHIN = 3.0
 
 
 class Monitor:
@@ -29,6 +32,16 @@ class Monitor:
     async def diagnose(self, run_id: str) -> Diagnosis:
         queue_of, now = self._context.queue_of, self._clock.now()
         return await self._read(diagnostics.diagnose, run_id, self._lease, queue_of, now)
+
+    async def require_ready(self) -> None:
+        try:
+            version = await asyncio.wait_for(self._read(stats.probe), READY_WITHIN)
+        except (OutlastError, TimeoutError):
+            raise OutlastError("not_ready", "The database does not answer.") from None
+        if version > schema.HEAD:
+            raise OutlastError("not_ready", "A later release has upgraded the database.")
+        if failing := self._context.problems.vital:  # The log has the details.
+            raise OutlastError("not_ready", f"The worker cannot work. {failing[0]} fails.")
 
     async def has_worker(self) -> bool:
         return await self._read(diagnostics.has_worker, self._lease)

@@ -177,7 +177,7 @@ class Budgets:
                         _require_some_left(budgets, spent)
                         await wait_or_timeout(settled, RECHECK)
                     elif reservation.usd < ANYTHING:
-                        return
+                        return None
                     elif await _bound(route, size) == (reservation.tokens, ANYTHING):
                         return await self._require_price(route, budgets)
                     else:  # A call has just ended and shown its size, so reserve less.

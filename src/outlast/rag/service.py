@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from outlast.core.callers import Per
-from outlast.core.codec import dumps
 from outlast.core.documents import (
-    UPLOADS,
     Chunk,
     Collection,
     Document,
@@ -20,29 +18,23 @@ from outlast.core.documents import (
     checked_document_id,
 )
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.ids import digest, new_id
 from outlast.core.pages import Page
 from outlast.db.paging import PAGE
 from outlast.documents import formats
 from outlast.documents.files import DocumentFile
-from outlast.durable.scope import current_step
 from outlast.rag import sources
 from outlast.rag.batches import FILES, Batch
 from outlast.rag.embedding import unit
-from outlast.rag.indexing import BATCH, Index, draft_of, occasion, stored_name
-from outlast.rag.ingest_run import StoredFile
+from outlast.rag.indexing import occasion, stored_name
 from outlast.rag.options import SIZE, IngestOptions
 from outlast.rag.search import MAX_QUERY, MAX_TOP_K, Query, search
+from outlast.rag.single_ingest import ingest_one
 from outlast.rag.sources import GivenChunk
-from outlast.rag.store import collections, documents, requests
-from outlast.rag.store.documents import DocumentDraft, Provenance
+from outlast.rag.store import collections, documents
 from outlast.rag.store.filters import Filter
 from outlast.services.service import Service, operation, write_operation
-from outlast.services.storage import Bucket
 
 DEFAULT = "default"
-LARGE = 4 * BATCH
-"""An ingest with more chunks than this to embed is executed as a separate run."""
 
 
 class Rag(Service):
@@ -81,7 +73,7 @@ class Rag(Service):
             )[0]
         if isinstance(file, os.PathLike):
             name = name or str(file)
-            file = await asyncio.to_thread(_bytes_of, Path(file), name)
+            file = await asyncio.to_thread(sources.bytes_of, Path(file), name)
         if not isinstance(file, bytes) or not name:
             raise UsageError("parse takes a Path, or bytes and name=, or storage_key=.")
         return await sources.parse(
@@ -99,7 +91,7 @@ class Rag(Service):
             overlap: How many characters neighbouring chunks may share. By default a tenth of
                 `size`, and at most half.
         """
-        return await asyncio.to_thread(_cut, "The text", text, size, overlap)
+        return await asyncio.to_thread(sources.cut, "The text", text, size, overlap)
 
     @write_operation
     async def ingest(
@@ -152,21 +144,7 @@ class Rag(Service):
             overlap=overlap,
         )
         batch = self._batch(collection, per, options)
-        asked, when = (
-            {checked_document_id(id): options.metadata},
-            occasion(self._platform, batch.name, id),
-        )
-        ticket = await self._store.write(requests.begin_ingest, batch.name, asked, when)
-        try:
-            source = Provenance()
-            if storage_key is not None:
-                text, source = await sources.parse_stored(batch.scope, storage_key, id, options)
-            draft = await asyncio.to_thread(_draft, id, text, chunks, options, source)
-            ingested = await self._put(batch, draft, ticket)
-        except OutlastError:
-            await self._store.write(requests.withdraw, batch.name, ticket, [id])
-            raise
-        return ingested.model_copy(update={"warnings": getattr(text, "warnings", [])})
+        return await ingest_one(batch, id, text=text, chunks=chunks, storage_key=storage_key)
 
     @write_operation
     async def sync(
@@ -370,49 +348,3 @@ class Rag(Service):
     async def _delete(self, collection: str, id: str | None, filter: Filter | None) -> int:
         when = occasion(self._platform, collection, "delete", id)
         return await self._store.write(documents.remove, collection, id, filter, when)
-
-    async def _put(self, batch: Batch, draft: DocumentDraft, ticket: int) -> Ingested:
-        index = await Index.of(self._platform, batch.name)
-        if len(draft.entries) <= LARGE or len(await index.unembedded(draft)) <= LARGE:
-            return await index.put(draft, ticket)
-        step = current_step()  # A retry of the step must get the same key, to find the same run.
-        key = step.key_for(digest(index.name, draft.id, draft.digest)) if step else new_id("chunks")
-        content = await asyncio.to_thread(dumps, [entry.chunk for entry in draft.entries])
-        (await Bucket(batch.scope, UPLOADS, shared=False).upload(key, content)).unwrap()
-        file = StoredFile(
-            id=draft.id,
-            storage_key=f"{UPLOADS}/{key}",
-            metadata=draft.labels,
-            described=draft.provenance.described,
-            is_chunked=True,
-        )
-        report = await batch.run([file], ticket=ticket)
-        if report.skipped:
-            raise OutlastError(report.skipped[0].code, report.skipped[0].reason)
-        return report.ingested[0]
-
-
-def _draft(
-    id: str,
-    text: str | Parsed | None,
-    chunks: Iterable[GivenChunk] | None,
-    options: IngestOptions,
-    source: Provenance,
-) -> DocumentDraft:
-    if text is None:
-        return draft_of(id, sources.checked_chunks(id, chunks or ()), options.metadata, source)
-    return draft_of(id, _cut(id, text, options.size, options.overlap), options.metadata, source)
-
-
-def _cut(name: str, text: str | Parsed, size: int, overlap: int | None) -> list[Chunk]:
-    parsed = text if isinstance(text, Parsed) else sources.parse_text(name, text)
-    return sources.cut(name, parsed, size, overlap)
-
-
-def _bytes_of(path: Path, name: str) -> bytes:
-    try:
-        formats.admit(name, path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        problem = f"{path} cannot be read: {error.strerror}."
-        raise OutlastError("document_unreadable", problem) from None

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from outlast.core.codec import Codec, Json
 from outlast.core.documents import UPLOADS, Chunk, Parsed, Part
@@ -31,6 +31,15 @@ def stored_at(scope: Scope, storage_key: str) -> tuple[Bucket, str]:
         problem = f"A storage_key is a bucket and a key, as in files/a.pdf, not {bucket!r:.200}."
         raise OutlastError("storage_key_invalid", problem)
     return Bucket(scope, bucket, shared=False), key
+
+
+def bytes_of(path: Path, name: str) -> bytes:
+    try:
+        formats.admit(name, path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        problem = f"{path} cannot be read: {error.strerror}."
+        raise OutlastError("document_unreadable", problem) from None
 
 
 async def parse(platform: Platform, file: DocumentFile) -> Parsed:
@@ -70,7 +79,7 @@ def as_date(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def parse_text(name: str, text: str) -> Parsed:
+def _parse_text(name: str, text: str) -> Parsed:
     if not isinstance(text, str):
         raise OutlastError(
             "request_invalid", "A text must be a string. Parse a file's bytes first."
@@ -79,7 +88,8 @@ def parse_text(name: str, text: str) -> Parsed:
     return formats.finished(file, formats.tidied(file, Parsed(parts=[Part(text=text)])))
 
 
-def cut(name: str, parsed: Parsed, size: int, overlap: int | None) -> list[Chunk]:
+def cut(name: str, text: str | Parsed, size: int, overlap: int | None) -> list[Chunk]:
+    parsed = text if isinstance(text, Parsed) else _parse_text(name, text)
     with needing("rag", "Chunking"):
         from outlast.rag.chunking import chunked
     return checked_chunks(name, chunked(parsed.parts, *checked_sizes(size, overlap)))

@@ -23,7 +23,7 @@ from outlast.core.callers import Caller, Partition
 from outlast.core.clock import Clock
 from outlast.core.credentials import CODE
 from outlast.core.errors import OutlastError, UsageError
-from outlast.core.files import File, sent_files
+from outlast.core.files import File, given_files
 from outlast.core.ids import checked_run_id
 from outlast.core.messages import Message
 from outlast.core.runs import Priority, Run, RunKind
@@ -41,7 +41,6 @@ from outlast.engine.new_runs import StartOptions, new_run
 from outlast.engine.queue_operations import Queues
 from outlast.engine.run_operations import Runs
 from outlast.engine.schedule_operations import Schedules, declare
-from outlast.engine.store import runs, stats
 from outlast.engine.wait_operations import Waits
 from outlast.evals.operations import Evals
 from outlast.models.bound import BoundModel
@@ -72,8 +71,6 @@ from outlast.users.operations import Users
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession
     from sqlalchemy.orm import Session
-
-READY_WITHIN = 3.0
 
 _MANUAL = ManualModel()
 
@@ -215,14 +212,7 @@ class Runtime:
         """Raise OutlastError (`not_ready`) if the runtime is draining or the database is down."""
         if self._is_draining:
             raise OutlastError("not_ready", "The server is stopping.")
-        try:
-            version = await asyncio.wait_for(self.platform.store.read(stats.probe), READY_WITHIN)
-        except (OutlastError, TimeoutError):
-            raise OutlastError("not_ready", "The database does not answer.") from None
-        if version > schema.HEAD:
-            raise OutlastError("not_ready", "A later release has upgraded the database.")
-        if failing := self.engine.context.problems.vital:  # The log has the details.
-            raise OutlastError("not_ready", f"The worker cannot work. {failing[0]} fails.")
+        await self.monitor.require_ready()
 
     async def __aexit__(self, *error: object) -> None:
         if self._exits:
@@ -257,14 +247,7 @@ class Runtime:
         if transaction is None:
             return await self.engine.start("workflow", name, given, id=run_id, **options)
         new = new_run(self.engine.find("workflow", name), given, run_id, None, options)
-        if not (earlier := await self.platform.store.read(runs.repeated, new.id, new.request)):
-            await self.platform.resource(Outbox).add(transaction, new)
-        queued = {
-            "status": "queued",
-            "created_at": self._clock.now(),
-            "priority": new.priority or "normal",
-        }
-        return earlier or Run.model_validate(vars(new) | queued)
+        return await self.platform.resource(Outbox).start(transaction, new)
 
     async def start_many(
         self,
@@ -312,12 +295,7 @@ class Runtime:
             caller: The person who sends it. `session` and `idempotency_key` are then their own.
             priority: For a message that nobody waits for. By default it goes before batch work.
         """
-        if not isinstance(files, list | tuple) or not all(
-            isinstance(f, File | str | os.PathLike) for f in files
-        ):
-            raise UsageError("files= takes a list of paths, or of File(name=, data=).")
-        read = (file if isinstance(file, File) else File.read(file) for file in files)
-        attached = await asyncio.to_thread(lambda: sent_files([*read])) if files else []
+        attached = await given_files(files)
         message = Message(role="user", content=text, kind=kind, payload=payload, files=attached)
         sender = CODE.acting_for(person, [agent], []) if (person := _checked(caller)) else CODE
         request = ChatRequest(

@@ -84,7 +84,11 @@ Seconds = Annotated[float, BeforeValidator(lambda given: seconds(str(given))), F
 
 
 class Environment(BaseSettings):
-    """The values of Outlast's configuration variables."""
+    """The values of Outlast's configuration variables.
+
+    The manual's page of them is made from the docstrings. Each describes the fields back to the
+    docstring before it.
+    """
 
     model_config = SettingsConfigDict(
         env_ignore_empty=True,
@@ -94,39 +98,77 @@ class Environment(BaseSettings):
     )
 
     data_dir: Path = Field(Path(".outlast"), alias="OUTLAST_DATA_DIR")
+    """The data folder, relative to the workspace."""
     database_url: SecretStr | None = Field(None, alias="OUTLAST_DATABASE_URL")
+    """`postgresql://user:password@host/name`, or by default SQLite in the data folder. The names of
+    Outlast's tables begin with `outlast_`."""
     direct_database_url: SecretStr | None = Field(None, alias="OUTLAST_DIRECT_DATABASE_URL")
+    """The same database without [a pooler](production.md#proxies-and-poolers), for `LISTEN`."""
     secret_key: Key | None = Field(None, alias="OUTLAST_SECRET_KEY")
+    """Encrypts secrets and signs URLs. It must be random, have at least 16 characters, and contain
+    no comma. Postgres requires it. On SQLite, one is generated in the data folder."""
     old_secret_keys: KeyList | None = Field(None, alias="OUTLAST_OLD_SECRET_KEYS")
+    """Earlier keys, joined by commas, [while rotating](config.md#secrets)."""
     app_database_url: SecretStr | None = Field(None, alias="OUTLAST_APP_DATABASE_URL")
+    """The database for [your own tables](database.md), which are by default beside Outlast's."""
     storage_url: str | None = Field(None, alias="OUTLAST_STORAGE_URL")
+    """Where objects are stored: `file:///folder`, `s3://bucket/prefix`, or by default the data
+    folder."""
     s3_endpoint: HttpUrl | None = Field(None, alias="OUTLAST_S3_ENDPOINT")
     s3_region: str | None = Field(None, alias="AWS_REGION")
     s3_key_id: str | None = Field(None, alias="AWS_ACCESS_KEY_ID")
     s3_key: SecretStr | None = Field(None, alias="AWS_SECRET_ACCESS_KEY")
     s3_token: SecretStr | None = Field(None, alias="AWS_SESSION_TOKEN")
+    """The S3 server, if it is not AWS, and its region and credentials."""
     min_contract: int = Field(0, alias="OUTLAST_MIN_CONTRACT")
     require_contract: bool = Field(True, alias="OUTLAST_REQUIRE_CONTRACT")
     contract_ttl_ms: int | None = Field(None, alias="OUTLAST_CONTRACT_TTL_MS", ge=0)
     debug: bool = Field(False, alias="OUTLAST_DEBUG")
+    """See [the handshake](ambient.md#the-handshake)."""
     url: HttpUrl = Field(f"http://127.0.0.1:{DEFAULT_PORT}", alias="OUTLAST_URL")
+    """The server's URL for commands and scripts, and the base of signed URLs. Its path is [the
+    server's prefix](production.md#proxies-and-poolers)."""
     api_key: SecretStr | None = Field(None, alias="OUTLAST_API_KEY")
+    """The key that commands and scripts send as a bearer token."""
     allowed_hosts: Hosts = Field((), alias="OUTLAST_ALLOWED_HOSTS")
+    """Host names besides loopback that the server accepts, joined by commas, without ports. A
+    server with API keys and no list accepts any name."""
     cors_origins: Origins = Field((), alias="OUTLAST_CORS_ORIGINS")
+    """Origins of [browser frontends](agui.md), joined by commas."""
     model: str | None = Field(None, alias="OUTLAST_MODEL")
+    """The model id behind the binding `default`."""
     provider: str | None = Field(None, alias="OUTLAST_PROVIDER")
+    """The [provider](models.md) of `OUTLAST_MODEL`, if it is not an OpenAI-compatible server. The
+    key is then read from that provider's usual variable."""
     embedding_model: str | None = Field(None, alias="OUTLAST_EMBEDDING_MODEL")
+    """The model id behind the binding [`embedding`](rag.md#embedding-models)."""
     provider_url: HttpUrl | None = Field(None, alias="MODEL_PROVIDER_BASE_URL")
+    """The URL of the OpenAI-compatible server. With a key and no URL, that is OpenRouter."""
     provider_key: SecretStr | None = Field(None, alias="MODEL_PROVIDER_API_KEY")
+    """The key for the OpenAI-compatible server. A local server needs none."""
     retention: Seconds | None = Field(None, alias="OUTLAST_RETENTION")
+    """How long [finished runs](operating.md#pruning) are kept. By default, they are kept for
+    ever."""
     concurrency: int = Field(200, alias="OUTLAST_CONCURRENCY", gt=0)
+    """How many runs one worker executes at once."""
     queues: Queues = Field((), alias="OUTLAST_QUEUES")
+    """The [queues](fleets.md#queues) whose runs a worker executes, joined by commas. By default,
+    that is the queue `default`, or all queues under `dev`."""
     grace: Seconds = Field(5, alias="OUTLAST_GRACE")
+    """How long steps in flight may go on when a worker stops. Under `dev`, `serve` and `worker`,
+    the default is 30 seconds."""
     lease: Seconds = Field(30, alias="OUTLAST_LEASE")
+    """How long a worker may be silent before other workers take over its runs."""
     max_block: Seconds = Field(300, alias="OUTLAST_MAX_BLOCK")
+    """How long code may block the event loop before the worker gives up its runs."""
     cached_runs: int = Field(200, alias="OUTLAST_CACHED_RUNS", ge=0)
+    """How many suspended runs a process keeps in memory, to wake them without a replay. Under
+    `dev`, the default is none."""
     max_old_releases: int = Field(4, alias="OUTLAST_MAX_OLD_RELEASES", gt=0)
+    """How many child processes a process may have for [runs that stay on old
+    code](deploys.md#runs-that-stay)."""
     pool_size: int = Field(10, alias="OUTLAST_POOL_SIZE", ge=2)
+    """How many database connections a process may have."""
     max_backlog: int = Field(10_000, alias="OUTLAST_MAX_BACKLOG", gt=0)
     max_held_back: int = Field(250_000, alias="OUTLAST_MAX_HELD_BACK", gt=0)
     max_body: ByteSize = Field(ByteSize(20 * 2**20), alias="OUTLAST_MAX_BODY", gt=0)
@@ -134,13 +176,19 @@ class Environment(BaseSettings):
     max_depth: int = Field(MAX_DEPTH, alias="OUTLAST_MAX_DEPTH", gt=0, le=MAX_DEPTH)
     max_messages: int = Field(10_000, alias="OUTLAST_MAX_MESSAGES", gt=0)
     rate_limit: int = Field(6_000, alias="OUTLAST_RATE_LIMIT", gt=0)
+    """See [the limits](guarantees.md#requests)."""
     park_after: Seconds = Field(600, alias="OUTLAST_PARK_AFTER")
+    """How long a [blueprint's waiting code](blueprints.md#waits-and-crashes) stays in memory."""
     chromium: str | None = Field(None, alias="OUTLAST_CHROMIUM")
     browser_cdp_url: SecretStr | None = Field(None, alias="OUTLAST_BROWSER_CDP_URL")
     browser_proxy_host: str = Field("127.0.0.1", alias="OUTLAST_BROWSER_PROXY_HOST")
+    """See [the browser](browser.md). By default, agents get the Chromium that is on the path."""
     browser_contexts: int = Field(8, alias="OUTLAST_BROWSER_CONTEXTS", gt=0)
+    """How many browser contexts a worker may have."""
     browser_idle: Seconds = Field(300, alias="OUTLAST_BROWSER_IDLE")
+    """How long an idle browser context stays open."""
     otlp_endpoint: HttpUrl | None = Field(None, alias="OTEL_EXPORTER_OTLP_ENDPOINT")
+    """Turns [telemetry](production.md#telemetry) on."""
     temporal_address: Address | None = Field(None, alias="OUTLAST_TEMPORAL_ADDRESS")
     temporal_namespace: str | None = Field(None, alias="OUTLAST_TEMPORAL_NAMESPACE")
     temporal_task_queue: str | None = Field(
@@ -153,6 +201,7 @@ class Environment(BaseSettings):
     temporal_tls_ca: Path | None = Field(None, alias="OUTLAST_TEMPORAL_TLS_CA")
     temporal_tls_server_name: str | None = Field(None, alias="OUTLAST_TEMPORAL_TLS_SERVER_NAME")
     temporal_ui_url: HttpUrl | None = Field(None, alias="OUTLAST_TEMPORAL_UI_URL")
+    """See [Temporal](fleets.md#temporal)."""
 
     _overrides: dict[str, str] = PrivateAttr(default_factory=dict)
     _file: Path | None = None

@@ -19,11 +19,12 @@ from sqlalchemy.util import await_
 from outlast.core.callers import Caller
 from outlast.core.codec import Encoded
 from outlast.core.errors import OutlastError, UsageError
+from outlast.core.runs import Run
 from outlast.db import markers
 from outlast.db.columns import JsonText, Label, Serial
 from outlast.db.database import lock
 from outlast.engine.new_runs import StartOptions, new_run
-from outlast.engine.store import admission
+from outlast.engine.store import admission, runs
 from outlast.engine.store.admission import NewRun
 from outlast.services.app_database.service import SCHEMA, AuthorDatabase
 from outlast.services.platform import Platform, Resource
@@ -53,7 +54,16 @@ class Outbox(Resource):
         self._is_in_use = False
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def add(self, session: AsyncSession | Session, new: NewRun) -> None:
+    async def start(self, session: AsyncSession | Session, new: NewRun) -> Run:
+        """Return the run as it will be after the commit, or the earlier one that it repeats."""
+        if earlier := await self._platform.store.read(runs.repeated, new.id, new.request):
+            return earlier
+        await self._add(session, new)
+        now, priority = self._platform.clock.now(), new.priority or "normal"
+        queued = {"status": "queued", "created_at": now, "priority": priority}
+        return Run.model_validate(vars(new) | queued)
+
+    async def _add(self, session: AsyncSession | Session, new: NewRun) -> None:
         if not isinstance(session, AsyncSession | Session):
             raise UsageError("transaction= takes a SQLAlchemy Session or AsyncSession.")
         own = session.sync_session if isinstance(session, AsyncSession) else session
