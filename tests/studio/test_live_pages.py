@@ -213,3 +213,25 @@ async def test_a_diagram_has_arrows_and_marks_where_a_run_is_and_how_it_ended(vi
     boxes = [await each.bounding_box() for each in await page.locator(".node rect").all()]
     for a, b in itertools.combinations(boxes, 2):
         assert abs(a["x"] - b["x"]) >= a["width"] or abs(a["y"] - b["y"]) >= a["height"]
+
+
+async def test_what_is_typed_before_the_scripts_have_loaded_stays(visit, live):
+    @workflow
+    async def gated():
+        await request_approval(title="Refund?")
+
+    await deploy(live, gated)
+    await live.runs.settle((await live.start("gated")).id)
+    page, typed = await visit("/"), asyncio.Event()
+
+    async def delay(route):
+        await typed.wait()
+        await route.continue_()
+
+    await page.route("**/forms.js", delay)
+    await page.goto(page.url.rstrip("/") + "/inbox", wait_until="commit")
+    await page.get_by_label("Reason", exact=True).fill("Used")
+    typed.set()
+    await page.wait_for_load_state()
+    await patches(page, 1)
+    await expect(page.get_by_label("Reason", exact=True)).to_have_value("Used")

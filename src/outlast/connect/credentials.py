@@ -11,7 +11,7 @@ from outlast.connect.store import InstalledConnection
 from outlast.core.callers import Partition
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.connections import Auth
-from outlast.core.secrets import MIN_MASKED, Secret
+from outlast.core.secrets import MIN_MASKED, mask_while_in_use
 from outlast.db.database import database_time
 from outlast.db.transaction import Tx
 from outlast.services.secrets import store as secrets
@@ -56,8 +56,9 @@ class CredentialStore:
 
 
 def revealed(id: str, value: str) -> str:
-    """Return the value, and register it as a secret that this process masks from now on."""
-    return Secret(f"connection {id}", value).reveal()
+    """Return a credential that is about to be sent, and have this process mask it."""
+    mask_while_in_use(f"connection {id}", value)
+    return value
 
 
 def basic(id: str, user: str, password: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterable
 from typing import Any, NoReturn, final
 from urllib.parse import quote, quote_plus
@@ -13,12 +14,39 @@ MIN_MASKED = 6
 """Shorter values are not masked, because they are too likely to occur by chance."""
 UNIQUE_FROM = 16
 """Shorter values are masked only where they stand alone, not inside another word or number."""
+RECENT = 2_000
+"""At least this many spellings of the most recently used tokens are masked."""
 
 _CLIPPED = re.compile(r"(?<=input_value=).{0,40}\.\.\..{0,40}(?=, input_type=)")
 """Pydantic's errors show the two ends of a long value, which may be those of a secret."""
 
-_revealed: dict[str, str] = {}
-"""Maps each encoded form of a revealed value to the name of its secret."""
+
+class _Revealed:
+    """The spellings of revealed values. Each maps to its secret's name and its form in JSON.
+
+    A dict is replaced and never changed, because other threads may be reading it.
+    """
+
+    def __init__(self) -> None:
+        self.all: dict[str, tuple[str, str]] = {}
+        self._lasting = self._recent = self._older = self.all
+        self._lock = threading.Lock()
+
+    def add(self, name: str, value: str, *, is_lasting: bool) -> None:
+        if len(value) < MIN_MASKED or value in (self._lasting if is_lasting else self._recent):
+            return
+        new = {spelling: (name, json.dumps(spelling)[1:-1]) for spelling in _spellings(value)}
+        with self._lock:
+            if is_lasting:
+                self._lasting = self._lasting | new
+            elif len(self._recent) < RECENT:
+                self._recent = self._recent | new
+            else:
+                self._older, self._recent = self._recent, new
+            self.all = self._older | self._recent | self._lasting
+
+
+_revealed = _Revealed()
 
 
 @final
@@ -50,16 +78,8 @@ class Secret:
 
         A value shorter than six characters is not masked.
         """
-        global _revealed
-        value = self._value
-        if len(value) >= MIN_MASKED and value not in _revealed:
-            quoted = (quote(value), quote(value, safe=""), quote_plus(value))
-            lowered = (re.sub("%..", lambda found: found[0].lower(), each) for each in quoted)
-            escaped = (as_json := json.dumps(value)[1:-1], as_json.replace("/", r"\/"))
-            spellings = (value, *escaped, repr(value)[1:-1], *quoted, *lowered)
-            # Replace the dict instead of changing it, because other threads may be reading it.
-            _revealed = _revealed | dict.fromkeys(spellings, self.name)
-        return value
+        _revealed.add(self.name, self._value, is_lasting=True)
+        return self._value
 
     def __repr__(self) -> str:
         return f"Secret({self.name!r}, {MASK})"
@@ -85,6 +105,18 @@ class Secret:
         )
 
 
+def mask_while_in_use(name: str, token: str) -> None:
+    """Mask one of many tokens. Call this at each use, because long unused ones are forgotten."""
+    _revealed.add(name, token, is_lasting=False)
+
+
+def _spellings(value: str) -> set[str]:
+    quoted = (quote(value), quote(value, safe=""), quote_plus(value))
+    lowered = (re.sub("%..", lambda found: found[0].lower(), each) for each in quoted)
+    escaped = (as_json := json.dumps(value)[1:-1], as_json.replace("/", r"\/"))
+    return {value, *escaped, repr(value)[1:-1], *quoted, *lowered}
+
+
 def pattern_for(values: Iterable[str]) -> re.Pattern[str]:
     def finding(value: str) -> str:
         if len(value) >= UNIQUE_FROM:
@@ -101,10 +133,10 @@ def pattern_for(values: Iterable[str]) -> re.Pattern[str]:
 
 def masked(data: Any) -> Any:
     """Text or JSON with every revealed value replaced."""
-    if not _revealed:
+    if not _revealed.all:
         return data
     if isinstance(data, str):
-        there = [spelling for spelling in _revealed if spelling in data]  # Quicker than a pattern.
+        there = [each for each in _revealed.all if each in data]  # Quicker than a pattern.
         return _CLIPPED.sub(MASK, pattern_for(there).sub(MASK, data) if there else data)
     if isinstance(data, bytes):
         return masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -115,11 +147,11 @@ def masked(data: Any) -> Any:
 
 def refuse_revealed(data: Any, what: str) -> None:
     """Raise if JSON that is about to be stored holds a revealed value."""
-    if not _revealed:
+    if not _revealed.all:
         return
     text = json.dumps(data)
-    for spelling, name in _revealed.items():
-        if (escaped := json.dumps(spelling)[1:-1]) in text and pattern_for([escaped]).search(text):
+    for name, escaped in _revealed.all.values():
+        if escaped in text and pattern_for([escaped]).search(text):
             raise OutlastError(
                 "secret_leaked",
                 f"{what} holds the value of the secret '{name}', so it was not stored. Leave the "

@@ -129,6 +129,8 @@ function markEdited(field) {
 }
 
 document.addEventListener("input", ({ target }) => markEdited(target));
+window.typedEarly.forEach(markEdited); // On a slow network, the form shows before this has loaded.
+window.typedEarly = null;
 
 /** Put each fault beside its field. The whole message shows only if one of them has no field. */
 function showProblem(form, error) {
