@@ -257,3 +257,17 @@ async def test_a_backtest_reports_changes_and_erasure_removes_them(workspace, pr
         for about in (await runtime.evals.list()).data:
             [left] = await runtime.evals.results(about.id)
             assert "A2" in left.details.real_messages[0].content
+
+
+async def test_an_eval_keeps_to_its_model_s_rate(shop, live, provider):
+    write(live.directory, {"outlast.toml": '[models.slow]\nmodel = "m"\nrate = "2/hour"'})
+    await live.reload()
+    await shop.deploy()
+    dataset = {"agent": "a", "cases": [{"name": "one", "inputs": "Hello"}]}
+    await live.evals.run(dataset, models=["slow"], repeat=4)
+
+    async def two_wait():
+        return [run.status for run in (await live.runs.list(kind="agent")).data] == ["waiting"] * 2
+
+    await eventually(two_wait)
+    await eventually(lambda: len(provider.requests) == 2)
