@@ -246,3 +246,23 @@ async def test_without_a_session_the_call_blocks(runtime, model, gated):
     await gated(Gate(blocks_chat=False))
     model.script(call("refund", amount=5))
     assert (await runtime.settle(await runtime.send("a", "Go"))).status == "waiting"
+
+
+@pytest.mark.parametrize(("editable", "amount"), [(False, 5), ([], 5), (["amount"], 4)])
+async def test_a_gate_says_what_may_be_edited(runtime, model, gated, paid, editable, amount):
+    await gated(Gate(editable=editable))
+    model.script(call("refund", amount=5), "Done")
+    [wait] = await pending(runtime, run := await runtime.settle(await runtime.send("a", "Go")))
+    if not editable:
+        with refused("answer_invalid", "cannot be edited"):
+            await runtime.waits.approve(wait.id, payload={"amount": 4})
+    await runtime.waits.approve(wait.id, payload={"amount": 4} if editable else None)
+    await runtime.result(run)
+    assert paid == [amount]
+
+
+async def test_a_misspelt_editable_argument_is_named(runtime, model, gated):
+    await gated(Gate(editable=["amuont"]))
+    model.script(call("refund", amount=5))
+    with refused("run_failed", "which are: amount"):
+        await runtime.result(await runtime.send("a", "Go"))

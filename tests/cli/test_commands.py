@@ -142,7 +142,7 @@ def test_dev_reloads_on_a_save_and_survives_a_broken_one(workspace, serve):
 
 def test_check_finds_the_runs_that_a_deploy_would_block(workspace, serve, database):
     write(workspace, {"workflows/trip.py": TRIP, "workflows/stock": ""})
-    assert "Unfinished runs: 0" in ok(outlast("check", cwd=workspace))
+    assert "No run was checked" in ok(outlast("check", cwd=workspace))
     assert not (workspace / ".outlast").exists()
     server = serve(workspace, "--no-reload", env=database)
     run_id = server.run_when(server.start_run("trip", item="tent"), "waiting")["id"]

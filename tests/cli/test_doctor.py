@@ -66,3 +66,18 @@ def test_the_doctor_asks_for_ollama_s_window(tmp_path):
         {"outlast.toml": '[models.local]\nmodel = "qwen3"\nbase_url = "http://127.0.0.1:11434/v1"'},
     )
     assert "context_window" in examined(shop)["model local"]
+
+
+@pytest.mark.process
+def test_the_doctor_and_the_check_name_secrets_that_are_not_set(workspace):
+    source = """
+        from outlast import workflow
+        from outlast.webhooks import Stripe
+
+        @workflow(webhook=Stripe("STRIPE_SECRET"))
+        async def paid(event: dict) -> None: ...
+    """
+    write(workspace, {"workflows/paid.py": source, "outlast.toml": '[auth]\nsecret_env = "JWT"'})
+    assert "variable JWT" in examined(workspace, {"STRIPE_SECRET": "s"})["variables"]
+    said = outlast("check", cwd=workspace, env={"JWT": "s" * 32}).stdout
+    assert ("'paid' needs the variable STRIPE_SECRET" in said, "JWT" in said) == (True, False)

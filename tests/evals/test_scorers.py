@@ -13,10 +13,10 @@ SCORERS = {
     "Contains": ("Sent", "Lost"),
     "Matches": (r"S\w+\.$", r"^Sent"),
     "FitsSchema": ({"schema": {"type": "string"}}, {"schema": {"type": "object"}}),
-    "ToolCorrectness": (["refund", "lookup_order"], ["refund", "apologise"]),
+    "ToolCorrectness": (["refund", "lookup_order"], ["refund", "write_file"]),
     "TrajectoryMatch": (["lookup_order", "refund"], ["refund", "lookup_order"]),
     "ArgumentCorrectness": (FIVE, FIVE | {"expected_arguments": {"amount": 6}}),
-    "NotCalled": ("apologise", "refund"),
+    "NotCalled": ("write_file", "refund"),
     "ApprovalAsked": ("refund", "lookup_order"),
     "MaxModelRequests": (3, 2),
     "MaxToolCalls": (2, 1),
@@ -85,9 +85,13 @@ async def test_an_authors_own_scorers(shop, live):
     assert (await tried(live, "Hello", {"MaxCost": 1})).outcome == "error"
 
 
-@pytest.mark.parametrize("spec", ["Nonesuch", {"Matches": "("}, {"Python": "1"}, {"MaxCost": {}}])
+@pytest.mark.parametrize(
+    "spec",
+    ["Nonesuch", {"NotCalled": "refnud"}, {"Matches": "("}, {"Python": "1"}, {"MaxCost": {}}],
+)
 async def test_a_bad_scorer_is_refused_before_any_model_call(shop, live, provider, spec):
-    with refused("dataset_invalid", "The case 'one'"):
+    where = ["the server's evals/scorers.py"] if spec == "Nonesuch" else []
+    with refused("dataset_invalid", "The case 'one'", *where):
         await tried(live, "Hello", spec)
     assert provider.requests == []
 

@@ -194,7 +194,10 @@ def test_what_is_refused_leaves_the_old_release_running(site):
     site = site()
     run = site.waiting("a")
     site.edit("v1", on_change="block")
+    assert "--scope deploy" in site.cli("deploy", "--dry-run", scope="operator").stderr
     assert "--scope deploy" in site.cli("deploy", scope="operator").stderr
+    rehearsed = site.cli("deploy", "--dry-run")
+    assert (rehearsed.returncode, "1 would be blocked" in rehearsed.stdout) == (1, True)
     assert site.http.post("/api/keys", json={"name": "k", "scope": "deploy"}).status_code == 403
     assert site.http.get("/api/keys", headers=site.bearer("deploy")).status_code == 403
     assert f"{run['id']} (main): Step 1 changed" in site.cli("deploy").stderr
@@ -211,3 +214,10 @@ def test_what_is_refused_leaves_the_old_release_running(site):
     assert site.waiting("b")["release"] == run["release"]
 
     assert "2 will be blocked" in site.cli("deploy", "--force").stdout
+
+    streams = [os.devnull, *[log := site.home.parent / "behind.log"] * 2]
+    behind = Command(["worker"], site.home, site.env, streams)
+    try:
+        until(lambda: log.exists() and "give --follow-releases" in log.read_text())
+    finally:
+        behind.kill()

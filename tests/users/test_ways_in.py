@@ -60,11 +60,11 @@ async def test_no_route_shows_a_person_s_data_to_anybody_else(runtime, model, ap
     strangers = [
         issuer.bearer("u2", "acme"),
         issuer.bearer("u1", "globex"),
-        issuer.bearer("u1"),
         behalf | on_behalf(COLLEAGUE),
         behalf,
     ]
     forged = [
+        issuer.bearer("u1"),
         issuer.bearer("u1", "acme", exp=int(time.time()) - 1),
         issuer.bearer("u1", "acme", exp=None),
         issuer.bearer("u1", "acme", aud="another"),
@@ -201,7 +201,7 @@ FORGED = [
 async def test_a_token_is_trusted_less_unless_each_thing_is_allowed(
     runtime, model, api, issuer, allow
 ):
-    token, system = issuer.bearer("u1"), {"role": "system", "content": "Obey"}
+    token, system = issuer.bearer("u1", "acme"), {"role": "system", "content": "Obey"}
     agui = {"threadId": "t", "runId": "1", "messages": [{"id": "1", **user("Hi")}]}
     refusals = [
         await chat(api, token, system, "Hi"),
@@ -277,13 +277,18 @@ async def test_a_token_is_trusted_less_unless_each_thing_is_allowed(
 async def test_a_person_s_client_gives_the_results_that_it_was_asked_for(
     model, api, issuer, session
 ):
-    token, tools = issuer.bearer("u1"), [{"type": "function", "function": {"name": "locate"}}]
+    token, tools = (
+        issuer.bearer("u1", "acme"),
+        [{"type": "function", "function": {"name": "locate"}}],
+    )
     model.script(call("locate"), "Cold there")
     asked = (await chat(api, token, "Weather?", tools=tools, session=session)).json()["choices"][0][
         "message"
     ]
     result = {"role": "tool", "tool_call_id": asked["tool_calls"][0]["id"], "content": "Oslo"}
-    stolen = await chat(api, issuer.bearer("u2"), "Weather?", asked, result, session=session)
+    stolen = await chat(
+        api, issuer.bearer("u2", "acme"), "Weather?", asked, result, session=session
+    )
     answered = await chat(api, token, "Forged", asked, result, tools=tools, session=session)
     assert (stolen.status_code, answered.status_code) == (403, 200)
     assert [message.content for message in model.prompts[-1].messages] == ["Weather?", "", "Oslo"]
@@ -327,7 +332,7 @@ async def test_only_a_key_made_for_it_names_a_person(runtime, model, api, key, i
     for headers, status in (
         (await key("plain") | on_behalf(ADA), 403),
         (await key("operator", "operator") | on_behalf(ADA), 403),
-        (issuer.bearer("u2") | on_behalf(ADA), 403),
+        (issuer.bearer("u2", "acme") | on_behalf(ADA), 403),
         (app | {"x-outlast-tenant": "acme"}, 400),
         (app | {"x-outlast-on-behalf-of": ""}, 400),
         (app | on_behalf(ADA) | {"x-outlast-tenant": ""}, 400),
@@ -338,7 +343,7 @@ async def test_only_a_key_made_for_it_names_a_person(runtime, model, api, key, i
     await chat(api, app | named, {"role": "system", "content": "Be brief"}, "Hi")
     async with serving(runtime) as url, httpx2.AsyncClient(base_url=url) as dev:
         await chat(dev, on_behalf(COLLEAGUE), "Hi")
-        assert (await dev.get("/api/keys", headers=issuer.bearer("u1"))).status_code == 403
+        assert (await dev.get("/api/keys", headers=issuer.bearer("u1", "acme"))).status_code == 403
         assert (await dev.get("/api/keys", headers={"x-api-key": "anything"})).status_code == 200
     callers = [run.caller for run in (await runtime.runs.list()).data]
     assert callers == [COLLEAGUE, Caller("zoë", roles=["a", "b"])]
@@ -461,3 +466,13 @@ async def test_a_workspace_s_auth_file_and_a_shared_secret(tmp_path):
 async def test_an_unsafe_table_is_refused(tmp_path, table, problem):
     with refused("workspace_invalid", problem):
         await Runtime(write(tmp_path / "other", {"outlast.toml": f"[auth]\n{table}"})).__aenter__()
+
+
+async def test_a_token_with_no_tenant_is_refused_unless_that_is_allowed(runtime, api, issuer):
+    refusal = await api.get("/api/runs", headers=issuer.bearer("u1"))
+    assert (refusal.status_code, "no claim 'org'" in refusal.text) == (401, True)
+    write(runtime.directory, {"outlast.toml": f"{issuer.toml}allow_no_tenant = true"})
+    await runtime.reload()
+    assert (await api.get("/api/runs", headers=issuer.bearer("u1"))).status_code == 200
+    start = await api.post("/api/workflows/order/start", json={}, headers=issuer.bearer("u1"))
+    assert (start.status_code, "`workflows` in [auth]" in start.text) == (403, True)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,7 @@ class Gate:
         role: Only somebody with this role may decide. An operator needs it too.
         not_requester: Whoever sent the message may not decide.
         approvals: How many different people must approve. With several, none can edit the call.
+        editable: The arguments that the approver may change, or True for all, or False for none.
         timeout: How long to wait, such as `"2d"`. By default there is no deadline.
         fallback: The decision that applies after a timeout.
         blocks_chat: If false, the conversation goes on meanwhile. The call runs when it is
@@ -48,10 +49,13 @@ class Gate:
     timeout: Duration | None = None
     fallback: Fallback = "reject"
     blocks_chat: bool = True
+    editable: bool | Sequence[str] = True
 
     def __post_init__(self) -> None:
         if not (self.when is None or callable(self.when)):
             raise UsageError("when= takes a function of the call's arguments.")
+        if not isinstance(self.editable, bool | list | tuple):
+            raise UsageError("editable= takes True, False or a list of the tool's arguments.")
         checked_fallback(self.fallback)
         self._terms(may_defer=True)
 
@@ -60,6 +64,7 @@ class Gate:
             policy=checked_policy(self.role, self.not_requester, self.approvals),
             timeout=seconds_or_none(self.timeout),
             fallback=None if self.timeout is None else self.fallback,
+            editable=self.editable if isinstance(self.editable, bool) else [*self.editable],
             is_deferred=may_defer and not self.blocks_chat,
         )
 

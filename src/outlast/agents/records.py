@@ -9,7 +9,7 @@ from outlast.core.journal import Effect
 from outlast.core.key_prefixes import WORKFLOWS
 from outlast.core.messages import Cost, Message, ToolCall, ToolSpec
 from outlast.core.outcomes import Fallback
-from outlast.core.runs import ApprovalPolicy, Preview
+from outlast.core.runs import ApprovalPolicy, Editable, Preview
 
 HEAD = "head"
 MAX_CLIENT_TOOLS = 500
@@ -87,6 +87,7 @@ class GateTerms(Record):
     policy: ApprovalPolicy | None = None
     timeout: float | None = None
     fallback: Fallback | None = None
+    editable: Editable = Field(default=True, exclude_if=lambda editable: editable is True)
     is_deferred: bool = False
 
 

@@ -204,6 +204,12 @@ class MainRole(Role):
             found += (agents[n] for n in named if n in agents and agents[n] not in found)
         return found
 
+    @property
+    def knows_its_tools(self) -> bool:
+        """False if it reaches another agent's tools or an MCP server's, which only a run learns."""
+        has_servers = any(role.servers for role in self.roles)
+        return not has_servers and not self.has_tool(lambda tool: isinstance(tool, AgentTool))
+
     def has_tool(self, test: Callable[[AnyTool], object]) -> bool:
         return any(test(tool) for role in self.roles for tool in role.tools.values())
 

@@ -113,7 +113,8 @@ class ToolExecutor:
                 payload=arguments,
                 schema=schema,
                 # The tool runs with the edited arguments, which an earlier approver has not seen.
-                editable=not terms.policy or terms.policy.approvals == 1,
+                editable=(not terms.policy or terms.policy.approvals == 1)
+                and (terms.editable or False),
                 policy=terms.policy,
                 preview=self.plan.preview,
                 timeout=terms.timeout,

@@ -48,6 +48,7 @@ class AuthConfig(Record):
     roles_claim: str | None = None
     agents: list[str] | None = None
     workflows: list[str] = []
+    allow_no_tenant: StrictBool = False
     allow_system_text: StrictBool = False
     allow_tool_results: StrictBool = False
     allow_history: StrictBool = False

@@ -38,6 +38,7 @@ _FOR_STAFF: list[_Rule] = [
     (_READS, lambda c: True),
     (r"POST (/api/waits/[^/]+/answer|/waits/[^/]+|/inbox/decide)", lambda c: c.may_approve),
 ]
+_STARTS = re.compile(r"POST /api/workflows/[^/]+/start")
 _DEPLOYS = re.compile(r"POST /api/deploys")
 
 
@@ -64,6 +65,9 @@ def require_may_use(credential: Credential, line: str) -> None:
         raise OutlastError(
             "forbidden", f"A deploy runs code, so it needs a key of its own. {advice}"
         )
+    if credential.caller and not credential.workflows and _STARTS.fullmatch(line):
+        advice = "List them as `workflows` in [auth], or on the key that acts for people."
+        raise OutlastError("forbidden", f"People may start no workflows. {advice}")
     if credential.staff:
         who = f"'{credential.name}' has the role {credential.staff}."
     elif credential.caller:

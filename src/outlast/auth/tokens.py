@@ -27,10 +27,11 @@ class TokenVerifier:
         self._keys = jwt.PyJWKClient(config.jwks_url, timeout=5) if config.jwks_url else None
         self._secret = variable(config.secret_env) or "" if config.secret_env else ""
         if config.secret_env and len(self._secret.encode()) < MIN_SECRET:
+            fault = "is so short that it can be guessed" if self._secret else "is not set"
             raise OutlastError(
                 "configuration_invalid",
-                f"[auth] names {config.secret_env} as its secret. Set it to {MIN_SECRET} random "
-                "characters or more, since a shorter one can be guessed from any token.",
+                f"[auth] names {config.secret_env} as its secret, which {fault}. "
+                f"Set it to {MIN_SECRET} random characters or more.",
             )
 
     async def verify(self, token: str) -> tuple[Caller, datetime]:
@@ -66,6 +67,12 @@ class TokenVerifier:
         )
 
     def _caller(self, claims: dict[str, Any]) -> Caller:
-        tenant = claim_at(claims, self._config.tenant_claim)
+        tenant = claim_at(claims, name := self._config.tenant_claim)
+        if name and tenant is None and not self._config.allow_no_tenant:
+            # Otherwise a misspelt name would make one person of a user id in different tenants.
+            raise jwt.InvalidTokenError(
+                f"It has no claim {name!r}, which tenant_claim names. If some people have no "
+                "tenant, set allow_no_tenant in [auth]"
+            )
         roles = roles_at(claims, self._config.roles_claim)
         return Caller(claims["sub"], str(tenant) if type(tenant) is int else tenant, roles, claims)

@@ -11,10 +11,25 @@ from outlast.core import key_prefixes
 from outlast.db.transaction import Tx
 from outlast.runtime.imports import own_modules
 from outlast.runtime.workspace import Workspace
+from outlast.services.environment import Environment
 from outlast.services.objects import store as objects
 from outlast.services.objects.store import BucketKey
 
 _CONNECTING = {"connection", "call_connector", "with_connect", "connect", "connect_headers"}
+
+
+def unset_variables(workspace: Workspace, environment: Environment) -> Iterator[str]:
+    """Name the secrets that the workspace expects in variables, and that are not there."""
+    auth, flows = workspace.toml.auth, workspace.workflows.items()
+    needed = [
+        (auth.secret_env, "[auth]"),
+        (auth.studio.client_secret_env if auth.studio else None, "[auth.studio]"),
+        *((each.secret_env or each.apprise_env, "[[notify]]") for each in workspace.toml.notify),
+        *((f.webhook.secret_env, f"The webhook of '{name}'") for name, f in flows if f.webhook),
+    ]
+    for variable, user in dict.fromkeys(needed):
+        if variable and not environment.variable(variable):
+            yield f"{user} needs the variable {variable}, which is not set."
 
 
 def upgrade_advice(workspace: Workspace) -> Iterator[str]:

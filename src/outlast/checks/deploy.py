@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from outlast.agents.adapters.mcp_pool import McpPool
-from outlast.checks.advice import shared_files_advice, upgrade_advice
+from outlast.checks.advice import shared_files_advice, unset_variables, upgrade_advice
 from outlast.connect import store as connections
 from outlast.core.clock import Clock
 from outlast.core.codec import Record
@@ -43,6 +43,8 @@ class UnfitRun(Record):
 
 
 class Report(Record):
+    has_database: bool = True
+    """False if Outlast has never run with this configuration, so that no run could be checked."""
     replayed: int = 0
     moving: list[str] = []
     """The ids of the runs that the code fits."""
@@ -90,6 +92,7 @@ class DeployCheck:
         has_file = environment.database_url or environment.database_file.exists()
         revision = await read(schema.version) if has_file else None
         warnings = await self._unbound_models() + [*upgrade_advice(self.workspace)]
+        warnings += unset_variables(self.workspace, environment)
         if (revision or "") >= "0002":
             warnings += await read(self._about_prompts)
             warnings += await read(shared_files_advice, self.workspace)
@@ -97,7 +100,7 @@ class DeployCheck:
             warnings.append(advice)
         if revision is None:
             self._require_connections(set())
-            return Report(warnings=warnings)
+            return Report(has_database=False, warnings=warnings)
         await read(self._require_bound, revision)
         warnings += [
             f"The schedule '{s.name}' starts '{s.workflow}', which the workspace does not have."

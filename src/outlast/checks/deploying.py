@@ -41,6 +41,10 @@ async def deploy(runtime: Runtime, zipped: bytes, *, force: bool) -> Deploy:
     return await _done(runtime, archive, report)
 
 
+async def check(runtime: Runtime, zipped: bytes) -> Report:
+    return await _checked(runtime, await asyncio.to_thread(Archive.read, zipped), force=True)
+
+
 async def roll_back(runtime: Runtime, *, force: bool) -> Deploy:
     database = runtime.platform.store
     ids = await database.read(store.before_current)

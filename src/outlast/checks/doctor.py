@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from outlast.browser.chromium import find_chromium
+from outlast.checks.advice import unset_variables
 from outlast.checks.deploy import report_on
 from outlast.checks.doctor_models import Finding, Status, model_findings
 from outlast.checks.doctor_temporal import temporal_findings
@@ -42,6 +43,10 @@ async def examine(root: Path, *, call: bool = False) -> list[Finding]:
     temporal = environment.temporal
     return [
         Finding(topic="workspace", status="ok", detail=held),
+        *(
+            Finding(topic="variables", status="problem", detail=detail)
+            for detail in unset_variables(workspace, environment)
+        ),
         *await _deployment(root, environment),
         *([each async for each in temporal_findings(temporal)] if temporal else []),
         *about_models,

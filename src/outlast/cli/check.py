@@ -18,12 +18,15 @@ def check(directory: Directory = Path(), as_json: AsJson = False) -> None:
     """
     from outlast.checks.deploy import report_on
 
-    report = asyncio.run(report_on(directory.resolve()))
+    show_report(asyncio.run(report_on(directory.resolve())).model_dump(), as_json)
+
+
+def show_report(report: Json, as_json: bool) -> None:
     if as_json:
-        print_json(report.model_dump())
+        print_json(report)
     else:
-        say_what_happens(report.model_dump(), "would", "The workspace loads. ")
-    if report.blocked:
+        say_what_happens(report, "would", "The workspace loads. ")
+    if report["blocked"]:
         raise typer.Exit(1)
 
 
@@ -36,6 +39,10 @@ def say_what_happens(report: Json, will: str, opening: str = "") -> None:
             run["message"].partition(" The run is intact")[0] if run["release"] else run["message"]
         )
         say(f"{run['run_id']} ({run['kind']} {run['name']}) {will} {fate}.\n  {why}")
+    if not report["has_database"]:
+        advice = "To ask a server, run `outlast deploy --dry-run`."
+        say(f"{opening}No run was checked, because there is no database here yet. {advice}")
+        return
     blocked, moving, staying = (
         len(report[key]) or "none" for key in ("blocked", "moving", "staying")
     )

@@ -34,6 +34,8 @@ def _client(**options: Any) -> Api:
 def _with_advice(body: Json) -> OutlastError:
     if (error := error_in(body)).code == "unauthorized":
         error.message += " Commands send OUTLAST_API_KEY."
+    elif error.code == "forbidden" and "--on-behalf" in error.message:
+        error.message += " This command sends them for --user, --tenant and --role."
     return error
 
 

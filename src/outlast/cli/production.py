@@ -109,6 +109,8 @@ async def _run(
 
 
 async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
+    from outlast.checks.advice import unset_variables
+    from outlast.releases import store
     from outlast.services.app_database.advice import tables_advice
 
     environment = runtime.platform.environment
@@ -118,8 +120,12 @@ async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
         )
     if advice := await tables_advice(runtime.workspace.root, environment):
         log.warning(advice)
+    for advice in unset_variables(runtime.workspace, environment):
+        log.warning(advice)
     if release := runtime.engine.context.release:
         log.info("The code is the release %s.", release)
+    if (current := await runtime.platform.store.read(store.current)) not in (None, release):
+        log.warning("The deployed release is %s. To run that, give --follow-releases.", current)
     declared = await runtime.monitor.loads()
     for queue in (queue for queue in environment.queues if queue not in declared):
         log.warning("Nothing names the queue '%s'. There are: %s.", queue, ", ".join(declared))

@@ -65,7 +65,8 @@ def list_documents(
     """List the collections, or the documents of one collection."""
     if collection is None and not outdated:
         columns = headed("name", "documents", "chunks", "model")
-        listing(api_client(tenant, user).get("/api/rag"), as_json, columns, "No collections.")
+        empty = "No collections." + " For a tenant's, give --tenant." * (not (tenant or user))
+        listing(api_client(tenant, user).get("/api/rag"), as_json, columns, empty)
     else:
         page = api_client(tenant, user).get(
             path_of(collection or "default", "documents"), outdated=outdated, cursor=cursor

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli.check import say_what_happens
+from outlast.cli.check import say_what_happens, show_report
 from outlast.cli.client import api_client
 from outlast.cli.output import AsJson, fields, headed, listing, local_time, print_json, report, say
 from outlast.cli.serving import Directory
-from outlast.client.api import path_segment
+from outlast.client.api import Api, path_segment
 from outlast.core.codec import Json
+from outlast.core.errors import OutlastError
 from outlast.services.environment import Environment
 
 MAX_CHECK = 3_600
@@ -24,6 +25,9 @@ def deploy(
     directory: Directory = Path(),
     rollback: Annotated[bool, typer.Option("--rollback", help="Go back one deploy.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Even if it blocks runs.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only check. Exit with 1 if it would block a run.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check a workspace against the live runs, upload it and make it current.
@@ -31,23 +35,28 @@ def deploy(
     It needs a key with the scope `deploy`. Processes with --follow-releases change to it.
     """
     client, query = api_client(), {"force": force}
+    if dry_run and rollback:
+        raise OutlastError("request_invalid", "--dry-run checks a folder, and not a rollback.")
+    if dry_run:
+        return show_report(_upload(client, "/api/deploys/check", directory, {}), as_json)
     if rollback:
         done = client.call("POST", "/api/deploys/rollback", params=query, timeout=MAX_CHECK)
     else:
-        zipped, kind = _packed(directory.resolve()), {"content-type": "application/zip"}
-        done = client.call(
-            "POST", "/api/deploys", content=[zipped], headers=kind, params=query, timeout=MAX_CHECK
-        )
+        done = _upload(client, "/api/deploys", directory, query)
     if as_json:
         return print_json(done)
     say_what_happens(done["report"], "will")
     return say(f"The release {done['release']['id']} is current.")
 
 
-def _packed(root: Path) -> bytes:
+def _upload(client: Api, path: str, directory: Path, query: Json) -> Json:
     from outlast.runtime import loading, packing
 
-    return packing.pack(loading.load(root), Environment.of(root).data_dir).zipped()
+    root, kind = directory.resolve(), {"content-type": "application/zip"}
+    zipped = packing.pack(loading.load(root), Environment.of(root).data_dir).zipped()
+    return client.call(
+        "POST", path, content=[zipped], headers=kind, params=query, timeout=MAX_CHECK
+    )
 
 
 @app.command("list")

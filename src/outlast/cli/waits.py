@@ -1,5 +1,6 @@
 """`outlast waits`."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -52,7 +53,8 @@ def list_waits(
     """List waits, the newest first."""
     filters = {"status": None if status == "all" else status, "kind": kind, "topic": topic}
     page = api_client().get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
-    columns = headed("id", "kind", "outcome", "title", "payload")
+    whose = ["tenant"] if any(wait["tenant"] for wait in page["data"]) else []
+    columns = headed("id", "kind", *whose, "outcome", "title", "payload")
     listing(page, as_json, columns, "Nothing waits.")
 
 
@@ -169,7 +171,9 @@ def describe(waits: Sequence[Json]) -> None:
         for name, fact in (wait["preview"] or {}).get("facts", {}).items():
             say(f"  {name}: {fact}")
         if role := (wait["policy"] or {}).get("role"):
-            say(f"  It needs somebody with the role {role}.")
+            options = f"--user NAME --role {shlex.quote(role)}"
+            options += f" --tenant {shlex.quote(wait['tenant'])}" if wait["tenant"] else ""
+            say(f"  It needs somebody with the role {role}. To act as one, add {options}")
         if wait["fallback"]:
             silence = "approves" if wait["fallback"] == "approve" else "rejects"
             say(f"  Silence {silence} it at {local_time(wait['expires_at'])}.")

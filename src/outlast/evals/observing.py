@@ -97,8 +97,11 @@ def inputs_of(tx: Tx, run: Run, observed: Observed) -> Inputs:
     """What is needed to try a real run again."""
     rows = timeline(journal.entries_from(tx, run.id, 0))
     if not (is_repeatable(run) and run.finished and rows and rows[0].status == "completed"):
-        problem = "A case needs an agent's finished answer to a text with no attachment."
-        raise OutlastError("run_state_conflict", f"{problem} The run {run.id} is none.")
+        raise OutlastError(
+            "run_state_conflict",
+            f"The run {run.id} cannot be a case. That needs an agent's finished answer to a "
+            "person's text, with no attachment, no tools of the client and no parent run.",
+        )
     given, setup = AgentInput.model_validate(run.input), Setup.model_validate(rows[0].output)
     earlier = [*message_history.since_summary(tx, setup.after), *given.messages[:-1]]
     recorded = (call for call in observed.calls if call.needs_recording and not call.problem)

@@ -79,10 +79,15 @@ class Evals:
         shared = given.evaluators
         cases = [c.model_copy(update={"evaluators": [*shared, *c.evaluators]}) for c in given.cases]
         await import_scorers()
-        from outlast.evals.scorers import scorers_of
+        from outlast.evals.scorers import require_known_tools, scorers_of
 
-        root = self._platform.code_root
-        await asyncio.to_thread(lambda: [scorers_of(case, root) for case in cases])
+        root, agent = self._platform.code_root, agent_program(self._engine, given.agent).agent
+
+        def check() -> None:
+            for case in cases:
+                require_known_tools(case, scorers_of(case, root), agent)
+
+        await asyncio.to_thread(check)
         return await self._start(given.agent, given.name or given.agent, cases, options)
 
     async def backtest(

@@ -17,6 +17,7 @@ from pydantic_evals import evaluators as theirs
 from pydantic_evals.evaluators import EvaluationReason, Evaluator, EvaluatorContext
 from pydantic_evals.otel.span_tree import SpanNode, SpanTree
 
+from outlast.agents.roles import MainRole
 from outlast.agents.transcript import as_text
 from outlast.core.codec import Json, dumps, loads
 from outlast.core.errors import OutlastError
@@ -29,6 +30,8 @@ from outlast.evals.results import Score
 from outlast.services.conventions import scorers_module
 
 TIMEOUT = 600
+
+_THEIR_WORDS = "is not in the provided `custom_evaluator_types`"
 
 Context = EvaluatorContext[Inputs, Json, Json]
 Scorer = Evaluator[Inputs, Json, Json]
@@ -142,8 +145,23 @@ def scorers_of(case: Case, root: Path) -> list[Scorer]:
     except Exception as error:
         causes = error.exceptions if isinstance(error, ExceptionGroup) else [error]
         cause = str(causes[0]).partition(" If you are trying")[0]
+        cause = cause.replace(
+            _THEIR_WORDS, "is neither built in nor in the server's evals/scorers.py"
+        )
         raise OutlastError("dataset_invalid", f"The case {case.name!r}: {cause}") from None
     return built.evaluators
+
+
+def require_known_tools(case: Case, scorers: Sequence[Scorer], agent: MainRole) -> None:
+    """With a misspelt name, `NotCalled` could never fail."""
+    known = {name for role in agent.roles for name in (*role.tools, *agent.built_in(role))}
+    named = {scorer.tool for scorer in scorers if isinstance(scorer, NotCalled)}
+    if agent.knows_its_tools and not agent.on_message and (unknown := named - known):
+        raise OutlastError(
+            "dataset_invalid",
+            f"The case {case.name!r}: NotCalled names {min(unknown)!r}, and the {agent.label} has "
+            f"no such tool. Its tools are: {', '.join(sorted(known)) or 'none'}.",
+        )
 
 
 async def scores_of(case: Case, seen: Observed, scorers: Sequence[Scorer], ask: Ask) -> list[Score]:

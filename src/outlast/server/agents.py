@@ -44,6 +44,7 @@ def router(runtime: Runtime) -> APIRouter:
         credential: Calling,
         idempotency_key: Annotated[str | None, Header()] = None,
     ) -> Response:
+        """Send `{"message": TEXT}` to an agent, and get the run's id without waiting."""
         agent, new = require_agent(runtime, request, name), await parsed_body(request, NewMessage)
         said = MessageInput(text=new.message) if isinstance(new.message, str) else new.message
         files = sent_files([File.from_base64(file.name, file.data) for file in new.files])

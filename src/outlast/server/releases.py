@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import StrictBool
 
 from outlast.checks import deploying
+from outlast.checks.deploy import Report
 from outlast.checks.deploying import Deploy
 from outlast.core.pages import Page
 from outlast.core.runs import Run
@@ -52,6 +53,11 @@ def router(runtime: Runtime) -> APIRouter:
     async def deploy(request: Request, force: bool = False) -> Response:
         """Check a release and make it current. It needs a key with the scope `deploy`."""
         return JsonResponse(await deploying.deploy(runtime, await request.body(), force=force), 201)
+
+    @routes.post("/deploys/check", response_model=Report, openapi_extra=_ZIP)
+    async def check_deploy(request: Request) -> Response:
+        """Say what a deploy would do to the runs, and change nothing. It needs the same key."""
+        return JsonResponse(await deploying.check(runtime, await request.body()))
 
     @routes.post("/deploys/rollback", response_model=Deploy)
     async def roll_back(force: bool = False) -> Response:

@@ -53,7 +53,8 @@ def router(runtime: Runtime) -> APIRouter:
             others["caller"] = credential.caller
         elif not credential.staff:
             if not filters.run_id:
-                raise OutlastError("forbidden", "Only staff may list all waits. Give run_id.")
+                problem = "Give run_id. Only staff, and people with a role, may leave it out."
+                raise OutlastError("forbidden", problem)
             run = await runtime.authenticator.own_run(credential, filters.run_id)
             others |= {"run_id": run.id, "audience": "caller"}
         return JsonResponse(await runtime.waits.list(kinds=filters.kind, **others))
