@@ -169,6 +169,13 @@ def test_no_provider_s_sdk_is_imported_before_it_is_used():
     assert not {"pydantic_ai", "openai", "anthropic", "chardet"} & {*loaded.stdout.split()}
 
 
+@pytest.mark.process
+def test_importing_what_authors_use_builds_no_schema():
+    program = "from outlast import Agent, ambient, step, workflow; import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert not {"pydantic.plugin._loader", "sqlalchemy"} & {*loaded.split()}
+
+
 class Echo:
     failures = 0
 

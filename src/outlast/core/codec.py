@@ -15,7 +15,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     PydanticUserError,
-    RootModel,
     TypeAdapter,
     ValidationError,
 )
@@ -143,7 +142,7 @@ def validating(what: str, *, skip: int = 0) -> Iterator[None]:
 
 def in_full(value: object) -> Json:
     """Return JSON with every field, ignoring the class's own exclusions and serializers."""
-    if isinstance(value, RootModel):
+    if records.is_root_model(value):
         return in_full(value.root)
     if isinstance(value, Enum):
         return in_full(value.value)

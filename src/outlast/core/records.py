@@ -4,10 +4,13 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
+
+if TYPE_CHECKING:
+    from pydantic import RootModel
 
 ABSENT: Any = object()
 
@@ -15,6 +18,11 @@ ABSENT: Any = object()
 def is_record(kind: type) -> bool:
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
     return is_named_tuple or issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind)
+
+
+def is_root_model(value: object) -> "TypeGuard[RootModel[Any]]":
+    """Importing `RootModel` would build a schema, and so load Pydantic's plugins."""
+    return isinstance(value, BaseModel) and value.__pydantic_root_model__
 
 
 def values_of(record: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, RootModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from outlast.core import records
 from outlast.core.codec import Json, in_full, name_shown
@@ -57,7 +57,9 @@ def _kept_items(items: Any, shown: list[Json], edited: list[Json]) -> dict[int, 
 
 
 def _has_fields(value: object) -> bool:
-    return records.is_record(type(value)) and not isinstance(value, tuple | RootModel)
+    return records.is_record(type(value)) and not (
+        isinstance(value, tuple) or records.is_root_model(value)
+    )
 
 
 def _is_edited_record(value: object, shown: Json, edited: Json) -> bool:

@@ -3,16 +3,18 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from outlast.core.callers import Caller
 from outlast.core.errors import FatalError, UsageError
-from outlast.core.evaluation import Choice, Noul, Score
 from outlast.core.events import Notice
 from outlast.core.messages import Message
 from outlast.core.secrets import masked
 from outlast.durable.scope import current_step
 from outlast.models.interface import ModelChoice, ModelReply, ModelRequest, Stream, discard
+
+if TYPE_CHECKING:
+    from outlast.core.evaluation import Choice, Noul, Score
 
 Purpose = Literal["turn", "compaction", "evaluation", "tool", "side"]
 
@@ -36,7 +38,7 @@ class ModelCall(ModelRequest):
     caller: Caller | None = None
     new: int = 0
     """How many of the last messages have come from outside since the model last replied."""
-    questions: Mapping[str, Choice | Score | Noul] | None = None
+    questions: "Mapping[str, Choice | Score | Noul] | None" = None
     """For an evaluation. The one message is then the state, and the reply is an `Evaluation`."""
     stream: Stream = discard
     restart: Callable[[], None] = lambda: None
