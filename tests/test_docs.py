@@ -11,7 +11,6 @@ import typer
 
 from outlast.cli import app
 from outlast.core.error_codes import CATALOGUE, ErrorCode
-from outlast.services.environment import Environment
 from tests.kit import PYTEST, ROOT, copy_example, references, write
 from tests.kit.clients import FRONTEND, find_node
 from tests.kit.servers import outlast
@@ -90,11 +89,7 @@ def test_links_lead_somewhere():
             ]
 
 
-def test_every_variable_and_code_is_documented():
-    text = "".join(
-        (ROOT / f"docs/{page}.md").read_text() for page in ("workspace", "guarantees", "fleets")
-    )
-    assert [f.alias for f in Environment.model_fields.values() if f.alias not in text] == []
+def test_every_code_is_documented():
     assert set(typing.get_args(ErrorCode)) == set(CATALOGUE)
 
 

@@ -261,8 +261,6 @@ async def test_a_gate_says_what_may_be_edited(runtime, model, gated, paid, edita
     assert paid == [amount]
 
 
-async def test_a_misspelt_editable_argument_is_named(runtime, model, gated):
-    await gated(Gate(editable=["amuont"]))
-    model.script(call("refund", amount=5))
-    with refused("run_failed", "which are: amount"):
-        await runtime.result(await runtime.send("a", "Go"))
+async def test_a_misspelt_editable_argument_is_refused_on_loading(gated):
+    with pytest.raises(UsageError, match="which are: amount"):
+        await gated(Gate(editable=["amuont"]))

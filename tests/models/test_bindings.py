@@ -166,7 +166,9 @@ def test_no_provider_s_sdk_is_imported_before_it_is_used():
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     )
-    assert not {"pydantic_ai", "openai", "anthropic", "chardet"} & {*loaded.stdout.split()}
+    assert not {"pydantic_ai", "openai", "anthropic", "chardet", "sqlalchemy.orm"} & {
+        *loaded.stdout.split()
+    }
 
 
 @pytest.mark.process

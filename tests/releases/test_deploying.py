@@ -177,7 +177,10 @@ def test_a_deploy_and_a_rollback_drop_no_request_and_cut_off_no_step(site):
     audit = [
         (e["actor"], e["action"]) for e in site.get("audit")["data"] if "release" in e["action"]
     ]
-    assert audit[:2] == [("deploy", "release.rolled_back"), ("deploy", "release.deployed")]
+    assert audit[:4] == [
+        ("deploy", f"release.{action}")
+        for action in ("rolled_back", "checked", "deployed", "checked")
+    ]
     assert (
         json.loads(site.cli("releases", "list", "--json").stdout)["data"][0]["created_by"]
         == "deploy"

@@ -14,7 +14,7 @@ from outlast.server import create_app
 from outlast.testing import TestRuntime, call
 from tests.kit import deploy, pending, refused, write
 from tests.kit.identity import OTHER_KEY
-from tests.kit.people import ADA, COLLEAGUE, NAMESAKE, chat, on_behalf, user
+from tests.kit.people import ADA, COLLEAGUE, LONER, NAMESAKE, chat, on_behalf, user
 from tests.kit.servers import PROTOCOLS, every_route, serving
 
 OPEN = re.compile(r"/(health|ready|api/contract|sign-in.*|sign-out|api/webhooks/.*)")
@@ -61,6 +61,7 @@ async def test_no_route_shows_a_person_s_data_to_anybody_else(runtime, model, ap
         issuer.bearer("u2", "acme"),
         issuer.bearer("u1", "globex"),
         behalf | on_behalf(COLLEAGUE),
+        behalf | on_behalf(LONER),
         behalf,
     ]
     forged = [

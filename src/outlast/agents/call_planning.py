@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from outlast.agents import tool_context
 from outlast.agents.built_in.planning import write_todos
-from outlast.agents.gates import Gates, judged
+from outlast.agents.gates import Gate, Gates, judged
 from outlast.agents.records import GateTerms, ToolCallPlan
 from outlast.agents.run_context import AgentRunContext
 from outlast.agents.tools import AnyTool
@@ -15,7 +15,6 @@ from outlast.core.errors import FatalError, OutlastError
 from outlast.core.host_protocol.commands import PermissionMode
 from outlast.core.messages import ToolCall
 from outlast.core.runs import Run
-from outlast.durable.approvals import checked_editable
 from outlast.services.scope import step_platform
 
 _ASKS: dict[PermissionMode, tuple[str, ...]] = {
@@ -55,8 +54,8 @@ async def plan_call(
         return ToolCallPlan(problem=f"The tool did not run. {error.message}")
     gate, may_defer = gates.get(tool.name, False), _may_defer(tool, run_context, root)
     terms = await judged(gate, tool.name, lambda: tool.values_of(arguments), may_defer=may_defer)
-    if terms and isinstance(terms.editable, list):
-        checked_editable(terms.editable, tool.spec.parameters.get("properties", {}))
+    if isinstance(gate, Gate):
+        gate.require_arguments_of(tool)
     is_gated = terms is not None or tool.access in _ASKS[mode]
     if not is_gated and hosting and tool.is_sensitive and mode != "bypassPermissions":
         is_gated = await asyncio.to_thread(tool.is_sensitive, hosting, arguments.json)

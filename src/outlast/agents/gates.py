@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from outlast.agents.records import GateTerms
+from outlast.agents.tools import AnyTool
 from outlast.core.durations import Duration, seconds_or_none
 from outlast.core.errors import UsageError
 from outlast.core.outcomes import Fallback
 from outlast.core.threads import invoke
-from outlast.durable.approvals import checked_fallback, checked_policy
+from outlast.durable.approvals import checked_editable, checked_fallback, checked_policy
 
 PATIENCE = 30
 """Seconds after which a `when` that has not returned counts as true."""
@@ -58,6 +59,11 @@ class Gate:
             raise UsageError("editable= takes True, False or a list of the tool's arguments.")
         checked_fallback(self.fallback)
         self._terms(may_defer=True)
+
+    def require_arguments_of(self, tool: AnyTool) -> None:
+        """Raise if `editable` names an argument that the tool does not have."""
+        if not isinstance(self.editable, bool):
+            checked_editable(self.editable, tool.spec.parameters.get("properties", {}))
 
     def _terms(self, *, may_defer: bool) -> GateTerms:
         return GateTerms(

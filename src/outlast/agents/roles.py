@@ -17,7 +17,7 @@ from outlast.agents.gates import Gate, Gates
 from outlast.agents.instructions import Instructions
 from outlast.agents.middleware.interface import Middleware
 from outlast.agents.skills import Skills, skill_tools, skills_in
-from outlast.agents.tools import AnyTool, Toolset
+from outlast.agents.tools import AnyTool, Tool, Toolset
 from outlast.core.budgets import Limits
 from outlast.core.errors import UsageError
 from outlast.core.ids import checked_label, checked_name
@@ -62,6 +62,9 @@ class Role:
                 'interrupt_on maps tool names to True, False or a Gate: {"refund": True}.'
             )
         self.interrupt_on = dict(gates)
+        for name, gate in gates.items():
+            if isinstance(gate, Gate) and isinstance(tool := self.tools.get(name), Tool):
+                gate.require_arguments_of(tool)
 
     def require_gated(self, tools: Iterable[str]) -> None:
         """Raise if `interrupt_on` names an unknown tool: a typo would skip the approval."""

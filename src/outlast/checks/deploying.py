@@ -12,6 +12,7 @@ from outlast.core.codec import Record
 from outlast.core.credentials import actor
 from outlast.core.errors import OutlastError
 from outlast.core.redaction import redacted
+from outlast.db import audit
 from outlast.db.transaction import Tx
 from outlast.releases import store
 from outlast.releases.archives import Archive, version_here
@@ -65,6 +66,8 @@ async def _done(runtime: Runtime, archive: Archive, report: Report) -> Deploy:
 
 async def _checked(runtime: Runtime, archive: Archive, force: bool) -> Report:
     archive.manifest.require_packages()
+    # The check runs the uploaded code, even if no deploy follows.
+    await runtime.platform.store.write(audit.record, "release.checked", archive.id)
     verdict = await _verdict_on(runtime, archive)
     if (report := verdict.report) is None:
         problem = f"The release is refused, and the old one goes on.\n{verdict.problem}"

@@ -111,6 +111,7 @@ async def _run(
 async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
     from outlast.checks.advice import unset_variables
     from outlast.releases import store
+    from outlast.runtime.following import FollowingRuntime
     from outlast.services.app_database.advice import tables_advice
 
     environment = runtime.platform.environment
@@ -124,7 +125,8 @@ async def _warn_of_gaps(runtime: "Runtime", *, is_serving: bool) -> None:
         log.warning(advice)
     if release := runtime.engine.context.release:
         log.info("The code is the release %s.", release)
-    if (current := await runtime.platform.store.read(store.current)) not in (None, release):
+    current = await runtime.platform.store.read(store.current)
+    if current not in (None, release) and not isinstance(runtime, FollowingRuntime):
         log.warning("The deployed release is %s. To run that, give --follow-releases.", current)
     declared = await runtime.monitor.loads()
     for queue in (queue for queue in environment.queues if queue not in declared):

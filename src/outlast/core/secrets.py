@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from collections.abc import Iterable
+from time import monotonic
 from typing import Any, NoReturn, final
 from urllib.parse import quote, quote_plus
 
@@ -15,7 +16,9 @@ MIN_MASKED = 6
 UNIQUE_FROM = 16
 """Shorter values are masked only where they stand alone, not inside another word or number."""
 RECENT = 2_000
-"""At least this many spellings of the most recently used tokens are masked."""
+"""So many spellings of tokens are masked before any is forgotten."""
+MASKED_FOR = 3_600
+"""The least seconds for which a token is masked after its use. No call takes that long."""
 
 _CLIPPED = re.compile(r"(?<=input_value=).{0,40}\.\.\..{0,40}(?=, input_type=)")
 """Pydantic's errors show the two ends of a long value, which may be those of a secret."""
@@ -30,7 +33,7 @@ class _Revealed:
     def __init__(self) -> None:
         self.all: dict[str, tuple[str, str]] = {}
         self._lasting = self._recent = self._older = self.all
-        self._lock = threading.Lock()
+        self._lock, self._recent_since = threading.Lock(), monotonic()
 
     def add(self, name: str, value: str, *, is_lasting: bool) -> None:
         if len(value) < MIN_MASKED or value in (self._lasting if is_lasting else self._recent):
@@ -39,10 +42,10 @@ class _Revealed:
         with self._lock:
             if is_lasting:
                 self._lasting = self._lasting | new
-            elif len(self._recent) < RECENT:
+            elif len(self._recent) < RECENT or monotonic() < self._recent_since + MASKED_FOR:
                 self._recent = self._recent | new
             else:
-                self._older, self._recent = self._recent, new
+                self._older, self._recent, self._recent_since = self._recent, new, monotonic()
             self.all = self._older | self._recent | self._lasting
 
 

@@ -37,8 +37,12 @@ def permitted(wait: Wait, edited: Json) -> Json:
 
 
 def _fault(wait: Wait, key: str, value: Json) -> str | None:
-    if key not in wait.payload:
-        return "there is no such key"
+    if key not in wait.payload:  # A tool's optional argument may be editable and left out.
+        return (
+            None
+            if isinstance(wait.editable, list) and key in wait.editable
+            else "there is no such key"
+        )
     if value == (asked := wait.payload[key]):
         return None
     if isinstance(wait.editable, list) and key not in wait.editable:

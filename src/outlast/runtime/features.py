@@ -14,9 +14,10 @@ from outlast.sandboxes.tables import sandboxes
 from outlast.services.tables import analytics, objects, secrets, versions
 
 _HAS_ROWS = {
-    "accounts": runs.select().where(runs.c.user_id.is_not(None)).exists()
-    | runs.select().where(runs.c.tenant.is_not(None)).exists()
-    | usage.select().where(usage.c.user_id.is_not(None)).exists(),
+    # For IS NOT NULL, SQLite would read the whole table in place of the index.
+    "accounts": runs.select().where(runs.c.user_id > "").exists()
+    | runs.select().where(runs.c.tenant > "").exists()
+    | usage.select().where(usage.c.user_id > "").exists(),
     "analytics": analytics.select().exists(),
     "config": versions.select().filter_by(space="config").exists(),
     "connections": connections.select().exists() | sandboxes.select().exists(),

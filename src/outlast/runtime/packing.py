@@ -115,9 +115,17 @@ def _modules_of(folder: Path, dotted: str) -> Iterator[Path]:
 
 def _packages(imported: set[str]) -> dict[str, str]:
     modules = imported - sys.stdlib_module_names - {"outlast"}
-    # Several distributions may share a name, such as `google`. Nothing says which one is meant.
-    names = {found[0] for each in modules if len(found := _distributions().get(each, [])) == 1}
+    names = {name for module in modules if (name := _distribution_of(module))}
     return {name: importlib.metadata.version(name) for name in sorted(names)}
+
+
+def _distribution_of(module: str) -> str | None:
+    """Most are named like their module, which spares reading the file lists of all the others."""
+    for namesake in importlib.metadata.distributions(name=module):
+        if {f"{module}/__init__.py", f"{module}.py"} & {*map(str, namesake.files or ())}:
+            return namesake.name
+    # Several distributions may share a name, such as `google`. Nothing says which one is meant.
+    return found[0] if len(found := _distributions().get(module, [])) == 1 else None
 
 
 @functools.cache

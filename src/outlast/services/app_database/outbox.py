@@ -8,11 +8,9 @@ import asyncio
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncSession
-from sqlalchemy.orm import Session, SessionTransaction
 from sqlalchemy.schema import CreateTable
 from sqlalchemy.util import await_
 
@@ -29,6 +27,10 @@ from outlast.engine.store.admission import NewRun
 from outlast.services.app_database.service import SCHEMA, AuthorDatabase
 from outlast.services.platform import Platform, Resource
 from outlast.services.scope import PlatformSource, Scope
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession
+    from sqlalchemy.orm import Session, SessionTransaction
 
 BATCH = 200
 
@@ -54,7 +56,7 @@ class Outbox(Resource):
         self._is_in_use = False
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self, session: AsyncSession | Session, new: NewRun) -> Run:
+    async def start(self, session: "AsyncSession | Session", new: NewRun) -> Run:
         """Return the run as it will be after the commit, or the earlier one that it repeats."""
         if earlier := await self._platform.store.read(runs.repeated, new.id, new.request):
             return earlier
@@ -63,7 +65,10 @@ class Outbox(Resource):
         queued = {"status": "queued", "created_at": now, "priority": priority}
         return Run.model_validate(vars(new) | queued)
 
-    async def _add(self, session: AsyncSession | Session, new: NewRun) -> None:
+    async def _add(self, session: "AsyncSession | Session", new: NewRun) -> None:
+        from sqlalchemy.ext.asyncio import AsyncSession
+        from sqlalchemy.orm import Session
+
         if not isinstance(session, AsyncSession | Session):
             raise UsageError("transaction= takes a SQLAlchemy Session or AsyncSession.")
         own = session.sync_session if isinstance(session, AsyncSession) else session
@@ -71,7 +76,7 @@ class Outbox(Resource):
         kept = ("name", "input", "exact_input", "request", "caller", "priority")
         row = {"run_id": new.id, "start": {name: getattr(new, name) for name in kept}}
 
-        def write(session: Session) -> None:
+        def write(session: "Session") -> None:
             if session.get_bind().dialect.name == "sqlite":  # It may have the only write lock.
                 session.execute(self._create)
             session.execute(self._table.insert(), row)
@@ -115,7 +120,7 @@ class Outbox(Resource):
             await self._platform.store.write(markers.put, _IN_USE)
             self._is_in_use = True
 
-    def _relay_after(self, session: Session, run_id: str, *, is_async: bool) -> None:
+    def _relay_after(self, session: "Session", run_id: str, *, is_async: bool) -> None:
         """An async commit returns when its runs exist. A rollback leaves no row to find."""
         loop, is_first = asyncio.get_running_loop(), self not in session.info
         session.info.setdefault(self, []).append(run_id)
@@ -130,7 +135,7 @@ class Outbox(Resource):
             self._tasks.add(task := loop.create_task(relay(ids)))
             task.add_done_callback(self._tasks.discard)
 
-        def on_end(_: Session, transaction: SessionTransaction) -> None:
+        def on_end(_: "Session", transaction: "SessionTransaction") -> None:
             if transaction.parent is None and (ids := session.info.get(self)):
                 session.info[self] = []
                 await_(relay(ids)) if is_async else loop.call_soon_threadsafe(spawn, ids)

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 
 from outlast.core.codec import Encoded, Json
 from outlast.core.errors import OutlastError, UsageError
@@ -27,6 +27,9 @@ from outlast.engine.store import runs
 from outlast.services.app_database.service import AuthorDatabase
 from outlast.services.platform import Platform
 from outlast.services.scope import AMBIENT, PlatformSource, Scope
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 
 receipts = sa.Table(
     "outlast_receipts",
@@ -84,10 +87,12 @@ async def exactly_once(
 
 
 async def _perform(
-    connection: AsyncConnection,
-    work: Callable[[AsyncSession], Awaitable[object]],
+    connection: "AsyncConnection",
+    work: Callable[["AsyncSession"], Awaitable[object]],
     signature: Signature,
 ) -> Json:
+    from sqlalchemy.ext.asyncio import AsyncSession
+
     # The session joins the outer transaction, so that the author's own commit() cannot commit the
     # writes without the receipt.
     options = {"expire_on_commit": False, "join_transaction_mode": "rollback_only"}
@@ -128,7 +133,7 @@ def erase_of_runs(platform: Platform, tx: Tx, root_id: str) -> Cleanup:
 
 
 @asynccontextmanager
-async def _begun(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
+async def _begun(engine: "AsyncEngine") -> AsyncIterator["AsyncConnection"]:
     if engine.sync_engine not in _prepared:
         async with engine.begin() as connection:
             await connection.run_sync(_prepare)

@@ -1,14 +1,16 @@
 """`ambient.database`: plain async SQLAlchemy on the author's own tables."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, create_async_engine
 from sqlalchemy.util import await_
 
 from outlast.db.engines import parsed_url, tune_sqlite
 from outlast.services.environment import Environment
 from outlast.services.service import Service, refuse_in_workflow
+
+if TYPE_CHECKING:  # These load SQLAlchemy's ORM, which costs 8 MiB in a process with no use for it.
+    from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
 SCHEMA = "app"
 """The schema of the author's tables when they share a Postgres database with Outlast's tables."""
@@ -20,7 +22,7 @@ class AuthorDatabase(Service):
     capability = "database.direct"
 
     @property
-    def engine(self) -> AsyncEngine:
+    def engine(self) -> "AsyncEngine":
         """The SQLAlchemy engine. All callers share it and its connection pool."""
         refuse_in_workflow("database")
         platform = self._platform
@@ -37,17 +39,21 @@ class AuthorDatabase(Service):
 
         return platform.app_engine
 
-    def session(self) -> AsyncSession:
+    def session(self) -> "AsyncSession":
         """Return a new session. For a write that must happen exactly once, use `@transaction`.
 
         Example:
             async with ambient.database.session() as session, session.begin():
                 order = await session.get(OrderRow, order_id)
         """
+        from sqlalchemy.ext.asyncio import AsyncSession
+
         return AsyncSession(self.engine, expire_on_commit=False)
 
 
-def create_app_engine(environment: Environment) -> AsyncEngine:
+def create_app_engine(environment: Environment) -> "AsyncEngine":
+    from sqlalchemy.ext.asyncio import create_async_engine
+
     own = environment.app_database_url
     url = parsed_url(own.get_secret_value() if own else environment.database)
     if url.drivername == "sqlite":
