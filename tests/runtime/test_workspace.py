@@ -37,7 +37,8 @@ WORKFLOW = "from outlast import workflow\n\n@workflow\nasync def {}() -> int:\n 
             {"workflows/a.py": "1 / 0", "agents/a/agent.py": "1 / 0"},
             ["workflows/a.py:1", "agent.py:1"],
         ),
-        ({"outlast.toml": "workflow = []"}, ["outlast.toml", "workflow: unknown key"]),
+        ({"outlast.toml": "workflow = []"}, ["outlast.toml", "workflow: unknown key", "workflows"]),
+        ({"outlast.toml": "[auth]\ntenant_clam = 'org'"}, ["did you mean tenant_claim?"]),
         (
             {"outlast.toml": "[[agents]]\nname = 'a'\nhidden = true"},
             ["agents.0.hidden: unknown key"],

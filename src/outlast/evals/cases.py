@@ -7,9 +7,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_
 
 from outlast.core.callers import Caller
 from outlast.core.codec import Json, Record
-from outlast.core.errors import OutlastError, explain
+from outlast.core.errors import OutlastError
 from outlast.core.messages import Message
 from outlast.core.trials import Recording
+from outlast.core.unknown_keys import explain_with_hints
 
 MAX_CASES = 1_000
 
@@ -107,6 +108,9 @@ class Dataset(_Strict):
         try:
             return cls.model_validate(given)
         except (ValidationError, OutlastError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else error.message
-            cause = cause.replace("Extra inputs are not permitted", "unknown key")
+            cause = (
+                explain_with_hints(error, cls)
+                if isinstance(error, ValidationError)
+                else error.message
+            )
             raise OutlastError("dataset_invalid", f"{where}: {cause}") from None

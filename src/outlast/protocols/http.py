@@ -15,7 +15,8 @@ from starlette.types import Scope
 from outlast.core.codec import MAX_VALUE_BYTES, Json, depth_of, dumps_strict, loads
 from outlast.core.credentials import Credential
 from outlast.core.error_codes import CATALOGUE
-from outlast.core.errors import OutlastError, explain
+from outlast.core.errors import OutlastError
+from outlast.core.unknown_keys import explain_with_hints
 from outlast.runtime.runtime import Runtime
 from outlast.services.environment import Environment
 
@@ -97,7 +98,8 @@ def parsed(body: Json, model: type[M]) -> M:
     try:
         return model.model_validate(body)
     except ValidationError as error:
-        raise OutlastError("request_invalid", f"The request is invalid: {explain(error)}") from None
+        problem = f"The request is invalid: {explain_with_hints(error, model)}"
+        raise OutlastError("request_invalid", problem) from None
 
 
 def frame(data: object, *, event: str | None = None, id: int | None = None) -> bytes:

@@ -21,9 +21,10 @@ from outlast.core.callers import Per
 from outlast.core.codec import Record
 from outlast.core.contract import Capability
 from outlast.core.durations import seconds
-from outlast.core.errors import OutlastError, explain
+from outlast.core.errors import OutlastError
 from outlast.core.notifications import Subscription
 from outlast.core.runs import OnChange
+from outlast.core.unknown_keys import explain_with_hints
 from outlast.models.config import ModelBinding
 
 FILE = "outlast.toml"
@@ -131,7 +132,7 @@ class WorkspaceFile(_Table):
         try:
             return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except ValidationError as error:
-            problem = explain(error).replace("Extra inputs are not permitted", "unknown key")
+            problem = explain_with_hints(error, cls)
         except UnicodeDecodeError:
             problem = "it is not UTF-8. Save it in that encoding."
         except (tomllib.TOMLDecodeError, OSError, RecursionError) as error:
