@@ -79,15 +79,10 @@ class Evals:
         shared = given.evaluators
         cases = [c.model_copy(update={"evaluators": [*shared, *c.evaluators]}) for c in given.cases]
         await import_scorers()
-        from outlast.evals.scorers import require_known_tools, scorers_of
+        from outlast.evals.scorers import check_scorers
 
-        root, agent = self._platform.code_root, agent_program(self._engine, given.agent).agent
-
-        def check() -> None:
-            for case in cases:
-                require_known_tools(case, scorers_of(case, root), agent)
-
-        await asyncio.to_thread(check)
+        agent = agent_program(self._engine, given.agent).agent
+        await asyncio.to_thread(check_scorers, cases, agent, self._platform.code_root)
         return await self._start(given.agent, given.name or given.agent, cases, options)
 
     async def backtest(

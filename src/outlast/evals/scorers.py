@@ -152,16 +152,19 @@ def scorers_of(case: Case, root: Path) -> list[Scorer]:
     return built.evaluators
 
 
-def require_known_tools(case: Case, scorers: Sequence[Scorer], agent: MainRole) -> None:
-    """With a misspelt name, `NotCalled` could never fail."""
+def check_scorers(cases: Sequence[Case], agent: MainRole, root: Path) -> None:
+    """Raise for a scorer that cannot be built, or that a misspelt tool would keep from failing."""
     known = {name for role in agent.roles for name in (*role.tools, *agent.built_in(role))}
-    named = {scorer.tool for scorer in scorers if isinstance(scorer, NotCalled)}
-    if agent.knows_its_tools and not agent.on_message and (unknown := named - known):
-        raise OutlastError(
-            "dataset_invalid",
-            f"The case {case.name!r}: NotCalled names {min(unknown)!r}, and the {agent.label} has "
-            f"no such tool. Its tools are: {', '.join(sorted(known)) or 'none'}.",
-        )
+    recorded = {call.name for case in cases for call in case.inputs.tools}
+    for case in cases:
+        named = {scorer.tool for scorer in scorers_of(case, root) if isinstance(scorer, NotCalled)}
+        unknown = named - known - recorded
+        if unknown and agent.knows_its_tools and not agent.on_message:
+            raise OutlastError(
+                "dataset_invalid",
+                f"The case {case.name!r}: NotCalled names {min(unknown)!r}, and the {agent.label} "
+                f"has no such tool. Its tools are: {', '.join(sorted(known)) or 'none'}.",
+            )
 
 
 async def scores_of(case: Case, seen: Observed, scorers: Sequence[Scorer], ask: Ask) -> list[Score]:
