@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from outlast import patched, request_approval, sleep, step, workflow
+from outlast.engine.run_writer import RunWriter
 from tests.kit import deploy, events, launch, pending
 
 ran = []
@@ -79,6 +80,21 @@ async def test_a_removed_workflow_blocks_its_runs_and_they_can_be_cancelled(runt
     assert (await runtime.settle(run)).status == "blocked"
     await runtime.runs.cancel(run.id)
     assert (await runtime.settle(run)).status == "cancelled"
+
+
+async def test_a_deploy_reaches_a_run_that_the_old_code_is_just_blocking(runtime, monkeypatch):
+    commit, fixes = RunWriter.commit, [original]
+
+    async def after_a_deploy(writer, batch):
+        if batch.transition and batch.transition.status == "blocked" and fixes:
+            await deploy(runtime, fixes.pop())
+        return await commit(writer, batch)
+
+    run = await launch(runtime, original)
+    await deploy(runtime)
+    monkeypatch.setattr(RunWriter, "commit", after_a_deploy)
+    assert (await approve(runtime, run)).status == "completed"
+    assert not fixes
 
 
 async def test_a_result_that_no_longer_fits_its_type_blocks_the_run(runtime):

@@ -56,7 +56,7 @@ class RunExecutor:
         self._is_draining = False
 
     async def execute(self) -> None:
-        context, run_id = self._context, self.claim.id
+        context, run_id, programs = self._context, self.claim.id, self._context.programs
         async with context.instances.lock(run_id):
             loaded = LoadedRun(context, run_id)
             if loaded.cached:
@@ -67,6 +67,8 @@ class RunExecutor:
         finally:
             context.instances.executing.pop(run_id, None)
             context.quarantine.settle(run_id, Need(), is_waiting=False)
+        if context.programs is not programs:  # That deploy woke only what was blocked by then.
+            await self.writer.wake_if_blocked()
 
     async def _execute(self, loaded: LoadedRun) -> None:
         signals = await self.writer.open(loaded)

@@ -114,6 +114,13 @@ class RunWriter:
         read = self._context.database.read_small
         return await self._retrying(lambda: read(runs.is_cancelled, self._claim.id))
 
+    async def wake_if_blocked(self) -> None:
+        context, run_id = self._context, self._claim.id
+        await self._retrying(
+            lambda: context.database.write(runs.wake_blocked, context.clock.now(), run_id)
+        )
+        context.announce()
+
     def emit(self, event: Event) -> None:
         """Show an event to live subscribers now. It is stored with the next commit."""
         if isinstance(event, Progressed):

@@ -216,8 +216,8 @@ def signal(tx: Tx, run_id: str, now: datetime, /, **values: object) -> None:
     wake(tx, (runs.c.id == run_id) & ~runs.c.behind, now, **values)
 
 
-def wake_blocked(tx: Tx, now: datetime) -> None:
-    wake(tx, runs.c.status == "blocked", now)
+def wake_blocked(tx: Tx, now: datetime, only: str | None = None) -> None:
+    wake(tx, (runs.c.status == "blocked") & (runs.c.id == only if only else sa.true()), now)
 
 
 def cancel(tx: Tx, run_id: str, now: datetime) -> Run:
