@@ -1,6 +1,7 @@
 """Making a run go on that has failed, is blocked or is held."""
 
 import itertools
+from datetime import datetime
 
 from outlast.core.budgets import SPENT
 from outlast.core.errors import OutlastError
@@ -8,6 +9,7 @@ from outlast.core.ids import wait_id
 from outlast.core.journal import Cancelled, Entry, Failed, History, Patched
 from outlast.core.runs import RESTORE, Run
 from outlast.core.timeline import timeline
+from outlast.db.transaction import Tx
 from outlast.engine import history_reset
 from outlast.engine.context import EngineContext
 from outlast.engine.handover import on_own_code
@@ -18,33 +20,39 @@ async def retry(context: EngineContext, run_id: str, *, may_repeat: bool) -> Run
     """Resume a run from where it failed or is blocked. A failed child is retried first."""
     database, now = context.database, context.clock.now()
     run = await database.read(runs.get, run_id)
-    if run.held_by and not run.finished:
-        if run.held_by == RESTORE and not may_repeat:
-            raise _may_be_repeated(run, "may have gone on after its backup was made")
-        await database.write(holds.release_run, run, now)
-    elif run.status == "blocked":
-        await database.write(runs.signal, run_id, now)
-    elif run.status == "failed" and run.error:
-        await _repeat(context, run, run.error.step_ids, may_repeat)
-    else:
+    if run.status == "failed" and run.error:
+        return await _repeat(context, run, run.error.step_ids, may_repeat)
+    if run.finished or not (run.held_by or run.status == "blocked"):
         problem = f"The run {run_id} is {run.status}. Only a failed or blocked one is retried."
         raise OutlastError("run_state_conflict", problem)
+    if run.held_by == RESTORE and not may_repeat:
+        raise _may_be_repeated(run, "may have gone on after its backup was made")
+    run = await database.write(_wake, run, now)
     context.announce()
-    return await database.read(runs.get, run_id)
+    return run
 
 
-async def revive(context: EngineContext, run: Run, old: History, entries: list[Entry]) -> None:
+def _wake(tx: Tx, run: Run, now: datetime) -> Run:
+    if run.held_by:
+        holds.release_run(tx, run, now)
+    else:
+        runs.signal(tx, run.id, now)
+    return runs.get(tx, run.id)
+
+
+async def revive(context: EngineContext, run: Run, old: History, entries: list[Entry]) -> Run:
     """Queue a failed run again with a new journal."""
     kept = {e.call.id for e in entries if not isinstance(e, Cancelled | Patched)}
     void = [row for row in timeline(old.journal) if row.id not in kept and row.kind != "step"]
     surviving = {id(getattr(entry, "outcome", entry)) for entry in entries}
     removed = [e for e in old.journal if isinstance(e, Failed) and id(e) not in surviving]
     reset = run_admin.Reset(entries, removed, [wait_id(run.id, row.id) for row in void])
-    await context.database.write(run_admin.revive, run, reset, context.clock.now())
+    queued = await context.database.write(run_admin.revive, run, reset, context.clock.now())
     context.announce()
+    return queued
 
 
-async def _repeat(context: EngineContext, run: Run, failed: list[str], may_repeat: bool) -> None:
+async def _repeat(context: EngineContext, run: Run, failed: list[str], may_repeat: bool) -> Run:
     read = context.database.read
     await read(run_admin.require_latest, run)
     history = await read(journal.history, run.id, context.clock.now())
@@ -61,7 +69,7 @@ async def _repeat(context: EngineContext, run: Run, failed: list[str], may_repea
     blamed = await read(run_admin.failed_children, run.id, failed)
     for child_id in dict.fromkeys([*blamed, *(id for id in spent if id not in seen)]):
         await retry(context, child_id, may_repeat=may_repeat)
-    await revive(context, run, history, entries)
+    return await revive(context, run, history, entries)
 
 
 @on_own_code
