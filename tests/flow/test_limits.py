@@ -74,7 +74,8 @@ async def test_each_key_has_its_own_limit_and_its_runs_go_in_order(runtime, key)
     gate.set()
     await results(runtime, runs)
     assert gauge.most == {"a": 2, "b": 2}
-    assert [n for customer, n in gauge.order if customer == "a"][-1] == 4
+    begun = [n for customer, n in gauge.order if customer == "a"]
+    assert all(place >= n - 1 for place, n in enumerate(begun))  # Two may get in at one moment.
     assert len(await runtime.runs.steps(last.id)) == 1
 
 
