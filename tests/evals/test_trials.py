@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from outlast import Agent, Caller, Runtime, ambient, request_approval, sleep, step, tool, workflow
-from outlast.agents import Middleware, Subagent, ask_user
+from outlast.agents import Gate, Middleware, Subagent, ask_user
 from outlast.engine import tables
 from tests.evals.conftest import Shop, clerk, refund_case, results_of, tried
 from tests.kit import deploy, eventually, refused, write
@@ -45,6 +45,22 @@ async def test_a_recorded_rejection_and_a_recorded_error_reach_the_model(shop, l
     assert "It is too late." in rejected.details.output
     failed = await tried(live, refund_case(error="The bank is closed."))
     assert "The bank is closed." in failed.details.output
+
+
+@pytest.mark.parametrize(
+    ("editable", "problem"),
+    [
+        (["amount"], None),
+        (["order_id"], "amount: it cannot be edited"),
+        (False, "cannot be edited"),
+    ],
+)
+async def test_a_recorded_edit_is_held_to_what_the_gate_allows(shop, live, editable, problem):
+    await shop.deploy(interrupt_on={"refund": Gate(editable=editable)})
+    case = refund_case(approval="approved", edited={"order_id": "A1", "amount": 3})
+    result = await tried(live, case)
+    assert result.outcome == ("error" if problem else "passed")
+    assert (problem or '"amount": 3') in (result.details.error or result.details.output)
 
 
 async def test_only_a_read_runs_live_and_only_if_the_case_says_so(shop, live):

@@ -7,8 +7,9 @@ kind of step or wait has no effect in a trial, even if nobody has thought of tri
 from collections import Counter
 from collections.abc import Sequence
 
+from outlast.core import edits
 from outlast.core.codec import Json
-from outlast.core.errors import FatalError
+from outlast.core.errors import FatalError, OutlastError
 from outlast.core.journal import Origin
 from outlast.core.runs import Run
 from outlast.core.trials import RecordedCall, Recording
@@ -62,7 +63,7 @@ class Playback:
         if wait.kind == "timer":
             return _EXPIRED, None
         if wait.recorded is not None:
-            return {"status": "answered", "answer": wait.recorded}, None
+            return _for_gate(wait, wait.recorded)
         own = (each for each in self._recording.waits if each.subagent == self._subagent)
         of_kind = [each for each in own if each.kind == wait.kind]
         found = next(iter(of_kind[self._count(wait.kind) :]), None)
@@ -75,6 +76,17 @@ class Playback:
     def _count(self, *key: object) -> int:
         self._counts[key] += 1
         return self._counts[key] - 1
+
+
+def _for_gate(wait: OpenWait, answer: Json) -> tuple[Json, str | None]:
+    """A recorded edit is held to what the gate lets a person change today."""
+    if answer["approved"] and (edited := answer.get("payload")) not in (None, wait.payload):
+        try:
+            whole = edits.permitted(edited, wait.payload, wait.editable, wait.schema)
+        except OutlastError as error:
+            return None, f"The recorded edit of '{wait.title}' is refused. {error.message}"
+        answer = answer | {"payload": whole}
+    return {"status": "answered", "answer": answer}, None
 
 
 def _giving(command: Command, name: str, value: Json, error: str | None) -> RunStep:

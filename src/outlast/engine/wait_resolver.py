@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from outlast.core import exact
+from outlast.core import edits, exact
 from outlast.core.codec import Codec, Encoded, Json
 from outlast.core.credentials import Credential, Reach
 from outlast.core.errors import OutlastError, explain
@@ -20,7 +20,6 @@ from outlast.durable.commands import OpenWait
 from outlast.durable.instance import WorkflowInstance
 from outlast.durable.nondeterminism import NondeterminismError
 from outlast.durable.questions import Answers, ConfirmationAnswer, Question
-from outlast.engine import edits
 from outlast.engine.context import EngineContext
 from outlast.engine.handover import on_own_code
 from outlast.engine.loaded_run import look_at
@@ -161,7 +160,7 @@ async def _checked(
 
 
 async def _edited(context: EngineContext, wait: Wait, given: Json) -> Encoded:
-    payload = Encoded(edits.permitted(wait, given))
+    payload = Encoded(edits.permitted(given, wait.payload, wait.editable, wait.json_schema))
     try:
         # Even without a schema, because the code may have been given one since the wait opened.
         return await _checked_by_code(context, wait.run_id, wait, payload)

@@ -2,7 +2,7 @@
 
 from outlast.core.codec import Json
 from outlast.core.errors import OutlastError
-from outlast.core.runs import Wait
+from outlast.core.runs import Editable
 
 _KINDS = {
     bool: "true or false",
@@ -14,9 +14,8 @@ _KINDS = {
 }
 
 
-def permitted(wait: Wait, edited: Json) -> Json:
+def permitted(edited: Json, asked: Json, editable: Editable | None, schema: Json) -> Json:
     """Validate an edit, and return the whole payload. With a list of keys, edits may be partial."""
-    asked, editable = wait.payload, wait.editable
     if editable is False:
         raise OutlastError(
             "answer_invalid", "This approval cannot be edited. Approve it as it is, or reject it."
@@ -26,28 +25,25 @@ def permitted(wait: Wait, edited: Json) -> Json:
             raise OutlastError(
                 "answer_invalid", f"The edit must be an object with {', '.join(editable)}."
             )
-        faults = {key: fault for key in edited if (fault := _fault(wait, key, edited[key]))}
+        found = {key: _fault(key, edited[key], asked, editable, schema) for key in edited}
+        faults = {key: fault for key, fault in found.items() if fault}
         edited = asked | edited
     else:
-        faults = dict.fromkeys(_unknown_keys(wait.json_schema, edited), "there is no such key")
+        faults = dict.fromkeys(_unknown_keys(schema, edited), "there is no such key")
     if faults:
         listed = "; ".join(f"{key:.100}: {fault}" for key, fault in [*faults.items()][:10])
         raise OutlastError("answer_invalid", f"The edit is invalid. {listed}.", faults=faults)
     return edited
 
 
-def _fault(wait: Wait, key: str, value: Json) -> str | None:
-    if key not in wait.payload:  # A tool's optional argument may be editable and left out.
-        return (
-            None
-            if isinstance(wait.editable, list) and key in wait.editable
-            else "there is no such key"
-        )
-    if value == (asked := wait.payload[key]):
+def _fault(key: str, value: Json, asked: Json, editable: list[str], schema: Json) -> str | None:
+    if key not in asked:  # A tool's optional argument may be editable and left out.
+        return None if key in editable else "there is no such key"
+    if value == asked[key]:
         return None
-    if isinstance(wait.editable, list) and key not in wait.editable:
+    if key not in editable:
         return "it cannot be edited"
-    kind = None if wait.json_schema else _KINDS.get(type(asked))  # A schema checks types later.
+    kind = None if schema else _KINDS.get(type(asked[key]))  # A schema checks types later.
     return f"it must be {kind}" if kind and kind != _KINDS.get(type(value)) else None
 
 
