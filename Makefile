@@ -4,7 +4,7 @@ UV := $(shell command -v uv)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NODE_MODULES := tests/kit/frontend/node_modules clients/typescript/node_modules
 
-.PHONY: dev check test test-ci pytest test-slow lint format docs site promise bench chaos fleet
+.PHONY: dev check test test-ci pytest test-slow test-races lint format docs site promise bench chaos fleet
 
 dev: .venv/.serves
 	$(BIN)/outlast dev examples/support
@@ -25,6 +25,9 @@ pytest: .venv/.installed
 
 test-slow: .venv/.installed
 	$(BIN)/pytest -m slow
+
+test-races: .venv/.installed
+	$(BIN)/pytest -n 6 --dist worksteal -p tests.kit.delays -m 'contract and not (ci or slow)'
 
 lint: .venv/.installed
 	$(BIN)/ruff format --check
