@@ -130,6 +130,13 @@ async def test_a_role_holds_on_every_way_to_answer(runtime, model, gated, paid, 
     assert paid == []
     listed = [(await http.get("/api/waits", headers=as_(who))).json() for who in (CLERK, STRANGER)]
     assert [[each["id"] for each in page["data"]] for page in listed] == [[wait.id], []]
+    for who, tenant, found in (
+        (operator, BUYER.tenant, 1),
+        (operator, STRANGER.tenant, 0),
+        (as_(STRANGER), BUYER.tenant, 0),
+    ):
+        page = await http.get("/api/waits", params={"tenant": tenant}, headers=who)
+        assert len(page.json()["data"]) == found
     assert (await http.post(f"{path}/answer", json=YES, headers=as_(CLERK))).status_code == 200
     assert (await runtime.result(run), paid) == ("Done", [5])
 

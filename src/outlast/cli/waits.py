@@ -46,13 +46,14 @@ def list_waits(
     kind: WaitKind | None = None,
     run: Annotated[str | None, typer.Option(help="Of this run and its children.")] = None,
     topic: str | None = None,
+    tenant: Tenant = None,
     limit: int = 50,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List waits, the newest first."""
     filters = {"status": None if status == "all" else status, "kind": kind, "topic": topic}
-    page = api_client().get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
+    page = api_client(tenant).get("/api/waits", **filters, run_id=run, limit=limit, cursor=cursor)
     whose = ["tenant"] if any(wait["tenant"] for wait in page["data"]) else []
     columns = headed("id", "kind", *whose, "outcome", "title", "payload")
     listing(page, as_json, columns, "Nothing waits.")

@@ -32,6 +32,7 @@ class Waits:
         run_id: str | None = None,
         topic: str | None = None,
         token: str | None = None,
+        tenant: str | None = None,
         audience: Audience = "operator",
         caller: Caller | None = None,
         cursor: str | None = None,
@@ -46,6 +47,7 @@ class Waits:
             run_id: Only the waits of this run and its descendants.
             topic: The topic of an approval.
             token: The token of an approval or a hook.
+            tenant: Only the waits of this tenant's runs.
             audience: `"operator"` lists every wait. `"caller"` leaves out the waits that are
                 addressed only to operators.
             caller: Only the approvals for this person's roles, in their tenant.
@@ -56,7 +58,7 @@ class Waits:
         equal = {"status": None if closed else status, "topic": topic, "token": token}
         return await self._context.database.read(
             waits.search,
-            equal,
+            equal | {"tenant": tenant},
             kinds=kinds,
             family=run_id,
             only_closed=closed,

@@ -26,6 +26,7 @@ class WaitFilters(BaseModel):
     run_id: str | None = None
     topic: str | None = None
     token: str | None = None
+    tenant: str | None = None
     cursor: str | None = None
     limit: int = PAGE
 
